@@ -1,0 +1,87 @@
+/** Every statistic, declared once. The metrics, the status page and the docs all follow this table. */
+export const statistics = {
+  connections: { kind: 'counter', description: 'Client connections accepted' },
+  rejectedConnections: { kind: 'counter', description: 'Client connections turned away' },
+  passedCommands: { kind: 'counter', description: 'Commands passed to Redis unchanged' },
+  rewrittenCommands: { kind: 'counter', description: 'Commands rewritten onto shards' },
+  unpackedCommands: { kind: 'counter', description: 'Commands run after their keys were made plain' },
+  refusedCommands: { kind: 'counter', description: 'Commands that the proxy refused' },
+  protocolErrors: { kind: 'counter', description: 'Requests that were not valid RESP' },
+  redirects: { kind: 'counter', description: 'Cluster redirections followed' },
+  upstreamFailures: { kind: 'counter', description: 'Links to Redis that failed' },
+  bytesIn: { kind: 'counter', description: 'Bytes read from clients' },
+  bytesOut: { kind: 'counter', description: 'Bytes written to clients' },
+  clients: { kind: 'gauge', description: 'Clients connected' },
+  links: { kind: 'gauge', description: 'Links open to Redis' },
+} as const satisfies Record<string, { kind: 'counter' | 'gauge'; description: string }>;
+
+export type StatName = keyof typeof statistics;
+export type Stats = Record<StatName, number>;
+
+export const statNames = Object.keys(statistics) as StatName[];
+
+/** Upper bounds of the latency buckets, in seconds. */
+export const latencyBounds: readonly number[] = [
+  0.00005,
+  0.0001,
+  0.00025,
+  0.0005,
+  0.001,
+  0.0025,
+  0.005,
+  0.01,
+  0.025,
+  0.05,
+  0.1,
+  0.25,
+  1,
+  Infinity,
+];
+
+export interface Latency {
+  /** Samples in each bucket of `latencyBounds`, not cumulative. */
+  buckets: number[];
+  seconds: number;
+}
+
+/** Plain JSON, so that it can cross from a worker to the primary. */
+export interface Snapshot {
+  stats: Stats;
+  latency: Latency;
+}
+
+function statsOf(valueFor: (name: StatName) => number): Stats {
+  return Object.fromEntries(statNames.map((name) => [name, valueFor(name)])) as Stats;
+}
+
+/** This process's figures. The hot path increments them directly. */
+export const stats: Stats = statsOf(() => 0);
+
+const latency: Latency = { buckets: latencyBounds.map(() => 0), seconds: 0 };
+
+/** Records one sampled round trip to Redis. */
+export function observeLatency(seconds: number): void {
+  latency.buckets[latencyBounds.findIndex((bound) => seconds <= bound)]++;
+  latency.seconds += seconds;
+}
+
+export function takeSnapshot(): Snapshot {
+  return structuredClone({ stats, latency });
+}
+
+export function mergeSnapshots(snapshots: Snapshot[]): Snapshot {
+  const sum = (part: (snapshot: Snapshot) => number): number =>
+    snapshots.reduce((total, snapshot) => total + part(snapshot), 0);
+  return {
+    stats: statsOf((name) => sum((snapshot) => snapshot.stats[name])),
+    latency: {
+      buckets: latencyBounds.map((_, index) => sum((snapshot) => snapshot.latency.buckets[index])),
+      seconds: sum((snapshot) => snapshot.latency.seconds),
+    },
+  };
+}
+
+/** What is left of a process that has ended: its counts stand, its clients and links are gone. */
+export function withoutGauges({ stats, latency }: Snapshot): Snapshot {
+  return { stats: statsOf((name) => (statistics[name].kind === 'gauge' ? 0 : stats[name])), latency };
+}
