@@ -1,0 +1,146 @@
+import net from 'node:net';
+import tls from 'node:tls';
+import { Redis } from 'ioredis';
+import type { Logger } from 'pino';
+import { Failure, messageOf } from '../common/failure.js';
+import { type Credentials, type Endpoint, nameOf } from './address.js';
+
+const CONNECT_TIMEOUT_MS = 5000;
+const RECONNECT_DELAY_MS = 100;
+const KEEP_ALIVE_MS = 15_000;
+
+export type SlotRange = [first: number, last: number];
+
+export interface ServerAccess {
+  readonly credentials: Credentials | undefined;
+  readonly tls: tls.ConnectionOptions | undefined;
+  readonly log: Logger;
+}
+
+/** One Redis or Sentinel process: Shardlet's own connection to it, and the way to open more. */
+export class Server {
+  readonly name: string;
+  readonly control: Redis;
+  slots: readonly SlotRange[] = [];
+  private readonly tls: tls.ConnectionOptions | undefined;
+  private readonly firstAttempt: Promise<unknown>;
+  /** What began the present outage. */
+  private outage: unknown;
+
+  constructor(
+    readonly endpoint: Endpoint,
+    access: ServerAccess,
+  ) {
+    this.name = nameOf(endpoint);
+    // Node sends no server name unless told to, and an IP address is not a valid one.
+    const servername = 'host' in endpoint && !net.isIP(endpoint.host) ? endpoint.host : undefined;
+    this.tls = access.tls && { ...access.tls, servername: access.tls.servername ?? servername };
+    this.control = new Redis({
+      ...endpoint,
+      ...access.credentials,
+      tls: this.tls,
+      protocol: 2,
+      disableClientInfo: true,
+      keepAlive: KEEP_ALIVE_MS,
+      connectTimeout: CONNECT_TIMEOUT_MS,
+      disconnectTimeout: RECONNECT_DELAY_MS,
+      maxLoadingRetryTime: RECONNECT_DELAY_MS,
+      retryStrategy: () => RECONNECT_DELAY_MS,
+      enableOfflineQueue: false,
+      autoResendUnfulfilledCommands: false,
+      // Without this, unanswered commands are dropped on a disconnection and never rejected.
+      maxRetriesPerRequest: 0,
+    });
+    this.firstAttempt = new Promise((resolve) => this.control.once('ready', resolve).once('close', resolve));
+    this.limitHandshake();
+    this.trackOutages(access.log);
+  }
+
+  /** Waits for the first attempt to connect, and throws a Failure if the server is not connected now. */
+  async reached(): Promise<void> {
+    await this.firstAttempt;
+    if (this.control.status !== 'ready') throw new Failure(this.describeOutage());
+  }
+
+  /** A new connection. It can be written to at once; nothing has been sent on it. */
+  dial(): net.Socket {
+    const socket = this.tls ? tls.connect({ ...this.endpoint, ...this.tls }) : net.connect(this.endpoint);
+    const timer = setTimeout(() => socket.destroy(new Error('connect ETIMEDOUT')), CONNECT_TIMEOUT_MS);
+    socket.once('close', () => clearTimeout(timer));
+    socket.once(this.tls ? 'secureConnect' : 'connect', () => {
+      clearTimeout(timer);
+      socket.setKeepAlive(true, KEEP_ALIVE_MS);
+    });
+    return socket.setNoDelay(true);
+  }
+
+  close(): void {
+    this.control.disconnect();
+  }
+
+  /** Gives up on a peer that accepts and then says nothing. One that is loading its data keeps answering. */
+  private limitHandshake(): void {
+    this.control.on('connect', () => {
+      const { stream } = this.control;
+      stream.setTimeout(CONNECT_TIMEOUT_MS, () => stream.destroy(new Error('it does not answer')));
+    });
+    this.control.on('ready', () => this.control.stream.setTimeout(0));
+  }
+
+  /** A server that was never reached is not logged here: `reached` tells whoever needs it. */
+  private trackOutages(log: Logger): void {
+    let state: 'new' | 'up' | 'down' = 'new';
+    this.control.on('error', (error) => {
+      this.outage ??= error;
+    });
+    this.control.on('reconnecting', () => {
+      if (state !== 'up') return;
+      state = 'down';
+      log.warn({ upstream: this.name, reason: this.reason() }, 'lost the connection to Redis');
+    });
+    this.control.on('ready', () => {
+      if (state === 'down') log.info({ upstream: this.name }, 'connected to Redis again');
+      state = 'up';
+      this.outage = undefined;
+    });
+  }
+
+  private reason(): string {
+    // A name with several addresses fails with one error for each, and no message of its own.
+    const cause = this.outage instanceof AggregateError ? this.outage.errors[0] : this.outage;
+    return cause?.reason ?? messageOf(cause ?? 'it closed the connection');
+  }
+
+  private describeOutage(): string {
+    const reason = this.reason();
+    if (reason.startsWith('NOAUTH')) return `Redis at ${this.name} needs a password, and the URL gives none.`;
+    if (reason.startsWith('WRONGPASS')) return `Redis at ${this.name} refused the user name or password.`;
+    if (/cert/i.test(reason)) {
+      return `TLS with Redis at ${this.name} failed: ${reason}. Check the certificates in upstreamTls.`;
+    }
+    const hungUp = this.outage === undefined || reason.includes('ECONNRESET');
+    const hint = hungUp && !this.tls ? ' If it expects TLS, use rediss://.' : '';
+    return `Cannot reach Redis at ${this.name}: ${reason}.${hint}`;
+  }
+}
+
+/** The servers that are connected, one for each address. */
+export class Servers {
+  private readonly byName = new Map<string, Server>();
+
+  constructor(private readonly access: ServerAccess) {}
+
+  at(endpoint: Endpoint): Server {
+    const server = this.byName.get(nameOf(endpoint)) ?? new Server(endpoint, this.access);
+    this.byName.set(server.name, server);
+    return server;
+  }
+
+  closeAllBut(kept: readonly Server[]): void {
+    for (const server of this.byName.values()) {
+      if (kept.includes(server)) continue;
+      server.close();
+      this.byName.delete(server.name);
+    }
+  }
+}

@@ -1,0 +1,188 @@
+import type net from 'node:net';
+import tls from 'node:tls';
+import type { Redis } from 'ioredis';
+import type { Logger } from 'pino';
+import { Failure, messageOf } from '../common/failure.js';
+import type { Config } from '../config/schema.js';
+import { type Credentials, parseUpstream, type Upstream } from './address.js';
+import { ClusterWatcher } from './cluster.js';
+import { type Layout, type Locator, layoutOfOne, SLOT_COUNT, survey } from './locator.js';
+import { Sentinels } from './sentinel.js';
+import { type Server, type ServerAccess, Servers } from './server.js';
+
+const POLL_INTERVAL_MS = 1000;
+const OLDEST_MAJOR_VERSION = 7;
+
+/** The same object for as long as its address stays a primary. */
+export interface Primary {
+  /** host:port as in a redirection, or the path of a Unix socket. */
+  readonly name: string;
+  /**
+   * RESP2, with Shardlet's own credentials, on database 0. It reconnects for ever, never resends a
+   * command, and rejects at once while it is disconnected.
+   */
+  readonly control: Redis;
+  /** Inclusive ranges. Every slot on a single server; none on a node that is importing its first. */
+  readonly slots: readonly [number, number][];
+  /** A new connection. It can be written to at once; nothing has been sent on it. */
+  dial(): net.Socket;
+}
+
+/** Which servers are the primaries, and which of them owns a slot: for one server, Sentinel or a Cluster. */
+export class Topology {
+  private readonly servers: Servers;
+  private readonly listeners: (() => void)[] = [];
+  private readonly owners = new Array<Primary>(SLOT_COUNT);
+  private current: readonly Server[] = [];
+  private isCluster = false;
+  private sentinels: Sentinels | undefined;
+  /** Unset when there is nothing to follow: on a single server, and once closed. */
+  private locate: Locator | undefined;
+  private poller: NodeJS.Timeout | undefined;
+  private running: Promise<void> = Promise.resolve();
+  private queued: Promise<void> | undefined;
+  private lastProblem = '';
+
+  private constructor(private readonly access: ServerAccess) {
+    this.servers = new Servers(access);
+  }
+
+  static async discover(config: Pick<Config, 'upstream' | 'upstreamTls'>, log: Logger): Promise<Topology> {
+    const upstream = parseUpstream(config.upstream);
+    if (!upstream.tls && (config.upstreamTls?.ca || config.upstreamTls?.cert)) {
+      throw new Failure('upstreamTls names certificates, but the upstream URL does not start with rediss.');
+    }
+    const tlsOptions = upstream.tls ? tlsOptionsOf(config.upstreamTls) : undefined;
+    const topology = new Topology({ credentials: upstream.credentials, tls: tlsOptions, log });
+    try {
+      await topology.start(upstream);
+      return topology;
+    } catch (error) {
+      await topology.close();
+      throw error instanceof Failure ? error : new Failure(`Cannot use the upstream: ${messageOf(error)}`);
+    }
+  }
+
+  get clustered(): boolean {
+    return this.isCluster;
+  }
+
+  get credentials(): Credentials | undefined {
+    return this.access.credentials;
+  }
+
+  /** Ordered by name, so that every proxy sees them in the same order. */
+  get primaries(): readonly Primary[] {
+    return this.current;
+  }
+
+  ownerOf(slot: number): Primary {
+    return this.owners[slot];
+  }
+
+  /** Resolves after a look that began after the call. Calls that wait together share one. Never rejects. */
+  refresh(): Promise<void> {
+    this.queued ??= this.running.then(() => {
+      this.queued = undefined;
+      this.running = this.update();
+      return this.running;
+    });
+    return this.queued;
+  }
+
+  /** Called when a primary comes or goes, not when slots move among the same primaries. */
+  onChange(listener: () => void): void {
+    this.listeners.push(listener);
+  }
+
+  async close(): Promise<void> {
+    this.locate = undefined;
+    clearInterval(this.poller);
+    await this.running;
+    this.sentinels?.close();
+    this.servers.closeAllBut([]);
+  }
+
+  private async start(upstream: Upstream): Promise<void> {
+    let locate: Locator | undefined;
+    if (upstream.kind === 'sentinel') {
+      const sentinels = new Sentinels(upstream, this.access, this.servers, () => this.refresh());
+      this.sentinels = sentinels;
+      locate = () => sentinels.locate();
+    } else {
+      const seed = this.servers.at(upstream.endpoint);
+      this.isCluster = /^cluster_enabled:1/m.test(await inspect(seed));
+      if (!this.isCluster) return this.adopt(layoutOfOne(seed));
+      const cluster = new ClusterWatcher(upstream.endpoint, this.servers);
+      locate = () => cluster.locate();
+    }
+    const layout = await locate();
+    await Promise.all([...layout.keys()].map(inspect));
+    this.adopt(layout);
+    this.locate = locate;
+    this.poller = setInterval(() => this.refresh(), POLL_INTERVAL_MS).unref();
+  }
+
+  private async update(): Promise<void> {
+    try {
+      const layout = await this.locate?.();
+      if (!layout) return;
+      const added = [...layout.keys()].filter((server) => !this.current.includes(server));
+      const changed = added.length > 0 || layout.size !== this.current.length;
+      // Listeners want to use a new primary at once. One that is down is a primary all the same.
+      if (added.length > 0) await survey(added, async () => {}).catch(() => {});
+      if (!this.locate) return;
+      this.adopt(layout);
+      this.lastProblem = '';
+      if (changed) this.announce();
+    } catch (error) {
+      const problem = messageOf(error);
+      if (problem !== this.lastProblem) this.access.log.warn({ problem }, 'cannot refresh the topology');
+      this.lastProblem = problem;
+    }
+  }
+
+  private adopt(layout: Layout): void {
+    this.current = [...layout.keys()];
+    this.owners.fill(this.current[0]);
+    for (const [server, slots] of layout) {
+      server.slots = slots;
+      for (const [first, last] of slots) this.owners.fill(server, first, last + 1);
+    }
+    this.servers.closeAllBut(this.current);
+  }
+
+  private announce(): void {
+    this.access.log.info({ primaries: this.current.map(({ name }) => name) }, 'the primaries changed');
+    for (const listener of this.listeners) listener();
+  }
+}
+
+/** Returns the server's INFO, if it is a server that Shardlet can work with. */
+async function inspect(server: Server): Promise<string> {
+  await server.reached();
+  const info = await server.control.info();
+  if (/^(redis|server)_mode:sentinel/m.test(info)) {
+    throw new Failure(`${server.name} is a Sentinel. Use redis+sentinel://${server.name}/MASTER_NAME.`);
+  }
+  const version = /^redis_version:(.*)/m.exec(info)?.[1] ?? 'of an unknown version';
+  if (!(Number.parseInt(version, 10) >= OLDEST_MAJOR_VERSION)) {
+    throw new Failure(
+      `${server.name} is Redis ${version}. Shardlet needs ${OLDEST_MAJOR_VERSION}.0 or later.`,
+    );
+  }
+  return info;
+}
+
+function tlsOptionsOf(settings: Config['upstreamTls']): tls.ConnectionOptions {
+  const { ca, cert, key, servername, verify = true } = settings ?? {};
+  try {
+    return {
+      secureContext: tls.createSecureContext({ ca, cert, key }),
+      servername,
+      rejectUnauthorized: verify,
+    };
+  } catch (error) {
+    throw new Failure(`The certificate or key in upstreamTls cannot be used: ${messageOf(error)}`);
+  }
+}
