@@ -1,32 +1,8 @@
 import { Presets, SingleBar } from 'cli-progress';
-import type { Command } from 'commander';
-import { type Logger, pino } from 'pino';
-import pretty from 'pino-pretty';
-import { loadConfig } from '../config/load.js';
-import type { Config } from '../config/schema.js';
 
 export { formatBytes, formatCount } from '../common/format.js';
-
-/** Adds the options that say where the settings come from. Returns the command, for chaining. */
-export function addConfigOptions(command: Command): Command {
-  return command.option('-c, --config <file>', 'the config file', 'config.yaml');
-}
-
-/** The settings of a command that was given `addConfigOptions`. Throws a Failure that names the mistake. */
-export function configOf(command: Command): Config {
-  return loadConfig(command.opts().config);
-}
-
-/** JSON lines, or readable ones on a terminal. The default is stderr, which leaves stdout to a tool's result. */
-export function createLogger(
-  level: Config['logLevel'],
-  stream: typeof process.stdout | typeof process.stderr = process.stderr,
-): Logger {
-  const destination = stream.isTTY
-    ? pretty({ destination: stream.fd, sync: true, singleLine: true, ignore: 'pid,hostname' })
-    : pino.destination({ dest: stream.fd, sync: true });
-  return pino({ level, formatters: { level: (label) => ({ level: label }) } }, destination);
-}
+export { createLogger } from '../common/log.js';
+export { addConfigOptions, configOf } from './settings.js';
 
 export interface ProgressBar {
   update(phase: string, done: number, total: number): void;

@@ -11,6 +11,8 @@ export const statistics = {
   upstreamFailures: { kind: 'counter', description: 'Links to Redis that failed' },
   bytesIn: { kind: 'counter', description: 'Bytes read from clients' },
   bytesOut: { kind: 'counter', description: 'Bytes written to clients' },
+  cpuSeconds: { kind: 'counter', description: 'CPU time that the proxy has used' },
+  residentBytes: { kind: 'gauge', description: 'Memory that the proxy holds' },
   clients: { kind: 'gauge', description: 'Clients connected' },
   links: { kind: 'gauge', description: 'Links open to Redis' },
 } as const satisfies Record<string, { kind: 'counter' | 'gauge'; description: string }>;
@@ -66,6 +68,9 @@ export function observeLatency(seconds: number): void {
 }
 
 export function takeSnapshot(): Snapshot {
+  const { user, system } = process.cpuUsage();
+  stats.cpuSeconds = (user + system) / 1e6;
+  stats.residentBytes = process.memoryUsage.rss();
   return structuredClone({ stats, latency });
 }
 

@@ -1,40 +1,60 @@
-import { readFileSync } from 'node:fs';
-import { resolve } from 'node:path';
 import { z } from 'zod';
-import { bytesOfText } from '../common/bytes.js';
+import { suggest } from './suggest.js';
+import {
+  address,
+  boolean,
+  checkKeyPair,
+  hostName,
+  oneOf,
+  patterns,
+  pemFile,
+  upstreamUrl,
+  wholeNumber,
+} from './values.js';
 
-export type ListenAddress = { host: string; port: number } | { path: string };
+export type { ListenAddress } from './values.js';
 
-const address = z.string().transform((text): ListenAddress => {
-  if (text.includes('/')) return { path: resolve(text) };
-  const [, host = '127.0.0.1', port] = /^(?:(.*):)?(\d+)$/.exec(text) ?? [];
-  return { host, port: Number(port) };
-});
-const file = z.string().transform((path): Buffer => readFileSync(path));
+const MIB = 2 ** 20;
 
-export const configSchema = z.strictObject({
-  listen: address.prefault('127.0.0.1:6380'),
-  upstream: z.string(),
-  namespaces: z.array(z.string().transform(bytesOfText)).default([]),
-  workers: z.coerce.number().default(1),
-  http: address.optional(),
-  protectedMode: z.stringbool().default(true),
-  backgroundCompaction: z.stringbool().default(true),
-  migrationTimeoutSeconds: z.coerce.number().default(30),
-  logLevel: z.enum(['debug', 'info', 'warn', 'error', 'silent']).default('info'),
-  maxClients: z.coerce.number().default(20_000),
-  maxBulkBytes: z.coerce.number().default(512 * 2 ** 20),
-  maxOutputBytes: z.coerce.number().default(2 ** 30),
-  tls: z.strictObject({ cert: file, key: file, ca: file.optional() }).optional(),
-  upstreamTls: z
-    .strictObject({
+function section<Shape extends z.ZodRawShape>(shape: Shape): z.ZodObject<Shape, z.core.$strict> {
+  const names = Object.keys(shape);
+  const expected = `one of ${names.join(', ')}`;
+  return z.strictObject(shape, {
+    error(issue) {
+      if (issue.code !== 'unrecognized_keys') return `expected lines of "name: value", each name ${expected}`;
+      const likely = suggest(issue.keys[0], names);
+      return `unknown setting; ${likely ? `did you mean ${likely}?` : `expected ${expected}`}`;
+    },
+  });
+}
+
+/** Every setting, declared once. Relative paths start from `folder`. */
+export function configSchema(folder: string) {
+  const file = pemFile(folder);
+  return section({
+    listen: address(folder).prefault('127.0.0.1:6380'),
+    upstream: upstreamUrl,
+    namespaces: patterns.default([]),
+    workers: wholeNumber(1, 256).default(1),
+    http: address(folder).optional(),
+    protectedMode: boolean.default(true),
+    backgroundCompaction: boolean.default(true),
+    migrationTimeoutSeconds: wholeNumber(1, 86_400).default(30),
+    logLevel: oneOf('debug', 'info', 'warn', 'error', 'silent').default('info'),
+    maxClients: wholeNumber(1, 1_000_000).default(20_000),
+    maxBulkBytes: wholeNumber(1, 2048 * MIB).default(512 * MIB),
+    maxOutputBytes: wholeNumber(1, 2 ** 40).default(1024 * MIB),
+    tls: section({ cert: file, key: file, ca: file.optional() }).superRefine(checkKeyPair).optional(),
+    upstreamTls: section({
       ca: file.optional(),
       cert: file.optional(),
       key: file.optional(),
-      servername: z.string().optional(),
-      verify: z.stringbool().default(true),
+      servername: hostName.optional(),
+      verify: boolean.default(true),
     })
-    .optional(),
-});
+      .superRefine(checkKeyPair)
+      .optional(),
+  });
+}
 
-export type Config = z.output<typeof configSchema>;
+export type Config = z.output<ReturnType<typeof configSchema>>;

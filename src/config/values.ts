@@ -1,0 +1,88 @@
+import { readFileSync } from 'node:fs';
+import { resolve } from 'node:path';
+import { createSecureContext } from 'node:tls';
+import { z } from 'zod';
+import { type Bytes, bytesOfText } from '../common/bytes.js';
+import { messageOf } from '../common/failure.js';
+import { parseUpstream } from '../upstream/address.js';
+
+// The kinds of value that settings have. Every one arrives as text, from YAML, a flag or a variable.
+// No message quotes a value: a slip of the hand can put a password anywhere.
+
+export type ListenAddress = { host: string; port: number } | { path: string };
+
+const HOST_AND_PORT = /^(?:(?:\[([\da-f:.]+)\]|([\w.-]+)):)?(\d+)$/i;
+
+/** Text that `parse` turns into a value, or rejects with undefined or an error that says why. */
+function scalar<T>(expected: string, parse: (text: string) => T | undefined): z.ZodType<T, string> {
+  return z.string(`expected ${expected}`).transform((text, context) => {
+    try {
+      const value = parse(text);
+      if (value !== undefined) return value;
+      context.addIssue(`expected ${expected}`);
+    } catch (error) {
+      context.addIssue(messageOf(error));
+    }
+    return z.NEVER;
+  });
+}
+
+export function wholeNumber(min: number, max: number): z.ZodType<number, string> {
+  return scalar(`a whole number from ${min} to ${max}`, (text) =>
+    /^\d+$/.test(text) && Number(text) >= min && Number(text) <= max ? Number(text) : undefined,
+  );
+}
+
+export function oneOf<const T extends string>(...choices: T[]): z.ZodType<T, string> {
+  return scalar(`one of ${choices.join(', ')}`, (text) =>
+    choices.find((choice) => choice === text.toLowerCase()),
+  );
+}
+
+export const boolean = z.stringbool('expected true or false');
+
+export const hostName = scalar('a host name', (text) => (/^[\w.-]+$/.test(text) ? text : undefined));
+
+export function address(folder: string): z.ZodType<ListenAddress, string> {
+  return scalar('host:port, a port from 1 to 65535, or a socket path such as ./shardlet.sock', (text) => {
+    if (/^\.{0,2}\//.test(text)) return { path: resolve(folder, text) };
+    const [, ipv6, name, digits] = HOST_AND_PORT.exec(text) ?? [];
+    const port = Number(digits);
+    return port >= 1 && port <= 65535 ? { host: ipv6 ?? name ?? '127.0.0.1', port } : undefined;
+  });
+}
+
+export const upstreamUrl = scalar('the URL of Redis, such as redis://127.0.0.1:6379', (text) => {
+  parseUpstream(text);
+  return text;
+});
+
+const pattern = scalar('a key pattern in quotes, such as "user:*"', (text): Bytes | undefined =>
+  text === '' ? undefined : bytesOfText(text),
+);
+
+export const patterns = z
+  .array(pattern, 'expected a list of key patterns, such as ["user:*", "session:*"]')
+  .superRefine((list, context) => {
+    const repeated = list.findIndex((entry, index) => list.indexOf(entry) < index);
+    if (repeated >= 0) {
+      context.addIssue({ code: 'custom', path: [repeated], message: 'this pattern is listed twice' });
+    }
+  });
+
+export function pemFile(folder: string): z.ZodType<Buffer, string> {
+  return scalar('the path of a PEM file', (text) => {
+    if (text.includes('-----BEGIN')) return undefined;
+    const contents = readFileSync(resolve(folder, text));
+    return contents.includes('-----BEGIN') ? contents : undefined;
+  });
+}
+
+export function checkKeyPair({ cert, key }: { cert?: Buffer; key?: Buffer }, context: z.RefinementCtx): void {
+  if (!cert !== !key) context.addIssue('expected both cert and key, or neither');
+  try {
+    createSecureContext({ cert, key });
+  } catch (error) {
+    context.addIssue(`expected a certificate and its unencrypted key (${messageOf(error)})`);
+  }
+}
