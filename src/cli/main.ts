@@ -2,13 +2,22 @@
 import { createRequire } from 'node:module';
 import { Command } from 'commander';
 import { Failure } from '../common/failure.js';
+import { register as serve } from './commands/serve.js';
 
 const { description, version } = createRequire(import.meta.url)('../../package.json');
+
+/** Commander quotes an argument that it does not know, which may hold a URL or a password. */
+function withoutSecrets(message: string): string {
+  return message.replace(/^(error: unknown \w+ '[\w-]*[=:]).*'/s, "$1...'");
+}
 
 const program = new Command('shardlet')
   .description(description)
   .version(version)
-  .showHelpAfterError('Add --help for usage.');
+  .showHelpAfterError('Add --help for usage.')
+  .configureOutput({ outputError: (message, write) => write(withoutSecrets(message)) });
+
+serve(program);
 
 try {
   await program.parseAsync();

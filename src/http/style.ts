@@ -1,0 +1,51 @@
+import { html } from './html.js';
+
+export const style = html`<style>
+:root {
+  color-scheme: light dark;
+  --page: #f6f7f9; --card: #fff; --line: #e1e4e9; --text: #1b2028; --muted: #5c6675;
+  --good: #0b7a5b; --warn: #965c00; --bad: #c02b2b;
+}
+@media (prefers-color-scheme: dark) {
+  :root {
+    --page: #12151a; --card: #1b2028; --line: #2e3541; --text: #e7eaee; --muted: #98a2b1;
+    --good: #43c59e; --warn: #e6ad4e; --bad: #f27b7b;
+  }
+}
+* { box-sizing: border-box; }
+body {
+  max-width: 62rem; margin: 0 auto; padding: 2rem 1rem;
+  font: 15px/1.45 system-ui, sans-serif; font-variant-numeric: tabular-nums;
+  background: var(--page); color: var(--text);
+}
+header { display: flex; align-items: center; gap: 1rem; margin-bottom: 1.25rem; }
+header a { margin-left: auto; color: var(--muted); }
+h1 { margin: 0; font-size: 1.5rem; }
+h2 { margin: 0 0 .75rem; font-size: 1rem; }
+section, .notice, .totals div {
+  padding: 1rem 1.25rem; border: 1px solid var(--line); border-radius: 8px; background: var(--card);
+}
+section, .notice, .totals { margin: 0 0 1rem; }
+section { overflow-x: auto; }
+section p { margin: .75rem 0 0; }
+.badge { padding: .1rem .7rem; border: 1px solid; border-radius: 1rem; font-size: .85rem; font-weight: 600; }
+.notice { border-color: var(--warn); overflow-wrap: anywhere; }
+.good { color: var(--good); }
+.bad { color: var(--bad); }
+.totals, .pair { display: grid; grid-template-columns: repeat(auto-fit, minmax(var(--column), 1fr)); }
+.totals { --column: 10rem; gap: 1rem; }
+.pair { --column: min(20rem, 100%); gap: 0 1rem; }
+dt, thead th, section p, small { color: var(--muted); font-size: .85rem; font-weight: 400; }
+dd { margin: 0; }
+dd b { display: block; font-size: 1.6rem; font-weight: 600; }
+table { width: 100%; border-collapse: collapse; }
+th, td { padding: .4rem 0 .4rem 1rem; text-align: right; white-space: nowrap; }
+th:first-child { padding-left: 0; text-align: left; }
+tbody th { min-width: 8rem; font-weight: 400; white-space: normal; overflow-wrap: anywhere; }
+tbody tr { border-top: 1px solid var(--line); }
+svg { display: block; width: 100%; height: 5rem; margin-bottom: .75rem; border-bottom: 1px solid var(--line); }
+polyline { fill: none; stroke: var(--good); stroke-width: 2; vector-effect: non-scaling-stroke; }
+.bar { width: 6rem; height: .5rem; margin-left: .6rem; border-radius: 4px; background: var(--line); }
+.bar, .bar span { display: inline-flex; overflow: hidden; }
+.bar span { background: var(--good); }
+</style>`;
