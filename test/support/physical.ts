@@ -1,0 +1,35 @@
+// Looks at what is really in Redis, over a direct connection.
+import { expect } from 'vitest';
+import type { WireClient } from './wire.js';
+
+export const PHYSICAL_PREFIX = '\xffsl:';
+
+export function physicalKeys(direct: WireClient): Promise<string[]> {
+  return direct.call<string[]>('KEYS', `${PHYSICAL_PREFIX}*`);
+}
+
+/** Of keys that logically hold a string, hash or set, those that are in a shard or have become a head. */
+export async function packedAmong(direct: WireClient, keys: string[]): Promise<string[]> {
+  const types = await direct.callAll(keys.map((key) => ['TYPE', key]));
+  return keys.filter((_, at) => types[at] === 'none' || types[at] === 'list');
+}
+
+export async function expectPacked(direct: WireClient, keys: string[]): Promise<void> {
+  expect(await packedAmong(direct, keys), 'keys that are packed').toEqual(keys);
+}
+
+/** The physical keys that are hash tables. Only a remainder may be one. */
+export async function looseKeys(direct: WireClient): Promise<string[]> {
+  const keys = await physicalKeys(direct);
+  const encodings = await direct.callAll(keys.map((key) => ['OBJECT', 'ENCODING', key]));
+  return keys.filter((_, at) => encodings[at] === 'hashtable');
+}
+
+/** What all keys of the database take, Shardlet's own included. */
+export async function storedBytes(direct: WireClient): Promise<number> {
+  const keys = await direct.call<string[]>('KEYS', '*');
+  const sizes = await direct.callAll<number | null>(
+    keys.map((key) => ['MEMORY', 'USAGE', key, 'SAMPLES', 0]),
+  );
+  return sizes.reduce<number>((total, size) => total + (size ?? 0), 0);
+}

@@ -1,0 +1,118 @@
+import { afterAll, afterEach, beforeAll, beforeEach, expect } from 'vitest';
+import { Journal } from './differential/journal.js';
+import { Twin } from './differential/twin.js';
+import { type ProxyServer, runCli, startProxy, startRedis } from './servers.js';
+import { connect, type WireClient } from './wire.js';
+
+export interface StackOptions {
+  /** For both Redis servers. */
+  args?: string[];
+  /** Settings of the proxies, beside `namespaces: ['ns:*']` and no background compaction. */
+  config?: Record<string, unknown>;
+  proxies?: number;
+  /** Fills the upstream, and then the oracle, before any proxy runs. */
+  prepare?(redis: WireClient): Promise<unknown>;
+}
+
+/** A Redis behind two proxies, and a second Redis as the oracle. */
+export async function startStack({ args, config, proxies: count = 2, prepare }: StackOptions = {}) {
+  const [redis, oracle] = await Promise.all([startRedis({ args }), startRedis({ args })]);
+  const [direct, reference] = await Promise.all([connect(redis.port), connect(oracle.port)]);
+  await prepare?.(direct);
+  await prepare?.(reference);
+  const settings = { upstream: redis.url, namespaces: ['ns:*'], backgroundCompaction: false, ...config };
+  const proxies: ProxyServer[] = await Promise.all(Array.from({ length: count }, () => startProxy(settings)));
+  const opened: { close(): void }[] = [];
+  const journal = new Journal();
+
+  function keep<T extends { close(): void }>(connection: T): T {
+    opened.push(connection);
+    return connection;
+  }
+
+  function disconnect(): void {
+    for (const connection of opened.splice(0)) connection.close();
+  }
+
+  return {
+    redis,
+    oracle,
+    proxies,
+    /** Connected to the upstream, past the proxies. */
+    direct,
+    /** Connected to the oracle. */
+    reference,
+    /** Closes every connection that `client` and `twin` made. */
+    disconnect,
+    client: async (proxy = 0, protocol: 2 | 3 = 2) => keep(await connect(proxies[proxy].port, protocol)),
+    twin: async (proxy = 0, protocol: 2 | 3 = 2) =>
+      keep(
+        await Twin.connect(proxies[proxy].port, oracle.port, {
+          protocol,
+          journal,
+          name: `proxy ${proxy + 1}`,
+        }),
+      ),
+    async compact(): Promise<void> {
+      const { code, stderr } = await runCli(['compact', '--config', proxies[0].configFile]);
+      expect(code, stderr).toBe(0);
+    },
+    async stop(): Promise<void> {
+      disconnect();
+      direct.close();
+      reference.close();
+      await Promise.all([...proxies, redis, oracle].map((server) => server.kill()));
+    },
+  };
+}
+
+export type Stack = Awaited<ReturnType<typeof startStack>>;
+
+/** One stack for the tests of a file or `describe` block, emptied before each. Usable inside tests and hooks. */
+export function useStack(options?: StackOptions): Stack {
+  const stack = {} as Stack;
+  beforeAll(async () => {
+    Object.assign(stack, await startStack(options));
+  });
+  beforeEach(async () => {
+    await (await stack.twin()).check(['FLUSHALL']);
+  });
+  afterEach(({ task }) => {
+    stack.disconnect();
+    if (task.result?.state === 'fail')
+      console.error(stack.proxies.map((proxy) => proxy.logs().slice(-2000)).join('\n'));
+  });
+  afterAll(() => stack.stop?.());
+  return stack;
+}
+
+/** A stack for the length of `use`. */
+export async function withStack(options: StackOptions, use: (stack: Stack) => Promise<void>): Promise<void> {
+  const stack = await startStack(options);
+  try {
+    await use(stack);
+  } catch (error) {
+    for (const proxy of stack.proxies) console.error(proxy.logs().slice(-2000));
+    throw error;
+  } finally {
+    await stack.stop();
+  }
+}
+
+/** Runs `work` while `background` is repeated, at least once. */
+export async function whileRepeating(
+  background: () => Promise<unknown>,
+  work: () => Promise<void>,
+): Promise<void> {
+  let done = false;
+  const repeating = (async () => {
+    do await background();
+    while (!done);
+  })();
+  const working = work().finally(() => {
+    done = true;
+  });
+  await Promise.allSettled([working, repeating]);
+  await working;
+  await repeating;
+}
