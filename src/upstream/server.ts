@@ -108,7 +108,8 @@ export class Server {
   private reason(): string {
     // A name with several addresses fails with one error for each, and no message of its own.
     const cause = this.outage instanceof AggregateError ? this.outage.errors[0] : this.outage;
-    return cause?.reason ?? messageOf(cause ?? 'it closed the connection');
+    // OpenSSL wraps its reason in error codes and source lines.
+    return cause?.library ? cause.reason : messageOf(cause ?? 'it closed the connection');
   }
 
   private describeOutage(): string {
@@ -118,9 +119,9 @@ export class Server {
     if (/cert/i.test(reason)) {
       return `TLS with Redis at ${this.name} failed: ${reason}. Check the certificates in upstreamTls.`;
     }
-    const hungUp = this.outage === undefined || reason.includes('ECONNRESET');
-    const hint = hungUp && !this.tls ? ' If it expects TLS, use rediss://.' : '';
-    return `Cannot reach Redis at ${this.name}: ${reason}.${hint}`;
+    const hungUp = this.outage === undefined || /ECONNRESET|EPIPE/.test(reason);
+    const hint = this.tls ? 'a client certificate, name one in upstreamTls' : 'TLS, use rediss://';
+    return `Cannot reach Redis at ${this.name}: ${reason}.${hungUp ? ` If it expects ${hint}.` : ''}`;
   }
 }
 
