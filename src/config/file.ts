@@ -1,5 +1,6 @@
 import { readFileSync } from 'node:fs';
 import {
+  type Document,
   type ErrorCode,
   isAlias,
   isMap,
@@ -37,18 +38,43 @@ const syntaxProblems: Partial<Record<ErrorCode, string>> = {
 
 function readText(file: string): string {
   try {
-    return new TextDecoder('utf-8', { fatal: true }).decode(readFileSync(file));
+    return new TextDecoder('utf-8', { fatal: true }).decode(readFileSync(file)).replace(/\r\n?/g, '\n');
   } catch (error) {
-    throw new Failure(`${file}: cannot be read as UTF-8 text: ${messageOf(error)}`);
+    throw new Failure(`${file}: expected a UTF-8 text file: ${messageOf(error)}`);
   }
 }
 
-/** Valid YAML that would be read as something other than what its writer meant. */
+interface Mistake {
+  offset: number;
+  problem: string;
+}
+
+/** YAML that would be read as something other than what its writer meant. */
 function trapIn(node: Node, source: string): string | undefined {
   if (isAlias(node) || node.anchor || node.tag) return QUOTE_IT;
-  if (!isScalar(node) || node.type !== 'PLAIN') return undefined;
+  if (!isScalar(node)) return undefined;
+  if (/^["']/.test(source)) return source.endsWith(source[0]) ? undefined : 'this quote is never closed';
+  if (source.includes('\n')) return `the next line continues this value: ${ALIGN_IT}`;
   if (/^[“”„‘’«]/.test(source)) return 'expected straight quotes (") in place of curly ones';
-  return source.includes('\n') ? `the next line continues this value: ${ALIGN_IT}` : undefined;
+  return /,(\s|$)/.test(source) ? 'expected one value and no comma; quote a value that has one' : undefined;
+}
+
+/** Whatever follows the first mistake is likely to be its echo. */
+function firstMistake(text: string, document: Document): Mistake | undefined {
+  const pasted = /^[^#"'\n]*\u00a0/m.exec(text);
+  if (pasted) return { offset: pasted.index, problem: 'expected a plain space in place of a no-break one' };
+  const mistakes: Mistake[] = document.errors.map(({ pos, code }) => ({
+    offset: pos[0],
+    problem: syntaxProblems[code] ?? `not valid YAML: ${QUOTE_IT}`,
+  }));
+  visit(document, {
+    Node(_, node) {
+      const [offset, end] = node.range ?? [0, 0];
+      const problem = trapIn(node, text.slice(offset, end));
+      if (problem) mistakes.push({ offset, problem });
+    },
+  });
+  return mistakes.sort((a, b) => a.offset - b.offset)[0];
 }
 
 export function readConfigFile(file: string): ConfigFile {
@@ -57,17 +83,8 @@ export function readConfigFile(file: string): ConfigFile {
   const document = parseDocument(text, { schema: 'failsafe', stringKeys: true, lineCounter });
   const at = (offset: number): string => `${file}:${lineCounter.linePos(offset).line}`;
 
-  const [error] = document.errors;
-  if (error) {
-    throw new Failure(`${at(error.pos[0])}: ${syntaxProblems[error.code] ?? `not valid YAML: ${QUOTE_IT}`}`);
-  }
-  visit(document, {
-    Node(_, node) {
-      const [start, end] = node.range ?? [0, 0];
-      const trap = trapIn(node, text.slice(start, end));
-      if (trap) throw new Failure(`${at(start)}: ${trap}`);
-    },
-  });
+  const mistake = firstMistake(text, document);
+  if (mistake) throw new Failure(`${at(mistake.offset)}: ${mistake.problem}`);
 
   function offsetOf(path: PropertyKey[]): number {
     if (path.length === 0) return 0;

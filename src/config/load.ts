@@ -15,13 +15,14 @@ export interface Override {
 function withOverrides(settings: unknown, overrides: Override[]): unknown {
   const fromFile = settings || {};
   if (typeof fromFile !== 'object' || Array.isArray(fromFile)) return fromFile;
-  // A name with nothing after it, such as a list whose entries are commented out, keeps its default.
-  const given = Object.entries(fromFile).filter(([, value]) => value !== '');
-  return Object.fromEntries([...given, ...overrides.map(({ setting, value }) => [setting, value])]);
+  return { ...fromFile, ...Object.fromEntries(overrides.map(({ setting, value }) => [setting, value])) };
 }
 
-function pathOf(issue: z.core.$ZodIssue): PropertyKey[] {
-  return issue.code === 'unrecognized_keys' ? [...issue.path, issue.keys[0]] : issue.path;
+/** Zod reports all unknown names of a section at once, but each has a line of its own. */
+function mistakesOf(issue: z.core.$ZodIssue): { path: PropertyKey[]; message: string }[] {
+  if (issue.code !== 'unrecognized_keys') return [issue];
+  const messages = issue.message.split('\n');
+  return issue.keys.map((key, index) => ({ path: [...issue.path, key], message: messages[index] }));
 }
 
 /** An unknown name that does not look like a name may be a stray piece of a URL, so it is not shown. */
@@ -35,13 +36,12 @@ export function loadConfig(file: string | undefined, overrides: Override[] = [])
   const result = configSchema(dirname(file ?? '.')).safeParse(withOverrides(source?.settings, overrides));
   if (result.success) return result.data;
 
-  const mistakes = result.error.issues.map((issue) => {
-    const path = pathOf(issue);
+  const mistakes = result.error.issues.flatMap(mistakesOf).map(({ path, message }) => {
     const place =
       overrides.find(({ setting }) => setting === path[0])?.origin ??
       source?.locate(path) ??
       'give --config FILE or --upstream URL';
-    return [place, labelOf(path), issue.message].filter(Boolean).join(': ');
+    return [place, labelOf(path), message].filter(Boolean).join(': ');
   });
   throw new Failure(mistakes.join('\n'));
 }

@@ -19,12 +19,15 @@ const MIB = 2 ** 20;
 function section<Shape extends z.ZodRawShape>(shape: Shape): z.ZodObject<Shape, z.core.$strict> {
   const names = Object.keys(shape);
   const expected = `one of ${names.join(', ')}`;
+  const unknown = (name: string): string => {
+    const likely = suggest(name, names);
+    return `unknown setting; ${likely ? `did you mean ${likely}?` : `expected ${expected}`}`;
+  };
   return z.strictObject(shape, {
-    error(issue) {
-      if (issue.code !== 'unrecognized_keys') return `expected lines of "name: value", each name ${expected}`;
-      const likely = suggest(issue.keys[0], names);
-      return `unknown setting; ${likely ? `did you mean ${likely}?` : `expected ${expected}`}`;
-    },
+    error: (issue) =>
+      issue.code === 'unrecognized_keys'
+        ? issue.keys.map(unknown).join('\n')
+        : `expected lines of "name: value", each name ${expected}`,
   });
 }
 

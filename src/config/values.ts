@@ -61,7 +61,7 @@ const pattern = scalar('a key pattern in quotes, such as "user:*"', (text): Byte
   text === '' ? undefined : bytesOfText(text),
 );
 
-export const patterns = z
+const patternList = z
   .array(pattern, 'expected a list of key patterns, such as ["user:*", "session:*"]')
   .superRefine((list, context) => {
     const repeated = list.findIndex((entry, index) => list.indexOf(entry) < index);
@@ -69,6 +69,9 @@ export const patterns = z
       context.addIssue({ code: 'custom', path: [repeated], message: 'this pattern is listed twice' });
     }
   });
+
+/** A list whose entries are all commented out arrives as empty text. */
+export const patterns = z.preprocess((value) => (value === '' ? [] : value), patternList);
 
 export function pemFile(folder: string): z.ZodType<Buffer, string> {
   return scalar('the path of a PEM file', (text) => {
