@@ -1,6 +1,8 @@
-import { afterAll, afterEach, beforeAll, beforeEach, expect } from 'vitest';
+import { afterEach, beforeAll, beforeEach, expect } from 'vitest';
 import { Journal } from './differential/journal.js';
 import { Twin } from './differential/twin.js';
+import { expectPacked } from './physical.js';
+import { PACKED_DATA, PACKED_KEYS } from './samples.js';
 import { type ProxyServer, runCli, startProxy, startRedis } from './servers.js';
 import { connect, type WireClient } from './wire.js';
 
@@ -13,6 +15,9 @@ export interface StackOptions {
   /** Fills the upstream, and then the oracle, before any proxy runs. */
   prepare?(redis: WireClient): Promise<unknown>;
 }
+
+/** Connects to the proxy with this index. */
+export type Open = (proxy?: number, protocol?: 2 | 3) => Promise<WireClient>;
 
 /** A Redis behind two proxies, and a second Redis as the oracle. */
 export async function startStack({ args, config, proxies: count = 2, prepare }: StackOptions = {}) {
@@ -30,6 +35,8 @@ export async function startStack({ args, config, proxies: count = 2, prepare }: 
     return connection;
   }
 
+  const client: Open = async (proxy = 0, protocol = 2) => keep(await connect(proxies[proxy].port, protocol));
+
   function disconnect(): void {
     for (const connection of opened.splice(0)) connection.close();
   }
@@ -44,7 +51,7 @@ export async function startStack({ args, config, proxies: count = 2, prepare }: 
     reference,
     /** Closes every connection that `client` and `twin` made. */
     disconnect,
-    client: async (proxy = 0, protocol: 2 | 3 = 2) => keep(await connect(proxies[proxy].port, protocol)),
+    client,
     twin: async (proxy = 0, protocol: 2 | 3 = 2) =>
       keep(
         await Twin.connect(proxies[proxy].port, oracle.port, {
@@ -53,6 +60,14 @@ export async function startStack({ args, config, proxies: count = 2, prepare }: 
           name: `proxy ${proxy + 1}`,
         }),
       ),
+    /** Runs `scenario` on the proxies, then on the oracle, and expects the same result, which it returns. */
+    async compare<T>(scenario: (open: Open) => Promise<T>): Promise<T> {
+      const actual = await scenario(client);
+      expect(actual).toEqual(
+        await scenario(async (_, protocol) => keep(await connect(oracle.port, protocol))),
+      );
+      return actual;
+    },
     async compact(): Promise<void> {
       const { code, stderr } = await runCli(['compact', '--config', proxies[0].configFile]);
       expect(code, stderr).toBe(0);
@@ -68,11 +83,17 @@ export async function startStack({ args, config, proxies: count = 2, prepare }: 
 
 export type Stack = Awaited<ReturnType<typeof startStack>>;
 
+interface SharedStackOptions extends StackOptions {
+  /** Start new servers for each test. */
+  fresh?: boolean;
+}
+
 /** One stack for the tests of a file or `describe` block, emptied before each. Usable inside tests and hooks. */
-export function useStack(options?: StackOptions): Stack {
+export function useStack(options: SharedStackOptions = {}): Stack {
   const stack = {} as Stack;
-  beforeAll(async () => {
+  (options.fresh ? beforeEach : beforeAll)(async () => {
     Object.assign(stack, await startStack(options));
+    return stack.stop;
   });
   beforeEach(async () => {
     await (await stack.twin()).check(['FLUSHALL']);
@@ -82,7 +103,17 @@ export function useStack(options?: StackOptions): Stack {
     if (task.result?.state === 'fail')
       console.error(stack.proxies.map((proxy) => proxy.logs().slice(-2000)).join('\n'));
   });
-  afterAll(() => stack.stop?.());
+  return stack;
+}
+
+/** As `useStack`, with `PACKED_DATA` in place before each test, and `a` and `b` on the two proxies. */
+export function usePackedStack(options?: SharedStackOptions): Stack & { a: Twin; b: Twin } {
+  const stack = useStack(options) as Stack & { a: Twin; b: Twin };
+  beforeEach(async () => {
+    [stack.a, stack.b] = [await stack.twin(0), await stack.twin(1)];
+    await stack.a.check(...PACKED_DATA);
+    await expectPacked(stack.direct, PACKED_KEYS);
+  });
   return stack;
 }
 

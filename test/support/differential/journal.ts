@@ -30,6 +30,7 @@ export function differences(actual: string[], expected: string[]): string {
 }
 
 function detail(actual: Reply, expected: Reply): string {
+  if (actual.type !== expected.type) return 'the types differ';
   if (Array.isArray(expected.value))
     return differences(items(actual).map(canonical), items(expected).map(canonical));
   const [ours, theirs] = [String(actual.value), String(expected.value)];

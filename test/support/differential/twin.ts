@@ -166,7 +166,13 @@ export class Twin {
 
   /** Compares everything in the selected database. */
   async checkDatabase(): Promise<void> {
-    const [keys] = await this.check(['KEYS', '*'], ['DBSIZE']);
+    await this.checkLiveKeys();
+    await this.check(['DBSIZE']);
+  }
+
+  /** As `checkDatabase` without DBSIZE, which may count expired keys until they are swept. */
+  async checkLiveKeys(): Promise<void> {
+    const [keys] = await this.check(['KEYS', '*']);
     await this.checkScan(['SCAN'], ['COUNT', 500]);
     await this.checkKeys(keys as string[]);
   }

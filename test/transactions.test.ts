@@ -1,0 +1,183 @@
+import { describe, expect, test } from 'vitest';
+import { bigHash, manyStrings, numbered, PACKED_KEYS } from './support/samples.js';
+import { TINY_SHARDS } from './support/servers.js';
+import { usePackedStack, whileRepeating } from './support/stack.js';
+import type { Command } from './support/wire.js';
+
+const stack = usePackedStack({ args: TINY_SHARDS });
+
+async function exec(...commands: Command[]) {
+  return (await stack.a.check(['MULTI'], ...commands, ['EXEC'])).at(-1);
+}
+
+describe('EXEC', () => {
+  test('runs rewritten, unpacked and passed-through commands in order, past errors', async () => {
+    const replies = await exec(
+      ['INCR', 'ns:1'],
+      ['APPEND', 'ns:1', 'x'],
+      ['INCR', 'ns:1'],
+      ['SET', 'outside', 1],
+      ['LPUSH', 'ns:hash', 'wrong type'],
+      ['COPY', 'ns:hash', 'ns:copy'],
+      ['HDEL', 'ns:hash', 'f1'],
+      ['SELECT', 1],
+      ['SET', 'ns:1', 'other database'],
+      ['SELECT', 0],
+      ['MGET', 'ns:1', 'outside', 'ns:2'],
+    );
+    expect(replies).toHaveLength(11);
+    await stack.b.checkDatabase();
+  });
+
+  test.for<Command>([['GET'], ['HSET', 'ns:hash', 'f1'], ['NOSUCH', 'ns:1'], ['CONFIG', 'NOSUCH']])(
+    'runs nothing after %s was refused',
+    async (refused) => {
+      expect(await exec(['SET', 'ns:1', 'new'], refused, ['DEL', 'ns:hash'])).toMatch(/^-EXECABORT/);
+      await stack.a.checkDatabase();
+    },
+  );
+
+  test('is not aborted by bad options, which fail only when they run', async () => {
+    expect(
+      await exec(['SET', 'ns:1', 'x', 'EX', 'soon'], ['MSET', 'ns:1', 1, 'ns:2'], ['INCR', 'ns:1']),
+    ).toHaveLength(3);
+  });
+
+  test('answers misplaced transaction commands as Redis does', async () => {
+    await stack.a.check(
+      ['EXEC'],
+      ['DISCARD'],
+      ['MULTI'],
+      ['MULTI'],
+      ['WATCH', 'ns:1'],
+      ['INCR', 'ns:1'],
+      ['EXEC'],
+    );
+    await stack.a.checkKeys(['ns:1']);
+  });
+
+  test('does not happen if the client leaves first', async () => {
+    const leaver = await stack.client();
+    await leaver.pipeline([['MULTI'], ['DEL', ...PACKED_KEYS]]);
+    leaver.close();
+    await leaver.closed;
+    await stack.a.checkDatabase();
+  });
+
+  test('is never seen half done through another proxy', async () => {
+    const reads: Command[] = [
+      ['GET', 'ns:0'],
+      ['HGET', 'ns:hash', 'f0'],
+      ['SCARD', 'ns:grown'],
+      ['LLEN', 'ns:log'],
+      ['GET', 'outside'],
+    ];
+    await stack.a.check(['SET', 'outside', 0]);
+    const seen = new Set<number>();
+    await whileRepeating(
+      async () => {
+        const counts =
+          (await stack.b.subject.callAll<string[]>([['MULTI'], ...reads, ['EXEC']])).at(-1)?.map(Number) ??
+          [];
+        expect(counts).toEqual(reads.map(() => counts[0]));
+        seen.add(counts[0]);
+      },
+      async () => {
+        for (const id of numbered('', 300)) {
+          await exec(
+            ['INCR', 'ns:0'],
+            ['RPUSH', 'ns:log', id],
+            ['HINCRBY', 'ns:hash', 'f0', 1],
+            ['INCR', 'outside'],
+            ['SADD', 'ns:grown', id],
+          );
+        }
+      },
+    );
+    expect(seen.size).toBeGreaterThan(10);
+  });
+});
+
+describe('WATCH', () => {
+  const CHANGES: [string, string, ...Command[]][] = [
+    ['a missing key is set', 'ns:new', ['SET', 'ns:new', 1]],
+    ['a missing key comes and goes', 'ns:new', ['SET', 'ns:new', 1], ['DEL', 'ns:new']],
+    ['a missing key becomes a big hash', 'ns:new', bigHash('ns:new')],
+    ['a packed string changes', 'ns:1', ['INCR', 'ns:1']],
+    ['a packed string gets the same value', 'ns:1', ['SET', 'ns:1', 1]],
+    ['a packed string is deleted', 'ns:1', ['DEL', 'ns:1']],
+    ['a packed string gets an expiry', 'ns:1', ['EXPIRE', 'ns:1', 1000]],
+    ['a packed string is renamed over', 'ns:1', ['RENAME', 'ns:2', 'ns:1']],
+    ['a field of a big hash is overwritten', 'ns:hash', ['HSET', 'ns:hash', 'f7', 'x']],
+    ['a field of a big hash is incremented', 'ns:hash', ['HINCRBY', 'ns:hash', 'f7', 1]],
+    ['a big set loses a member', 'ns:set', ['SREM', 'ns:set', 7]],
+    ['a script writes it undeclared', 'ns:1', ['EVAL', "return redis.call('INCR', 'ns:1')", 0]],
+    ['the database is flushed', 'ns:1', ['FLUSHDB']],
+    ['the database is swapped', 'ns:1', ['SWAPDB', 0, 1]],
+  ];
+
+  const NO_CHANGES: [string, string, ...Command[]][] = [
+    ['neighbours change and split its shard', 'ns:1', manyStrings(numbered('ns:', 900).slice(2))],
+    ['neighbours are deleted', 'ns:1', ['DEL', ...numbered('ns:', 300).slice(2)]],
+    ['neighbours of a missing key change', 'ns:new', manyStrings(numbered('ns:', 900))],
+    ['it is only read', 'ns:hash', ['HGETALL', 'ns:hash'], ['COPY', 'ns:hash', 'ns:copy']],
+    ['a write changes nothing', 'ns:set', ['SADD', 'ns:set', 7], ['SREM', 'ns:set', 'absent']],
+    ['its name is used in another database', 'ns:1', ['SELECT', 1], ['SET', 'ns:1', 'x'], ['SELECT', 0]],
+  ];
+
+  describe.for([0, 1])('with the other client on proxy %i', (proxy) => {
+    async function execAfter(key: string, commands: Command[]) {
+      await stack.a.check(['WATCH', key]);
+      await (await stack.twin(proxy)).check(...commands);
+      return exec(['SET', 'ns:result', 1]);
+    }
+
+    test.for(CHANGES)('aborts when %s', async ([, key, ...commands]) => {
+      expect(await execAfter(key, commands)).toBeNull();
+    });
+
+    test.for(NO_CHANGES)('does not abort when %s', async ([, key, ...commands]) => {
+      expect(await execAfter(key, commands)).toEqual(['OK']);
+    });
+  });
+
+  test('is neither tripped nor blinded by compaction', async () => {
+    const watcher = await stack.twin();
+    for (const twin of [stack.a, watcher]) await twin.check(['WATCH', ...PACKED_KEYS]);
+    await stack.compact();
+    expect(await exec(['GET', 'ns:1'])).toEqual(['1']);
+    await stack.b.check(['INCR', 'ns:1']);
+    expect((await watcher.check(['MULTI'], ['EXEC'])).at(-1)).toBeNull();
+  });
+
+  test('aborts when a packed string expires', async () => {
+    await stack.a.subject.pipeline([
+      ['PEXPIRE', 'ns:1', 1000],
+      ['WATCH', 'ns:1'],
+    ]);
+    await expect.poll(() => stack.b.subject.call('EXISTS', 'ns:1')).toBe(0);
+    expect(await stack.a.subject.callAll([['MULTI'], ['EXEC']])).toEqual(['OK', null]);
+  });
+
+  test('ends with UNWATCH', async () => {
+    await stack.a.check(['WATCH', 'ns:1'], ['UNWATCH']);
+    await stack.b.check(['INCR', 'ns:1']);
+    expect(await exec(['GET', 'ns:1'])).toEqual(['2']);
+  });
+
+  test('loses no update among competing clients on two proxies', async () => {
+    async function increment(proxy: number, times: number) {
+      const client = await stack.client(proxy);
+      for (let done = 0; done < times; ) {
+        const [, value] = await client.callAll([
+          ['WATCH', 'ns:0'],
+          ['GET', 'ns:0'],
+        ]);
+        const replies = await client.callAll([['MULTI'], ['SET', 'ns:0', Number(value) + 1], ['EXEC']]);
+        if (replies[2] !== null) done++;
+      }
+    }
+    await Promise.all([0, 1, 0, 1].map((proxy) => increment(proxy, 40)));
+    expect(await stack.a.subject.call('GET', 'ns:0')).toBe('160');
+  });
+});
