@@ -6,6 +6,7 @@ import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { Failure } from '../src/common/failure.js';
 import { assignSlots, bestReports, parseClusterNodes } from '../src/upstream/cluster-view.js';
 import { type Primary, Topology } from '../src/upstream/topology.js';
+import { started } from './support/scenarios.js';
 import { scratchDir } from './support/scratch.js';
 import { freePort, HOST, startRedis } from './support/servers.js';
 import {
@@ -17,12 +18,6 @@ import {
   startSentinelGroup,
 } from './support/topologies.js';
 import { WireClient } from './support/wire.js';
-
-async function started<T extends { stop(): Promise<unknown> }>(starting: Promise<T>): Promise<T> {
-  const servers = await starting;
-  onTestFinished(async () => void (await servers.stop()));
-  return servers;
-}
 
 async function discover(upstream: string, tls?: object, lines: string[] = []): Promise<Topology> {
   const log = pino({}, { write: (line) => void lines.push(line) });
