@@ -1,0 +1,81 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { Random } from '../support/differential/random.js';
+import { writeConfig } from '../support/servers.js';
+import { FAULTS } from './faults.js';
+import { runTool, times } from './helpers.js';
+import { Load } from './load.js';
+import { NAMESPACES, PREFIXES, Rig } from './rig.js';
+
+/** Lets clients get back to work between two faults, however late the run is. */
+const MIN_CALM_MS = 100;
+
+export interface Plan {
+  seed: number;
+  faults: number;
+  /** The faults are spread over this time. The run is longer if they do not fit. */
+  seconds: number;
+  operationsPerSecond: number;
+  afterFault?(injected: number, rig: Rig, load: Load): Promise<void>;
+}
+
+export interface Report {
+  faults: Record<string, number>;
+  outcomes: Load['outcomes'];
+}
+
+/** Every fault as often as its share says, in random order, round after round. */
+function* schedule(random: Random): Generator<(typeof FAULTS)[number], never> {
+  for (;;) {
+    const round = FAULTS.flatMap((fault) => times(fault.share, () => fault));
+    while (round.length > 0) yield* round.splice(random.below(round.length), 1);
+  }
+}
+
+async function injectFaults(
+  plan: Plan,
+  rig: Rig,
+  load: Load,
+  signal: AbortSignal,
+): Promise<Report['faults']> {
+  const counts: Report['faults'] = {};
+  const faults = schedule(new Random(plan.seed));
+  const start = Date.now();
+  for (let serial = 1; serial <= plan.faults; serial++) {
+    const due = start + (1000 * plan.seconds * serial) / plan.faults;
+    await sleep(Math.max(due - Date.now(), MIN_CALM_MS), undefined, { signal });
+    const { kind, inject } = faults.next().value;
+    try {
+      await inject(rig, new Random(plan.seed - serial), serial);
+      await rig.recovered();
+    } catch (cause) {
+      throw new Error(`fault ${serial} (${kind}) with seed ${plan.seed}`, { cause });
+    }
+    counts[kind] = (counts[kind] ?? 0) + 1;
+    await plan.afterFault?.(serial, rig, load);
+  }
+  return counts;
+}
+
+/** Injects faults under load. Throws if a history is not linearizable or `verify` finds damage. */
+export async function runCampaign(plan: Plan): Promise<Report> {
+  const rig = await Rig.start();
+  const ports = rig.sides.map(({ proxy }) => proxy.port);
+  const load = new Load(ports, { ...plan, prefixes: PREFIXES });
+  const ending = new AbortController();
+  const injecting = injectFaults(plan, rig, load, ending.signal).finally(() => load.stop());
+  try {
+    const [faults] = await Promise.all([injecting, load.running]);
+    await load.readEverything();
+    const config = writeConfig({ upstream: rig.redis.url, namespaces: NAMESPACES });
+    await runTool('verify', config);
+    await runTool('compact', config);
+    await load.readEverything();
+    await runTool('verify', config);
+    return { faults, outcomes: load.outcomes };
+  } finally {
+    // A fault under way may be about to start a server, which has to be stopped too.
+    ending.abort();
+    await Promise.allSettled([injecting]);
+    await rig.stop();
+  }
+}
