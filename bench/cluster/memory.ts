@@ -1,0 +1,48 @@
+import { media } from '../memory/cases.js';
+import { loadLibrary, measurePlain, measureShardlet } from '../memory/measure.js';
+import { isNeverWorse, memoryCells } from '../memory/section.js';
+import { progress, type Report, type Row, verdict } from '../support/report.js';
+import { type Settings, scaled } from '../support/section.js';
+import { FAST_CRON } from '../support/upstream.js';
+import { startPrimaries } from './upstream.js';
+
+export const SIZES = {
+  'size-20k': 20_000,
+  'size-100k': 100_000,
+  'size-200k': 200_000,
+  'size-1m': 1e6,
+  'size-5m': 5e6,
+};
+const TARGET = { keys: 5e6, timesSmaller: 4 };
+const SLOTS = 16_384;
+
+export async function clusterMemory(settings: Settings, report: Report): Promise<void> {
+  const sizes = Object.entries(SIZES).filter(([name]) => settings.wants(name));
+  if (sizes.length === 0) return;
+  const [plainCluster, packedCluster] = await Promise.all([
+    startPrimaries(FAST_CRON),
+    startPrimaries(FAST_CRON),
+  ]);
+  await loadLibrary(packedCluster);
+  const rows: Row[] = [];
+  for (const [name, size] of sizes) {
+    const entries = scaled(size, settings);
+    const [plain, shardlet] = await Promise.all([
+      measurePlain(plainCluster, media(entries)),
+      measureShardlet(packedCluster, media(entries)),
+    ]);
+    const result = { entries, plain, ...shardlet };
+    rows.push({
+      'Keys a slot': (entries / SLOTS).toFixed(1),
+      ...memoryCells(result),
+      'Every shard compact': verdict(shardlet.written.loose + shardlet.compacted.loose === 0),
+      Target:
+        entries >= TARGET.keys
+          ? `${TARGET.timesSmaller}x: ${verdict(plain / shardlet.compacted.bytes >= TARGET.timesSmaller)}`
+          : `never worse: ${verdict(isNeverWorse(result))}`,
+    });
+    progress(name);
+  }
+  await Promise.all([plainCluster.stop(), packedCluster.stop()]);
+  report.table('The media workload on three primaries, bytes a key', rows);
+}

@@ -1,0 +1,73 @@
+import { Argument, InvalidArgumentError, Option, program } from 'commander';
+import { Failure } from '../src/common/failure.js';
+import { setup } from '../test/support/scratch.js';
+import { cluster } from './cluster/section.js';
+import { memory } from './memory/section.js';
+import { speed } from './speed/section.js';
+import { pin } from './support/machine.js';
+import { Report } from './support/report.js';
+import type { Section } from './support/section.js';
+import { sweep } from './sweep/section.js';
+import { web } from './web/section.js';
+
+const SECTIONS: Record<string, Section> = { memory, speed, sweep, web, cluster };
+const FULL = { scale: 1, rounds: 3 };
+const QUICK = { scale: 0.1, rounds: 1 };
+
+interface Flags {
+  only?: string[];
+  quick?: boolean;
+  write?: boolean;
+  scale?: number;
+  rounds?: number;
+  seconds: number;
+}
+
+function positive(text: string): number {
+  if (Number(text) > 0 && Number.isFinite(Number(text))) return Number(text);
+  throw new InvalidArgumentError('Expected a positive number.');
+}
+
+/** `get` picks the cases `get-hit` and `get-miss`. */
+function picks(filter: string, name: string): boolean {
+  return name === filter || name.startsWith(`${filter}-`);
+}
+
+async function runSections(chosen: string[], flags: Flags): Promise<void> {
+  const names = chosen.length > 0 ? chosen : Object.keys(SECTIONS);
+  const cases = names.flatMap((name) => SECTIONS[name].cases);
+  const unknown = flags.only?.find((filter) => !cases.some((name) => picks(filter, name)));
+  if (unknown !== undefined) throw new Failure(`No case "${unknown}". The cases are: ${cases.join(', ')}`);
+
+  const wants = (name: string): boolean => flags.only?.some((filter) => picks(filter, name)) ?? true;
+  const settings = { ...(flags.quick ? QUICK : FULL), ...flags, wants };
+  for (const name of names.filter((each) => SECTIONS[each].cases.some(wants))) {
+    const report = new Report(name, settings);
+    await pin(process.pid, 'all');
+    await SECTIONS[name].run(settings, report);
+    report.finish();
+  }
+}
+
+process.on('exit', setup());
+
+const caseList = Object.entries(SECTIONS).map(([name, { cases }]) => `  ${name}: ${cases.join(', ')}`);
+
+await program
+  .name('npm run bench --')
+  .addArgument(new Argument('[sections...]', 'all of them by default').choices(Object.keys(SECTIONS)))
+  .option('--only <cases>', 'cases, separated by commas; "get" picks every "get-..."', (text) =>
+    text.split(','),
+  )
+  .option('--quick', 'one round on a tenth of the data')
+  .option('--scale <factor>', 'multiply the size of the data', positive)
+  .option('--rounds <count>', `alternating runs of each contender (default: ${FULL.rounds})`, positive)
+  .option('--seconds <time>', 'length of one timed run', positive, 0.25)
+  .addOption(new Option('--write', 'put the results in docs/benchmarks.md').conflicts(['only', 'quick']))
+  .addHelpText('after', `\nCases:\n${caseList.join('\n')}`)
+  .action(runSections)
+  .parseAsync()
+  .catch((error: unknown) => {
+    console.error(error instanceof Failure ? error.message : error);
+    process.exit(1);
+  });

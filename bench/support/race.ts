@@ -1,0 +1,118 @@
+import type { Job, Timing } from './load.js';
+import { cpuMicroseconds } from './machine.js';
+import { figure, type Row } from './report.js';
+import type { Settings } from './section.js';
+import type { Upstream } from './upstream.js';
+
+/** One way of reaching Redis. */
+export interface Contender {
+  name: string;
+  port: number;
+  upstream: Upstream;
+  /** The proxy's, if there is one. */
+  pid?: number;
+}
+
+/** Medians of the rounds. CPU is in microseconds an operation. */
+export interface Result {
+  rate: number;
+  /** The fastest round less the slowest, over the median. */
+  spread: number;
+  p50?: number;
+  p99?: number;
+  proxyCpu?: number;
+  redisCpu: number;
+}
+
+export type Results = Map<Contender, Result>;
+
+interface Sample extends Timing {
+  rate: number;
+  proxyCpu?: number;
+  redisCpu: number;
+}
+
+function median(values: number[]): number {
+  const sorted = values.toSorted((a, b) => a - b);
+  return (sorted[(sorted.length - 1) >> 1] + sorted[sorted.length >> 1]) / 2;
+}
+
+async function sample({ pid, upstream }: Contender, job: Job, operations: number): Promise<Sample> {
+  const groups = [pid ? [pid] : [], upstream.primaries.map((primary) => primary.pid)];
+  const before = groups.map(cpuMicroseconds);
+  const timing = await job(operations);
+  const [proxyCpu, redisCpu] = groups.map(
+    (pids, at) => (cpuMicroseconds(pids) - before[at]) / timing.operations,
+  );
+  return { ...timing, rate: timing.operations / timing.seconds, proxyCpu: pid && proxyCpu, redisCpu };
+}
+
+/** Warms up with longer and longer runs, until one is long enough to size the real ones by. */
+export async function estimateRate(job: Job, seconds: number): Promise<number> {
+  for (let operations = 1; ; ) {
+    const timing = await job(operations);
+    const rate = timing.operations / timing.seconds;
+    if (timing.seconds >= seconds / 8) return rate;
+    operations = (rate * seconds) / 3;
+  }
+}
+
+function summarize(samples: Sample[]): Result {
+  const rates = samples.map(({ rate }) => rate);
+  const middle = (name: 'p50' | 'p99' | 'proxyCpu'): number | undefined =>
+    samples[0][name] === undefined ? undefined : median(samples.map((each) => each[name] as number));
+  return {
+    rate: median(rates),
+    spread: (Math.max(...rates) - Math.min(...rates)) / median(rates),
+    p50: middle('p50'),
+    p99: middle('p99'),
+    proxyCpu: middle('proxyCpu'),
+    redisCpu: median(samples.map(({ redisCpu }) => redisCpu)),
+  };
+}
+
+/** Runs the contenders in turn, round after round, so that a noisy moment cannot favour one. */
+export async function race<C extends Contender>(
+  contenders: C[],
+  jobOf: (contender: C) => Job,
+  { rounds, seconds }: Settings,
+): Promise<Results> {
+  const lanes = [];
+  for (const contender of contenders) {
+    const job = jobOf(contender);
+    lanes.push({ contender, job, rate: await estimateRate(job, seconds), samples: [] as Sample[] });
+  }
+  for (let round = 0; round < rounds; round++) {
+    for (const lane of lanes) {
+      const taken = await sample(lane.contender, lane.job, lane.rate * seconds);
+      lane.samples.push(taken);
+      lane.rate = taken.rate;
+    }
+  }
+  return new Map(lanes.map(({ contender, samples }) => [contender, summarize(samples)]));
+}
+
+export function resultOf(results: Results, contender: Contender): Result {
+  return results.get(contender) as Result;
+}
+
+export function rateCell({ rate, spread }: Result): string {
+  return `${figure(rate)} ±${Math.round(spread * 50)}%`;
+}
+
+export function optionalFigure(value: number | undefined): string {
+  return value === undefined ? '' : figure(value);
+}
+
+/** A row for each contender, with all that was measured. */
+export function detailRows(label: Row, results: Results): Row[] {
+  return [...results].map(([{ name }, result]) => ({
+    ...label,
+    Through: name,
+    'Ops/s': rateCell(result),
+    'p50 ms': optionalFigure(result.p50),
+    'p99 ms': optionalFigure(result.p99),
+    'Proxy µs': optionalFigure(result.proxyCpu),
+    'Redis µs': figure(result.redisCpu),
+  }));
+}

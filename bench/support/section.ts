@@ -1,0 +1,21 @@
+import type { Report } from './report.js';
+
+export interface Settings {
+  /** Multiplies the size of the data. */
+  scale: number;
+  rounds: number;
+  /** The length of one timed run. */
+  seconds: number;
+  write?: boolean;
+  wants(caseName: string): boolean;
+}
+
+export interface Section {
+  /** The names that `--only` takes. */
+  cases: string[];
+  run(settings: Settings, report: Report): Promise<void>;
+}
+
+export function scaled(count: number, { scale }: Settings): number {
+  return Math.ceil(count * scale);
+}

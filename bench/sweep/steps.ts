@@ -1,0 +1,115 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Bytes } from '../../src/common/bytes.js';
+import { writesOf } from '../memory/measure.js';
+import { expiring, hash, set, strings, type Workload } from '../memory/workload.js';
+import { ask, stream } from '../support/connection.js';
+import { profile, random, randomUuid } from '../support/data.js';
+import { pin } from '../support/machine.js';
+import { figure, megabytes, progress, type Report, type Row, verdict } from '../support/report.js';
+import { type Settings, scaled } from '../support/section.js';
+import {
+  compact,
+  flush,
+  infoField,
+  type SingleUpstream,
+  startSingle,
+  throughShardlet,
+} from '../support/upstream.js';
+
+const ENTRIES = 100_000;
+const LONGEST_STEP_MS = 5;
+const LOGGED_FROM_US = 500;
+const WATCH_MS = 5000;
+const EXPIRY_MS = 2000;
+const BACKGROUND = { backgroundCompaction: true };
+/** Redis is taken to have done some work if it freed this share of its memory. */
+const VISIBLE_SHRINKING = 0.05;
+
+type SlowlogEntry = [id: number, time: number, microseconds: number, command: Bytes[]];
+
+function workloads(entries: number): Workload[] {
+  return [
+    strings('user:', entries, String, profile),
+    strings('media:', entries, String, (id) => String(random(id) % 12_000_000)),
+    hash('hash', entries, String, profile),
+    set('set', entries, randomUuid),
+  ];
+}
+
+async function writeAll(port: number, data: Workload[]): Promise<void> {
+  for (const workload of data) await stream(port, writesOf(workload));
+}
+
+function patternsOf(data: Workload[]): string[] {
+  return data.map(({ pattern }) => pattern);
+}
+
+/** The longest command that Redis ran during `work`, and proof that the work did something. */
+async function watch({ port }: SingleUpstream, work: () => Promise<unknown>): Promise<Row> {
+  const usedMemory = async (): Promise<number> => infoField(await ask(port, 'INFO', 'memory'), 'used_memory');
+  await ask(port, 'SLOWLOG', 'RESET');
+  const [before, start] = [await usedMemory(), performance.now()];
+  await work();
+  const seconds = (performance.now() - start) / 1000;
+  const log = await ask<SlowlogEntry[]>(port, 'SLOWLOG', 'GET', '-1');
+  await ask(port, 'SLOWLOG', 'RESET');
+  const after = await usedMemory();
+  const [longest] = log.toSorted((a, b) => b[2] - a[2]);
+  const overLimit = log.filter(([, , microseconds]) => microseconds > LONGEST_STEP_MS * 1000).length;
+  const worked = after < before * (1 - VISIBLE_SHRINKING);
+  return {
+    Seconds: figure(seconds),
+    Memory: `${megabytes(before)} to ${megabytes(after)}`,
+    'Longest step': longest ? `${figure(longest[2] / 1000)} ms` : `under ${LOGGED_FROM_US / 1000} ms`,
+    'Its command':
+      longest?.[3].slice(0, longest[3][0].toUpperCase().startsWith('FCALL') ? 2 : 1).join(' ') ?? '',
+    'Steps over the limit': String(overLimit),
+    Target: `${LONGEST_STEP_MS} ms: ${worked ? verdict(overLimit === 0) : '**no work seen**'}`,
+  };
+}
+
+const STEPS: Record<string, (redis: SingleUpstream, entries: number) => Promise<Row>> = {
+  async 'steps-compact'(redis, entries) {
+    const data = workloads(entries);
+    await writeAll(redis.port, data);
+    return watch(redis, () => compact(redis, patternsOf(data)));
+  },
+
+  async 'steps-background'(redis, entries) {
+    const data = workloads(entries);
+    await writeAll(redis.port, data);
+    return watch(redis, () => throughShardlet(redis, patternsOf(data), () => sleep(WATCH_MS), BACKGROUND));
+  },
+
+  async 'steps-reclaim'(redis, entries) {
+    const [users, , ...collections] = workloads(entries);
+    const namespaces = patternsOf([users, ...collections]);
+    const deleteAll = async (port: number): Promise<void> => {
+      await ask(port, 'DEL', ...patternsOf(collections));
+      await sleep(WATCH_MS);
+    };
+    const data = [...collections, expiring(users, () => Date.now() + EXPIRY_MS)];
+    await throughShardlet(redis, namespaces, (port) => writeAll(port, data));
+    return watch(redis, () => throughShardlet(redis, namespaces, deleteAll, BACKGROUND));
+  },
+};
+
+export const STEP_CASES = Object.keys(STEPS);
+
+export async function steps(settings: Settings, report: Report): Promise<void> {
+  const entries = scaled(ENTRIES, settings);
+  const redis = await startSingle([
+    ...['--slowlog-log-slower-than', String(LOGGED_FROM_US)],
+    ...['--slowlog-max-len', '100000'],
+  ]);
+  // SLOWLOG measures by the clock, so Redis must not share its core with Shardlet.
+  await pin(process.pid, 'proxy');
+  const rows: Row[] = [];
+  for (const name of STEP_CASES.filter(settings.wants)) {
+    await flush(redis);
+    rows.push({ Case: name, ...(await STEPS[name](redis, entries)) });
+    progress(name);
+  }
+  await redis.stop();
+  report.table(`Longest step by SLOWLOG, ${figure(entries)} entries in each namespace`, rows);
+}
