@@ -105,14 +105,19 @@ describe('TLS', () => {
     expect(await refusal(`redis://${name}`)).toMatch(/use rediss/);
     expect(await refusal(`redis://${name}`, { ca })).toMatch(/does not start with rediss/);
   });
+
+  it('is used for Sentinels and for the primary that they name', async () => {
+    const certificates = makeCertificates();
+    const { url } = await started(startSentinelGroup({ certificates }));
+    expect(await pingOver((await discover(url, readCertificates(certificates))).primaries[0])).toBe('PONG');
+  });
 });
 
 describe('a Cluster', () => {
   it('is found from a replica, and followed through a migration, a new node and a failover', async () => {
-    const certificates = makeCertificates();
-    const cluster = await started(startCluster({ replicas: 1, password: 'hunter2', certificates }));
+    const cluster = await started(startCluster({ replicas: 1, password: 'hunter2' }));
     const [first, second, third] = cluster.primaries;
-    const topology = await discover(cluster.replicas[2].url, readCertificates(certificates));
+    const topology = await discover(cluster.replicas[2].url);
     const changed = vi.fn();
     topology.onChange(changed);
     expect(topology.clustered).toBe(true);
@@ -183,17 +188,13 @@ describe('a Cluster', () => {
 
 describe('Sentinel', () => {
   it('names the primary, also after a failover with one Sentinel gone', async () => {
-    const certificates = makeCertificates();
-    const tls = readCertificates(certificates);
-    const group = await started(
-      startSentinelGroup({ password: 'one', sentinelPassword: 'two', certificates }),
-    );
-    expect(await refusal(group.url.replace(MASTER_NAME, 'other'), tls)).toMatch(/No such master/);
-    expect(await refusal(group.url.replace('two', 'x'), tls)).toMatch(/refused the user name or password/);
-    expect(await refusal(group.sentinels[0].url, tls)).toMatch(/is a Sentinel/);
+    const group = await started(startSentinelGroup({ password: 'one', sentinelPassword: 'two' }));
+    expect(await refusal(group.url.replace(MASTER_NAME, 'other'))).toMatch(/No such master/);
+    expect(await refusal(group.url.replace('two', 'x'))).toMatch(/refused the user name or password/);
+    expect(await refusal(group.sentinels[0].url)).toMatch(/is a Sentinel/);
 
     await group.sentinels[0].kill();
-    const topology = await discover(group.url, tls);
+    const topology = await discover(group.url);
     const changed = vi.fn();
     topology.onChange(changed);
     expect(names(topology.primaries)).toEqual([group.primary.name]);

@@ -220,7 +220,7 @@ export interface SentinelGroup {
 
 type SentinelOptions = NodeOptions & { sentinelPassword?: string };
 
-async function startSentinel(primary: Node, options: SentinelOptions): Promise<Node> {
+async function startSentinel(primary: Node, downAfterMs: number, options: SentinelOptions): Promise<Node> {
   const { password, sentinelPassword, certificates } = options;
   const [port, dir] = [await freePort(), scratchDir()];
   const file = join(dir, 'sentinel.conf');
@@ -228,8 +228,8 @@ async function startSentinel(primary: Node, options: SentinelOptions): Promise<N
     `port ${port}`,
     `bind ${HOST}`,
     `dir ${dir}`,
-    `sentinel monitor ${MASTER_NAME} ${HOST} ${primary.port} 2`,
-    `sentinel down-after-milliseconds ${MASTER_NAME} 1000`,
+    `sentinel monitor ${MASTER_NAME} ${HOST} ${primary.port} 1`,
+    `sentinel down-after-milliseconds ${MASTER_NAME} ${downAfterMs}`,
     `sentinel failover-timeout ${MASTER_NAME} 2000`,
     ...(password ? [`sentinel auth-pass ${MASTER_NAME} ${password}`] : []),
     ...(sentinelPassword ? [`requirepass ${sentinelPassword}`] : []),
@@ -248,7 +248,8 @@ export async function startSentinelGroup(options: SentinelOptions = {}): Promise
   const [primary, replica] = await Promise.all([startNode(options), startNode(options)]);
   await replica.admin.replicaof(HOST, primary.port);
   await replicating(replica);
-  const sentinels = await Promise.all([1, 2, 3].map(() => startSentinel(primary, options)));
+  // Sentinels that notice a failure together split the vote, and the failover takes many seconds.
+  const sentinels = await Promise.all([1000, 1500, 2000].map((ms) => startSentinel(primary, ms, options)));
   for (const { admin } of sentinels) {
     await waitUntil('a Sentinel knows its group', async () => {
       const replicas = String(await admin.call('SENTINEL', 'REPLICAS', MASTER_NAME));
