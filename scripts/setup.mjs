@@ -1,5 +1,7 @@
 // What `npm start` and `npm test` need on a fresh clone. Nothing is installed yet, so this uses only Node.
 import { spawnSync } from 'node:child_process';
+import { existsSync, readFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 
 export const ROOT = fileURLToPath(new URL('..', import.meta.url));
@@ -27,9 +29,11 @@ function run(command, ...args) {
 }
 
 export function installAndBuild() {
-  if (!works('npm', 'ls', '--include=dev')) {
+  const { dependencies, devDependencies } = JSON.parse(readFileSync(join(ROOT, 'package.json'), 'utf8'));
+  const names = Object.keys({ ...dependencies, ...devDependencies });
+  if (!names.every((name) => existsSync(join(ROOT, 'node_modules', name)))) {
     console.error('Installing dependencies.');
-    run('npm', 'ci', '--include=dev', '--ignore-scripts', '--no-audit', '--no-fund');
+    run('npm', 'ci', '--global=false', '--include=dev', '--ignore-scripts', '--no-audit', '--no-fund');
   }
   run('npm', 'run', '--silent', 'build');
 }

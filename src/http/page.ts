@@ -32,9 +32,7 @@ function table(headings: string[], rows: Html[]): Html {
 function memoryTotals({ namespaces, usedMemory, maxMemory }: Status): Html[] {
   const bytes = namespaces.reduce((sum, namespace) => sum + namespace.bytes, 0);
   const plainBytes = namespaces.reduce((sum, namespace) => sum + namespace.plainBytes, 0);
-  const comparison = plainBytes
-    ? `${formatBytes(plainBytes)} held in ${formatBytes(bytes)}`
-    : 'nothing packed yet';
+  const comparison = plainBytes ? `of ${formatBytes(plainBytes)}` : 'nothing packed yet';
   return [
     total('Saved, estimated', formatBytes(plainBytes - bytes), comparison),
     total('Redis memory', formatBytes(usedMemory), maxMemory ? `of ${formatBytes(maxMemory)}` : 'no limit'),

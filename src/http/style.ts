@@ -37,7 +37,7 @@ section p { margin: .75rem 0 0; }
 .pair { --column: min(20rem, 100%); gap: 0 1rem; }
 dt, thead th, section p, small { color: var(--muted); font-size: .85rem; font-weight: 400; }
 dd { margin: 0; }
-dd b { display: block; font-size: 1.6rem; font-weight: 600; }
+dd b { display: block; font-size: min(1.6rem, 5vw); font-weight: 600; }
 table { width: 100%; border-collapse: collapse; }
 th, td { padding: .4rem 0 .4rem 1rem; text-align: right; white-space: nowrap; }
 th:first-child { padding-left: 0; text-align: left; }
