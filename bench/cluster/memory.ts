@@ -1,5 +1,5 @@
 import { media } from '../memory/cases.js';
-import { loadLibrary, measurePlain, measureShardlet } from '../memory/measure.js';
+import { isEveryShardCompact, loadLibrary, measurePlain, measureShardlet } from '../memory/measure.js';
 import { isNeverWorse, memoryCells } from '../memory/section.js';
 import { progress, type Report, type Row, verdict } from '../support/report.js';
 import { type Settings, scaled } from '../support/section.js';
@@ -35,7 +35,7 @@ export async function clusterMemory(settings: Settings, report: Report): Promise
     rows.push({
       'Keys a slot': (entries / SLOTS).toFixed(1),
       ...memoryCells(result),
-      'Every shard compact': verdict(shardlet.written.loose + shardlet.compacted.loose === 0),
+      'Every shard compact': verdict(isEveryShardCompact(shardlet)),
       Target:
         entries >= TARGET.keys
           ? `${TARGET.timesSmaller}x: ${verdict(plain / shardlet.compacted.bytes >= TARGET.timesSmaller)}`

@@ -1,3 +1,4 @@
+import type { Bytes } from '../../src/common/bytes.js';
 import { Connection, type Exchange, generate, scan, stream } from '../support/connection.js';
 import {
   compact,
@@ -13,7 +14,7 @@ const PHYSICAL_KEYS = '\xffsl:*';
 
 export interface Encodings {
   compact: number;
-  /** Physical hashes and sets that are hash tables. */
+  /** Shards that have become hash tables. */
   loose: number;
 }
 
@@ -42,21 +43,34 @@ async function emptied(upstream: Upstream): Promise<() => Promise<number>> {
   return async () => (await settledMemory(upstream)) - empty;
 }
 
+/** A remainder is an ordinary hash or set, and a store's record holds its symbol tables. */
+async function mayBeHashTable(connection: Connection, key: Bytes, type: string): Promise<boolean> {
+  return key.endsWith('r') || (type === 'hash' && (await connection.call('HEXISTS', key, 'state')) === 1);
+}
+
+async function countEncodings(connection: Connection, type: string, encodings: Encodings): Promise<void> {
+  for await (const keys of scan(connection, ['SCAN'], ['MATCH', PHYSICAL_KEYS, 'TYPE', type])) {
+    if (keys.length === 0) continue;
+    const replies = await connection.pipeline(keys.map((key) => ['OBJECT', 'ENCODING', key]));
+    for (const [place, key] of keys.entries()) {
+      if (replies[place] !== 'hashtable') encodings.compact++;
+      else if (!(await mayBeHashTable(connection, key, type))) encodings.loose++;
+    }
+  }
+}
+
 async function encodingsOf({ primaries }: Upstream): Promise<Encodings> {
   const encodings = { compact: 0, loose: 0 };
   for (const { port } of primaries) {
-    await Connection.use(port, async (connection) => {
-      for (const type of ['hash', 'set']) {
-        for await (const keys of scan(connection, ['SCAN'], ['MATCH', PHYSICAL_KEYS, 'TYPE', type])) {
-          if (keys.length === 0) continue;
-          for (const encoding of await connection.pipeline(keys.map((key) => ['OBJECT', 'ENCODING', key]))) {
-            encodings[encoding === 'hashtable' ? 'loose' : 'compact']++;
-          }
-        }
-      }
-    });
+    for (const type of ['hash', 'set']) {
+      await Connection.use(port, (connection) => countEncodings(connection, type, encodings));
+    }
   }
   return encodings;
+}
+
+export function isEveryShardCompact({ written, compacted }: ShardletMemory): boolean {
+  return written.loose + compacted.loose === 0;
 }
 
 export async function measurePlain(upstream: Upstream, workload: Workload): Promise<number> {

@@ -4,7 +4,14 @@ import { type Section, type Settings, scaled } from '../support/section.js';
 import { FAST_CRON, startSingle } from '../support/upstream.js';
 import { type MemoryCase, NEVER_WORSE, REAL_DATA, WITH_TARGETS } from './cases.js';
 import { drawChart } from './chart.js';
-import { loadLibrary, measureByHand, measurePlain, measureShardlet, type ShardletMemory } from './measure.js';
+import {
+  isEveryShardCompact,
+  loadLibrary,
+  measureByHand,
+  measurePlain,
+  measureShardlet,
+  type ShardletMemory,
+} from './measure.js';
 
 const CASES = [...WITH_TARGETS, ...REAL_DATA, ...NEVER_WORSE];
 const TARGET_MEAN = 2;
@@ -46,11 +53,11 @@ export function memoryCells({ entries, plain, byHand, written, compacted }: Memo
 
 function rowOf(result: CaseResult): Row {
   const { name, target } = result.source;
-  const met = target && result.compacted.bytes / result.entries <= target;
+  const bytes = result.compacted.bytes / result.entries;
   return {
     Workload: name,
     ...memoryCells(result),
-    ...(target && { Target: `${target}: ${verdict(!!met)}` }),
+    ...(target && { Target: `${target}: ${verdict(bytes <= target)}` }),
   };
 }
 
@@ -63,13 +70,13 @@ function meanRow(results: CaseResult[]): Row[] {
   return [{ Workload: '**Geometric mean**', 'Smaller than by hand': times(mean), Target }];
 }
 
-/** One hash table is in order where a collection has entries too long for a shard: its remainder. */
-function encodingRow({ source, written, compacted }: CaseResult): Row {
+function encodingRow(result: CaseResult): Row {
+  const { source, written, compacted } = result;
   return {
     Workload: source.name,
     'As written': `${figure(written.compact)} + ${written.loose}`,
     Compacted: `${figure(compacted.compact)} + ${compacted.loose}`,
-    'Every shard compact': verdict(Math.max(written.loose, compacted.loose) <= 1),
+    'Every shard compact': verdict(isEveryShardCompact(result)),
   };
 }
 
@@ -108,7 +115,7 @@ async function run(settings: Settings, report: Report): Promise<void> {
     'Never worse than plain, bytes an entry',
     among(NEVER_WORSE).map((result) => ({ ...rowOf(result), Target: verdict(isNeverWorse(result)) })),
   );
-  report.table('Physical hashes and sets: compact + hash tables', results.map(encodingRow));
+  report.table('Encodings: compact physical keys + shards that are hash tables', results.map(encodingRow));
   report.text(
     `Every value read back right. The function library takes ${figure(library / 1000)} kB more, once.`,
   );

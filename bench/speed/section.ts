@@ -25,6 +25,7 @@ const CONNECTION_SWEEP = [1, 10, 100, 1000];
 const VALUE_SWEEP = { '16 B': 16, '1 KB': 1024, '64 KB': 65_536, '1 MB': 1_048_576 };
 const VALUE_SWEEP_IDS = 100;
 const CHECKED_IDS = 200;
+const WARM_UP_COMMANDS = 30_000;
 const BUSY_SECONDS = 3;
 /** The commands that are also measured outside a namespace. */
 const PASSED_THROUGH = ['get-hit', 'set-hit'];
@@ -130,9 +131,11 @@ async function run(settings: Settings, report: Report): Promise<void> {
   };
   const proxies = Object.values(field).filter((proxy) => proxy !== undefined);
   const ids = scaled(IDS, settings);
-  // Filling through each Shardlet also warms up its compiler.
-  for (const { port } of [field.passing, field.rewriting])
+  for (const { port } of [field.passing, field.rewriting]) {
     await stream(port, filling([SET, HSET, SADD], ids));
+    // Node compiles its hot path only once it has run for a while.
+    await redisBenchmark(port, { command: GET, ids, connections: CONNECTIONS, depth: 1 })(WARM_UP_COMMANDS);
+  }
 
   const speed = new SpeedRun([direct(plain), ...proxies], field, ids, settings);
   const commandSteps = (inserts: boolean) =>

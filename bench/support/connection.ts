@@ -22,7 +22,7 @@ interface Waiter {
   reject(error: Error): void;
 }
 
-/** Writes bytes one by one, which for short arguments is several times faster than joining strings. */
+/** Writes bytes one by one: joining millions of short strings kept the garbage collector busy. */
 function encode(commands: Command[]): Buffer {
   const frames = Buffer.allocUnsafe(commands.reduce((sum, command) => sum + mostBytesOf(command), 0));
   let end = 0;
@@ -48,7 +48,7 @@ function mostBytesOf(command: Command): number {
 
 function toReply(parsed: unknown): Reply {
   if (Buffer.isBuffer(parsed)) return parsed.toString('latin1');
-  if (parsed instanceof Error) throw parsed;
+  if (parsed instanceof Error) throw new Failure(`Error reply: ${parsed.message}`);
   return Array.isArray(parsed) ? parsed.map(toReply) : (parsed as Reply);
 }
 

@@ -49,10 +49,11 @@ async function sample({ pid, upstream }: Contender, job: Job, operations: number
 
 /** Warms up with longer and longer runs, until one is long enough to size the real ones by. */
 export async function estimateRate(job: Job, seconds: number): Promise<number> {
-  for (let operations = 1; ; ) {
+  for (let operations = 1, attempt = 0; ; attempt++) {
     const timing = await job(operations);
     const rate = timing.operations / timing.seconds;
-    if (timing.seconds >= seconds / 8) return rate;
+    // The first run is cold, however long it took.
+    if (attempt > 0 && timing.seconds >= seconds / 8) return rate;
     operations = (rate * seconds) / 3;
   }
 }
@@ -97,7 +98,7 @@ export function resultOf(results: Results, contender: Contender): Result {
 }
 
 export function rateCell({ rate, spread }: Result): string {
-  return `${figure(rate)} ±${Math.round(spread * 50)}%`;
+  return spread > 0 ? `${figure(rate)} ±${Math.round(spread * 50)}%` : figure(rate);
 }
 
 export function optionalFigure(value: number | undefined): string {
