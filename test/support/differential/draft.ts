@@ -43,7 +43,11 @@ export class Draft {
     if (this.sparing || random.chance(0.3)) return this.spare();
     const collection = random.pick([...group.hashes, ...group.sets]);
     return this.use(
-      random.pick([collection.key, random.pick(this.pool.members), random.pick(group.bitmaps)]),
+      random.pick([
+        collection.key,
+        random.pick(random.pick(group.strings).members),
+        random.pick(group.bitmaps),
+      ]),
     );
   }
 

@@ -68,7 +68,7 @@ export class Generator {
     if (alone && this.has('keyspace') && random.chance(0.02)) return this.keyspace(group);
     if (this.has('database') && random.chance(0.01)) return this.database(group, alone);
     if (this.has('script') && random.chance(0.03)) return this.script(group);
-    if (this.has('sort') && random.chance(0.005)) return this.sort(group);
+    if (alone && this.has('sort') && random.chance(0.03)) return this.sort(group);
     const rare = random.chance(0.1);
     return this.cook(group, rare, (draft) => {
       const [name, ...rest] = this.recipe(rare)(draft, random);
@@ -138,8 +138,13 @@ export class Generator {
     });
   }
 
+  /**
+   * Redis's SORT fails if an earlier command of any client left errno at ERANGE. So it runs alone, after a
+   * ZADD that only clears errno.
+   */
   private sort(group: Group): Command[] {
     return this.cook(group, true, (draft, random) => {
+      draft.before.push(['ZADD', group.key('out:', 'absent'), 'XX', '0.5', 'member']);
       const order = [...random.maybe('DESC'), ...random.maybe<Argument>('LIMIT', random.below(3), 10)];
       const sort = (source: string, ...options: string[]): Command =>
         random.chance(0.3)
