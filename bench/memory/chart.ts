@@ -12,8 +12,8 @@ const SERIES = [
   { label: 'Shardlet', colour: '#1f6feb' },
 ];
 const WIDTH = 760;
-const LEFT = 110;
-const LONGEST_BAR = 590;
+const LEFT = 140;
+const LONGEST_BAR = 565;
 const TOP = 76;
 const BAR_PITCH = 15;
 const GROUP_PITCH = 58;

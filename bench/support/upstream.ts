@@ -83,7 +83,8 @@ async function settledMemoryOf({ port }: Primary): Promise<number> {
     if ((await ask<Bytes>(port, 'DEBUG', 'HTSTATS', '0')).includes('rehashing target')) continue;
     const info = await ask<Bytes>(port, 'INFO', 'memory', 'clients');
     const idle = infoField(info, 'connected_clients') === 1 && !infoField(info, 'lazyfree_pending_objects');
-    if (idle) return infoField(info, 'used_memory');
+    // The buffers of a Cluster's bus come and go with its gossip.
+    if (idle) return infoField(info, 'used_memory') - infoField(info, 'mem_cluster_links');
   }
   throw new Failure(`The Redis on port ${port} did not come to rest`);
 }
