@@ -1,5 +1,5 @@
 std = "lua51"
-max_line_length = 110
+max_line_length = 130
 
--- What Redis gives to a function library.
-read_globals = { "redis", "bit", "cjson", "cmsgpack", "struct" }
+-- What Redis gives to a function library and to a script.
+read_globals = { "redis", "bit", "cjson", "cmsgpack", "struct", "KEYS", "ARGV" }

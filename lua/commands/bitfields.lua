@@ -1,0 +1,100 @@
+-- BITFIELD. Redis does the arithmetic on a copy of the bytes concerned. Fields are read here, as
+-- text, since Lua's numbers cannot hold 64 bits; the proxy turns the text into integer replies.
+local collections = require('storage.collections')
+local context = require('context')
+local keys = require('storage.keys')
+local names = require('storage.names')
+local views = require('commands.views')
+
+local call, floor, upper = redis.call, math.floor, string.upper
+local bitfields = {}
+
+local OVERFLOWS = { WRAP = true, SAT = true, FAIL = true }
+
+local function fieldAt(argv, at)
+  local sign, width = string.match(argv[at + 1] or '', '^([iu])([1-9]%d?)$')
+  local multiplied, digits = string.match(argv[at + 2] or '', '^(#?)(.*)$')
+  local offset = context.integer(digits)
+  width = tonumber(width or 65)
+  if not offset or width > (sign == 'i' and 64 or 63) then return nil end
+  if multiplied == '#' then offset = offset * width end
+  if offset < 0 or offset / 8 >= context.settings.bulk then return nil end
+  return { type = argv[at + 1], signed = sign == 'i', width = width, skip = offset % 8,
+    first = floor(offset / 8), last = floor((offset + width - 1) / 8) }
+end
+
+-- The fields, and the last byte written, or nil if Redis will reject the command.
+local function parse(argv)
+  local fields, overflow, lastWritten, at = {}, 'WRAP', -1, 3
+  while argv[at] do
+    local verb = upper(argv[at])
+    if verb == 'OVERFLOW' then
+      overflow, at = upper(argv[at + 1] or ''), at + 2
+      if not OVERFLOWS[overflow] then return nil end
+    else
+      local field = fieldAt(argv, at)
+      if not field then return nil end
+      if verb ~= 'GET' then
+        if verb ~= 'SET' and verb ~= 'INCRBY' or argv[1] == 'BITFIELD_RO' or not context.integer(argv[at + 3]) then return nil end
+        field.verb, field.amount, field.overflow = verb, argv[at + 3], overflow
+        lastWritten, at = math.max(lastWritten, field.last), at + 1
+      end
+      fields[#fields + 1], at = field, at + 3
+    end
+  end
+  return fields, lastWritten
+end
+
+local function valueOf(field, bytes)
+  local function bitAt(at) return floor(string.byte(bytes, floor(at / 8) + 1) / 2 ^ (7 - at % 8)) % 2 end
+  local negative = field.signed and bitAt(field.skip) or 0
+  local high, low = 0, 0
+  for at = field.skip, field.skip + field.width - 1 do
+    low = low * 2 + (bitAt(at) + negative) % 2
+    high, low = high * 2 + floor(low / 1e10), low % 1e10
+  end
+  high, low = high + floor((low + negative) / 1e10), (low + negative) % 1e10
+  local text = (negative == 1 and '-' or '') .. (high > 0 and string.format('%d%010d', high, low) or context.decimal(low))
+  return context.inScript and tonumber(text) or text
+end
+
+local function apply(view, field, scratch)
+  local before = view.read(field.first, field.last)
+  if not field.verb then return valueOf(field, before) end
+  call('SET', scratch, before)
+  local done = call('BITFIELD', scratch, 'OVERFLOW', field.overflow, field.verb, field.type, field.skip, field.amount)[1]
+  local after = call('GETDEL', scratch)
+  view.write(field.first, after)
+  return done and valueOf(field, field.verb == 'SET' and before or after)
+end
+
+local function applyAll(view, fields, key)
+  local replies, scratch = {}, names.scratch(names.placeOf(key))
+  for index, field in ipairs(fields) do replies[index] = apply(view, field, scratch) end
+  return replies
+end
+
+function bitfields.BITFIELD(argv, namespace, hash)
+  local key = argv[2]
+  local fields, lastWritten = parse(argv)
+  local form, found, expiresAt = keys.locate(key, namespace, hash, true)
+  local isString = form == 'none' or keys.typeOf(form, found) == 'string'
+  -- Redis judges the words before the key, so it changes nothing here.
+  if not fields or not isString then return context.native(argv) end
+  if lastWritten < 0 then return applyAll(views.ofPacked(form, found) or views.ofPlain(key), fields, key) end
+  local view = views.ofBitmapFor(key, namespace, lastWritten, form, found, expiresAt)
+  if view then
+    local replies = applyAll(view, fields, key)
+    collections.written(view.store)
+    return replies
+  end
+  local narrow = true
+  for _, field in ipairs(fields) do narrow = narrow and field.width <= 52 end
+  if narrow or context.inScript then return keys.runPlain(argv, namespace, hash, form, found, expiresAt) end
+  if form == 'packed' then keys.unpackString(key, namespace, hash, found, expiresAt) end
+  return applyAll(views.ofPlain(key), fields, key)
+end
+
+bitfields.BITFIELD_RO = bitfields.BITFIELD
+
+return bitfields

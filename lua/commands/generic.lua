@@ -1,0 +1,147 @@
+-- Commands on keys of any type.
+local collections = require('storage.collections')
+local context = require('context')
+local keys = require('storage.keys')
+local names = require('storage.names')
+local namespaces = require('namespaces')
+local stores = require('storage.stores')
+
+local call, native = redis.call, context.native
+local generic = {}
+
+function generic.TYPE(argv, namespace, hash)
+  return { ok = keys.typeOf(keys.locate(argv[2], namespace, hash)) }
+end
+
+function generic.EXISTS(argv, _, hash)
+  local count = 0
+  for index = 2, #argv do
+    local key = argv[index]
+    if call(argv[1], key) == 1 or keys.getPacked(key, namespaces.of(key), index == 2 and hash or nil) then count = count + 1 end
+  end
+  return count
+end
+generic.TOUCH = generic.EXISTS
+
+function generic.DEL(argv, _, hash)
+  local count = 0
+  for index = 2, #argv do
+    local key = argv[index]
+    local namespace = namespaces.of(key)
+    local form, found = keys.locate(key, namespace, hash)
+    if form ~= 'none' then count = count + 1 end
+    if form == 'head' or form == 'plain' then call(argv[1], key) end
+    if form == 'head' then collections.reclaim(found) end
+    -- A packed value under a plain key, which a client that bypassed the proxy made, must not come back.
+    if form ~= 'none' and namespace then keys.removePacked(key, namespace, hash) end
+    hash = nil
+  end
+  return count
+end
+generic.UNLINK = generic.DEL
+
+local function timeToLive(unit, absolute)
+  return function(argv, namespace, hash)
+    local reply = call(argv[1], argv[2])
+    if reply ~= -2 then return math.min(reply, context.LARGEST) end
+    local value, expiresAt = keys.getPacked(argv[2], namespace, hash)
+    if not expiresAt then return value and -1 or -2 end
+    return math.floor((expiresAt - (absolute and 0 or context.now())) / unit + (unit > 1 and 0.5 or 0))
+  end
+end
+
+generic.TTL, generic.PTTL = timeToLive(1000), timeToLive(1)
+generic.EXPIRETIME, generic.PEXPIRETIME = timeToLive(1000, true), timeToLive(1, true)
+
+local UNITS = { EXPIRE = 1000, PEXPIRE = 1 }
+
+local function changeExpiry(argv, namespace, hash)
+  local form, found, expiresAt = keys.locate(argv[2], namespace, hash, true)
+  local amount = form == 'packed' and #argv == 3 and UNITS[argv[1]] and context.integer(argv[3])
+  if amount and amount > 0 and amount < 2 ^ 40 then
+    keys.putString(argv[2], namespace, hash, found, context.now() + amount * UNITS[argv[1]], true)
+    return 1
+  end
+  return keys.runPlain(argv, namespace, hash, form == 'none' and 'plain' or form, found, expiresAt)
+end
+
+for _, name in ipairs({ 'EXPIRE', 'PEXPIRE', 'EXPIREAT', 'PEXPIREAT', 'PERSIST' }) do generic[name] = changeExpiry end
+
+function generic.RENAME(argv)
+  local source, destination, onlyNew = argv[2], argv[3], argv[1] == 'RENAMENX'
+  local from, to = namespaces.of(source), namespaces.of(destination)
+  local form, found, expiresAt = keys.locate(source, from, nil, true)
+  if form == 'none' then return native(argv) end
+  local oldForm, old = keys.locate(destination, to)
+  if onlyNew and oldForm ~= 'none' then return 0 end
+  if source == destination then return context.OK end
+  if form == 'head' and not (to and to.packing and not context.pins[destination]) then
+    keys.unpack(source)
+    form = 'plain'
+  end
+  if form == 'packed' then
+    keys.removePacked(source, from)
+    if oldForm == 'none' or oldForm == 'packed' then
+      keys.putString(destination, to, nil, found, expiresAt)
+    else
+      keys.setPlain(destination, found, expiresAt)
+    end
+  else
+    call('RENAME', source, destination)
+    if oldForm == 'packed' then keys.removePacked(destination, to) end
+  end
+  if oldForm == 'head' then collections.reclaim(old) end
+  if form == 'head' then
+    stores.change(found)
+    stores.register(to)
+    found.state.owner, context.heads[source] = destination, nil
+  end
+  return onlyNew and 1 or context.OK
+end
+generic.RENAMENX = generic.RENAME
+
+-- OBJECT and MEMORY USAGE describe the physical key. For a packed one they give a likely answer,
+-- so that a tool which samples keys does not unpack them.
+function generic.OBJECT(argv, namespace)
+  local form, found = keys.locate(argv[3], namespace)
+  local subject = string.upper(argv[2])
+  if form == 'head' and subject == 'ENCODING' then return found.state.kind == 'bitmap' and 'raw' or 'hashtable' end
+  if form ~= 'packed' then return native(argv) end
+  if subject ~= 'ENCODING' then return subject == 'REFCOUNT' and 1 or 0 end
+  return context.isInteger(found) and 'int' or #found <= 44 and 'embstr' or 'raw'
+end
+
+function generic.MEMORY(argv, namespace)
+  local form, found = keys.locate(argv[3], namespace)
+  local reply = native(argv)
+  if context.isError(reply) then return reply end
+  if form == 'head' then return reply + require('storage.census').bytesOf(found) end
+  return form == 'packed' and #argv[3] - #namespace.prefix + #found + 4 or reply
+end
+
+-- SORT reads keys that it does not name, so those are unpacked too.
+function generic.SORT(argv)
+  local source, patterns, at = argv[2], {}, 3
+  keys.unpack(source)
+  while argv[at] do
+    local word = string.upper(argv[at])
+    if word == 'STORE' and argv[at + 1] then keys.unpack(argv[at + 1]) end
+    if word == 'BY' or word == 'GET' then patterns[#patterns + 1] = argv[at + 1] end
+    at = at + (word == 'LIMIT' and 3 or (word == 'BY' or word == 'GET' or word == 'STORE') and 2 or 1)
+  end
+  local elements = patterns[1] and redis.pcall('SORT_RO', source, 'BY', 'nosort') or {}
+  for _, pattern in ipairs(patterns) do
+    local before, after = string.match(pattern, '^([^*]*)%*(.*)$')
+    local arrow = after and string.find(after, '%->.')
+    if arrow then after = string.sub(after, 1, arrow - 1) end
+    for _, element in ipairs(before and elements or {}) do
+      local key = before .. element .. after
+      if names.isPhysical(key) then context.refuse('this key name is reserved') end
+      if not context.settings.clustered or not context.isError(redis.pcall('TYPE', key)) then keys.unpack(key) end
+    end
+  end
+  return native(argv)
+end
+generic.SORT_RO = generic.SORT
+
+return generic

@@ -1,0 +1,120 @@
+-- Hash commands.
+local collections = require('storage.collections')
+local context = require('context')
+local entries = require('storage.entries')
+local members = require('commands.members')
+
+local call, get = redis.call, members.get
+local hashes = {}
+
+local SAFE = 2 ^ 51
+
+local function define(role, run, ...)
+  local command = members.command('hash', role, run)
+  for _, name in ipairs({ ... }) do hashes[name] = command end
+end
+
+define('read', function(store, argv, hash) return get(store, argv[3], hash) end, 'HGET')
+define('read', function(store, argv, hash) return get(store, argv[3], hash) and 1 or 0 end, 'HEXISTS')
+define('read', function(store, argv, hash) return #(get(store, argv[3], hash) or '') end, 'HSTRLEN')
+define('read', collections.size, 'HLEN')
+define('read', function(store, argv)
+  return members.all(store, argv[1] ~= 'HVALS', argv[1] ~= 'HKEYS')
+end, 'HGETALL', 'HKEYS', 'HVALS')
+
+define('read', function(store, argv)
+  local values = {}
+  for index = 3, #argv do values[index - 2] = get(store, argv[index]) end
+  return values
+end, 'HMGET')
+
+define('read', function(store, argv)
+  local fields, verdict = members.pickFor(store, argv)
+  if not fields or not argv[4] then return verdict or argv[3] and fields or fields[1] end
+  local items = {}
+  for index, field in ipairs(fields) do items[2 * index - 1], items[2 * index] = field, get(store, field) end
+  return items
+end, 'HRANDFIELD')
+
+hashes.HSCAN = members.scan('hash')
+
+define('write', members.removeAll, 'HDEL')
+
+define('add', function(store, argv, hash)
+  if #argv % 2 == 1 then return redis.pcall(argv[1], argv[2], '', '', '') end
+  local added = members.put(store, argv[3], hash, argv[4])
+  for index = 5, #argv, 2 do added = added + members.put(store, argv[index], nil, argv[index + 1]) end
+  return argv[1] == 'HSET' and added or context.OK, true
+end, 'HSET', 'HMSET')
+
+define('add', function(store, argv, hash)
+  if get(store, argv[3], hash) then return 0 end
+  return members.put(store, argv[3], hash, argv[4]), true
+end, 'HSETNX')
+
+-- Redis does the arithmetic on a copy in the remainder, unless it is of small integers.
+define('add', function(store, argv, hash)
+  local field = argv[3]
+  local old = entries.get(store, field, hash)
+  if not old and collections.hasRemainder(store) and call('HEXISTS', store.remainder, field) == 1 then
+    local reply = members.runOn(store.remainder, argv)
+    return reply, not context.isError(reply)
+  end
+  local number, step = context.integer(old or '0'), argv[1] == 'HINCRBY' and context.integer(argv[4])
+  if number and step and math.abs(number) < SAFE and math.abs(step) < SAFE then
+    members.put(store, field, hash, context.decimal(number + step))
+    return number + step, true
+  end
+  if old then call('HSET', store.remainder, field, old) end
+  local reply = members.runOn(store.remainder, argv)
+  local value = call('HGET', store.remainder, field)
+  call('HDEL', store.remainder, field)
+  if context.isError(reply) then return reply end
+  members.put(store, field, hash, value)
+  return reply, true
+end, 'HINCRBY', 'HINCRBYFLOAT')
+
+local increment = hashes.HINCRBY
+
+-- A result past 2^53 goes back as text, which the proxy turns into an integer reply.
+function hashes.HINCRBY(argv, namespace, hash)
+  local reply = increment(argv, namespace, hash)
+  if type(reply) ~= 'number' or math.abs(reply) < SAFE or context.inScript then return reply end
+  return hashes.HGET({ 'HGET', argv[2], argv[3] }, namespace, hash)
+end
+
+-- Fields with an expiry live in the remainder, where Redis expires them.
+local function firstField(argv)
+  for index = 3, #argv do
+    if string.upper(argv[index]) == 'FIELDS' then return index + 2 end
+  end
+  return #argv + 1
+end
+
+define('write', function(store, argv)
+  for index = firstField(argv), #argv do
+    local value = entries.get(store, argv[index])
+    if value then
+      entries.remove(store, argv[index])
+      call('HSET', store.remainder, argv[index], value)
+    end
+  end
+  store.hasRemainder = nil
+  return members.runOn(store.remainder, argv), true
+end, 'HEXPIRE', 'HPEXPIRE', 'HEXPIREAT', 'HPEXPIREAT')
+
+local function askRemainder(store, argv)
+  local replies, first = members.runOn(store.remainder, argv), firstField(argv)
+  if context.isError(replies) then return replies end
+  local changed = false
+  for index = first, #argv do
+    changed = changed or argv[1] == 'HPERSIST' and replies[index - first + 1] == 1
+    if entries.get(store, argv[index]) then replies[index - first + 1] = -1 end
+  end
+  return replies, changed
+end
+
+define('read', askRemainder, 'HTTL', 'HPTTL', 'HEXPIRETIME', 'HPEXPIRETIME')
+define('write', askRemainder, 'HPERSIST')
+
+return hashes

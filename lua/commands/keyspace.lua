@@ -1,0 +1,143 @@
+-- Commands on a whole database. They show logical keys only.
+local census = require('storage.census')
+local collections = require('storage.collections')
+local context = require('context')
+local crc32 = require('storage.crc32')
+local cursors = require('commands.cursors')
+local glob = require('glob')
+local keys = require('storage.keys')
+local names = require('storage.names')
+local namespaces = require('namespaces')
+local stores = require('storage.stores')
+local walk = require('storage.walk')
+
+local call = redis.call
+local keyspace = {}
+
+-- Each namespace as { store, prefix }, with no store where none of its strings could match.
+local function sourcesFor(place, pattern, wantedType)
+  local _, start = glob.compile(pattern or '*')
+  local sources = {}
+  for index, namespace in ipairs(namespaces.list) do
+    local shared = math.min(#start, #namespace.prefix)
+    local possible = (wantedType or 'string') == 'string' and string.sub(start, 1, shared) == string.sub(namespace.prefix, 1, shared)
+    sources[index] = { store = possible and stores.ofStrings(namespace, place), prefix = namespace.prefix }
+  end
+  return sources
+end
+
+local function addPlain(found, candidates, wantedType)
+  for _, key in ipairs(candidates) do
+    if not names.isPhysical(key) and (not wantedType or keys.typeOf(keys.locate(key, namespaces.of(key))) == wantedType) then
+      found[#found + 1] = key
+    end
+  end
+end
+
+local function addPacked(found, place, pattern, matches, wantedType)
+  for _, source in ipairs(sourcesFor(place, pattern, wantedType)) do
+    if source.store then
+      walk.all(source.store, false, function(field)
+        local key = source.prefix .. field
+        if not matches or matches(key) then found[#found + 1] = key end
+      end)
+    end
+  end
+end
+
+-- Redis's error for a scan that cursors.parse does not take.
+local function malformed(argv)
+  local verdict = context.native(argv)
+  return context.isError(verdict) and verdict or { err = 'ERR invalid cursor' }
+end
+
+function keyspace.SCAN(argv)
+  local request = cursors.parse(argv, 2)
+  if not request then return malformed(argv) end
+  local sources, stamp, found = sourcesFor(names.PREFIX, request.pattern, request.type), 0, {}
+  for _, namespace in ipairs(namespaces.list) do
+    local store = stores.ofStrings(namespace, names.PREFIX)
+    stamp = stamp + crc32(namespace.pattern) + (store and store.state.moves or 0)
+  end
+  local cursor = cursors.step(request, sources, stamp, false, function(key) found[#found + 1] = key end, function(...)
+    local reply = call('SCAN', ...)
+    addPlain(found, reply[2], request.type)
+    return reply[1]
+  end)
+  return { cursor, found }
+end
+
+function keyspace.KEYS(argv)
+  local found = {}
+  addPlain(found, call('KEYS', argv[2]))
+  addPacked(found, names.PREFIX, argv[2], argv[2] ~= '*' and glob.compile(argv[2]))
+  return found
+end
+
+function keyspace.DBSIZE()
+  -- The census comes first, since looking at an expired shard deletes it.
+  local surplus = census.surplusIn(names.PREFIX)
+  return math.max(call('DBSIZE') + surplus, 0)
+end
+
+function keyspace.RANDOMKEY()
+  local sources, total = sourcesFor(names.PREFIX), call('DBSIZE')
+  for _, source in ipairs(sources) do total = total + (source.store and stores.count(source.store) or 0) end
+  for _ = 1, 100 do
+    local ticket, chosen = math.random() * total, nil
+    for _, source in ipairs(sources) do
+      ticket = ticket - (source.store and stores.count(source.store) or 0)
+      chosen = chosen or ticket < 0 and source
+    end
+    local fields = chosen and walk.randomFields(chosen.store)
+    local key = not chosen and call('RANDOMKEY') or fields and fields[1] and chosen.prefix .. fields[math.random(#fields)]
+    if key and not names.isPhysical(key) then return key end
+  end
+  -- Nearly all keys are shards, of collections or of expired strings.
+  local generation = call('SRANDMEMBER', names.roll(names.PREFIX))
+  local store = generation and stores.ofGeneration(generation, names.PREFIX)
+  if store and collections.isOwned(store) then return store.state.owner end
+  return keyspace.KEYS({ 'KEYS', '*' })[1] or false
+end
+
+-- A swap must not bring a packed key under a name that a client was promised is plain.
+function keyspace.SWAPDB(argv)
+  if context.inScript then context.refuse('a script cannot run SWAPDB') end
+  for index = 2, 3 do
+    stores.inDatabase(argv[index], function()
+      for key in pairs(context.pins) do keys.unpack(key) end
+      for key in pairs(context.watches) do keys.unpack(key, nil, true) end
+    end)
+  end
+  stores.saveAll()
+  context.reset()
+  return context.native(argv)
+end
+
+-- On a Cluster: `SLOTS first last SCAN|DBSIZE [words of a scan]` takes whole slots, until it has
+-- enough keys or meets one that is not stable here. Returns the next slot, and the keys or their number.
+function keyspace.SLOTS(argv)
+  local slot, last = tonumber(argv[2]), math.min(tonumber(argv[3]), argv[2] + 511)
+  local scan = argv[4] == 'SCAN' and { unpack(argv, 4) }
+  local request = scan and cursors.parse(scan, 2)
+  if scan and not request then return malformed(scan) end
+  local found, seen = {}, 0
+  while slot <= last and (not request or seen < request.count) do
+    local place = names.placeOfSlot(slot)
+    if not names.isStable(place) then break end
+    if not request then seen = seen + census.surplusIn(place) end
+    local size, before = call('CLUSTER', 'COUNTKEYSINSLOT', slot), #found
+    if request and size > 0 then
+      local live = {}
+      for _, key in ipairs(call('CLUSTER', 'GETKEYSINSLOT', slot, size)) do
+        if (not request.matches or request.matches(key)) and call('EXISTS', key) == 1 then live[#live + 1] = key end
+      end
+      addPlain(found, live, request.type)
+      addPacked(found, place, request.pattern, request.matches, request.type)
+    end
+    seen, slot = seen + size + #found - before, slot + 1
+  end
+  return { slot, request and found or seen }
+end
+
+return keyspace

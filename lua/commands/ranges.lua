@@ -1,0 +1,159 @@
+-- Commands on a range of a string's bytes or bits.
+local collections = require('storage.collections')
+local context = require('context')
+local keys = require('storage.keys')
+local names = require('storage.names')
+local views = require('commands.views')
+
+local native, integer, floor = context.native, context.integer, math.floor
+local ranges = {}
+
+-- A read, which Redis runs itself unless the string is packed.
+local function reading(run)
+  return function(argv, namespace, hash)
+    local view = views.ofPacked(keys.locate(argv[2], namespace, hash))
+    if view then return run(argv, view) end
+    return native(argv)
+  end
+end
+
+local function bitOffset(text)
+  local offset = integer(text)
+  return offset and offset >= 0 and offset / 8 < context.settings.bulk and offset or nil
+end
+
+local function bitAt(byte, offset)
+  return floor(byte / 2 ^ (7 - offset % 8)) % 2
+end
+
+-- Redis's rule for indexes that may count from the end.
+local function clamp(first, last, length)
+  if first < 0 then first = math.max(length + first, 0) end
+  if last < 0 then last = math.max(length + last, 0) end
+  return first, math.min(last, length - 1)
+end
+
+ranges.STRLEN = reading(function(_, view) return view.length end)
+
+ranges.GETRANGE = reading(function(argv, view)
+  local first, last = integer(argv[3]), integer(argv[4])
+  if not first or not last then return context.NOT_INTEGER end
+  if last < 0 and first < 0 and first > last then return '' end
+  first, last = clamp(first, last, view.length)
+  return first > last and '' or view.read(first, last)
+end)
+ranges.SUBSTR = ranges.GETRANGE
+
+ranges.GETBIT = reading(function(argv, view)
+  local offset = bitOffset(argv[3])
+  if not offset then return native(argv) end
+  return bitAt(string.byte(view.read(floor(offset / 8), floor(offset / 8))), offset)
+end)
+
+-- The bits that `first last [BYTE|BIT]` stand for, or nil if the unit is neither.
+local function bitRange(view, first, last, unit)
+  unit = string.upper(unit or 'BYTE')
+  if unit == 'BIT' then return clamp(first, last, view.length * 8) end
+  if unit ~= 'BYTE' then return nil end
+  first, last = clamp(first, last, view.length)
+  return first * 8, last * 8 + 7
+end
+
+-- Calls visit(run, first, last) with the bits of each run that are in range, counted from the run's start.
+local function eachRun(view, first, last, visit)
+  for _, run in ipairs(first <= last and view.runs(floor(first / 8), floor(last / 8)) or {}) do
+    local start = run.start * 8
+    if visit(run, math.max(first, start) - start, math.min(last, run.finish * 8 + 7) - start) then return end
+  end
+end
+
+ranges.BITCOUNT = reading(function(argv, view)
+  if #argv > 5 or #argv == 3 and not context.settings.openBitRanges then return context.SYNTAX end
+  local from, to = integer(argv[3] or '0'), integer(argv[4] or '-1')
+  if not from or not to then return context.NOT_INTEGER end
+  local first, last = bitRange(view, from, to, argv[5])
+  local reversed = from < 0 and to < 0 and from > to
+  -- Versions differ in whether a reversed range hides a bad unit, as a missing key does.
+  if not first then return reversed and native({ 'BITCOUNT', names.scratch(names.placeOf(argv[2])), 0, 0, argv[5] }) or context.SYNTAX end
+  local count = 0
+  eachRun(view, first, reversed and -1 or last, function(run, low, high)
+    if run.key then
+      count = count + redis.call('BITCOUNT', run.key, context.decimal(low), context.decimal(high), 'BIT')
+    else
+      for at = low, high do count = count + bitAt(string.byte(run.bytes, floor(at / 8) + 1), at) end
+    end
+  end)
+  return count
+end)
+
+local function findInRun(run, wanted, low, high)
+  if run.key then return redis.call('BITPOS', run.key, wanted, context.decimal(low), context.decimal(high), 'BIT') end
+  for at = low, high do
+    if bitAt(string.byte(run.bytes, floor(at / 8) + 1), at) == wanted then return at end
+  end
+  return -1
+end
+
+ranges.BITPOS = reading(function(argv, view)
+  local wanted = integer(argv[3])
+  if wanted ~= 0 and wanted ~= 1 then return native(argv) end
+  if #argv > 6 then return context.SYNTAX end
+  local from, to = integer(argv[4] or '0'), integer(argv[5] or '-1')
+  if not from then return context.NOT_INTEGER end
+  local first, last = bitRange(view, from, to or 0, argv[6])
+  if not first then return context.SYNTAX end
+  if not to then return context.NOT_INTEGER end
+  if first > last then return -1 end
+  local found, searched = nil, first
+  eachRun(view, first, last, function(run, low, high)
+    if wanted == 0 and run.start * 8 > searched then return true end
+    local at = findInRun(run, wanted, low, high)
+    found, searched = at >= 0 and run.start * 8 + at or nil, run.start * 8 + high + 1
+    return found
+  end)
+  -- With no end given, the string counts as followed by zeros.
+  return found or wanted == 0 and (searched <= last or not argv[5]) and searched or -1
+end)
+
+-- A write at a byte offset. `run` does it on a bitmap; otherwise, or if the offset is nil, Redis does.
+local function write(argv, namespace, hash, offsetOf, run)
+  local form, found, expiresAt = keys.locate(argv[2], namespace, hash, true)
+  local offset = offsetOf(form == 'head' and found.state.length)
+  local view = offset and views.ofBitmapFor(argv[2], namespace, offset, form, found, expiresAt)
+  if not view then return keys.runPlain(argv, namespace, hash, form, found, expiresAt) end
+  local reply = run(view, offset)
+  collections.written(view.store)
+  return reply
+end
+
+function ranges.SETBIT(argv, namespace, hash)
+  local offset = (argv[4] == '0' or argv[4] == '1') and bitOffset(argv[3])
+  return write(argv, namespace, hash, function() return offset and floor(offset / 8) end, function(view, at)
+    local byte = string.byte(view.read(at, at))
+    local old = bitAt(byte, offset)
+    view.write(at, string.char(byte + (argv[4] - old) * 2 ^ (7 - offset % 8)))
+    return old
+  end)
+end
+
+local function writeBytes(bytes)
+  return function(view, offset)
+    if #bytes == 0 then return view.length end
+    if offset + #bytes > context.settings.bulk then return { err = 'ERR string exceeds maximum allowed size (proto-max-bulk-len)' } end
+    view.write(offset, bytes)
+    return view.store.state.length
+  end
+end
+
+function ranges.SETRANGE(argv, namespace, hash)
+  local offset, bytes = integer(argv[3]), argv[4]
+  return write(argv, namespace, hash, function(length)
+    return offset and offset >= 0 and (length or #bytes > 0 and offset + #bytes <= context.settings.bulk) and offset
+  end, writeBytes(bytes))
+end
+
+function ranges.APPEND(argv, namespace, hash)
+  return write(argv, namespace, hash, function(length) return length end, writeBytes(argv[3]))
+end
+
+return ranges

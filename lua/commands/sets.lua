@@ -1,0 +1,133 @@
+-- Set commands.
+local collections = require('storage.collections')
+local context = require('context')
+local keys = require('storage.keys')
+local members = require('commands.members')
+local namespaces = require('namespaces')
+
+local call, get = redis.call, members.get
+local sets = {}
+
+local function define(name, role, run)
+  sets[name] = members.command('set', role, run)
+end
+
+define('SISMEMBER', 'read', function(store, argv, hash) return get(store, argv[3], hash) and 1 or 0 end)
+define('SCARD', 'read', collections.size)
+define('SMEMBERS', 'read', function(store) return members.all(store, true) end)
+define('SREM', 'write', members.removeAll)
+sets.SSCAN = members.scan('set')
+
+define('SMISMEMBER', 'read', function(store, argv)
+  local replies = {}
+  for index = 3, #argv do replies[index - 2] = get(store, argv[index]) and 1 or 0 end
+  return replies
+end)
+
+define('SADD', 'add', function(store, argv, hash)
+  local added = members.put(store, argv[3], hash, '')
+  for index = 4, #argv do added = added + members.put(store, argv[index], nil, '') end
+  return added, added > 0
+end)
+
+define('SRANDMEMBER', 'read', function(store, argv)
+  local picks, verdict = members.pickFor(store, argv)
+  return verdict or argv[3] and picks or picks[1]
+end)
+
+define('SPOP', 'write', function(store, argv)
+  local picks, verdict = members.pickFor(store, argv)
+  if verdict then return verdict end
+  for _, member in ipairs(picks) do members.remove(store, member) end
+  return argv[3] and picks or picks[1], #picks > 0
+end)
+
+-- The operands at argv[first..last], each { key, store, exists }; whether any is packed; and
+-- whether any is of another type.
+local function operandsOf(argv, first, last)
+  local operands, anyPacked, anyWrong = {}, false, false
+  for index = first, last do
+    local form, found = keys.locate(argv[index], namespaces.of(argv[index]))
+    operands[#operands + 1] = { key = argv[index], store = form == 'head' and found, exists = form ~= 'none' }
+    anyPacked = anyPacked or form == 'head' or form == 'packed'
+    anyWrong = anyWrong or form ~= 'none' and keys.typeOf(form, found) ~= 'set'
+  end
+  return operands, anyPacked, anyWrong
+end
+
+local function contains(operand, member)
+  if operand.store then return get(operand.store, member) and true end
+  return operand.exists and call('SISMEMBER', operand.key, member) == 1
+end
+
+local function membersOf(operand)
+  return operand.store and members.all(operand.store, true) or call('SMEMBERS', operand.key)
+end
+
+function sets.SMOVE(argv)
+  local operands, anyPacked, anyWrong = operandsOf(argv, 2, 3)
+  local source, destination, member = argv[2], argv[3], argv[4]
+  if not anyPacked then return context.native(argv) end
+  if anyWrong and operands[1].exists then return context.WRONGTYPE end
+  if not contains(operands[1], member) then return 0 end
+  if source == destination then return 1 end
+  sets.SREM({ 'SREM', source, member }, namespaces.of(source))
+  sets.SADD({ 'SADD', destination, member }, namespaces.of(destination))
+  return 1
+end
+
+-- The first operand's members that are in all of the others, or in none of them.
+local function filter(operands, wanted, limit)
+  local result = {}
+  for _, member in ipairs(membersOf(operands[1])) do
+    local index = 2
+    while operands[index] and contains(operands[index], member) == wanted do index = index + 1 end
+    if not operands[index] then result[#result + 1] = member end
+    if #result == limit then break end
+  end
+  return result
+end
+
+local function intersect(operands, limit)
+  for _, operand in ipairs(operands) do
+    operand.size = operand.store and collections.size(operand.store) or call('SCARD', operand.key)
+  end
+  table.sort(operands, function(a, b) return a.size < b.size end)
+  return filter(operands, true, limit)
+end
+
+local function unite(operands)
+  local result, seen = {}, {}
+  for _, operand in ipairs(operands) do
+    for _, member in ipairs(membersOf(operand)) do
+      if not seen[member] then result[#result + 1], seen[member] = member, true end
+    end
+  end
+  return result
+end
+
+local function combine(argv, first, last, run)
+  local operands, anyPacked, anyWrong = operandsOf(argv, first, last)
+  if not anyPacked then return context.native(argv) end
+  return anyWrong and context.WRONGTYPE or run(operands)
+end
+
+function sets.SINTER(argv) return combine(argv, 2, #argv, intersect) end
+
+function sets.SUNION(argv) return combine(argv, 2, #argv, unite) end
+
+function sets.SDIFF(argv)
+  return combine(argv, 2, #argv, function(operands) return filter(operands, false) end)
+end
+
+function sets.SINTERCARD(argv)
+  local count, limit = context.integer(argv[2]) or 0, 0
+  if count < 1 or count > #argv - 2 then return context.native(argv) end
+  for at = count + 3, #argv, 2 do
+    limit = string.upper(argv[at]) == 'LIMIT' and context.integer(argv[at + 1])
+    if not limit or limit < 0 then return context.native(argv) end
+  end
+  return combine(argv, 3, count + 2, function(operands) return #intersect(operands, limit > 0 and limit or nil) end)
+end
+
+return sets

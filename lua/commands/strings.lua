@@ -1,0 +1,163 @@
+-- String commands. Each takes the command's words, the first key's namespace, and the CRC32 of
+-- its field if the proxy sent one.
+local bitmaps = require('storage.bitmaps')
+local collections = require('storage.collections')
+local context = require('context')
+local keys = require('storage.keys')
+local namespaces = require('namespaces')
+
+local call, native, integer, OK = redis.call, context.native, context.integer, context.OK
+local strings = {}
+
+-- Doubles are exact well past this, so sums of two such numbers are too.
+local SAFE = 2 ^ 51
+
+local function isBitmap(form, found)
+  return form == 'head' and found.state.kind == 'bitmap'
+end
+
+-- The value of a key that keys.locate found not to be plain, or false if it is no string.
+local function packedValue(form, found)
+  return form == 'packed' and found or isBitmap(form, found) and bitmaps.read(found, 0, found.state.length - 1)
+end
+
+function strings.GET(argv, namespace, hash)
+  local form, found = keys.locate(argv[2], namespace, hash)
+  return packedValue(form, found) or form ~= 'none' and native(argv)
+end
+
+function strings.MGET(argv)
+  local replies = {}
+  for first = 2, #argv, context.PART do
+    for index, value in ipairs(call('MGET', unpack(argv, first, math.min(first + context.PART - 1, #argv)))) do
+      local key = argv[first + index - 1]
+      local namespace = not value and namespaces.of(key)
+      if namespace then value = keys.getPacked(key, namespace) or packedValue(keys.locate(key, namespace)) end
+      replies[first + index - 2] = value
+    end
+  end
+  return replies
+end
+
+-- A write that reads the old value, left to Redis.
+local function rewrite(argv, namespace, hash)
+  local form, found, expiresAt = keys.locate(argv[2], namespace, hash, true)
+  if isBitmap(form, found) then
+    keys.unpack(argv[2])
+    form = 'plain'
+  end
+  return keys.runPlain(argv, namespace, hash, form, found, expiresAt)
+end
+
+strings.GETSET, strings.GETDEL, strings.GETEX, strings.INCRBYFLOAT = rewrite, rewrite, rewrite, rewrite
+
+local UNITS = { EX = 1000, PX = 1, EXAT = 1000, PXAT = 1 }
+
+-- The time that an option such as EX 10 stands for, if it is well formed and still to come.
+local function expiryOf(unit, amount)
+  amount = integer(amount)
+  if not amount or amount <= 0 or amount >= SAFE / 1000 then return nil end
+  local expiresAt = amount * UNITS[unit] + (#unit == 2 and context.now() or 0)
+  return expiresAt > context.now() and expiresAt or nil
+end
+
+local NO_OPTIONS = {}
+
+-- The options of a SET, or nil if Redis had better judge them.
+local function optionsOf(argv)
+  if not argv[4] then return NO_OPTIONS end
+  local options, at = {}, 4
+  while argv[at] do
+    local word = string.upper(argv[at])
+    if UNITS[word] and not options.expiresAt and not options.KEEPTTL then
+      options.expiresAt, at = expiryOf(word, argv[at + 1]), at + 1
+      if not options.expiresAt then return nil end
+    elseif word == 'GET' or word == 'NX' and not options.XX or word == 'XX' and not options.NX
+      or word == 'KEEPTTL' and not options.expiresAt then
+      options[word], options.readsOld = true, true
+    else
+      return nil
+    end
+    at = at + 1
+  end
+  return options
+end
+
+-- `absent` says that the key is known not to exist plain.
+local function set(argv, namespace, hash, value, options, absent)
+  local key = argv[2]
+  if options and not options.readsOld and (absent or call('EXISTS', key) == 0) then
+    return OK, not keys.putString(key, namespace, hash, value, options.expiresAt)
+  end
+  if not options or options.GET and isBitmap(keys.locate(key, namespace, hash)) then return rewrite(argv, namespace, hash), true end
+  local form, old, expiresAt = keys.locate(key, namespace, hash)
+  if form == 'plain' or form == 'head' then return keys.runPlain(argv, namespace, hash, form, old), true end
+  local allowed = not (options.NX and old or options.XX and not old)
+  if allowed then keys.putString(key, namespace, hash, value, options.KEEPTTL and expiresAt or options.expiresAt, old) end
+  if options.GET then return old or false, true end
+  return allowed and OK, true
+end
+
+-- These three also return whether a plain key may have been made.
+function strings.SET(argv, namespace, hash, absent)
+  return set(argv, namespace, hash, argv[3], optionsOf(argv), absent)
+end
+
+local function setWithExpiry(unit)
+  return function(argv, namespace, hash, absent)
+    local expiresAt = expiryOf(unit, argv[3])
+    return set(argv, namespace, hash, argv[4], expiresAt and { expiresAt = expiresAt }, absent)
+  end
+end
+
+strings.SETEX, strings.PSETEX = setWithExpiry('EX'), setWithExpiry('PX')
+
+function strings.SETNX(argv, namespace, hash)
+  if keys.locate(argv[2], namespace, hash) ~= 'none' then return 0 end
+  keys.putString(argv[2], namespace, hash, argv[3])
+  return 1
+end
+
+function strings.MSET(argv)
+  if #argv % 2 == 0 then return redis.pcall(argv[1], argv[2], '', '') end
+  for index = 2, #argv, 2 do
+    local key, value = argv[index], argv[index + 1]
+    local namespace = namespaces.of(key)
+    if call('EXISTS', key) == 0 then
+      keys.putString(key, namespace, nil, value)
+    else
+      local form, found = keys.locate(key, namespace)
+      call('SET', key, value)
+      if form == 'head' then collections.reclaim(found) end
+    end
+  end
+  return OK
+end
+
+function strings.MSETNX(argv)
+  for index = 2, #argv % 2 == 1 and #argv or 0, 2 do
+    if keys.locate(argv[index], namespaces.of(argv[index])) ~= 'none' then return 0 end
+  end
+  local reply = strings.MSET(argv)
+  return reply == OK and 1 or reply
+end
+
+-- A result past 2^53 goes back as text, which the proxy turns into an integer reply.
+local function counter(sign)
+  return function(argv, namespace, hash)
+    local key, step = argv[2], integer(argv[3] or '1')
+    local form, found, expiresAt = keys.locate(key, namespace, hash)
+    local old = form == 'none' and 0 or form == 'packed' and integer(found)
+    if old and step and math.abs(old) < SAFE and math.abs(step) < SAFE then
+      keys.putString(key, namespace, hash, context.decimal(old + sign * step), expiresAt, found)
+      return old + sign * step
+    end
+    local reply = form == 'plain' and native(argv) or rewrite(argv, namespace, hash)
+    if type(reply) ~= 'number' or math.abs(reply) < SAFE or context.inScript then return reply end
+    return call('GET', key) or keys.getPacked(key, namespace, hash) or reply
+  end
+end
+
+strings.INCR, strings.INCRBY, strings.DECR, strings.DECRBY = counter(1), counter(1), counter(-1), counter(-1)
+
+return strings

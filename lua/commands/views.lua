@@ -1,0 +1,59 @@
+-- A string as bytes at offsets, whatever its form: { length, read(first, last), runs(first, last) }.
+-- A run is { start, finish } with the `key` that holds it or its `bytes`; all else is zero.
+local bitmaps = require('storage.bitmaps')
+local collections = require('storage.collections')
+local context = require('context')
+local keys = require('storage.keys')
+
+local call, decimal = redis.call, context.decimal
+local views = {}
+
+-- A write that skips this far, and at least doubles the string, turns it into pages.
+local LEAST_GAP = 65536
+
+local function padded(bytes, first, last)
+  return bytes .. string.rep('\0', last - first + 1 - #bytes)
+end
+
+local function ofBitmap(store)
+  return {
+    length = store.state.length,
+    read = function(first, last) return bitmaps.read(store, first, last) end,
+    runs = function(first, last) return bitmaps.runs(store, first, last) end,
+    write = function(offset, bytes) bitmaps.write(store, offset, bytes) end,
+    store = store,
+  }
+end
+
+-- The view of a packed string or a bitmap, given what keys.locate returned. Nil for other forms.
+function views.ofPacked(form, found)
+  if form == 'head' and found.state.kind == 'bitmap' then return ofBitmap(found) end
+  if form ~= 'packed' then return nil end
+  return {
+    length = #found,
+    read = function(first, last) return padded(string.sub(found, first + 1, last + 1), first, last) end,
+    runs = function() return { { start = 0, finish = #found - 1, bytes = found } } end,
+  }
+end
+
+function views.ofPlain(key)
+  return {
+    read = function(first, last) return padded(call('GETRANGE', key, decimal(first), decimal(last)), first, last) end,
+    write = function(offset, bytes) call('SETRANGE', key, decimal(offset), bytes) end,
+  }
+end
+
+-- The view of a bitmap for a write at `offset`: the key's own, or a new one if the write leaves a wide gap.
+function views.ofBitmapFor(key, namespace, offset, form, found, expiresAt)
+  if form == 'head' then return views.ofPacked(form, found) end
+  if offset < LEAST_GAP or form == 'plain' and found ~= 'string' then return nil end
+  local length = form == 'packed' and #found or call('STRLEN', key)
+  if offset - length < math.max(LEAST_GAP, length) or not collections.mayPack(namespace, key)
+    or expiresAt and context.settings.eviction ~= 'none' then return nil end
+  if form == 'packed' then keys.unpackString(key, namespace, nil, found, expiresAt) end
+  local store = collections.behead(key, 'bitmap', namespace)
+  bitmaps.absorb(store, 256)
+  return ofBitmap(store)
+end
+
+return views

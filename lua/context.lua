@@ -1,0 +1,98 @@
+-- What one call into the engine knows, and the few ways in which it talks to Redis.
+local context = {
+  -- { entries, value, integers, bulk, clustered, fieldExpiry, eviction = 'none' | 'volatile' | 'all' }
+  settings = {},
+  -- Keyspace events or client tracking are on: nothing is packed, and a write unpacks its keys.
+  plainOnly = false,
+  events = false,
+  -- Inside a client's script, which cannot see the roster and so packs no new key.
+  inScript = false,
+  db = 0,
+  -- Key to the number of pins on it. A watched collection stays as it is; a pinned one stays plain.
+  pins = {},
+  watches = {},
+  -- The largest double that is still a 64-bit integer.
+  LARGEST = 2 ^ 63 - 1024,
+  OK = { ok = 'OK' },
+  WRONGTYPE = { err = 'WRONGTYPE Operation against a key holding the wrong kind of value' },
+  SYNTAX = { err = 'ERR syntax error' },
+  NOT_INTEGER = { err = 'ERR value is not an integer or out of range' },
+}
+
+-- Lua's stack holds about 8,000 values. The size is even, so that pairs stay together.
+local PART = 4000
+context.PART = PART
+local now
+
+-- Drops all that was read from Redis. Stores must have been saved.
+function context.reset()
+  if not context.inScript then now = nil end
+  context.stores = {}
+  context.heads = {}
+end
+
+-- Redis's clock in milliseconds, still for the whole call.
+function context.now()
+  if not now then
+    local time = redis.call('TIME')
+    now = time[1] * 1000 + math.floor(time[2] / 1000)
+  end
+  return now
+end
+
+-- Redis versions differ in how they print a Lua number.
+function context.decimal(number)
+  return string.format('%d', number)
+end
+
+-- Whether Redis would take the text as a 64-bit integer.
+function context.isInteger(text)
+  if not string.find(text, '^%-?[1-9]%d*$') then return text == '0' end
+  if string.byte(text) == 45 then return #text < 20 or (#text == 20 and string.sub(text, 2) <= '9223372036854775808') end
+  return #text < 19 or (#text == 19 and text <= '9223372036854775807')
+end
+
+-- The number that the text stands for, rounded past 2^53, or nil.
+function context.integer(text)
+  return text and context.isInteger(text) and tonumber(text) or nil
+end
+
+function context.isError(reply)
+  return type(reply) == 'table' and reply.err ~= nil
+end
+
+-- Runs `name key list[from]...` for a list of any length. Counts are summed and arrays joined.
+function context.callWith(name, key, list, from)
+  local merged
+  for first = from or 1, #list, PART do
+    local reply = redis.call(name, key, unpack(list, first, math.min(first + PART - 1, #list)))
+    if merged == nil or type(reply) == 'table' and reply.ok then
+      merged = reply
+    elseif type(reply) == 'number' then
+      merged = merged + reply
+    else
+      for _, item in ipairs(reply) do merged[#merged + 1] = item end
+    end
+  end
+  return merged
+end
+
+-- Lets Redis run the command itself. An error comes back as the reply.
+function context.native(argv)
+  if #argv > PART + 2 and not context.inScript then return context.callWith(argv[1], argv[2], argv, 3) end
+  return redis.pcall(unpack(argv))
+end
+
+function context.refuse(message)
+  error({ err = 'ERR Shardlet: ' .. message })
+end
+
+-- Runs a function, and returns an error that it raises as a reply.
+function context.attempt(run, ...)
+  local succeeded, result = pcall(run, ...)
+  if succeeded or type(result) == 'table' then return result end
+  return { err = string.find(result, '^%u+ ') and result or 'ERR Shardlet: ' .. result }
+end
+
+context.reset()
+return context

@@ -1,0 +1,97 @@
+-- Requests that proxies make for themselves. Each takes a table and returns one.
+local context = require('context')
+local keys = require('storage.keys')
+local names = require('storage.names')
+local namespaces = require('namespaces')
+local roster = require('entry.roster')
+local stores = require('storage.stores')
+
+local requests = {}
+
+-- About the work that holds Redis for a millisecond or two.
+local SLICE = 600
+local MOST_SCRIPTS = 50000
+
+-- When keys were last unpacked for a command. Background compaction leaves such keys alone for a while.
+requests.unpackedAt = {}
+local unpackedCount = 0
+
+-- Calls visit(key) for each key in each database. Returns false if a key's slot is not stable.
+local function eachKey(request, visit)
+  for _, key in ipairs(request.keys) do
+    if not names.isStable(names.placeOf(key)) then return false end
+  end
+  for _, db in ipairs(request.dbs) do
+    stores.inDatabase(db, function()
+      for _, key in ipairs(request.keys) do visit(key) end
+    end)
+  end
+  return true
+end
+
+-- { ticket, keys, dbs, watch }: pins the keys, and lists those that are still packed. Writes nothing.
+function requests.pin(request)
+  roster.pin(request.ticket, request.keys, request.watch)
+  local packed = {}
+  local stable = eachKey(request, function(key)
+    local form = keys.locate(key, namespaces.of(key))
+    if form == 'packed' or form == 'head' and not request.watch then packed[#packed + 1] = key end
+  end)
+  return { packed = packed, unstable = not stable }
+end
+
+-- { keys, dbs, watch }: does one slice of unpacking, and lists the keys that are still packed.
+function requests.unpack(request)
+  local packed, budget = {}, SLICE
+  local stable = eachKey(request, function(key)
+    local isBig = budget > 0 and not request.watch and keys.locate(key, namespaces.of(key)) == 'head'
+    if budget <= 0 or not keys.unpack(key, budget, request.watch) then packed[#packed + 1] = key end
+    budget = budget - (isBig and SLICE or 4)
+    if isBig then
+      if unpackedCount == 4096 then requests.unpackedAt, unpackedCount = {}, 0 end
+      if not requests.unpackedAt[key] then unpackedCount = unpackedCount + 1 end
+      requests.unpackedAt[key] = context.now()
+    end
+  end)
+  return { packed = packed, unstable = not stable }
+end
+
+-- The digest of each client script's wrapped form, so that one proxy can run what another loaded.
+local wrapped, wrappedCount = {}, 0
+
+-- { digest, wrapped }: records the pair if both are given, and returns what is known.
+function requests.script(request)
+  if request.wrapped and not wrapped[request.digest] then
+    if wrappedCount == MOST_SCRIPTS then wrapped, wrappedCount = {}, 0 end
+    wrappedCount = wrappedCount + 1
+  end
+  wrapped[request.digest] = request.wrapped or wrapped[request.digest]
+  return { wrapped = wrapped[request.digest] }
+end
+
+-- { key }: a write that leaves nothing. WAIT on the same connection then covers all earlier writes.
+function requests.touch(request)
+  redis.call('SET', request.key, '')
+  redis.call('DEL', request.key)
+end
+
+-- Finds the encoding limits of a server whose CONFIG is disabled, by growing a key until it converts.
+function requests.probe(request)
+  local scratch = request.key
+  local function largest(most, compact, grow)
+    local size = 0
+    repeat
+      size = size + 1
+      grow(size)
+    until size > most or redis.call('OBJECT', 'ENCODING', scratch) ~= compact
+    redis.call('DEL', scratch)
+    return size - 1
+  end
+  return {
+    entries = largest(512, 'listpack', function(size) redis.call('HSET', scratch, size, '') end),
+    value = largest(255, 'listpack', function(size) redis.call('HSET', scratch, '', string.rep('x', size)) end),
+    integers = largest(512, 'intset', function(size) redis.call('SADD', scratch, size) end),
+  }
+end
+
+return requests

@@ -1,0 +1,157 @@
+-- Who uses this Redis through Shardlet, and what each has been promised. It is kept in the
+-- library's memory, so that it leaves no key, outlives FLUSHALL, and goes when the connections do.
+local coding = require('storage.coding')
+local context = require('context')
+local cursors = require('commands.cursors')
+local names = require('storage.names')
+local namespaces = require('namespaces')
+local stores = require('storage.stores')
+
+local call = redis.call
+
+-- Members by id: { session, known, wanted, barred, holdsPlain, tickets, seenTick, seenAt }.
+local roster = { members = {}, caller = nil, scans = { open = 0, quietAt = 0 } }
+
+-- Leases run on a clock that stands still while Redis does, so that a stall expels nobody.
+local LEASE_TICKS, LONGEST_TICK, LONGEST_SILENCE_MS = 6000, 500, 120000
+local tick, tickedAt = 0, nil
+
+local function count(counts, keys, change)
+  for _, key in ipairs(keys) do
+    local total = (counts[key] or 0) + change
+    counts[key] = total > 0 and total or nil
+  end
+end
+
+local function release(member, id)
+  local ticket = member.tickets[id]
+  if ticket then count(ticket.counts, ticket.keys, -1) end
+  member.tickets[id] = nil
+end
+
+-- Keeps keys from being packed until the caller releases the ticket.
+function roster.pin(id, keys, isWatch)
+  release(roster.caller, id)
+  local counts = isWatch and context.watches or context.pins
+  count(counts, keys, 1)
+  roster.caller.tickets[id] = { counts = counts, keys = keys }
+end
+
+local function expel(id)
+  for ticket in pairs(roster.members[id].tickets) do release(roster.members[id], ticket) end
+  roster.members[id] = nil
+end
+
+local function setOf(list)
+  local set = {}
+  for _, item in ipairs(list) do set[item] = true end
+  return set
+end
+
+local function sortedKeys(set)
+  local list = {}
+  for item in pairs(set) do list[#list + 1] = item end
+  table.sort(list)
+  return list
+end
+
+-- The patterns under which any database holds packed data, and the newest format among them.
+local function registered()
+  local patterns, format = {}, stores.FORMAT
+  for db in string.gmatch(context.settings.clustered and '' or call('INFO', 'keyspace'), 'db(%d+):') do
+    call('SELECT', db)
+    local items = call('HGETALL', names.REGISTRY)
+    for at = 1, #items, 2 do patterns[items[at]], format = true, math.max(format, tonumber(items[at + 1])) end
+  end
+  return patterns, format
+end
+
+-- A namespace packs only while someone wants it, nobody bars it, and everybody knows it.
+local function review(served)
+  local known, wanted = {}, {}
+  context.plainOnly, context.events = false, false
+  for _, member in pairs(roster.members) do
+    for pattern in pairs(member.known) do known[pattern] = true end
+    for pattern in pairs(member.wanted) do served[pattern], wanted[pattern] = true, true end
+    context.plainOnly = context.plainOnly or member.holdsPlain
+    context.events = context.events or member.holdsPlain == 'events'
+  end
+  local packing = {}
+  for pattern in pairs(wanted) do
+    local agreed = not context.plainOnly
+    for _, member in pairs(roster.members) do agreed = agreed and member.known[pattern] and not member.barred[pattern] end
+    packing[pattern] = agreed or nil
+  end
+  for pattern in pairs(served) do known[pattern] = true end
+  namespaces.set(sortedKeys(known), packing)
+  return sortedKeys(served), sortedKeys(packing)
+end
+
+local function evictionOf(policy)
+  return string.find(policy, '^allkeys') and 'all' or string.find(policy, '^volatile') and 'volatile' or 'none'
+end
+
+-- The heartbeat: takes what a member wants and knows, and returns what it must know.
+function roster.sync(id, request)
+  local now = context.now()
+  tick, tickedAt = tick + math.max(0, math.min(now - (tickedAt or now), LONGEST_TICK)), now
+  local member = roster.members[id] or { session = stores.freshName(id), tickets = {}, tables = {}, tableCount = 0 }
+  roster.members[id], member.seenTick, member.seenAt = member, tick, now
+  member.known, member.wanted, member.barred = setOf(request.known), setOf(request.wanted), setOf(request.barred)
+  member.holdsPlain = request.holdsPlain or false
+  for _, ticket in ipairs(request.release) do release(member, ticket) end
+  local others = {}
+  for otherId, other in pairs(roster.members) do
+    if tick - other.seenTick > LEASE_TICKS or now - other.seenAt > LONGEST_SILENCE_MS or other == member and request.leaving then
+      expel(otherId)
+    elseif other ~= member then
+      others[#others + 1] = { id = otherId, wanted = sortedKeys(other.wanted), silentMs = now - other.seenAt }
+    end
+  end
+  context.settings = request.settings
+  context.settings.eviction = evictionOf(string.match(call('INFO', 'memory'), 'maxmemory_policy:(%S+)') or '')
+  local stored, format = registered()
+  for _, pattern in ipairs(request.registered) do stored[pattern] = true end
+  local served, packing = review(stored)
+  local tables, had = {}, setOf(request.tables)
+  for _, use in pairs(member.tables) do
+    tables[#tables + 1] = { db = use.db, owner = use.owner, ofKey = use.ofKey, id = use.id, bytes = not had[use.id] and use.bytes or nil }
+    had[use.id] = true
+  end
+  member.tables, member.tableCount = {}, 0
+  return {
+    session = member.session, format = format, served = served, packing = packing, others = others, tables = tables,
+    plainBecause = context.events and 'events' or context.plainOnly or nil, eviction = context.settings.eviction,
+    scriptContext = cmsgpack.pack(context.settings, served, context.plainOnly and true, context.events),
+  }
+end
+
+-- The next heartbeat tells the caller which tables its writes could have used.
+function coding.onTableUse(store)
+  local member, state = roster.caller, store.state
+  local name = context.db .. state.kind .. state.owner
+  if member.tables[name] or member.tableCount == 64 then return end
+  member.tableCount = member.tableCount + 1
+  member.tables[name] = { db = context.db, owner = state.owner, ofKey = state.kind ~= 'strings',
+    id = state.tables[state.tableSlot], bytes = call('HGET', store.key, 'table' .. state.tableSlot) }
+end
+
+-- Compaction makes a scan start again, so it waits while scans go on: briefly for one that may
+-- have been dropped, and long for one that has already had to start again.
+local BRIEF_WAIT_MS, LONG_WAIT_MS = 2000, 120000
+
+function cursors.onStep(started, restarted, finished)
+  local scans = roster.scans
+  if started and finished then return end
+  local now = context.now()
+  if now >= scans.quietAt then scans.open, scans.patience = started and 0 or 1, BRIEF_WAIT_MS end
+  if restarted then scans.patience = LONG_WAIT_MS end
+  scans.open = scans.open + (started and 1 or finished and -1 or 0)
+  scans.quietAt = scans.open > 0 and now + scans.patience or 0
+end
+
+function roster.isScanning()
+  return context.now() < roster.scans.quietAt
+end
+
+return roster

@@ -1,0 +1,99 @@
+-- Counting and weighing what a store keeps in Redis.
+local bitmaps = require('storage.bitmaps')
+local context = require('context')
+local entries = require('storage.entries')
+local lanes = require('storage.lanes')
+local names = require('storage.names')
+local namespaces = require('namespaces')
+local pages = require('storage.pages')
+local stores = require('storage.stores')
+
+local call = redis.call
+local census = {}
+
+-- Up to this many shards are read to leave out expired entries. Beyond, as in Redis, those count until swept.
+local MOST_SHARDS_READ = 256
+local SAMPLES = 16
+
+function census.layoutsOf(store)
+  local layouts = { store.state.kind == 'bitmap' and bitmaps.layoutOf(store) or nil }
+  for _, sheet in ipairs(store.state.sheets) do layouts[#layouts + 1] = pages.layoutOf(store, sheet) end
+  return layouts
+end
+
+function census.physicalKeysOf(store)
+  local count = call('EXISTS', store.key, store.remainder)
+  for _, layout in ipairs(census.layoutsOf(store)) do
+    local listed = call('ZCARD', layout.directory)
+    count = count + listed + math.min(listed, 1)
+    -- Eviction may have taken pages that are still listed.
+    for _, number in ipairs(context.settings.eviction == 'all' and call('ZRANGE', layout.directory, 0, -1) or {}) do
+      count = count - 1 + call('EXISTS', layout.stem .. number)
+    end
+  end
+  for _, lane in pairs(store.state.lanes) do
+    for first = 0, lane.count > 0 and lane.shards - 1 or -1, context.PART do
+      local shardNames = {}
+      for index = first, math.min(first + context.PART, lane.shards) - 1 do shardNames[#shardNames + 1] = lanes.nameOf(store, lane, index) end
+      count = count + call('EXISTS', unpack(shardNames))
+    end
+  end
+  return count
+end
+
+-- The store's count, or a count of the shards themselves where Redis may have expired or evicted some.
+function census.entriesOf(store)
+  local count, eviction = stores.count(store), context.settings.eviction
+  for _, lane in pairs(store.state.lanes) do
+    local doubtful = eviction == 'all' or lane.id == 'x' and (eviction == 'volatile' or lane.due and lane.due < context.now())
+    if doubtful and lane.count > 0 then
+      count = count - lane.count
+      for index = 0, lane.shards - 1 do
+        if lane.shards <= MOST_SHARDS_READ then
+          entries.eachInShard(store, lane, index, false, function() count = count + 1 end)
+        else
+          count = count + call('HLEN', lanes.nameOf(store, lane, index)) * lane.count / lane.fields
+        end
+      end
+    end
+  end
+  return math.floor(count + 0.5)
+end
+
+-- What to add to the number of physical keys in a place to get the number of logical ones.
+function census.surplusIn(place)
+  local surplus = 0
+  for _, namespace in ipairs(namespaces.list) do
+    local store = stores.ofStrings(namespace, place)
+    if store then surplus = surplus + census.entriesOf(store) - census.physicalKeysOf(store) end
+  end
+  local generations = call('SMEMBERS', names.roll(place))
+  for _, generation in ipairs(generations) do
+    local store = stores.ofGeneration(generation, place)
+    if store then surplus = surplus - census.physicalKeysOf(store) end
+  end
+  if names.placeOf(names.REGISTRY) == place then surplus = surplus - call('EXISTS', names.REGISTRY) end
+  return surplus - math.min(#generations, 1)
+end
+
+local function usage(key)
+  return call('MEMORY', 'USAGE', key) or 0
+end
+
+-- The bytes that a store takes, estimated from a few of its shards and pages.
+function census.bytesOf(store)
+  local bytes = usage(store.key) + usage(store.remainder)
+  for _, layout in ipairs(census.layoutsOf(store)) do
+    local number = pages.next(layout, 0)
+    if number then bytes = bytes + usage(layout.directory) + call('ZCARD', layout.directory) * usage(layout.stem .. number) end
+  end
+  for _, lane in pairs(store.state.lanes) do
+    local samples = math.min(lane.shards, SAMPLES)
+    for sample = 0, samples - 1 do
+      bytes = bytes + usage(lanes.nameOf(store, lane, math.floor(sample * lane.shards / samples))) * lane.shards / samples
+    end
+  end
+  return math.floor(bytes)
+end
+
+return census

@@ -1,0 +1,185 @@
+-- Lossless forms of fields and values. Bytes from 0xF7 up, which no UTF-8 text starts with, are tags.
+-- Symbol coding is done by the proxy, which sends the result along; all decoding is here.
+local context = require('context')
+
+local byte, char, find, format, gsub, sub = string.byte, string.char, string.find, string.format, string.gsub, string.sub
+
+local coding = {
+  -- Table id to { value to its coded bytes }, for this call.
+  offered = {},
+  -- Called with each store whose table this call could use.
+  onTableUse = nil,
+}
+
+local RAW, UUID, HEX, UPPER_UUID, UPPER_HEX, FIRST_TABLE = 248, 249, 250, 251, 252, 253
+local FIELD_RAW, FIELD_HEX, FIELD_CHUNK = 248, 250, 252
+local UUID_TEXT = '^%x%x%x%x%x%x%x%x%-%x%x%x%x%-%x%x%x%x%-%x%x%x%x%-%x%x%x%x%x%x%x%x%x%x%x%x$'
+
+local pairBytes = setmetatable({}, { __index = function(known, pair)
+  known[pair] = char(tonumber(pair, 16))
+  return known[pair]
+end })
+local bytePairs = setmetatable({}, { __index = function(known, one)
+  known[one] = format('%02x', byte(one))
+  return known[one]
+end })
+
+local function fromHex(text)
+  return (gsub(text, '%x%x', pairBytes))
+end
+
+local function toHex(bytes)
+  return (gsub(bytes, '.', bytePairs))
+end
+
+local function toUuid(bytes)
+  return format('%08x-%04x-%04x-%04x-%012x', struct.unpack('>I4I2I2I2I6', bytes))
+end
+
+local function isHex(text)
+  return #text % 2 == 0 and find(text, '^%x+$') and not context.isInteger(text)
+end
+
+-- A stored field of 16 bytes is always a UUID, which spares those a tag. Others are padded past 16.
+local function tagField(tag, body)
+  return #body == 15 and char(tag + 1) .. body .. ' ' or char(tag) .. body
+end
+
+local function fieldBody(stored)
+  return sub(stored, 2, byte(stored) % 2 == 1 and -2 or -1)
+end
+
+function coding.encodeField(field)
+  local size = #field
+  if size == 36 and find(field, UUID_TEXT) and not find(field, '[A-F]') then return fromHex(field) end
+  if size >= 16 and isHex(field) and not find(field, '[A-F]') then return tagField(FIELD_HEX, fromHex(field)) end
+  if size == 16 or size > 0 and byte(field) >= FIELD_RAW then return tagField(FIELD_RAW, field) end
+  return field
+end
+
+function coding.decodeField(stored)
+  if #stored == 16 then return toUuid(stored) end
+  local tag = byte(stored) or 0
+  if tag < FIELD_RAW then return stored end
+  return tag < FIELD_HEX and fieldBody(stored) or toHex(fieldBody(stored))
+end
+
+-- The field under which a long value's later chunk is kept.
+function coding.chunkField(stored, number)
+  return tagField(FIELD_CHUNK, char(number) .. stored)
+end
+
+-- The stored field that a chunk's field belongs to, or nil for an entry's own field.
+function coding.chunkOwner(stored)
+  if #stored ~= 16 and (byte(stored) or 0) >= FIELD_CHUNK then return sub(fieldBody(stored), 2) end
+end
+
+-- Symbols by table id. The id is a digest of the table, so a cached one is never the wrong one.
+local symbolCache, cachedTables = {}, 0
+
+local function symbolsOf(store, slot)
+  local id = store.state.tables[slot]
+  local symbols = symbolCache[id]
+  if symbols then return symbols end
+  local bytes, at, code = redis.call('HGET', store.key, 'table' .. slot), 1, 0
+  symbols = {}
+  while at <= #bytes do
+    symbols[code], at = struct.unpack('Bc0', bytes, at)
+    code = code + 1
+  end
+  if cachedTables == 128 then symbolCache, cachedTables = {}, 0 end
+  symbolCache[id], cachedTables = symbols, cachedTables + 1
+  return symbols
+end
+
+local pieces = {}
+
+local function expand(symbols, stored)
+  local size, count, at = #stored, 0, 2
+  local codes = { byte(stored, 1, size) }
+  while at <= size do
+    local symbol = symbols[codes[at]]
+    if not symbol then
+      at = at + 1
+      symbol = char(codes[at])
+    end
+    count, at = count + 1, at + 1
+    pieces[count] = symbol
+  end
+  return table.concat(pieces, '', 1, count)
+end
+
+-- The slot of the symbol table that a stored value needs, if any.
+function coding.tableSlot(stored)
+  local tag = byte(stored) or 0
+  if tag >= FIRST_TABLE then return tag - FIRST_TABLE + 1 end
+end
+
+function coding.decodeValue(store, stored)
+  local tag = byte(stored)
+  if not tag or tag < RAW then return stored end
+  if tag >= FIRST_TABLE then return expand(symbolsOf(store, tag - FIRST_TABLE + 1), stored) end
+  local body = sub(stored, 2)
+  if tag == RAW then return body end
+  local text = (tag == UUID or tag == UPPER_UUID) and toUuid(body) or toHex(body)
+  return tag >= UPPER_UUID and string.upper(text) or text
+end
+
+-- Lets a value that was just read be written back, under another key or expiry, still coded.
+function coding.keepCode(store, value, stored)
+  local slot = coding.tableSlot(stored)
+  if slot then
+    local id = store.state.tables[slot]
+    coding.offered[id] = coding.offered[id] or {}
+    coding.offered[id][value] = sub(stored, 2)
+  end
+end
+
+function coding.encodeValue(store, value)
+  local size, best = #value, value
+  if size == 0 then return value end
+  if byte(value) >= 247 then
+    best = char(RAW) .. value
+  elseif size >= 8 then
+    local tag = size == 36 and find(value, UUID_TEXT) and UUID or isHex(value) and HEX
+    if tag and not find(value, '[A-F]') then
+      best = char(tag) .. fromHex(value)
+    elseif tag and not find(value, '[a-f]') then
+      best = char(tag + 2) .. fromHex(value)
+    end
+  end
+  local slot = store.state.tableSlot
+  if not slot then return best end
+  if not store.tableNoted and coding.onTableUse then
+    store.tableNoted = true
+    coding.onTableUse(store)
+  end
+  local codes = coding.offered[store.state.tables[slot]]
+  local coded = codes and codes[value]
+  -- A listpack already keeps an integer in binary.
+  if coded and #coded + 1 < #best and not context.isInteger(value) then return char(FIRST_TABLE + slot - 1) .. coded end
+  return best
+end
+
+-- An expiring value starts with five bytes: twice its expiry since the store's epoch, plus one if
+-- an integer follows in binary. They stay clear of the tags, which allows about 16 years.
+local LATEST_EXPIRY = 123 * 2 ^ 32
+
+function coding.encodeExpiring(store, value, expiresAt)
+  local offset = expiresAt - store.state.epoch
+  if offset < 0 or offset >= LATEST_EXPIRY then return nil end
+  local number = #value <= 14 and context.integer(value)
+  if not number or number < 0 then return struct.pack('>I5', offset * 2) .. coding.encodeValue(store, value) end
+  local width = 1
+  while number >= 256 ^ width do width = width + 1 end
+  return struct.pack('>I5I' .. width, offset * 2 + 1, number)
+end
+
+-- Returns the expiry, and the value in the form that coding.decodeValue takes.
+function coding.splitExpiring(store, stored)
+  local stamp = struct.unpack('>I5', stored)
+  if stamp % 2 == 0 then return store.state.epoch + stamp / 2, sub(stored, 6) end
+  return store.state.epoch + (stamp - 1) / 2, format('%d', (struct.unpack('>I' .. #stored - 5, stored, 6)))
+end
+
+return coding

@@ -1,0 +1,64 @@
+-- Emptying a store a slice at a time. While it drains it takes no new entry and keeps its layout.
+-- Clearing `state.draining` between slices leaves a whole store again.
+local coding = require('storage.coding')
+local entries = require('storage.entries')
+local lanes = require('storage.lanes')
+local pages = require('storage.pages')
+local stores = require('storage.stores')
+
+local drain = {}
+
+local function drainSheet(store, sheet, take, budget)
+  local layout = pages.layoutOf(store, sheet)
+  while budget > 0 do
+    local number = pages.next(layout, 0)
+    if not number then break end
+    local page = pages.nameOf(layout, number)
+    for slice = 0, take and pages.SLICES - 1 or -1 do
+      if budget <= 0 then return budget end
+      local first, last
+      pages.each(store, sheet, number, slice, function(field, value, offset)
+        take(field, value)
+        first, last, budget, sheet.count = first or offset, offset, budget - 1, sheet.count - 1
+      end)
+      if first then redis.call('SETRANGE', page, first, string.rep('\255', last - first + sheet.width)) end
+    end
+    pages.delete(layout, number)
+    budget = budget - 4
+  end
+  return budget
+end
+
+local function drainLane(store, lane, take, budget)
+  local progress = store.state.draining
+  progress[lane.id] = progress[lane.id] or 0
+  while budget > 0 and progress[lane.id] < lane.shards do
+    local index = progress[lane.id]
+    if take then
+      local items, step = lanes.readShard(store, lane, index)
+      local count = 0
+      for at = 1, #items, step do
+        if step == 1 or not coding.chunkOwner(items[at]) then count = count + 1 end
+      end
+      entries.eachInShard(store, lane, index, true, take)
+      lanes.adjust(store, lane, index, -count, -#items / step)
+      budget = budget - count
+    end
+    redis.call('DEL', lanes.nameOf(store, lane, index))
+    progress[lane.id], budget = index + 1, budget - 2
+  end
+  return budget
+end
+
+-- Takes about `budget` entries out, calling take(field, value, expiresAt) for each live one.
+-- Without `take` they are thrown away unread. Returns whether all shards and pages are gone;
+-- a count that is then left in the store is of entries that Redis expired or evicted.
+function drain.step(store, budget, take)
+  stores.change(store)
+  store.state.draining = store.state.draining or {}
+  for _, sheet in ipairs(store.state.sheets) do budget = drainSheet(store, sheet, take, budget) end
+  for _, lane in pairs(store.state.lanes) do budget = drainLane(store, lane, take, budget) end
+  return budget > 0
+end
+
+return drain

@@ -1,0 +1,136 @@
+-- A store as a map from field to value and expiry. An entry is in one page or one shard, or else
+-- it is the caller's to keep plain. `hash` is the CRC32 of the field, where the proxy has sent it.
+local coding = require('storage.coding')
+local context = require('context')
+local crc32 = require('storage.crc32')
+local lanes = require('storage.lanes')
+local pages = require('storage.pages')
+local shards = require('storage.shards')
+
+local entries = {}
+
+-- No value that is longer than this could be coded small enough.
+entries.LONGEST_VALUE = 2048
+
+-- The stored field, its hash, and the id of the lane that holds it while it has no expiry.
+local function address(store, field, hash)
+  if store.state.kind == 'set' and context.isInteger(field) then return field, hash or crc32(field), 'i' end
+  local stored = coding.encodeField(field)
+  return stored, stored == field and hash or crc32(stored), 'a'
+end
+
+local function occupied(store, id)
+  local lane = store.state.lanes[id]
+  return lane and lane.count > 0 and lane
+end
+
+-- Returns the value and its expiry, or nil. Pass `forWrite` if the value may be written back.
+function entries.get(store, field, hash, forWrite)
+  local state = store.state
+  if state.sheets[1] then
+    local sheet, layout, _, _, cell = pages.find(store, field)
+    if sheet and cell ~= layout.blank then return pages.decode(sheet, layout, cell) end
+  end
+  if #field > 512 then return nil end
+  local stored, id, expiresAt
+  field, hash, id = address(store, field, hash)
+  local lane = state.lanes[id]
+  stored = lane and lane.count > 0 and shards.read(store, lane, field, hash)
+  if not stored then
+    lane = state.lanes.x
+    stored = lane and lane.count > 0 and shards.read(store, lane, field, hash)
+    if not stored then return nil end
+    expiresAt, stored = coding.splitExpiring(store, stored)
+    if expiresAt < context.now() then return nil end
+  end
+  local value = coding.decodeValue(store, stored)
+  if forWrite then coding.keepCode(store, value, stored) end
+  return value, expiresAt
+end
+
+local function eraseFrom(store, id, field, hash)
+  local lane = occupied(store, id)
+  return lane and shards.erase(store, lane, field, hash) or false
+end
+
+-- Returns whether there was an entry, even one that had expired.
+function entries.remove(store, field, hash)
+  if store.state.sheets[1] then
+    local sheet, layout, page, offset, cell = pages.find(store, field)
+    if sheet and cell ~= layout.blank then
+      pages.write(store, sheet, page, offset, layout.blank, -1)
+      return true
+    end
+  end
+  if #field > 512 then return false end
+  local stored, storedHash, id = address(store, field, hash)
+  return eraseFrom(store, id, stored, storedHash) or eraseFrom(store, 'x', stored, storedHash)
+end
+
+-- Chunks repeat the field, so they are used only where they still beat a plain entry.
+local function fits(field, stored, value)
+  local size = context.settings.value
+  if #stored <= size then return #field <= size end
+  if #field + 3 > size then return false end
+  local chunks = math.ceil((#stored + 2) / size)
+  return chunks <= shards.MOST_CHUNKS and (#stored + chunks * (#field + 7)) * 1.12 <= #value + #field + 48
+end
+
+-- Returns whether the entry is now packed, and whether there was one before. If it is not packed,
+-- no old one is left. An entry in a shard moves to a page only by compaction, which scans rely on.
+function entries.put(store, field, hash, value, expiresAt)
+  local state = store.state
+  if state.draining or #value > entries.LONGEST_VALUE or #field > 512 then
+    return false, entries.remove(store, field, hash)
+  end
+  local existed = false
+  if state.sheets[1] then
+    local sheet, layout, page, offset, old = pages.find(store, field)
+    if sheet then
+      local cell = not expiresAt and not sheet.retired and pages.encode(sheet, layout, value)
+      existed = old ~= layout.blank
+      if cell and not existed then
+        local stored, storedHash, id = address(store, field, hash)
+        local lasting, expiring = occupied(store, id), occupied(store, 'x')
+        if lasting and shards.read(store, lasting, stored, storedHash)
+          or expiring and shards.read(store, expiring, stored, storedHash) then cell = nil end
+      end
+      if cell then
+        pages.write(store, sheet, page, offset, cell, existed and 0 or 1)
+        return true, existed
+      end
+      if existed then pages.write(store, sheet, page, offset, layout.blank, -1) end
+    end
+  end
+  local stored, id, other
+  field, hash, id = address(store, field, hash)
+  if expiresAt then
+    stored, id, other = coding.encodeExpiring(store, value, expiresAt), 'x', id
+  else
+    stored, other = coding.encodeValue(store, value), 'x'
+  end
+  local written, replaced
+  if stored and (id == 'i' or fits(field, stored, value)) then
+    written, replaced = shards.write(store, state.lanes[id] or lanes.open(store, id), field, hash, stored, expiresAt)
+  end
+  if replaced then return true, true end
+  existed = not written and eraseFrom(store, id, field, hash) or eraseFrom(store, other, field, hash) or existed
+  return written or false, existed
+end
+
+-- Calls visit(field, value, expiresAt) for a shard's live entries. Without `withValues` the value is nil.
+-- `accepts`, if given, chooses among stored fields.
+function entries.eachInShard(store, lane, index, withValues, visit, accepts)
+  local id = lane.id
+  shards.each(store, lane, index, function(field, stored)
+    if accepts and not accepts(field) then return end
+    local expiresAt
+    if id == 'x' then
+      expiresAt, stored = coding.splitExpiring(store, stored)
+      if expiresAt < context.now() then return end
+    end
+    visit(id == 'i' and field or coding.decodeField(field), withValues and coding.decodeValue(store, stored) or nil, expiresAt)
+  end)
+end
+
+return entries

@@ -1,0 +1,138 @@
+-- Entries whose fields are `before .. id .. after` with dense ids, kept as cells of string pages.
+-- A sheet is one such layout: { id, before, after, digits, kind, width, base, stamp, count }.
+-- `digits` is the zero-padded length of an id, or 0. A cell holds `width` bytes: the value itself
+-- (kind 'bytes'), the value less `base` ('integer'), or its place in a vocabulary ('word').
+local context = require('context')
+local glob = require('glob')
+local stores = require('storage.stores')
+
+local call, format, sub = redis.call, string.format, string.sub
+
+-- With its header, a string of this size just fills 4 KB.
+local pages = { SIZE = 4080, MOST_SHEETS = 8, MOST_PAGES = 2 ^ 24 }
+
+-- What follows from a sheet, worked out once.
+function pages.layoutOf(store, sheet)
+  local layout = store.sheetCache[sheet]
+  if not layout then
+    local digits = sheet.digits > 0 and string.rep('%d', sheet.digits) or '%d+'
+    layout = {
+      pattern = '^' .. glob.literal(sheet.before) .. '(' .. digits .. ')' .. glob.literal(sheet.after) .. '$',
+      idFormat = sheet.digits > 0 and '%0' .. sheet.digits .. 'd' or '%d',
+      cellFormat = '>I' .. sheet.width,
+      cells = math.floor(pages.SIZE / sheet.width),
+      blank = string.rep('\255', sheet.width),
+      stem = store.base .. 'p' .. sheet.id .. ':',
+      names = {},
+      -- A sorted set of the numbers of the pages that exist.
+      directory = store.base .. 'd' .. sheet.id,
+    }
+    store.sheetCache[sheet] = layout
+  end
+  if sheet.kind == 'word' and layout.stamp ~= sheet.stamp then
+    layout.words, layout.codes, layout.stamp = cmsgpack.unpack(call('HGET', store.key, 'words' .. sheet.id)), {}, sheet.stamp
+    for index, word in ipairs(layout.words) do layout.codes[word] = index - 1 end
+    stores.remember(#layout.words)
+  end
+  return layout
+end
+
+function pages.nameOf(layout, number)
+  local name = layout.names[number]
+  if not name then
+    name = layout.stem .. number
+    if stores.remember(1) then layout.names[number] = name end
+  end
+  return name
+end
+
+-- The cell for a value, or nil if it does not fit.
+function pages.encode(sheet, layout, value)
+  if sheet.kind == 'bytes' then return #value == sheet.width and value ~= layout.blank and value or nil end
+  local number
+  if sheet.kind == 'word' then
+    number = layout.codes[value]
+  else
+    number = #value <= 15 and context.integer(value)
+    number = number and number - sheet.base
+  end
+  if number and number >= 0 and number < 256 ^ sheet.width - 1 then return struct.pack(layout.cellFormat, number) end
+end
+
+function pages.decode(sheet, layout, cell)
+  if sheet.kind == 'bytes' then return cell end
+  local number = struct.unpack(layout.cellFormat, cell)
+  return sheet.kind == 'word' and layout.words[number + 1] or format('%d', number + sheet.base)
+end
+
+local offsets = setmetatable({}, { __index = function(known, offset)
+  known[offset] = format('%d', offset)
+  return known[offset]
+end })
+
+-- Finds a field's cell on a page that exists. Returns the sheet, its layout, the page, the offset and
+-- the cell's bytes. Of several sheets that could hold the field, the one that does is returned.
+function pages.find(store, field)
+  local sheets, vacancy = store.state.sheets, nil
+  for index = 1, #sheets do
+    local sheet = sheets[index]
+    local layout = pages.layoutOf(store, sheet)
+    local digits = string.match(field, layout.pattern)
+    local id = digits and (sheet.digits > 0 or #digits == 1 or string.byte(digits) ~= 48) and tonumber(digits)
+    if id and id < pages.MOST_PAGES * layout.cells then
+      local place = id % layout.cells
+      local page, offset = pages.nameOf(layout, (id - place) / layout.cells), place * sheet.width
+      local cell = call('GETRANGE', page, offsets[offset], offsets[offset + sheet.width - 1])
+      if cell ~= '' then
+        if cell ~= layout.blank or index == #sheets and not vacancy then return sheet, layout, page, offset, cell end
+        vacancy = { sheet, layout, page, offset, cell }
+      end
+    end
+  end
+  if vacancy then return unpack(vacancy) end
+end
+
+-- Writes a cell of a page that pages.find returned. `added` is 1, 0 or -1.
+function pages.write(store, sheet, page, offset, cell, added)
+  call('SETRANGE', page, offsets[offset], cell)
+  if added ~= 0 then
+    stores.change(store)
+    sheet.count, store.state.churn = sheet.count + added, store.state.churn + 1
+  end
+end
+
+-- The first page of a sheet from a number on, or nil.
+function pages.next(layout, number)
+  return tonumber(call('ZRANGEBYSCORE', layout.directory, context.decimal(number), '+inf', 'LIMIT', 0, 1)[1] or '')
+end
+
+-- A page is read in this many slices, which keeps each step short.
+pages.SLICES = 16
+
+-- Calls visit(field, value, offset) for each entry in a slice of a page.
+function pages.each(store, sheet, number, slice, visit)
+  local layout, width = pages.layoutOf(store, sheet), sheet.width
+  local size = math.ceil(layout.cells / pages.SLICES)
+  local first = slice * size
+  local bytes = call('GETRANGE', pages.nameOf(layout, number), first * width, (first + size) * width - 1)
+  for place = 0, math.floor(#bytes / width) - 1 do
+    local cell = sub(bytes, place * width + 1, (place + 1) * width)
+    if cell ~= layout.blank then
+      local id = format(layout.idFormat, number * layout.cells + first + place)
+      visit(sheet.before .. id .. sheet.after, pages.decode(sheet, layout, cell), (first + place) * width)
+    end
+  end
+end
+
+function pages.create(layout, number)
+  if redis.call('SET', pages.nameOf(layout, number), string.rep(layout.blank, layout.cells), 'NX') then
+    call('ZADD', layout.directory, number, number)
+  end
+end
+
+function pages.delete(layout, number)
+  call('DEL', pages.nameOf(layout, number))
+  call('ZREM', layout.directory, number)
+end
+
+return pages

@@ -1,0 +1,129 @@
+-- Stored fields and stored values in a lane's shards. A value that is longer than a compact hash
+-- allows is cut into chunks in the same shard; the first starts with 0xF7 and their number.
+local coding = require('storage.coding')
+local context = require('context')
+local lanes = require('storage.lanes')
+local stores = require('storage.stores')
+
+local call, byte, sub, shardOf = redis.call, string.byte, string.sub, lanes.shardOf
+local shards = { MOST_CHUNKS = 8 }
+
+local CHUNKED = 247
+-- Writes merge late, so that a lane at a steady size does not split and merge by turns.
+local LEAST_FILL = 0.5
+-- A shard outlives its entries, so that Redis never expires it in the middle of a call.
+local GRACE_MS = 1000
+
+local function chunkCount(first)
+  return byte(first) == CHUNKED and byte(first, 2) or 1
+end
+
+local function fieldsOf(field, from, to)
+  local fields = {}
+  for number = from, to do fields[#fields + 1] = number == 1 and field or coding.chunkField(field, number) end
+  return fields
+end
+
+-- The stored value, or false.
+function shards.read(store, lane, field, hash)
+  local shard = shardOf(store, lane, hash)
+  if lane.id == 'i' then return call('SISMEMBER', shard, field) == 1 and '' end
+  local first = call('HGET', shard, field)
+  if not first or not store.state.chunked or byte(first) ~= CHUNKED then return first end
+  return sub(first, 3) .. table.concat(call('HMGET', shard, unpack(fieldsOf(field, 2, byte(first, 2)))))
+end
+
+-- Returns whether the field was there.
+function shards.erase(store, lane, field, hash)
+  local shard, index = shardOf(store, lane, hash)
+  local removed
+  if lane.id == 'i' then
+    removed = call('SREM', shard, field)
+  elseif store.state.chunked then
+    local first = call('HGET', shard, field)
+    removed = first and call('HDEL', shard, unpack(fieldsOf(field, 1, chunkCount(first)))) or 0
+  else
+    removed = call('HDEL', shard, field)
+  end
+  if removed == 0 then return false end
+  lanes.adjust(store, lane, index, -1, -removed)
+  lanes.resize(store, lane, LEAST_FILL)
+  return true
+end
+
+-- Each of the two writers returns whether it wrote, and the entries and fields that it added.
+local function writeWhole(store, lane, shard, index, field, value)
+  local isSet = lane.id == 'i'
+  if (isSet and call('SADD', shard, field) or call('HSET', shard, field, value)) == 0 then return true, 0, 0 end
+  local most, mean = lanes.capacity(lane)
+  -- With this much room, chance alone never fills a shard.
+  if most >= 5 * mean or call(isSet and 'SCARD' or 'HLEN', shard) <= most then return true, 1, 1 end
+  call(isSet and 'SREM' or 'HDEL', shard, field)
+  lanes.rebuild(store, lane, index)
+  return false
+end
+
+local function writeChunks(store, lane, shard, _, field, value)
+  local size = context.settings.value
+  local count = #value <= size and 1 or math.ceil((#value + 2) / size)
+  local old = call('HGET', shard, field)
+  local oldCount = old and chunkCount(old) or 0
+  if count > oldCount and call('HLEN', shard) + count - oldCount > lanes.capacity(lane) then return false end
+  if count > 1 then value = string.char(CHUNKED, count) .. value end
+  local items = {}
+  for number, name in ipairs(fieldsOf(field, 1, count)) do
+    items[2 * number - 1], items[2 * number] = name, sub(value, (number - 1) * size + 1, number * size)
+  end
+  call('HSET', shard, unpack(items))
+  if oldCount > count then call('HDEL', shard, unpack(fieldsOf(field, count + 1, oldCount))) end
+  if not store.state.chunked then
+    stores.change(store)
+    store.state.chunked = true
+  end
+  return true, old and 0 or 1, count - oldCount
+end
+
+-- Returns whether the shard had room and, if so, whether the field was there before.
+function shards.write(store, lane, field, hash, value, expiresAt)
+  local shard, index = shardOf(store, lane, hash)
+  local whole = lane.id == 'i' or not store.state.chunked and #value <= context.settings.value
+  local written, entries, fields = (whole and writeWhole or writeChunks)(store, lane, shard, index, field, value)
+  if not written then return false end
+  if expiresAt then
+    lanes.outlast(shard, expiresAt + GRACE_MS)
+    local audit = lane.audit
+    if not lane.due or expiresAt < lane.due or audit and (not audit.due or expiresAt < audit.due) then
+      stores.change(store)
+      lane.due = math.min(lane.due or expiresAt, expiresAt)
+      if audit then audit.due = math.min(audit.due or expiresAt, expiresAt) end
+    end
+  end
+  if fields ~= 0 then
+    lanes.adjust(store, lane, index, entries, fields)
+    store.state.churn = store.state.churn + 1
+    lanes.resize(store, lane, LEAST_FILL)
+  end
+  return true, entries == 0
+end
+
+-- Calls visit(stored field, stored value) for each entry of a shard.
+function shards.each(store, lane, index, visit)
+  local items, step = lanes.readShard(store, lane, index)
+  if step == 1 or not store.state.chunked then
+    for at = 1, #items, step do visit(items[at], step == 1 and '' or items[at + 1]) end
+    return
+  end
+  local values = {}
+  for at = 1, #items, 2 do values[items[at]] = items[at + 1] end
+  for at = 1, #items, 2 do
+    local field, value = items[at], items[at + 1]
+    if not coding.chunkOwner(field) then
+      local count = chunkCount(value)
+      if count > 1 then value = sub(value, 3) end
+      for number = 2, count do value = value .. values[coding.chunkField(field, number)] end
+      visit(field, value)
+    end
+  end
+end
+
+return shards

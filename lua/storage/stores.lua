@@ -1,0 +1,127 @@
+-- A store holds the strings of one namespace, or one big hash, set or bitmap. Its record is a
+-- hash: the field `state`, and the symbol tables and vocabularies that its values need.
+local context = require('context')
+local names = require('storage.names')
+
+local stores = { FORMAT = 1 }
+
+-- Parsed stores by the bytes of their state, which name the generation and so cannot mislead.
+local parsed, parsedWeight, changed = {}, 0, {}
+local MOST_WEIGHT = 65536
+
+-- Bounds what the engine remembers between calls. Returns whether there is still room.
+function stores.remember(weight)
+  parsedWeight = parsedWeight + weight
+  return parsedWeight < MOST_WEIGHT
+end
+
+local function wrap(key, place, state)
+  local base = place .. state.generation
+  stores.remember(16)
+  return { key = key, place = place, base = base, remainder = base .. 'r', state = state,
+    shardNames = { a = {}, x = {}, i = {} }, sheetCache = {} }
+end
+
+local function open(key, place)
+  local store = context.stores[key]
+  if store == nil then
+    local bytes = redis.call('HGET', key, 'state')
+    store = bytes and parsed[bytes]
+    if store == nil then
+      local state = cmsgpack.unpack(bytes)
+      if state.format > stores.FORMAT then context.refuse('this data has a newer storage format; upgrade Shardlet') end
+      if parsedWeight >= 2 * MOST_WEIGHT then parsed, parsedWeight = {}, 0 end
+      store = wrap(key, place, state)
+      store.bytes, parsed[bytes] = bytes, store
+    end
+    if store then store.hasRemainder, store.tableNoted = nil, nil end
+    context.stores[key] = store
+  end
+  return store
+end
+
+-- Call before changing a store's state.
+function stores.change(store)
+  if store.bytes then parsed[store.bytes], store.bytes = nil, nil end
+  changed[store] = true
+end
+
+function stores.saveAll()
+  if not next(changed) then return end
+  for store in pairs(changed) do
+    store.bytes = cmsgpack.pack(store.state)
+    redis.call('HSET', store.key, 'state', store.bytes)
+    parsed[store.bytes] = store
+  end
+  changed = {}
+end
+
+-- Runs a function in another database, if there is such a one.
+function stores.inDatabase(db, run)
+  local home = context.db
+  if tonumber(db) == home then return run() end
+  stores.saveAll()
+  if context.isError(redis.pcall('SELECT', db)) then return end
+  context.reset()
+  context.db = tonumber(db)
+  local failure = context.attempt(run)
+  stores.saveAll()
+  context.reset()
+  context.db = home
+  redis.call('SELECT', home)
+  if failure then error(failure) end
+end
+
+-- A name that no earlier store, or earlier version of a vocabulary, has had.
+function stores.freshName(owner)
+  local time = redis.call('TIME')
+  return string.sub(redis.sha1hex(time[1] .. time[2] .. math.random() .. owner), 1, 10)
+end
+
+-- The store of a namespace's strings in a place, or false.
+function stores.ofStrings(namespace, place)
+  return open(names.strings(namespace, place), place)
+end
+
+-- The store of a collection by its generation, or false.
+function stores.ofGeneration(generation, place)
+  return open(place .. generation, place)
+end
+
+-- Records that this database holds packed data of a namespace, so that no config can hide it.
+-- On a Cluster the registry is in another slot, and the proxies write it.
+function stores.register(namespace)
+  if not context.settings.clustered then redis.call('HSETNX', names.REGISTRY, namespace.pattern, stores.FORMAT) end
+end
+
+-- `kind` is 'strings' (the owner is the namespace), 'hash', 'set' or 'bitmap' (the owner is the key).
+function stores.create(kind, owner, namespace, place)
+  local generation = stores.freshName(owner)
+  local key = kind == 'strings' and names.strings(namespace, place) or place .. generation
+  if kind ~= 'strings' and redis.call('SADD', names.roll(place), generation) == 0 then
+    return stores.create(kind, owner, namespace, place)
+  end
+  stores.register(namespace)
+  local store = wrap(key, place, { format = stores.FORMAT, generation = generation, kind = kind, owner = owner,
+    epoch = context.now(), moves = 0, churn = 0, lanes = {}, sheets = {}, tables = {} })
+  context.stores[key], changed[store] = store, true
+  return store
+end
+
+-- Deletes the record. The shards, pages and remainder must be gone.
+function stores.delete(store)
+  stores.change(store)
+  changed[store], context.stores[store.key] = nil, false
+  redis.call('DEL', store.key)
+  if store.state.kind ~= 'strings' then redis.call('SREM', names.roll(store.place), store.state.generation) end
+end
+
+-- Entries in shards and pages, those that have expired but are not yet swept included.
+function stores.count(store)
+  local count = 0
+  for _, lane in pairs(store.state.lanes) do count = count + lane.count end
+  for _, sheet in ipairs(store.state.sheets) do count = count + sheet.count end
+  return count
+end
+
+return stores

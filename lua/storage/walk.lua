@@ -1,0 +1,114 @@
+-- Going through a store: whole, in resumable steps, or at random.
+-- Steps visit the sheets and then the lanes, the lanes together and in the order of the reversed
+-- hash. In that order a shard is one interval, so splits and merges hide nothing from a walk.
+local coding = require('storage.coding')
+local crc32 = require('storage.crc32')
+local entries = require('storage.entries')
+local lanes = require('storage.lanes')
+local pages = require('storage.pages')
+local stores = require('storage.stores')
+
+local SPACE = 2 ^ 24
+
+-- A walk is at a part (a sheet's id, or LANES) and a position in it.
+local walk = { LANES = pages.MOST_SHEETS, PARTS = pages.MOST_SHEETS + 1 }
+
+local function reversed(number)
+  local result = 0
+  for _ = 1, 24 do
+    result, number = result * 2 + number % 2, math.floor(number / 2)
+  end
+  return result
+end
+
+-- Visits the entries from a position up to the nearest end of a shard. Returns that end, or nil after the last.
+local function stepLanes(store, position, withValues, visit)
+  local found, finish, hash = {}, SPACE, reversed(position)
+  for _, lane in pairs(store.state.lanes) do
+    if lane.count > 0 then
+      local _, index = lanes.shardOf(store, lane, hash)
+      local half = lane.span / 2
+      local size = SPACE / ((index >= half or index < lane.shards - half) and lane.span or half)
+      local first = position - position % size
+      found[#found + 1], finish = { lane, index, first, first + size }, math.min(finish, first + size)
+    end
+  end
+  local function accepts(stored)
+    local place = reversed(crc32(stored))
+    return place >= position and place < finish
+  end
+  for _, shard in ipairs(found) do
+    local whole = shard[3] == position and shard[4] == finish
+    entries.eachInShard(store, shard[1], shard[2], withValues, visit, not whole and accepts)
+  end
+  return finish < SPACE and finish or nil
+end
+
+local function stepSheet(store, sheet, position, visit)
+  local slice = position % pages.SLICES
+  local wanted = (position - slice) / pages.SLICES
+  local number = pages.next(pages.layoutOf(store, sheet), wanted)
+  if not number then return nil end
+  if number > wanted then slice = 0 end
+  pages.each(store, sheet, number, slice, function(field, value) visit(field, value) end)
+  return number * pages.SLICES + slice + 1
+end
+
+-- One short step from (part, position), which start at 0. Calls visit(field, value, expiresAt), which
+-- must not change the store. Returns where to go on, or nil at the end.
+function walk.step(store, part, position, withValues, visit)
+  local first
+  for _, sheet in ipairs(store.state.sheets) do
+    if sheet.id >= part and sheet.count > 0 and (not first or sheet.id < first.id) then first = sheet end
+  end
+  if first then
+    position = stepSheet(store, first, first.id == part and position or 0, visit)
+    if position then return first.id, position end
+    return first.id + 1, 0
+  end
+  position = stepLanes(store, part == walk.LANES and position % SPACE or 0, withValues, visit)
+  if position then return walk.LANES, position end
+end
+
+function walk.all(store, withValues, visit)
+  for _, sheet in ipairs(store.state.sheets) do
+    local position = sheet.count > 0 and 0
+    while position do position = stepSheet(store, sheet, position, visit) end
+  end
+  for _, lane in pairs(store.state.lanes) do
+    for index = 0, lane.count > 0 and lane.shards - 1 or -1 do
+      entries.eachInShard(store, lane, index, withValues, visit)
+    end
+  end
+end
+
+-- The fields of one random shard or slice, weighted by size. It may be empty.
+function walk.randomFields(store)
+  local fields, ticket = {}, math.random() * stores.count(store)
+  local function collect(field) fields[#fields + 1] = field end
+  for _, sheet in ipairs(store.state.sheets) do
+    ticket = ticket - sheet.count
+    if ticket < 0 then
+      local number = redis.call('ZRANDMEMBER', pages.layoutOf(store, sheet).directory)
+      if number then pages.each(store, sheet, tonumber(number), math.random(0, pages.SLICES - 1), collect) end
+      return fields
+    end
+  end
+  for _, lane in pairs(store.state.lanes) do
+    ticket = ticket - lane.count
+    if ticket < 0 then
+      local shard, index = lanes.shardOf(store, lane, math.random(0, SPACE - 1))
+      if lane.id == 'i' then return { redis.call('SRANDMEMBER', shard) or nil } end
+      if store.state.kind == 'strings' or store.state.chunked then
+        entries.eachInShard(store, lane, index, false, collect)
+      else
+        local stored = redis.call('HRANDFIELD', shard)
+        fields[1] = stored and coding.decodeField(stored) or nil
+      end
+      return fields
+    end
+  end
+  return fields
+end
+
+return walk

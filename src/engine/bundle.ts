@@ -1,0 +1,62 @@
+import { readFileSync } from 'node:fs';
+import { batchFunction, LIBRARY, requestFunction, STORAGE_FORMAT } from './names.js';
+
+/** Raise it with each release that changes lua/. A proxy replaces a library that is no newer than its own. */
+export const REVISION = 1;
+
+const LUA_FOLDER = new URL('../../lua/', import.meta.url);
+
+/** Comments in lua/ take whole lines, so dropping those lines and joining the rest is safe. */
+function compacted(module: string): string {
+  return readFileSync(new URL(`${module.replaceAll('.', '/')}.lua`, LUA_FOLDER), 'latin1')
+    .split('\n')
+    .map((line) => line.trim())
+    .filter((line) => line !== '' && !line.startsWith('--'))
+    .join(' ');
+}
+
+/** One line of Lua that defines `require` for these modules and all that they need. Each loads on first use. */
+function link(roots: string[]): string {
+  const sources = new Map<string, string>();
+  const add = (module: string): void => {
+    if (sources.has(module)) return;
+    const source = compacted(module);
+    sources.set(module, source);
+    for (const [, needed] of source.matchAll(/require\('([\w.]+)'\)/g)) add(needed);
+    for (const [, group] of source.matchAll(/declare\('(\w+)'/g)) add(`commands.${group}`);
+  };
+  roots.forEach(add);
+  const loaders = [...sources].map(
+    ([module, source]) => `if name == '${module}' then return function() ${source} end end`,
+  );
+  return (
+    `local loaded, require = {}, nil local function loader(name) ${loaders.join(' ')} end ` +
+    'function require(name) loaded[name] = loaded[name] or loader(name)() return loaded[name] end'
+  );
+}
+
+function register(name: string, entry: string, flags: string[]): string {
+  const listed = [...flags, 'allow-cross-slot-keys'].map((flag) => `'${flag}'`).join(', ');
+  return (
+    `redis.register_function{function_name = '${name}', flags = {${listed}}, ` +
+    `callback = function(_, args) return require('entry.library').${entry}(args) end}`
+  );
+}
+
+/** Modules whose functions a proxy or a tool calls by name. */
+const REQUEST_MODULES = ['entry.requests'];
+
+/** The source of the function library. */
+export const library: string = [
+  `#!lua name=${LIBRARY}`,
+  `-- format ${STORAGE_FORMAT} revision ${REVISION}`,
+  link(['entry.library', ...REQUEST_MODULES]),
+  register(batchFunction('read'), 'batch', ['no-writes']),
+  register(batchFunction('write'), 'batch', ['allow-oom']),
+  register(batchFunction('grow'), 'batch', []),
+  register(requestFunction('read'), 'request', ['no-writes', 'allow-stale']),
+  register(requestFunction('write'), 'request', ['allow-oom']),
+].join('\n');
+
+/** A Lua expression, on one line, for the `redis` that a client's script is given. */
+export const prelude = `(function() ${link(['entry.prelude'])} return require('entry.prelude') end)()`;

@@ -1,0 +1,188 @@
+import { randomBytes } from 'node:crypto';
+import { EventEmitter } from 'node:events';
+import slotOf from 'cluster-key-slot';
+import type { Logger } from 'pino';
+import { type Bytes, bufferOf, textOfBytes } from '../common/bytes.js';
+import { Failure, messageOf } from '../common/failure.js';
+import { Glob } from '../common/glob.js';
+import type { Primary, Topology } from '../upstream/topology.js';
+import { Engine, refuseNewerFormat, type Stance } from './engine.js';
+import { REGISTRY, STORAGE_FORMAT } from './names.js';
+
+const HEARTBEAT_MS = 250;
+
+function firstOverlap(globs: Glob[]): [Glob, Glob] | undefined {
+  for (const [index, glob] of globs.entries()) {
+    const other = globs.slice(index + 1).find((later) => later.overlaps(glob));
+    if (other) return [glob, other];
+  }
+  return undefined;
+}
+
+/**
+ * A proxy or a tool, on the roster of every primary. The roster tells it which namespaces to serve,
+ * whatever its own config says, and lets a namespace pack only when every member knows it.
+ */
+export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
+  readonly id: string = randomBytes(6).toString('base64url');
+  /** Every namespace that holds packed data or that some member wants. */
+  served: Glob[] = [];
+  /** Patterns that must not pack while this member is here. */
+  barred: Bytes[] = [];
+  /** How many clients need every key plain, by reason. */
+  readonly holds = { events: 0, tracking: 0 };
+  /** The symbol tables that this member has. */
+  tableIds: () => Bytes[] = () => [];
+  /** Resolves when no command that was routed without the served namespaces is still under way. */
+  adopt: () => Promise<void> = async () => {};
+
+  private wanted: Bytes[] = [];
+  private known: Bytes[] = [];
+  private conflicting: Bytes[] = [];
+  private registered: Bytes[] = [];
+  private adopting: Promise<void> = Promise.resolve();
+  private readonly byPrimary = new WeakMap<Primary, Engine>();
+  private timer: NodeJS.Timeout | undefined;
+  private leaving = false;
+  private lastProblem = '';
+
+  constructor(
+    readonly topology: Topology,
+    private readonly log: Logger,
+  ) {
+    super();
+  }
+
+  get engines(): Engine[] {
+    return this.topology.primaries.map((primary) => this.engineOf(primary));
+  }
+
+  engineOf(primary: Primary): Engine {
+    let engine = this.byPrimary.get(primary);
+    if (!engine) {
+      engine = new Engine(primary, this.id, this.topology.clustered, this.stanceOf, this.takeView);
+      this.byPrimary.set(primary, engine);
+    }
+    return engine;
+  }
+
+  /** Joins the rosters, and stays on them until leave(). */
+  async join(wanted: Bytes[]): Promise<void> {
+    try {
+      await this.readRegistry();
+      await this.want(wanted);
+    } catch (error) {
+      await this.leave();
+      throw error instanceof Failure ? error : new Failure(`Cannot use the upstream: ${messageOf(error)}`);
+    }
+    this.timer = setInterval(() => this.beat(), HEARTBEAT_MS);
+  }
+
+  /** Asks for these namespaces to pack. Refuses one that shares keys with another. */
+  async want(patterns: Bytes[]): Promise<void> {
+    await this.sync();
+    const staying = this.served.filter((glob) => !patterns.includes(glob.pattern));
+    for (const [index, pattern] of patterns.entries()) {
+      const glob = new Glob(pattern);
+      const other = [...patterns.slice(0, index).map((earlier) => new Glob(earlier)), ...staying].find(
+        (one) => one.overlaps(glob),
+      );
+      if (!other) continue;
+      const [ours, theirs] = [pattern, other.pattern].map((bytes) => JSON.stringify(textOfBytes(bytes)));
+      const advice = staying.includes(other)
+        ? `${theirs} is in use: take it out of every config and eject it first`
+        : 'keep one';
+      throw new Failure(
+        `The namespaces ${ours} and ${theirs} overlap, and a key can belong to only one; ${advice}.`,
+      );
+    }
+    this.wanted = patterns;
+    await this.readRegistry();
+    await this.sync();
+    await this.adopting;
+    await this.sync();
+  }
+
+  /** A heartbeat with every primary, now. */
+  async sync(): Promise<void> {
+    await Promise.all(this.engines.map((engine) => engine.sync()));
+  }
+
+  async leave(): Promise<void> {
+    clearInterval(this.timer);
+    this.leaving = true;
+    await Promise.allSettled(
+      this.engines.filter((engine) => engine.view.session).map((engine) => engine.sync()),
+    );
+    await Promise.all(this.engines.map((engine) => engine.spare.close()));
+  }
+
+  /** A Cluster has one registry. It is written ahead of any packing, and again after a flush. */
+  async readRegistry(): Promise<void> {
+    if (!this.topology.clustered) return;
+    const { control } = this.topology.ownerOf(slotOf(REGISTRY));
+    const items = (await control.callBuffer('HGETALL', REGISTRY)) as Buffer[];
+    const words = items.map((item) => item.toString('latin1'));
+    refuseNewerFormat(Math.max(...words.filter((_, index) => index % 2 === 1).map(Number)));
+    this.registered = words.filter((_, index) => index % 2 === 0);
+    for (const pattern of this.wanted.filter((one) => !this.registered.includes(one))) {
+      await control.hsetnx(REGISTRY, bufferOf(pattern), STORAGE_FORMAT);
+    }
+  }
+
+  private beat(): void {
+    this.emit('beat');
+    // The registry's slot may be migrating. What was read before holds until it can be read again.
+    this.readRegistry().catch((error) =>
+      this.log.debug({ problem: messageOf(error) }, 'cannot read the registry'),
+    );
+    this.sync().then(
+      () => {
+        this.lastProblem = '';
+      },
+      (error) => {
+        if (messageOf(error) !== this.lastProblem)
+          this.log.warn({ problem: messageOf(error) }, 'heartbeat failed');
+        this.lastProblem = messageOf(error);
+      },
+    );
+  }
+
+  private readonly stanceOf = (engine: Engine): Stance => ({
+    known: this.known,
+    wanted: this.wanted,
+    barred: [...this.barred, ...this.conflicting],
+    registered: this.registered,
+    tables: this.tableIds(),
+    holdsPlain:
+      (engine.configured?.events ?? this.holds.events > 0)
+        ? 'events'
+        : this.holds.tracking > 0
+          ? 'tracking'
+          : undefined,
+    leaving: this.leaving || undefined,
+  });
+
+  private readonly takeView = (engine: Engine): void => {
+    const patterns = [...new Set(this.engines.flatMap((one) => one.view.served))].sort();
+    if (
+      patterns.length !== this.served.length ||
+      patterns.some((pattern, index) => pattern !== this.served[index].pattern)
+    ) {
+      this.served = patterns.map((pattern) => new Glob(pattern));
+      // Two proxies can add overlapping patterns at the same moment. Neither has packed, and neither will.
+      this.conflicting = firstOverlap(this.served)?.map((glob) => glob.pattern) ?? [];
+      if (this.conflicting.length > 0)
+        this.log.error(
+          { patterns: this.conflicting.map(textOfBytes) },
+          'namespaces overlap, so neither is packed',
+        );
+      this.known = this.known.filter((pattern) => patterns.includes(pattern));
+      const { served } = this;
+      this.adopting = this.adopt().then(() => {
+        if (this.served === served) this.known = patterns;
+      });
+    }
+    this.emit('view', engine);
+  };
+}

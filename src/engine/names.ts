@@ -1,0 +1,28 @@
+import { type Bytes, bufferOf } from '../common/bytes.js';
+
+/** What every physical key starts with. No UTF-8 text does. */
+export const PHYSICAL_PREFIX: Bytes = '\xffsl:';
+
+/** The hash that lists the patterns under which a database, or a Cluster, holds packed data. */
+export const REGISTRY: Buffer = bufferOf(`${PHYSICAL_PREFIX}namespaces`);
+
+export const STORAGE_FORMAT = 1;
+
+export const LIBRARY = 'shardlet';
+
+/** What a call may do. Redis refuses `grow` when it is full, and all but `read` on a replica. */
+export type Effect = 'read' | 'write' | 'grow';
+
+export function batchFunction(effect: Effect): string {
+  return `${LIBRARY}_${effect}`;
+}
+
+export function requestFunction(effect: 'read' | 'write'): string {
+  return `${LIBRARY}_request_${effect}`;
+}
+
+export function isPhysical(buffer: Buffer, start = 0, end = buffer.length): boolean {
+  return (
+    buffer[start] === 0xff && buffer.toString('latin1', start, Math.min(end, start + 4)) === PHYSICAL_PREFIX
+  );
+}

@@ -1,0 +1,74 @@
+import type { Redis } from 'ioredis';
+
+/** The most that a server keeps in a compact encoding, capped at what a shard would use. */
+export interface Limits {
+  entries: number;
+  value: number;
+  integers: number;
+}
+
+/** What one server's configuration says. Unset where CONFIG is disabled. */
+export interface Configured {
+  limits: Limits;
+  bulk: number;
+  events: boolean;
+  /** The options, such as enable-debug-command, that are on for every client and not just local ones. */
+  enabledRemotely: string[];
+}
+
+/** Where servers differ in what a command takes. */
+export interface Dialect {
+  fieldExpiry: boolean;
+  scansFieldsAlone: boolean;
+  openBitRanges: boolean;
+  /** Valkey gives scripts `server` as a second name for `redis`. */
+  valkey: boolean;
+  /** As major * 100 + minor. */
+  version: number;
+}
+
+const GUARDS = ['enable-debug-command', 'enable-module-command', 'enable-protected-configs'];
+
+export async function readConfigured(redis: Redis): Promise<Configured> {
+  const reply = (await redis.call('CONFIG', [
+    'GET',
+    'hash-max-listpack-entries',
+    'hash-max-listpack-value',
+    'set-max-intset-entries',
+    'proto-max-bulk-len',
+    'notify-keyspace-events',
+    ...GUARDS,
+  ])) as string[];
+  const option = (name: string): string => {
+    const index = reply.indexOf(name);
+    if (index < 0) throw new Error(`CONFIG does not show ${name}`);
+    return reply[index + 1];
+  };
+  const events = option('notify-keyspace-events');
+  return {
+    limits: {
+      entries: Math.min(Number(option('hash-max-listpack-entries')), 512),
+      value: Math.min(Number(option('hash-max-listpack-value')), 255),
+      integers: Math.min(Number(option('set-max-intset-entries')), 512),
+    },
+    bulk: Number(option('proto-max-bulk-len')),
+    // An event needs a kind of channel and a class.
+    events: /[KE]/.test(events) && /[^KE]/.test(events),
+    enabledRemotely: GUARDS.filter((name) => reply[reply.indexOf(name) + 1] === 'yes'),
+  };
+}
+
+export async function readDialect(redis: Redis): Promise<Dialect> {
+  const info = await redis.info('server');
+  const [, major, minor] = /redis_version:(\d+)\.(\d+)/.exec(info) ?? [];
+  const version = Number(major) * 100 + Number(minor);
+  const valkey = info.includes('valkey_version:');
+  const [fieldExpiry] = (await redis.call('COMMAND', 'INFO', 'httl')) as unknown[];
+  return {
+    fieldExpiry: !!fieldExpiry,
+    scansFieldsAlone: valkey || version >= 704,
+    openBitRanges: valkey,
+    valkey,
+    version,
+  };
+}

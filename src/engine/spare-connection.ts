@@ -1,0 +1,32 @@
+import type { Redis } from 'ioredis';
+
+/** A second connection like `control`, opened when it is needed. */
+export class SpareConnection {
+  private opening: Promise<Redis> | undefined;
+
+  constructor(private readonly control: Redis) {}
+
+  open(): Promise<Redis> {
+    this.opening ??= this.connect();
+    return this.opening;
+  }
+
+  async close(): Promise<void> {
+    await this.opening?.then((redis) => redis.disconnect()).catch(() => {});
+  }
+
+  private async connect(): Promise<Redis> {
+    const redis = this.control.duplicate({ lazyConnect: true, retryStrategy: null, enableReadyCheck: false });
+    const close = (): void => redis.disconnect();
+    // Whatever ends the control connection, such as a failover, ends this one too.
+    this.control.once('close', close);
+    // Its commands reject, and their callers report why.
+    redis.on('error', () => {});
+    redis.once('end', () => {
+      this.control.off('close', close);
+      this.opening = undefined;
+    });
+    await redis.connect();
+    return redis;
+  }
+}
