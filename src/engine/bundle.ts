@@ -44,7 +44,7 @@ function register(name: string, entry: string, flags: string[]): string {
 }
 
 /** Modules whose functions a proxy or a tool calls by name. */
-const REQUEST_MODULES = ['entry.requests'];
+const REQUEST_MODULES = ['maintenance.places', 'entry.requests'];
 
 /** The source of the function library. */
 export const library: string = [

@@ -105,7 +105,7 @@ export class Engine {
   constructor(
     readonly primary: Primary,
     readonly memberId: string,
-    private readonly clustered: boolean,
+    readonly clustered: boolean,
     private readonly stanceOf: (engine: Engine) => Stance,
     private readonly onView: (engine: Engine) => void,
   ) {

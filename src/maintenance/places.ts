@@ -1,0 +1,104 @@
+import type { Logger } from 'pino';
+import type { Bytes } from '../common/bytes.js';
+import { Failure, messageOf } from '../common/failure.js';
+import type { Config } from '../config/schema.js';
+import { type Engine, isReplyError, listOf } from '../engine/engine.js';
+import { Member } from '../engine/member.js';
+import { Topology } from '../upstream/topology.js';
+import type { Pace } from './pace.js';
+
+/** What `places.open` in lua/maintenance/places.lua takes: a pattern for strings, else a generation. */
+export interface StoreRef {
+  db: number;
+  /** Set on a Cluster alone. */
+  slot?: number;
+  pattern?: Bytes;
+  generation?: string;
+}
+
+export interface StoreSummary extends StoreRef {
+  kind: 'strings' | 'hash' | 'set' | 'bitmap';
+  /** The pattern of strings, or the key of a collection. */
+  owner: Bytes;
+  /** Entries in shards and pages. */
+  count: number;
+}
+
+/** What one step over the stores found. */
+export interface Step<T> {
+  found: T[];
+  /** A slot with keys was left out, because it is migrating. */
+  unstable: boolean;
+}
+
+interface Position {
+  slot?: number;
+  cursor: string;
+}
+
+/** Runs a tool's job as a member of every roster, and leaves nothing open afterwards. */
+export async function withMember<T>(
+  config: Pick<Config, 'upstream' | 'upstreamTls'>,
+  log: Logger,
+  { wanted = [], barred = [] }: { wanted?: Bytes[]; barred?: Bytes[] },
+  job: (member: Member) => Promise<T>,
+): Promise<T> {
+  const topology = await Topology.discover(config, log);
+  const member = new Member(topology, log);
+  member.barred = barred;
+  try {
+    await member.join(wanted);
+    return await job(member);
+  } catch (error) {
+    if (isReplyError(error)) throw new Failure(`Redis answered: ${error.message}`);
+    if (/^(Connection is closed|Stream isn't writeable|connect E|read E|write E)/.test(messageOf(error)))
+      throw new Failure('The connection to Redis was lost. It is safe to run this again.');
+    throw error;
+  } finally {
+    await member.leave();
+    await topology.close();
+  }
+}
+
+/** The databases that hold any key. */
+export async function databasesOf(engine: Engine): Promise<number[]> {
+  const keyspace = await engine.primary.control.info('keyspace');
+  return [...keyspace.matchAll(/^db(\d+):/gm)].map(([, db]) => Number(db));
+}
+
+/**
+ * Goes over a primary's stores with a request function that is built on `places.step`. It finds all
+ * collections, and the strings of `request.patterns`: by default, those of every served namespace.
+ */
+export async function* stepsOver<T extends StoreRef>(
+  engine: Engine,
+  name: string,
+  request: { patterns?: Bytes[]; [more: string]: unknown },
+  pace: Pace,
+): AsyncGenerator<Step<T>> {
+  const ranges = engine.clustered ? engine.primary.slots : [[]];
+  for (const db of await databasesOf(engine)) {
+    for (const [first, last] of ranges) {
+      let next: Position | undefined = { slot: first, cursor: '0' };
+      while (next) {
+        const reply: Partial<Step<T>> & { next?: Position } = await engine.read(name, {
+          patterns: engine.view.served,
+          ...request,
+          ...next,
+          db,
+          last,
+        });
+        await pace();
+        yield { found: listOf(reply.found).map((ref) => ({ ...ref, db })), unstable: !!reply.unstable };
+        next = reply.next;
+      }
+    }
+  }
+}
+
+/** Every store of a primary, outside migrating slots. A store may be listed twice. */
+export async function* storesOf(engine: Engine, pace: Pace): AsyncGenerator<StoreSummary> {
+  for await (const { found } of stepsOver<StoreSummary>(engine, 'maintenance.places.list', {}, pace)) {
+    yield* found;
+  }
+}
