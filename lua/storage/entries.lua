@@ -118,7 +118,7 @@ function entries.put(store, field, hash, value, expiresAt)
   return written or false, existed
 end
 
--- Calls visit(field, value, expiresAt) for a shard's live entries. Without `withValues` the value is nil.
+-- Calls visit(field, value, expiresAt, stored value) for a shard's live entries. Without `withValues` the value is nil.
 -- `accepts`, if given, chooses among stored fields.
 function entries.eachInShard(store, lane, index, withValues, visit, accepts)
   local id = lane.id
@@ -129,7 +129,8 @@ function entries.eachInShard(store, lane, index, withValues, visit, accepts)
       expiresAt, stored = coding.splitExpiring(store, stored)
       if expiresAt < context.now() then return end
     end
-    visit(id == 'i' and field or coding.decodeField(field), withValues and coding.decodeValue(store, stored) or nil, expiresAt)
+    local value = withValues and coding.decodeValue(store, stored) or nil
+    visit(id == 'i' and field or coding.decodeField(field), value, expiresAt, stored)
   end)
 end
 

@@ -37,6 +37,12 @@ function pages.layoutOf(store, sheet)
   return layout
 end
 
+function pages.sheetOf(store, id)
+  for _, sheet in ipairs(store.state.sheets) do
+    if sheet.id == id then return sheet end
+  end
+end
+
 function pages.nameOf(layout, number)
   local name = layout.names[number]
   if not name then

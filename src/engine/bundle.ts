@@ -44,7 +44,14 @@ function register(name: string, entry: string, flags: string[]): string {
 }
 
 /** Modules whose functions a proxy or a tool calls by name. */
-const REQUEST_MODULES = ['maintenance.places', 'entry.requests'];
+const REQUEST_MODULES = [
+  'maintenance.adopt',
+  'maintenance.refine',
+  'maintenance.refine_sheets',
+  'maintenance.survey',
+  'maintenance.places',
+  'entry.requests',
+];
 
 /** The source of the function library. */
 export const library: string = [

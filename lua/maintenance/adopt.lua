@@ -1,0 +1,148 @@
+-- Finding plain keys and remainders, and taking them in. Writing steps answer as those of refine.lua do.
+local collections = require('storage.collections')
+local context = require('context')
+local entries = require('storage.entries')
+local keys = require('storage.keys')
+local names = require('storage.names')
+local namespaces = require('namespaces')
+local pages = require('storage.pages')
+local places = require('maintenance.places')
+local refine = require('maintenance.refine')
+local roster = require('entry.roster')
+local stores = require('storage.stores')
+
+local call = redis.call
+local adopt = {}
+
+local KEYS_A_STEP, BYTES_A_STEP, MEMBERS_A_STEP = 128, 65536, 96
+local LEAST_BITMAP_BYTES, BITMAP_PROBES = 65536, 32
+
+local function sizeOf(key, kind)
+  return call(kind == 'set' and 'SCARD' or 'HLEN', key)
+end
+
+local function isStable(key)
+  return names.isStable(names.placeOf(key))
+end
+
+-- { cursor }: lists short strings by pattern, with their memory, and the keys that might become heads.
+-- Strings are not read, so they keep their idle time.
+function adopt.scan(request)
+  local page = call('SCAN', request.cursor, 'COUNT', KEYS_A_STEP)
+  local strings, big = {}, {}
+  for _, key in ipairs(page[2]) do
+    local namespace = not names.isPhysical(key) and namespaces.of(key)
+    -- In a slot that is migrating, the reply may be an error.
+    local kind = namespaces.mayPack(namespace, key) and redis.pcall('TYPE', key).ok
+    local bytes = kind == 'string' and (call('MEMORY', 'USAGE', key) or 0) - #key
+    if bytes and bytes <= request.mostBytes then
+      local found = strings[namespace.pattern] or { pattern = namespace.pattern, fieldAt = #namespace.prefix, keys = {} }
+      strings[namespace.pattern], found.keys[#found.keys + 1] = found, key
+    elseif (bytes and bytes >= LEAST_BITMAP_BYTES or (kind == 'hash' or kind == 'set')
+      and call('OBJECT', 'ENCODING', key) == 'hashtable') and refine.mayPack(key, request) then
+      local size = bytes or sizeOf(key, kind)
+      if size > collections.leastSize() then big[#big + 1] = { key = key, kind = kind, size = size } end
+    end
+  end
+  local listed = {}
+  for _, found in pairs(strings) do listed[#listed + 1] = found end
+  return { strings = listed, big = big, seen = #page[2], cursor = page[1] }
+end
+
+-- { keys }: those that are still short strings, as fields, and their values.
+function adopt.values(request)
+  local fields, values = {}, {}
+  for _, key in ipairs(request.keys) do
+    local length = redis.pcall('STRLEN', key)
+    local value = type(length) == 'number' and length <= entries.LONGEST_VALUE and call('GET', key)
+    if value then fields[#fields + 1], values[#values + 1] = key, value end
+  end
+  return { fields = fields, values = values }
+end
+
+local function packInto(namespace, group, request)
+  local place, packed = places.placeOf(group.slot), 0
+  if not names.isStable(place) then return 0 end
+  local found = stores.ofStrings(namespace, place)
+  local store = found or stores.create('strings', namespace.pattern, namespace, place)
+  refine.resume(store)
+  if group.coded and not next(store.state.tables) then refine.install(store, request.table) end
+  for _, key in ipairs(group.keys) do
+    if keys.packString(key, namespace) then packed = packed + 1 end
+  end
+  if packed > 0 then refine.noteMove(store) elseif not found then stores.delete(store) end
+  return packed
+end
+
+-- { pattern, groups = { { slot, keys, coded } }, table, codes }
+function adopt.strings(request)
+  local namespace, changed = namespaces.byPattern[request.pattern], 0
+  if not (namespace and namespace.packing) then return end
+  if roster.isScanning() then return refine.WAIT end
+  for _, group in ipairs(request.groups) do changed = changed + packInto(namespace, group, request) end
+  return { changed = changed }
+end
+
+-- { key or a reference, kind, cursor }: the next entries of a plain hash or set, or of a remainder.
+-- `skipped` counts those that are too long to pack.
+function adopt.members(request)
+  local store = not request.key and places.open(request)
+  local key, isSet = store and store.remainder or request.key and isStable(request.key) and request.key, request.kind == 'set'
+  if not key or call('TYPE', key).ok ~= request.kind then return end
+  local count = math.ceil(BYTES_A_STEP * sizeOf(key, request.kind) / call('MEMORY', 'USAGE', key))
+  local page = call(isSet and 'SSCAN' or 'HSCAN', key, request.cursor, 'COUNT', math.max(1, math.min(count, MEMBERS_A_STEP)))
+  local reply, items = { fields = {}, values = {}, skipped = 0, next = page[1] ~= '0' and page[1] or nil }, page[2]
+  for at = 1, #items, isSet and 1 or 2 do
+    local value = isSet and '' or items[at + 1]
+    if #items[at] + #value <= entries.LONGEST_VALUE then
+      reply.fields[#reply.fields + 1], reply.values[#reply.values + 1] = items[at], value
+    else
+      reply.skipped = reply.skipped + 1
+    end
+  end
+  return reply
+end
+
+local function absorb(store, request)
+  local isSet, items = store.state.kind == 'set', {}
+  for index, found in ipairs(call(isSet and 'SMISMEMBER' or 'HMGET', store.remainder, unpack(request.fields))) do
+    if found and found ~= 0 then
+      items[#items + 1] = request.fields[index]
+      if not isSet then items[#items + 1] = found end
+    end
+  end
+  return { changed = collections.absorb(store, items) }
+end
+
+-- { fields, codes }
+adopt.absorb = refine.step(true, absorb)
+
+local function mayBehead(request)
+  return isStable(request.key) and call('TYPE', request.key).ok == request.kind and refine.mayPack(request.key, request)
+end
+
+-- { key, kind, fields, table, codes }: packs the first fields too. `next` is the generation.
+function adopt.collection(request)
+  if not mayBehead(request) then return end
+  if roster.isScanning() then return refine.WAIT end
+  local store = collections.behead(request.key, request.kind, namespaces.of(request.key))
+  if request.table then refine.install(store, request.table) end
+  local reply = absorb(store, request)
+  refine.settle(store)
+  return not store.state.discarded and { changed = reply.changed, next = store.state.generation } or nil
+end
+
+-- { key, kind }: gives a head to a string if most of the pages that are probed are all zero.
+function adopt.bitmap(request)
+  if not mayBehead(request) then return end
+  local key, used = request.key, 0
+  local count = math.floor(call('STRLEN', key) / pages.SIZE)
+  for probe = 0.5, BITMAP_PROBES do
+    local first = math.floor(probe * count / BITMAP_PROBES) * pages.SIZE
+    if call('BITCOUNT', key, context.decimal(first), context.decimal(first + pages.SIZE - 1)) > 0 then used = used + 1 end
+  end
+  if used > BITMAP_PROBES / 2 then return end
+  return { changed = 1, next = collections.behead(key, 'bitmap', namespaces.of(key)).state.generation }
+end
+
+return adopt

@@ -1,0 +1,191 @@
+-- Steps that change how a store keeps its entries: its symbol table and the number of its shards.
+-- Each answers { changed, next }, or { wait } while a client scans, or nothing if the store is out of reach.
+local bitmaps = require('storage.bitmaps')
+local coding = require('storage.coding')
+local collections = require('storage.collections')
+local context = require('context')
+local drain = require('storage.drain')
+local entries = require('storage.entries')
+local keys = require('storage.keys')
+local lanes = require('storage.lanes')
+local namespaces = require('namespaces')
+local pages = require('storage.pages')
+local places = require('maintenance.places')
+local requests = require('entry.requests')
+local roster = require('entry.roster')
+local stores = require('storage.stores')
+local walk = require('storage.walk')
+
+local call = redis.call
+local refine = { WAIT = { wait = true } }
+
+local LEFT_PLAIN_MS, TIGHT_FILL, BUDGET = 600000, 0.95, 256
+-- A slot's store costs more than this many plain keys.
+local TOO_FEW_FOR_A_SLOT = 3
+
+-- In the background, a key that a command has just needed plain stays so.
+function refine.mayPack(key, request)
+  return collections.mayPack(namespaces.of(key), key)
+    and not (request.background and context.now() - (requests.unpackedAt[key] or 0) < LEFT_PLAIN_MS)
+end
+
+-- Takes up again a store whose unpacking was given up.
+function refine.resume(store)
+  if not store.state.draining then return end
+  stores.change(store)
+  store.state.draining = nil
+end
+
+-- A hash or set that has too few packed entries turns plain.
+function refine.settle(store)
+  local kind = store.state.kind
+  if (kind == 'hash' or kind == 'set') and collections.isOwned(store) then collections.written(store) end
+end
+
+-- Makes a request function of run(store, request). One that `movesBack` entries waits for scans.
+function refine.step(movesBack, run)
+  return function(request)
+    local store = places.open(request)
+    if not store then return end
+    local owner = store.state.owner
+    if store.state.kind == 'strings' then
+      if not (namespaces.byPattern[owner] or {}).packing then return end
+    elseif not (collections.isOwned(store) and refine.mayPack(owner, request)) then
+      return
+    end
+    if movesBack and roster.isScanning() then return refine.WAIT end
+    refine.resume(store)
+    local reply = run(store, request)
+    refine.settle(store)
+    return reply
+  end
+end
+
+function refine.noteMove(store)
+  stores.change(store)
+  store.state.moves = store.state.moves + 1
+end
+
+local function keepPlain(store, field, value, expiresAt)
+  if store.state.kind ~= 'strings' then
+    store.hasRemainder = nil
+    return call('HSET', store.remainder, field, value)
+  end
+  local key = namespaces.byPattern[store.state.owner].prefix .. field
+  if call('EXISTS', key) == 0 then keys.setPlain(key, value, expiresAt) end
+end
+
+-- Writes an entry again, plain if it no longer fits.
+function refine.rewrite(store, field, value, expiresAt)
+  if not entries.put(store, field, nil, value, expiresAt) then keepPlain(store, field, value, expiresAt) end
+end
+
+-- Makes { id, bytes }, or no table, the current one. The one before stays until `recode` has been through the store.
+function refine.install(store, symbols)
+  local state = store.state
+  local slot = symbols and (state.tables[1] and 2 or 1)
+  stores.change(store)
+  if slot then
+    call('HSET', store.key, 'table' .. slot, symbols.bytes)
+    state.tables[slot] = symbols.id
+  end
+  state.recodeAt = (state.tableSlot or stores.count(store) > 0) and 0 or nil
+  state.tableSlot = slot
+end
+
+-- { table, replaces }: with the table that the store already has, only starts a walk.
+refine.setTable = refine.step(false, function(store, request)
+  local state = store.state
+  if state.recodeAt or state.tables[state.tableSlot or 0] ~= request.replaces then return end
+  if request.replaces == (request.table or {}).id then
+    stores.change(store)
+    state.recodeAt = 0
+  else
+    refine.install(store, request.table)
+  end
+  return { changed = 1, next = state.recodeAt }
+end)
+
+-- { from, to, codes }: goes on with the walk that the state tracks, and drops the old table at its end.
+refine.recode = refine.step(false, function(store, request)
+  local state, stale, budget = store.state, {}, BUDGET
+  local position, current = state.recodeAt, state.tableSlot
+  if position ~= request.from then return { next = position } end
+  local codes = coding.offered[state.tables[current or 0] or ''] or {}
+  local function visit(field, value, expiresAt, stored)
+    local slot = coding.tableSlot(stored)
+    if slot and slot ~= current or not slot and codes[value] then stale[#stale + 1] = { field, value, expiresAt } end
+    budget = budget - 1
+  end
+  repeat
+    position, budget = select(2, walk.step(store, walk.LANES, position, true, visit)), budget - 1
+  until not position or position >= (request.to or math.huge) or budget <= 0
+  for _, entry in ipairs(stale) do refine.rewrite(store, entry[1], entry[2], entry[3]) end
+  stores.change(store)
+  state.recodeAt = position
+  for slot = 1, position and 0 or 2 do
+    if slot ~= current then
+      call('HDEL', store.key, 'table' .. slot)
+      state.tables[slot] = nil
+    end
+  end
+  return { changed = #stale, next = position }
+end)
+
+local function isLoose(store, lane, index)
+  return call('OBJECT', 'ENCODING', lanes.nameOf(store, lane, index)) == 'hashtable'
+end
+
+-- { from }: merges shards, and then rebuilds those from that index on that have become hash tables.
+refine.tighten = refine.step(false, function(store, request)
+  local state, index, changed, budget = store.state, request.from, 0, BUDGET
+  if request.slot and state.kind == 'strings' and stores.count(store) <= TOO_FEW_FOR_A_SLOT then
+    local done = drain.step(store, BUDGET, function(...) keepPlain(store, ...) end)
+    if done then stores.delete(store) end
+    if done then return { changed = 1 } end
+    refine.resume(store)
+  end
+  for _, lane in pairs(state.lanes) do
+    while budget > 0 and lanes.resize(store, lane, TIGHT_FILL) do
+      changed, budget = changed + 1, budget - 4 - math.min(60, lane.fields / lane.shards)
+    end
+  end
+  while budget > 0 do
+    local more = false
+    for _, lane in pairs(state.lanes) do
+      more = more or index < lane.shards
+      if index < lane.shards and isLoose(store, lane, index) then
+        lanes.rebuild(store, lane, index)
+        changed, budget = changed + (isLoose(store, lane, index) and 0 or 1), budget - 64
+      end
+    end
+    if not more then
+      if state.churn > 0 then stores.change(store) end
+      state.churn = 0
+      return { changed = changed }
+    end
+    index, budget = index + 1, budget - 1
+  end
+  return { changed = changed, next = index }
+end)
+
+-- { from }: pages what is left of a bitmap's remainder, and then drops the pages that are all zero.
+refine.bitmap = refine.step(false, function(store, request)
+  if store.state.unpaged > 0 then
+    bitmaps.absorb(store, 64)
+    return { changed = 1, next = 0 }
+  end
+  local layout, number, changed = bitmaps.layoutOf(store), request.from, 0
+  for _ = 1, 64 do
+    number = pages.next(layout, number)
+    if not number then break end
+    if call('BITCOUNT', layout.stem .. number) == 0 then
+      pages.delete(layout, number)
+      changed = changed + 1
+    end
+    number = number + 1
+  end
+  return { changed = changed, next = number }
+end)
+
+return refine

@@ -1,0 +1,124 @@
+-- Steps that make, fill and empty sheets. They answer as those of refine.lua do.
+local coding = require('storage.coding')
+local context = require('context')
+local lanes = require('storage.lanes')
+local pages = require('storage.pages')
+local refine = require('maintenance.refine')
+local shards = require('storage.shards')
+local stores = require('storage.stores')
+
+local call = redis.call
+local sheets = {}
+
+local BUDGET = 128
+
+-- A step on the sheet whose id is `request.sheet`.
+local function onSheet(run)
+  return refine.step(true, function(store, request)
+    local sheet = pages.sheetOf(store, request.sheet)
+    if sheet then return run(store, sheet, pages.layoutOf(store, sheet), request) end
+  end)
+end
+
+local function setWords(store, sheet, words)
+  stores.change(store)
+  call('HSET', store.key, 'words' .. sheet.id, cmsgpack.pack(words))
+  sheet.stamp = stores.freshName(store.key)
+end
+
+-- { layout }: adds a sheet, retires any other of its shape, and answers with its id as `next`.
+sheets.add = refine.step(true, function(store, request)
+  local sheet, id = request.layout, 0
+  while pages.sheetOf(store, id) do id = id + 1 end
+  if id >= pages.MOST_SHEETS then return end
+  refine.noteMove(store)
+  for _, other in ipairs(store.state.sheets) do
+    if other.before == sheet.before and other.after == sheet.after and other.digits == sheet.digits then other.retired = true end
+  end
+  sheet.id, sheet.count = id, 0
+  if sheet.kind == 'word' then setWords(store, sheet, {}) end
+  table.insert(store.state.sheets, sheet)
+  return { changed = 1, next = id }
+end)
+
+-- { words, most }: appends to the vocabulary, up to `most` words.
+sheets.learn = onSheet(function(store, sheet, layout, request)
+  if sheet.kind ~= 'word' then return end
+  local words = { unpack(layout.words) }
+  for _, word in ipairs(request.words) do
+    if not layout.codes[word] and #words < request.most then words[#words + 1] = word end
+  end
+  if #words > #layout.words then setWords(store, sheet, words) end
+  return { changed = #words - #layout.words }
+end)
+
+-- { numbers }
+sheets.addPages = onSheet(function(_, sheet, layout, request)
+  for _, number in ipairs(sheet.retired and {} or request.numbers) do pages.create(layout, number) end
+end)
+
+-- { from }: moves entries to their vacant cells, from the shards at that index and on.
+sheets.fill = refine.step(true, function(store, request)
+  local lane, index, budget, changed = store.state.lanes.a, request.from, BUDGET, 0
+  while lane and index < lane.shards and budget > 0 do
+    local moved = {}
+    shards.each(store, lane, index, function(field, stored)
+      budget = budget - 1
+      if #stored > context.settings.value then return end
+      local sheet, layout, page, offset, old = pages.find(store, coding.decodeField(field))
+      local cell = sheet and not sheet.retired and old == layout.blank
+        and pages.encode(sheet, layout, coding.decodeValue(store, stored))
+      if cell then
+        pages.write(store, sheet, page, offset, cell, 1)
+        moved[#moved + 1] = field
+      end
+    end)
+    if #moved > 0 then
+      context.callWith('HDEL', lanes.nameOf(store, lane, index), moved)
+      lanes.adjust(store, lane, index, -#moved, -#moved)
+      refine.noteMove(store)
+    end
+    index, budget, changed = index + 1, budget - 1, changed + #moved
+  end
+  return { changed = changed, next = lane and index < lane.shards and index or nil }
+end)
+
+-- { number, from }: moves entries off a page, from that slice on, and deletes the page if it ends up empty.
+sheets.dissolve = onSheet(function(store, sheet, layout, request)
+  local page, slice, leaving = pages.nameOf(layout, request.number), request.from, {}
+  while slice < pages.SLICES do
+    pages.each(store, sheet, request.number, slice, function(...)
+      if #leaving < BUDGET then leaving[#leaving + 1] = { ... } end
+    end)
+    if #leaving == BUDGET then break end
+    slice = slice + 1
+  end
+  -- Or each entry would go straight back to its cell.
+  local retired = sheet.retired
+  stores.change(store)
+  sheet.retired = true
+  for _, entry in ipairs(leaving) do
+    pages.write(store, sheet, page, entry[3], layout.blank, -1)
+    refine.rewrite(store, entry[1], entry[2])
+  end
+  sheet.retired = retired
+  if #leaving > 0 then refine.noteMove(store) end
+  if slice < pages.SLICES then return { changed = #leaving, next = slice } end
+  if not string.find(call('GET', page) or '', '[^\255]') then pages.delete(layout, request.number) end
+  return { changed = #leaving }
+end)
+
+-- Forgets the sheets that have no page.
+sheets.prune = refine.step(false, function(store)
+  local list = store.state.sheets
+  for index = #list, 1, -1 do
+    local sheet = list[index]
+    if call('EXISTS', pages.layoutOf(store, sheet).directory) == 0 then
+      stores.change(store)
+      call('HDEL', store.key, 'words' .. sheet.id)
+      store.sheetCache[table.remove(list, index)] = nil
+    end
+  end
+end)
+
+return sheets

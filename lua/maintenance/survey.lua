@@ -1,0 +1,93 @@
+-- What compaction reads before it decides. Requests are references to stores, and nothing is written.
+local coding = require('storage.coding')
+local pages = require('storage.pages')
+local places = require('maintenance.places')
+local stores = require('storage.stores')
+local walk = require('storage.walk')
+
+local call = redis.call
+local survey = {}
+
+local ENTRIES_A_STEP, PAGES_A_STEP = 128, 8
+
+local function outline(store, into)
+  local state = store.state
+  into.kind, into.owner, into.count, into.churn = state.kind, state.owner, stores.count(store), state.churn
+  into.tableId, into.recodeAt = state.tables[state.tableSlot or 0], state.recodeAt
+  into.unfinished = (state.recodeAt or state.draining or (state.unpaged or 0) > 0) and true
+  return into
+end
+
+function survey.list(request)
+  return places.step(request, function(store, ref) return not store.state.discarded and outline(store, ref) end)
+end
+
+function survey.describe(request)
+  local store = places.open(request)
+  if not store then return end
+  local state, sheets = store.state, {}
+  for index, sheet in ipairs(state.sheets) do
+    local layout = pages.layoutOf(store, sheet)
+    sheets[index] = { pages = call('ZCARD', layout.directory), words = layout.words }
+    for name, value in pairs(sheet) do sheets[index][name] = value end
+  end
+  return outline(store, {
+    sheets = sheets,
+    table = state.tableSlot and call('HGET', store.key, 'table' .. state.tableSlot),
+    remainder = state.kind ~= 'bitmap' and call(state.kind == 'set' and 'SCARD' or 'HLEN', store.remainder) or 0,
+  })
+end
+
+-- { part, position }: the next entries of a walk. `coded` counts those that the current table codes,
+-- and `uncodedOnly` leaves them out.
+function survey.walk(request)
+  local store = places.open(request)
+  local part, position, seen = store and request.part, request.position, 0
+  local reply = { fields = {}, values = {}, coded = 0 }
+  local function visit(field, value, _, stored)
+    local slot = stored and coding.tableSlot(stored)
+    seen = seen + 1 + #value / 128
+    if slot and slot == store.state.tableSlot then
+      reply.coded = reply.coded + 1
+      if request.uncodedOnly then return end
+    end
+    reply.fields[#reply.fields + 1], reply.values[#reply.values + 1] = field, value
+  end
+  while part and seen < ENTRIES_A_STEP / 2 do
+    part, position = walk.step(store, part, position, true, visit)
+    seen = seen + 2
+  end
+  reply.next = part and { part = part, position = position } or nil
+  return reply
+end
+
+-- { sheet }: the entries of a random slice of a random page.
+function survey.slice(request)
+  local store, fields, values = places.open(request), {}, {}
+  local sheet = store and pages.sheetOf(store, request.sheet)
+  local number = sheet and call('ZRANDMEMBER', pages.layoutOf(store, sheet).directory)
+  if number then
+    pages.each(store, sheet, tonumber(number), request.slice, function(field, value)
+      fields[#fields + 1], values[#values + 1] = field, value
+    end)
+  end
+  return { fields = fields, values = values }
+end
+
+-- { sheet, from, least }: the next pages that have fewer than about `least` entries.
+function survey.sparsePages(request)
+  local store, found = places.open(request), {}
+  local sheet = store and pages.sheetOf(store, request.sheet)
+  if not sheet then return end
+  local layout, number = pages.layoutOf(store, sheet), request.from
+  for _ = 1, PAGES_A_STEP do
+    number = pages.next(layout, number)
+    if not number then break end
+    local filled = #string.gsub(call('GET', pages.nameOf(layout, number)) or '', layout.blank, '') / sheet.width
+    if filled < request.least then found[#found + 1] = number end
+    number = number + 1
+  end
+  return { found = found, next = number }
+end
+
+return survey
