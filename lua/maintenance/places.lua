@@ -1,6 +1,10 @@
 -- Finding stores. A reference to one is { slot, pattern } for strings or { slot, generation } for a
 -- collection; `slot` is set on a Cluster alone.
+local collections = require('storage.collections')
+local context = require('context')
+local glob = require('glob')
 local names = require('storage.names')
+local namespaces = require('namespaces')
 local stores = require('storage.stores')
 
 local call = redis.call
@@ -12,38 +16,80 @@ function places.placeOf(slot)
   return slot and names.placeOfSlot(slot) or names.PREFIX
 end
 
--- The store, or false if it is gone, or nil if its slot is not stable here.
-function places.open(ref)
-  local place = places.placeOf(ref.slot)
-  if not names.isStable(place) then return nil end
+local function openIn(place, ref)
   if ref.pattern then return stores.ofStrings({ pattern = ref.pattern }, place) end
   return stores.ofGeneration(ref.generation, place)
 end
 
+-- The store, or false if it is gone, or nil if its slot is not stable here.
+function places.open(ref)
+  local place = places.placeOf(ref.slot)
+  if not names.isStable(place) then return nil end
+  return openIn(place, ref)
+end
+
+-- As places.open, but a slot that is not stable is an error.
+function places.need(ref)
+  local store = places.open(ref)
+  if store == nil then error(names.UNSTABLE) end
+  return store
+end
+
+-- The pattern that a store belongs to: a served one, or else one of `patterns`.
+function places.patternOf(store, patterns)
+  local owner = store.state.owner
+  if store.state.kind == 'strings' then return owner end
+  local namespace = namespaces.of(owner)
+  if namespace then return namespace.pattern end
+  for _, pattern in ipairs(patterns) do
+    if glob.compile(pattern)(owner) then return pattern end
+  end
+end
+
+function places.isOrphan(store)
+  return store.state.kind ~= 'strings' and not collections.isOwned(store)
+end
+
+-- Whether Redis has reached maxmemory.
+function places.isFull()
+  local used, most = string.match(call('INFO', 'memory'), 'used_memory:(%d+).-\nmaxmemory:(%d+)')
+  return most ~= '0' and tonumber(used) >= tonumber(most)
+end
+
 -- One short step over the stores from { slot, cursor } up to slot `last`, with the strings of `patterns`.
 -- Lists a reference to each store for which describe(store, reference) is true; that may add to the reference.
+-- Also lists the stores that cannot be read, and the slots that are not stable: empty ones too if `thorough`.
 function places.step(request, describe)
   local slot, cursor, budget = request.slot, request.cursor, BUDGET
-  local reply = { found = {} }
-  local function add(store, ref)
+  local reply = { found = {}, broken = {}, skipped = {} }
+  local function visit(place, ref)
+    local store = openIn(place, ref)
     budget = budget - (store and STORE_COST or 2)
-    if store and describe(store, ref) then reply.found[#reply.found + 1] = ref end
+    if store and describe(store, ref) then table.insert(reply.found, ref) end
+    if not store and ref.generation then return { err = 'its record is missing', missing = true } end
+  end
+  local function add(place, ref)
+    local failure = context.attempt(visit, place, ref)
+    if failure then
+      ref.problem, ref.missing = failure.err, failure.missing
+      table.insert(reply.broken, ref)
+    end
   end
   repeat
-    local place = (not slot or call('CLUSTER', 'COUNTKEYSINSLOT', slot) > 0) and places.placeOf(slot)
-    if place and names.isStable(place) then
-      for _, pattern in ipairs(cursor == '0' and request.patterns or {}) do
-        add(stores.ofStrings({ pattern = pattern }, place), { slot = slot, pattern = pattern })
-      end
+    local occupied = not slot or call('CLUSTER', 'COUNTKEYSINSLOT', slot) > 0
+    local place = (occupied or request.thorough) and places.placeOf(slot)
+    if place and not names.isStable(place) then
+      cursor = '0'
+      table.insert(reply.skipped, slot)
+    elseif occupied then
+      for _, pattern in ipairs(cursor == '0' and request.patterns or {}) do add(place, { slot = slot, pattern = pattern }) end
       local page = call('SSCAN', names.roll(place), cursor, 'COUNT', 32)
-      for _, generation in ipairs(page[2]) do
-        add(stores.ofGeneration(generation, place), { slot = slot, generation = generation })
-      end
-      cursor, budget = page[1], budget - 3
+      for _, generation in ipairs(page[2]) do add(place, { slot = slot, generation = generation }) end
+      cursor = page[1]
     else
-      cursor, reply.unstable = '0', reply.unstable or place and true
+      cursor = '0'
     end
-    budget = budget - 1
+    budget = budget - (place and 3 or 1)
     if cursor == '0' then
       if not slot or slot == request.last then return reply end
       slot = slot + 1
@@ -56,6 +102,7 @@ end
 function places.list(request)
   return places.step(request, function(store, ref)
     ref.kind, ref.owner, ref.count = store.state.kind, store.state.owner, stores.count(store)
+    ref.namespace, ref.orphan = places.patternOf(store, request.patterns), places.isOrphan(store)
     return true
   end)
 end

@@ -2,7 +2,11 @@
 import { createRequire } from 'node:module';
 import { Command } from 'commander';
 import { Failure } from '../common/failure.js';
+import { register as eject } from './commands/eject.js';
 import { register as serve } from './commands/serve.js';
+import { register as status } from './commands/status.js';
+import { register as tally } from './commands/tally.js';
+import { register as verify } from './commands/verify.js';
 
 const { description, version } = createRequire(import.meta.url)('../../package.json');
 
@@ -18,6 +22,10 @@ const program = new Command('shardlet')
   .configureOutput({ outputError: (message, write) => write(withoutSecrets(message)) });
 
 serve(program);
+status(program);
+verify(program);
+tally(program);
+eject(program);
 
 try {
   await program.parseAsync();

@@ -50,6 +50,13 @@ const REQUEST_MODULES = [
   'maintenance.refine_sheets',
   'maintenance.survey',
   'maintenance.places',
+  'maintenance.leases',
+  'maintenance.audit',
+  'maintenance.sweep',
+  'maintenance.eject',
+  'maintenance.strays',
+  'maintenance.verify',
+  'maintenance.inspect',
   'entry.requests',
 ];
 

@@ -27,6 +27,8 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
   readonly id: string = randomBytes(6).toString('base64url');
   /** Every namespace that holds packed data or that some member wants. */
   served: Glob[] = [];
+  /** The patterns of this member's own config. Change them with want(). */
+  wanted: Bytes[] = [];
   /** Patterns that must not pack while this member is here. */
   barred: Bytes[] = [];
   /** How many clients need every key plain, by reason. */
@@ -36,7 +38,6 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
   /** Resolves when no command that was routed without the served namespaces is still under way. */
   adopt: () => Promise<void> = async () => {};
 
-  private wanted: Bytes[] = [];
   private known: Bytes[] = [];
   private conflicting: Bytes[] = [];
   private registered: Bytes[] = [];
@@ -109,6 +110,7 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
   }
 
   async leave(): Promise<void> {
+    if (this.leaving) return;
     clearInterval(this.timer);
     this.leaving = true;
     await Promise.allSettled(

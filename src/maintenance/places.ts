@@ -22,13 +22,26 @@ export interface StoreSummary extends StoreRef {
   owner: Bytes;
   /** Entries in shards and pages. */
   count: number;
+  /** Unset for a collection that no known namespace covers. */
+  namespace?: Bytes;
+  /** A collection whose head is gone. */
+  orphan: boolean;
+}
+
+export interface BrokenStore extends StoreRef {
+  problem: string;
+  /** Listed as a collection, but without a record. */
+  missing?: true;
 }
 
 /** What one step over the stores found. */
 export interface Step<T> {
   found: T[];
-  /** A slot with keys was left out, because it is migrating. */
-  unstable: boolean;
+  broken: BrokenStore[];
+  /** Slots that were left out, because they are migrating or have moved. */
+  skipped: number[];
+  /** The patterns that hold data, from a request function that tells. */
+  holding: Bytes[];
 }
 
 interface Position {
@@ -60,6 +73,25 @@ export async function withMember<T>(
   }
 }
 
+/** The reference alone, without what a listing added to it. */
+export function refOf({ db, slot, pattern, generation }: StoreRef): StoreRef {
+  return { db, slot, pattern, generation };
+}
+
+/** Tells stores apart in a map. */
+export function nameOf({ db, slot, pattern, generation }: StoreRef): string {
+  return `${db} ${slot} ${generation} ${pattern}`;
+}
+
+/** Whether an error says that a slot is migrating or is on another node. */
+export function isUnstable(error: unknown): boolean {
+  return /^(TRYAGAIN|ASK|MOVED) /.test(messageOf(error));
+}
+
+export function unstableSlot(): Error {
+  return new Error('TRYAGAIN the slot is not stable');
+}
+
 /** The databases that hold any key. */
 export async function databasesOf(engine: Engine): Promise<number[]> {
   const keyspace = await engine.primary.control.info('keyspace');
@@ -75,10 +107,10 @@ export async function* stepsOver<T extends StoreRef>(
   name: string,
   request: { patterns?: Bytes[]; [more: string]: unknown },
   pace: Pace,
+  slots = engine.primary.slots,
 ): AsyncGenerator<Step<T>> {
-  const ranges = engine.clustered ? engine.primary.slots : [[]];
-  for (const db of await databasesOf(engine)) {
-    for (const [first, last] of ranges) {
+  for (const db of engine.clustered ? [0] : await databasesOf(engine)) {
+    for (const [first, last] of engine.clustered ? slots : [[]]) {
       let next: Position | undefined = { slot: first, cursor: '0' };
       while (next) {
         const reply: Partial<Step<T>> & { next?: Position } = await engine.read(name, {
@@ -89,7 +121,12 @@ export async function* stepsOver<T extends StoreRef>(
           last,
         });
         await pace();
-        yield { found: listOf(reply.found).map((ref) => ({ ...ref, db })), unstable: !!reply.unstable };
+        yield {
+          found: listOf(reply.found).map((ref) => ({ ...ref, db })),
+          broken: listOf(reply.broken).map((ref) => ({ ...ref, db })),
+          skipped: listOf(reply.skipped),
+          holding: listOf(reply.holding),
+        };
         next = reply.next;
       }
     }

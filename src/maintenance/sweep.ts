@@ -1,6 +1,193 @@
+import slotOf from 'cluster-key-slot';
+import { type Bytes, bufferOf } from '../common/bytes.js';
+import { type Engine, listOf } from '../engine/engine.js';
 import type { Member } from '../engine/member.js';
+import { REGISTRY, STORAGE_FORMAT } from '../engine/names.js';
 import type { Pace } from './pace.js';
+import { isUnstable, nameOf, refOf, type StoreRef, stepsOver } from './places.js';
 
-export async function sweep(_member: Member, pace: Pace): Promise<void> {
-  await pace();
+/** How soon to look again at a store or a slot that is in someone else's hands. */
+const RETRY_MS = 1000;
+/** Compaction may be about to fill an empty store that it has given a table or a sheet. */
+const EMPTY_GRACE_MS = 5000;
+/** A lane rests this long for each step of an audit that found next to nothing. */
+const REST_PER_STEP_MS = 200;
+const WORTHWHILE_YIELD = 0.1;
+const LEAST_TURN = 64;
+
+/** A store that needs work, as `sweep.survey` in lua/maintenance/sweep.lua lists it. */
+interface Task extends StoreRef {
+  chore?: 'delete' | 'reclaim' | 'unpack' | 'reopen' | 'held';
+  unregistered?: true;
+  prepared?: boolean;
+  lanes?: string[];
+  sheets?: number[];
+  waitMs?: number;
+}
+
+/** Work on one store. It yields after each step, and returns how long the store should be left alone. */
+type Job = AsyncGenerator<void, number>;
+
+/** Sweeps one primary. Long jobs take turns, and go on in the next pass. */
+export class Sweeper {
+  /** By Date.now(), when a pass is due even if nothing is written. */
+  wakeAt = 0;
+  /** Set it when Redis may have evicted keys. */
+  recount = false;
+  /** How many steps the last survey took. */
+  surveySteps = 0;
+  /** The part of the entries in the last step that had to go, from 0 to 1. */
+  urgency = 0;
+
+  private readonly jobs = new Map<string, Job>();
+  private readonly restUntil = new Map<string, number>();
+  private emptySince = new Map<string, number>();
+  /** Patterns that hold data. They outlast a lost registry, so that it can be written again. */
+  private patterns: Bytes[] = [];
+
+  constructor(
+    private readonly member: Member,
+    private readonly engine: Engine,
+    private readonly emptyGraceMs = EMPTY_GRACE_MS,
+  ) {}
+
+  get busy(): boolean {
+    return this.jobs.size > 0;
+  }
+
+  async pass(pace: Pace): Promise<void> {
+    await this.survey(pace);
+    await this.work(pace);
+  }
+
+  /** Gives each job a turn. */
+  async work(pace: Pace): Promise<void> {
+    const turn = Math.max(LEAST_TURN, this.surveySteps);
+    for (const [name, job] of [...this.jobs]) {
+      this.jobs.delete(name);
+      let restMs: number | undefined;
+      for (let step = 0; step < turn && restMs === undefined; step++) {
+        const { value } = await job.next().catch((error) => {
+          if (!isUnstable(error)) throw error;
+          this.recount ||= this.engine.view.eviction !== 'none';
+          this.wakeIn(RETRY_MS);
+          return { value: 0 };
+        });
+        restMs = value ?? undefined;
+        await pace();
+      }
+      if (restMs === undefined) this.jobs.set(name, job);
+      else if (restMs > 0) this.restUntil.set(name, Date.now() + restMs);
+    }
+    this.urgency = 0;
+  }
+
+  private wakeIn(ms: number): void {
+    this.wakeAt = Math.min(this.wakeAt, Date.now() + ms);
+  }
+
+  private async survey(pace: Pace): Promise<void> {
+    const { served } = this.engine.view;
+    const patterns = [...new Set([...served, ...this.patterns])];
+    const request = { patterns, recount: this.recount };
+    const holding = new Set<Bytes>();
+    const emptySince = new Map<string, number>();
+    for (const [name, until] of this.restUntil) if (until <= Date.now()) this.restUntil.delete(name);
+    [this.patterns, this.recount, this.surveySteps, this.wakeAt] = [patterns, false, 0, Infinity];
+
+    for await (const step of stepsOver<Task>(this.engine, 'maintenance.sweep.survey', request, pace)) {
+      this.surveySteps++;
+      for (const pattern of step.holding) holding.add(pattern);
+      if (step.skipped.length > 0) this.wakeIn(RETRY_MS);
+      for (const task of step.found) this.plan(task, request.recount, emptySince);
+      for (const store of step.broken)
+        if (store.missing) this.jobs.set(nameOf(store), this.tend(store, false));
+    }
+    [this.patterns, this.emptySince] = [[...holding], emptySince];
+
+    if (!this.engine.clustered) return;
+    const { control } = this.member.topology.ownerOf(slotOf(REGISTRY));
+    for (const pattern of this.patterns.filter((one) => !served.includes(one)))
+      await control.hsetnx(REGISTRY, bufferOf(pattern), STORAGE_FORMAT);
+  }
+
+  private plan(task: Task, recounts: boolean, emptySince: Map<string, number>): void {
+    const name = nameOf(task);
+    let waitMs = task.chore === 'held' ? RETRY_MS : undefined;
+    if (task.chore === 'delete' && task.prepared) {
+      const since = this.emptySince.get(name) ?? Date.now();
+      emptySince.set(name, since);
+      if (Date.now() < since + this.emptyGraceMs) waitMs = RETRY_MS;
+    }
+    this.wakeIn(Math.min(waitMs ?? Infinity, task.waitMs ?? Infinity));
+    const tends = task.unregistered || (task.chore && waitMs === undefined);
+    if (tends && !this.jobs.has(name)) this.jobs.set(name, this.tend(task, waitMs !== undefined));
+
+    const audit = `audit ${name}`;
+    if (listOf(task.lanes).length + listOf(task.sheets).length === 0) return;
+    const until = this.engine.view.plainBecause ? undefined : this.restUntil.get(audit);
+    if (until === undefined && !this.jobs.has(audit)) {
+      this.jobs.set(audit, this.audit(task));
+    } else {
+      this.recount ||= recounts;
+      this.wakeIn((until ?? 0) - Date.now());
+    }
+  }
+
+  private async *tend(store: StoreRef, keep: boolean): Job {
+    const request = { ...refOf(store), patterns: this.patterns, keep };
+    // A collection that Redis may evict is at risk for as long as it is in pieces.
+    const urgency = this.engine.view.eviction === 'none' ? 0.2 : 1;
+    while (!(await this.engine.write<{ done: boolean }>('maintenance.sweep.tend', request)).done) {
+      this.urgency = urgency;
+      yield;
+    }
+    return 0;
+  }
+
+  private async *audit(task: Task): Job {
+    const total = { steps: 0, seen: 0, removed: 0 };
+    for (const lane of listOf(task.lanes)) {
+      let step = { done: false, merging: undefined as boolean | undefined, seen: 0, removed: 0 };
+      while (!step.done) {
+        step = await this.engine.write('maintenance.audit.lane', {
+          ...refOf(task),
+          lane,
+          merging: step.merging,
+        });
+        this.urgency = step.removed / Math.max(step.seen, step.removed, 1);
+        total.steps++;
+        total.seen += step.seen;
+        total.removed += step.removed;
+        yield;
+      }
+    }
+    for (const sheet of listOf(task.sheets)) {
+      let step: { done?: true; inexact?: boolean; tally?: object } = {};
+      while (!step.done) {
+        step = await this.engine.write('maintenance.audit.sheet', {
+          ...refOf(task),
+          sheet,
+          tally: step.tally,
+        });
+        total.steps++;
+        yield;
+      }
+      this.recount ||= !!step.inexact;
+    }
+    // The store may be empty now.
+    yield* this.tend(task, !!task.prepared && this.emptyGraceMs > 0);
+    const idleness = Math.max(0, 1 - total.removed / Math.max(total.seen, 1) / WORTHWHILE_YIELD);
+    return total.steps * REST_PER_STEP_MS * idleness;
+  }
+}
+
+/** One full pass over every primary. */
+export async function sweep(member: Member, pace: Pace): Promise<void> {
+  for (const engine of member.engines) {
+    const sweeper = new Sweeper(member, engine, 0);
+    sweeper.recount = engine.view.eviction !== 'none';
+    await sweeper.pass(pace);
+    while (sweeper.busy) await sweeper.work(pace);
+  }
 }

@@ -1,0 +1,46 @@
+-- Turning a namespace back into plain keys.
+local audit = require('maintenance.audit')
+local collections = require('storage.collections')
+local context = require('context')
+local drain = require('storage.drain')
+local glob = require('glob')
+local names = require('storage.names')
+local places = require('maintenance.places')
+local stores = require('storage.stores')
+local sweep = require('maintenance.sweep')
+
+local eject = {}
+
+-- Patterns whose ejection began here, so that a second run is not taken for a typing mistake.
+local begun = {}
+
+function eject.recall(request)
+  begun[request.pattern] = begun[request.pattern] or request.begins or nil
+  return { begun = begun[request.pattern] }
+end
+
+-- { store, namespace }: unpacks a slice of the store if it is in that namespace, or reclaims it if it has no head.
+function eject.drain(request)
+  local store, pattern = places.need(request), request.namespace
+  if store and places.isOrphan(store) then return { done = collections.reclaim(store, sweep.SLICE), left = 0 } end
+  if not store or places.patternOf(store, { pattern }) ~= pattern then return { done = true, left = 0 } end
+  stores.register({ pattern = pattern })
+  if places.isFull() then return { full = true } end
+  local done
+  if request.generation then
+    done = collections.unpack(store, sweep.SLICE)
+  else
+    local _, prefix = glob.compile(pattern)
+    done = drain.step(store, context.events and 1 or sweep.SLICE / 2, function(field, value, expiresAt)
+      audit.unpackString(prefix .. field, value, expiresAt)
+    end)
+    if done then stores.delete(store) end
+  end
+  return { done = done, left = done and 0 or stores.count(store) }
+end
+
+function eject.unregister(request)
+  redis.call('HDEL', names.REGISTRY, request.pattern)
+end
+
+return eject

@@ -1,0 +1,35 @@
+-- Which member does each background job, and how far it is. Like the roster, this leaves no key.
+local context = require('context')
+local roster = require('entry.roster')
+
+local leases = {}
+
+local LEASE_MS = 3000
+local byJob = {}
+
+local function current(job)
+  local lease = byJob[job]
+  return lease and math.abs(context.now() - lease.at) < LEASE_MS and lease or nil
+end
+
+-- { job, progress, releasing }: takes or renews a lease. The holder learns what Redis has done since it started.
+function leases.claim(request)
+  local lease = current(request.job)
+  if lease and lease.holder ~= roster.caller then return {} end
+  local info = redis.call('INFO', 'persistence', 'stats', 'replication')
+  local function figure(name) return string.match(info, '\n' .. name .. ':(%w+)') end
+  byJob[request.job] = nil
+  if request.releasing or figure('role') ~= 'master' then return {} end
+  byJob[request.job] = { holder = roster.caller, at = context.now(), progress = request.progress }
+  return { pulse = {
+    changes = figure('rdb_last_save_time') .. ' ' .. figure('rdb_changes_since_last_save') .. ' ' .. figure('expired_keys'),
+    evicted = tonumber(figure('evicted_keys')),
+  } }
+end
+
+function leases.progress(request)
+  local lease = current(request.job)
+  return { progress = lease and lease.progress }
+end
+
+return leases

@@ -1,0 +1,70 @@
+-- Physical keys and heads that no store accounts for. Each is judged within one call, never from a scan alone.
+local bitmaps = require('storage.bitmaps')
+local collections = require('storage.collections')
+local context = require('context')
+local names = require('storage.names')
+local namespaces = require('namespaces')
+local pages = require('storage.pages')
+local stores = require('storage.stores')
+
+local call, match = redis.call, string.match
+local strays = {}
+
+local function storeOf(generation, place)
+  for _, namespace in ipairs(namespaces.list) do
+    local store = stores.ofStrings(namespace, place)
+    if store and store.state.generation == generation then return store end
+  end
+  return stores.ofGeneration(generation, place)
+end
+
+local function isPartOf(store, key, suffix)
+  local state = store.state
+  if suffix == 'r' then return state.kind ~= 'strings' end
+  local id, index = match(suffix, '^([axi])(%d+)$')
+  if id then return state.lanes[id] and tonumber(index) < state.lanes[id].shards end
+  local sheet = pages.sheetOf(store, tonumber(match(suffix, '^[pd](%d+)') or ''))
+  local layout = state.kind == 'bitmap' and bitmaps.layoutOf(store) or sheet and pages.layoutOf(store, sheet)
+  local number = match(suffix, '%d+$')
+  if not layout or key == layout.directory then return layout end
+  return number and key == layout.stem .. number and call('ZSCORE', layout.directory, number)
+end
+
+-- Nil for a sound key, or else 'stray', 'unregistered' (a record of strings), 'unlisted' (a record of a
+-- collection, with its place) or 'dangling' (a head).
+local function verdictOn(key)
+  local place = names.placeOf(key)
+  if not names.isStable(place) or call('EXISTS', key) == 0 then return nil end
+  if not names.isPhysical(key) then
+    local generation = match(call('LINDEX', key, 0), '^' .. names.PREFIX .. '(' .. string.rep('%x', 10) .. ')$')
+    return generation and call('LLEN', key) == 1 and not collections.ofList(key) and 'dangling' or nil
+  end
+  if key == names.REGISTRY or key == names.roll(place) then return nil end
+  local rest = string.sub(key, 1, #place) == place and string.sub(key, #place + 1) or ''
+  if string.find(rest, '^n:') then return not namespaces.byPattern[string.sub(rest, 3)] and 'unregistered' or nil end
+  local generation, suffix = string.sub(rest, 1, 10), string.sub(rest, 11)
+  local store = storeOf(generation, place)
+  if store and suffix == '' then return call('SISMEMBER', names.roll(place), generation) == 0 and 'unlisted' or nil, place end
+  return not (store and isPartOf(store, key, suffix)) and 'stray' or nil
+end
+
+-- { cursor, heads }: one step of a scan over physical keys, or over lists.
+function strays.scan(request)
+  local page = request.heads and call('SCAN', request.cursor, 'COUNT', 200, 'TYPE', 'list')
+    or call('SCAN', request.cursor, 'COUNT', context.settings.clustered and 40 or 120, 'MATCH', names.PREFIX .. '*')
+  local found = {}
+  for _, key in ipairs(page[2]) do
+    local readable, verdict = pcall(verdictOn, key)
+    if verdict then found[#found + 1] = { key = key, verdict = readable and verdict or 'unreadable' } end
+  end
+  return { cursor = page[1], found = found }
+end
+
+-- { key }: deletes a key that leads nowhere, or lists a collection again.
+function strays.mend(request)
+  local verdict, place = verdictOn(request.key)
+  if verdict == 'unlisted' then call('SADD', names.roll(place), string.sub(request.key, #place + 1)) end
+  if verdict == 'stray' or verdict == 'dangling' then call('UNLINK', request.key) end
+end
+
+return strays

@@ -1,0 +1,83 @@
+-- What the sweeper has to do, and the chores that concern a store as a whole.
+local collections = require('storage.collections')
+local context = require('context')
+local drain = require('storage.drain')
+local names = require('storage.names')
+local namespaces = require('namespaces')
+local places = require('maintenance.places')
+local stores = require('storage.stores')
+
+local call = redis.call
+local sweep = { SLICE = 500 }
+
+-- The chore that a store needs now, if any. A store that is draining and 'held' is in someone else's hands.
+local function choreOf(store, pattern)
+  local state, namespace = store.state, namespaces.byPattern[pattern or false]
+  if state.kind == 'strings' then
+    if stores.count(store) == 0 then return 'delete' end
+    return state.draining and (namespace and namespace.packing and 'reopen' or 'held')
+  end
+  if not collections.isOwned(store) then return 'reclaim' end
+  if collections.isEvictable(state.owner) then return 'unpack' end
+  if not state.draining then return nil end
+  if not namespaces.mayPack(namespace, state.owner) then return 'held' end
+  return stores.count(store) > collections.leastSize() / 8 and 'reopen' or 'unpack'
+end
+
+-- A step of places.step that lists the stores which need work, or will in `waitMs`.
+-- `recount` asks for every lane and sheet that eviction can reach.
+function sweep.survey(request)
+  local seen, holding, eviction = {}, {}, context.settings.eviction
+  local reply = places.step(request, function(store, ref)
+    local state, pattern = store.state, places.patternOf(store, request.patterns)
+    ref.chore, ref.lanes, ref.sheets = choreOf(store, pattern) or nil, {}, {}
+    if pattern and not seen[pattern] and ref.chore ~= 'reclaim' then
+      seen[pattern], holding[#holding + 1] = true, pattern
+      ref.unregistered = not ref.slot and call('HEXISTS', names.REGISTRY, pattern) == 0 or nil
+    end
+    if state.kind ~= 'strings' then
+      local left = call('PTTL', state.owner)
+      ref.waitMs = left >= 0 and left < 2 ^ 40 and left or nil
+    else
+      ref.prepared = state.tableSlot ~= nil or state.sheets[1] ~= nil
+      for id, lane in pairs(state.lanes) do
+        local left = lane.due and lane.due - context.now()
+        if request.recount or lane.audit or id == 'x' and (context.plainOnly or not left or left < 0) then
+          if id == 'x' or lane.audit or eviction ~= 'volatile' then table.insert(ref.lanes, id) end
+        elseif left then
+          ref.waitMs = left
+        end
+      end
+      for _, sheet in ipairs(request.recount and eviction ~= 'volatile' and state.sheets or {}) do
+        table.insert(ref.sheets, sheet.id)
+      end
+    end
+    return ref.chore or ref.unregistered or ref.waitMs or ref.lanes[1] or ref.sheets[1]
+  end)
+  reply.holding = holding
+  return reply
+end
+
+-- { store, patterns, keep }: one step of whatever the store needs. `keep` spares an empty one.
+function sweep.tend(request)
+  local store = places.need(request)
+  if not store then
+    if request.generation then call('SREM', names.roll(places.placeOf(request.slot)), request.generation) end
+    return { done = true }
+  end
+  local pattern = places.patternOf(store, request.patterns)
+  local chore = choreOf(store, pattern)
+  if chore == 'reclaim' then return { done = collections.reclaim(store, sweep.SLICE) } end
+  if pattern then stores.register({ pattern = pattern }) end
+  if chore == 'unpack' then return { done = collections.unpack(store, sweep.SLICE) } end
+  if chore == 'delete' and not request.keep then
+    if not drain.step(store, sweep.SLICE) then return { done = false } end
+    stores.delete(store)
+  elseif chore == 'reopen' then
+    stores.change(store)
+    store.state.draining = nil
+  end
+  return { done = true }
+end
+
+return sweep

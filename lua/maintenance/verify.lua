@@ -1,0 +1,159 @@
+-- Checks that write nothing. Each finding is a code, which src/maintenance/verdict.ts puts into words.
+local bitmaps = require('storage.bitmaps')
+local coding = require('storage.coding')
+local context = require('context')
+local crc32 = require('storage.crc32')
+local lanes = require('storage.lanes')
+local names = require('storage.names')
+local namespaces = require('namespaces')
+local pages = require('storage.pages')
+local places = require('maintenance.places')
+local shards = require('storage.shards')
+local stores = require('storage.stores')
+
+local call = redis.call
+local verify = {}
+
+local BUDGET = 80
+local found
+
+local function check(holds, code)
+  if not holds then found[code] = true end
+  return holds
+end
+
+-- An entry must be in no place that is looked at after its own.
+local function checkAlone(store, field, laterLanes)
+  local state, stored = store.state, coding.encodeField(field)
+  for _, id in ipairs(laterLanes) do
+    local lane, name = state.lanes[id], id == 'i' and field or stored
+    check(not lane or not shards.read(store, lane, name, crc32(name)), 'duplicate')
+  end
+  if state.kind ~= 'strings' then
+    return check(call(state.kind == 'set' and 'SISMEMBER' or 'HEXISTS', store.remainder, field) == 0, 'duplicate')
+  end
+  local namespace = namespaces.byPattern[state.owner]
+  local key = namespace and namespace.prefix .. field
+  if key and check(namespace.matches(key) and names.placeOf(key) == store.place, 'foreign') then
+    check(call('EXISTS', key) == 0, 'shadowed')
+  end
+end
+
+local function checkShard(store, lane, index, reply)
+  local shard, id, state = lanes.nameOf(store, lane, index), lane.id, store.state
+  local deadline = call('PEXPIRETIME', shard)
+  if deadline == -2 then return end
+  check(call('OBJECT', 'ENCODING', shard) == (id == 'i' and 'intset' or 'listpack'), 'encoding')
+  check((deadline > 0) == (id == 'x'), 'expiry')
+  local items, step = lanes.readShard(store, lane, index)
+  local chunks = 0
+  for at = 2, step == 2 and #items or 0, 2 do
+    local tag, count = string.byte(items[at], 1, 2)
+    chunks = chunks + (coding.chunkOwner(items[at - 1]) and -1 or tag == 247 and count - 1 or 0)
+  end
+  reply.fields = reply.fields + #items / step
+  if not check(chunks == 0, 'chunks') then return end
+  shards.each(store, lane, index, function(field, stored)
+    reply.entries = reply.entries + 1
+    check(select(2, lanes.shardOf(store, lane, crc32(field))) == index, 'placement')
+    local expiresAt
+    if id == 'x' then
+      expiresAt, stored = coding.splitExpiring(store, stored)
+      check(lane.due and lane.due <= expiresAt and deadline >= expiresAt, 'expiry')
+    end
+    local slot = coding.tableSlot(stored)
+    if check(not slot or state.tables[slot], 'table') then coding.decodeValue(store, stored) end
+    if not expiresAt or expiresAt >= context.now() then
+      checkAlone(store, id == 'i' and field or coding.decodeField(field), { id == 'a' and 'x' or nil })
+    end
+  end)
+end
+
+-- Returns whether the page is there.
+local function checkPage(layout, number)
+  local page = pages.nameOf(layout, number)
+  local size = call('STRLEN', page)
+  check(size == layout.cells * #layout.blank and call('PTTL', page) == -1, size == 0 and 'lostPage' or 'page')
+  return size > 0
+end
+
+-- Each of these checks a part from `at` on, and returns where to go on, or nil at its end.
+local function checkLane(store, lane, at, reply)
+  reply.count, reply.shards, reply.statedFields = lane.count, lane.shards, lane.fields
+  reply.overdue = lane.due and lane.due < context.now()
+  for index = at, lane.shards - 1 do
+    if reply.fields + 2 * (index - at) >= BUDGET then return index end
+    reply.next = index + 1
+    checkShard(store, lane, index, reply)
+  end
+end
+
+local function checkSheet(store, sheet, at, reply)
+  reply.count = sheet.count
+  local layout, wanted = pages.layoutOf(store, sheet), math.floor(at / pages.SLICES)
+  local number = pages.next(layout, wanted)
+  if not number then return nil end
+  local slice = number == wanted and at % pages.SLICES or 0
+  if not checkPage(layout, number) then return (number + 1) * pages.SLICES end
+  local laterLanes = { 'a', 'x', store.state.kind == 'set' and 'i' or nil }
+  pages.each(store, sheet, number, slice, function(field, value)
+    reply.entries = reply.entries + 1
+    check(sheet.kind ~= 'word' or layout.codes[value], 'vocabulary')
+    check(not store.state.sheets[2] or pages.find(store, field) == sheet, 'duplicate')
+    checkAlone(store, field, laterLanes)
+  end)
+  return number * pages.SLICES + slice + 1
+end
+
+local function checkBitmap(store, at)
+  local state, layout = store.state, bitmaps.layoutOf(store)
+  for _ = 1, BUDGET do
+    local number = pages.next(layout, at)
+    if not number then return nil end
+    checkPage(layout, number)
+    check(number >= state.unpaged and number * pages.SIZE < state.length, 'page')
+    at = number + 1
+  end
+  return at
+end
+
+local function checkRecord(store, reply)
+  local state, pattern = store.state, places.patternOf(store, {})
+  check(pattern and (context.settings.clustered or call('HEXISTS', names.REGISTRY, pattern) == 1), 'unregistered')
+  check(call('PTTL', store.key) == -1 and call('PTTL', store.remainder) < 0, 'expiry')
+  check(not state.tableSlot or state.tables[state.tableSlot], 'table')
+  for slot, id in pairs(state.tables) do
+    check(string.sub(redis.sha1hex(call('HGET', store.key, 'table' .. slot) or ''), 1, #id) == id, 'table')
+  end
+  reply.parts = { state.kind == 'bitmap' and 'bitmap' or nil }
+  for id in pairs(state.lanes) do table.insert(reply.parts, id) end
+  for _, sheet in ipairs(state.sheets) do
+    local words = sheet.kind == 'word' and call('HGET', store.key, 'words' .. sheet.id)
+    check(sheet.kind ~= 'word' or words and type(cmsgpack.unpack(words)) == 'table', 'vocabulary')
+    table.insert(reply.parts, sheet.id)
+  end
+  if state.kind == 'strings' then return end
+  check(call('LLEN', state.owner) == 1 and (state.kind == 'bitmap' or state.draining or stores.count(store) > 0), 'head')
+  local kind = call('TYPE', store.remainder).ok
+  check(kind == 'none' or kind == (state.kind == 'bitmap' and 'string' or state.kind), 'remainder')
+end
+
+-- { store, part, at }: checks a step of a lane, a sheet or a bitmap's pages, or without `part` the record.
+function verify.step(request)
+  local store, part = places.need(request), request.part
+  if not store or places.isOrphan(store) then return { gone = true } end
+  local state = store.state
+  found = {}
+  local reply = { found = found, entries = 0, fields = 0, count = 0, shards = 0, churn = state.churn,
+    version = state.generation .. state.moves }
+  local lane, sheet = part and state.lanes[part], pages.sheetOf(store, part)
+  local readable = pcall(function()
+    if not part then return checkRecord(store, reply) end
+    reply.next = lane and checkLane(store, lane, request.at, reply) or sheet and checkSheet(store, sheet, request.at, reply)
+      or part == 'bitmap' and checkBitmap(store, request.at) or nil
+  end)
+  check(readable, 'unreadable')
+  return reply
+end
+
+return verify

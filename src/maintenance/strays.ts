@@ -1,0 +1,38 @@
+import type { Bytes } from '../common/bytes.js';
+import { type Engine, listOf } from '../engine/engine.js';
+import type { Member } from '../engine/member.js';
+import { databasesOf } from './places.js';
+
+/** A key that no store accounts for. The verdicts are those of lua/maintenance/strays.lua. */
+export interface Stray {
+  engine: Engine;
+  db: number;
+  key: Bytes;
+  verdict: 'stray' | 'unregistered' | 'unlisted' | 'dangling' | 'unreadable';
+}
+
+/** Scans every database for physical keys and heads that lead nowhere. */
+export async function findStrays(member: Member): Promise<Stray[]> {
+  const strays: Stray[] = [];
+  for (const engine of member.engines) {
+    for (const db of await databasesOf(engine)) {
+      for (const heads of [false, true]) {
+        let cursor = '0';
+        do {
+          const page = await engine.read<{ cursor: string; found: Pick<Stray, 'key' | 'verdict'>[] }>(
+            'maintenance.strays.scan',
+            { db, cursor, heads },
+          );
+          strays.push(...listOf(page.found).map((stray) => ({ ...stray, engine, db })));
+          cursor = page.cursor;
+        } while (cursor !== '0');
+      }
+    }
+  }
+  return strays;
+}
+
+/** Lists an unlisted collection again, and deletes a key that leads nowhere. */
+export async function mend(strays: Stray[]): Promise<void> {
+  for (const { engine, db, key } of strays) await engine.write('maintenance.strays.mend', { db, key });
+}

@@ -1,0 +1,134 @@
+import { isUtf8 } from 'node:buffer';
+import slotOf from 'cluster-key-slot';
+import { type Bytes, bufferOf, textOfBytes } from '../common/bytes.js';
+import { formatCount } from '../common/format.js';
+import { Glob } from '../common/glob.js';
+import { type Engine, listOf } from '../engine/engine.js';
+import { quoted } from './display.js';
+import { refOf, unstableSlot } from './places.js';
+import type { Tour } from './tour.js';
+import { sum } from './weigh.js';
+
+const KEYS_IN_A_BLOCK = 150;
+
+/** What the tallies of lua/maintenance/inspect.lua return for one block. */
+interface Block {
+  values: Bytes[];
+  counts: number[];
+  long: number;
+  otherTypes: number;
+  missing: number;
+  next?: { part: number; position: number };
+  cursor: string;
+  unstable?: Bytes[];
+}
+
+export interface TallyReport {
+  /** The sum of the counts. */
+  keys: number;
+  /** Most frequent first. A value that is not UTF-8 is given as `base64`. */
+  values: ({ count: number } & ({ value: string } | { base64: string }))[];
+  long: number;
+  otherTypes: number;
+  missing: number;
+}
+
+/** How many string keys of one database hold each value. */
+export class Tally {
+  private readonly counts = new Map<Bytes, number>();
+  private readonly others = { long: 0, otherTypes: 0, missing: 0 };
+
+  constructor(
+    private readonly tour: Tour,
+    private readonly db: number,
+  ) {}
+
+  /** Counts every key that matches, packed or plain. */
+  async addMatching(match: Bytes): Promise<void> {
+    const { tour, db } = this;
+    const glob = new Glob(match);
+    const patterns = tour.member.served.filter((one) => one.overlaps(glob)).map((one) => one.pattern);
+    for (const store of await tour.stores(patterns)) {
+      let next = store.kind === 'strings' && store.db === db ? { part: 0, position: 0 } : undefined;
+      while (next) {
+        const request = { ...refOf(store), match, ...next };
+        next = (await tour.at(store.slot, (engine) => this.read(engine, 'tallyPacked', request))).next;
+      }
+    }
+    for (const engine of tour.member.engines) {
+      let cursor = '0';
+      do {
+        const block = await this.read(engine, 'tallyKeys', { match, cursor });
+        await this.addUnstable(block);
+        cursor = block.cursor;
+      } while (cursor !== '0');
+    }
+    this.others.missing = 0;
+  }
+
+  /** Counts each key as often as it is given. */
+  async addKeys(keys: AsyncIterable<Bytes>): Promise<void> {
+    const { member } = this.tour;
+    const blocks = new Map<Engine, Bytes[]>();
+    const flush = async (engine: Engine, block: Bytes[]): Promise<void> =>
+      this.addUnstable(await this.read(engine, 'tallyKeys', { keys: block.splice(0) }));
+    for await (const key of keys) {
+      const engine = member.engineOf(
+        member.topology.ownerOf(member.topology.clustered ? slotOf(bufferOf(key)) : 0),
+      );
+      const block = blocks.get(engine) ?? [];
+      blocks.set(engine, block);
+      if (block.push(key) === KEYS_IN_A_BLOCK) await flush(engine, block);
+    }
+    for (const [engine, block] of blocks) await flush(engine, block);
+  }
+
+  report(): TallyReport {
+    const values = this.sorted().map(([bytes, count]) =>
+      isUtf8(bufferOf(bytes))
+        ? { value: textOfBytes(bytes), count }
+        : { base64: bufferOf(bytes).toString('base64'), count },
+    );
+    return { keys: sum(values, ({ count }) => count), values, ...this.others };
+  }
+
+  describe(): string {
+    const sorted = this.sorted();
+    const { long, otherTypes, missing } = this.others;
+    const keys = formatCount(sum(sorted, ([, count]) => count));
+    const notes = {
+      'Keys with a value over 2 KiB': long,
+      'Keys of another type': otherTypes,
+      'Ids with no key': missing,
+    };
+    return [
+      ...sorted.map(([value, count]) => `${formatCount(count).padStart(keys.length)}  ${quoted(value)}`),
+      `Keys counted: ${keys}. Distinct values: ${formatCount(sorted.length)}.`,
+      ...Object.entries(notes).flatMap(([label, count]) =>
+        count > 0 ? [`${label}: ${formatCount(count)}.`] : [],
+      ),
+    ].join('\n');
+  }
+
+  private sorted(): [Bytes, number][] {
+    return [...this.counts].sort(([a, aCount], [b, bCount]) => bCount - aCount || (a < b ? -1 : 1));
+  }
+
+  private async read(engine: Engine, name: string, request: object): Promise<Block> {
+    const block = await engine.read<Block>(`maintenance.inspect.${name}`, { ...request, db: this.db });
+    for (const [index, value] of listOf(block.values).entries())
+      this.counts.set(value, (this.counts.get(value) ?? 0) + block.counts[index]);
+    for (const group of ['long', 'otherTypes', 'missing'] as const) this.others[group] += block[group];
+    return block;
+  }
+
+  /** Follows the keys that a block left out to wherever their slots go. */
+  private async addUnstable({ unstable }: Block): Promise<void> {
+    for (const key of listOf(unstable)) {
+      await this.tour.at(slotOf(bufferOf(key)), async (engine) => {
+        const block = await this.read(engine, 'tallyKeys', { keys: [key] });
+        if (listOf(block.unstable).length > 0) throw unstableSlot();
+      });
+    }
+  }
+}

@@ -1,0 +1,66 @@
+import { formatCount } from '../common/format.js';
+
+/** Each kind of damage, by its code. */
+export const PROBLEMS = {
+  count: 'its count is not the number of its entries',
+  placement: 'an entry is in a shard that its hash does not lead to',
+  chunks: 'the chunks of a long value do not add up',
+  encoding: "a shard has lost Redis's compact encoding; shardlet compact rebuilds it",
+  expiry: 'a physical key has the wrong expiry',
+  table: 'a symbol table is missing or altered',
+  vocabulary: 'a vocabulary is missing, or lacks a word that a page uses',
+  page: 'a page has the wrong size, number or expiry',
+  lostPage: 'a page is listed in its directory, but is missing',
+  duplicate: 'an entry is in two places',
+  shadowed: 'a packed string also exists as a plain key: a client has bypassed the proxy',
+  foreign: 'an entry belongs to another namespace or slot',
+  head: 'its head was altered, or has no packed entry',
+  remainder: 'its remainder has the wrong type',
+  unreadable: 'something in it cannot be read',
+  unregistered: 'it holds data of a namespace that is not registered',
+  unlisted: 'it is not on the list of collections',
+  missing: 'it is on the list of collections, but has no record',
+  stray: 'no store accounts for this physical key',
+  dangling: 'this head leads to no store of its own',
+};
+export type Code = keyof typeof PROBLEMS;
+
+/** What the eviction of a physical key looks like. */
+export const LEFT_BY_EVICTION: Code[] = [
+  'lostPage',
+  'unregistered',
+  'unlisted',
+  'missing',
+  'stray',
+  'dangling',
+];
+
+export interface Problem {
+  code: Code;
+  where: string;
+  message: string;
+}
+
+export interface Verdict {
+  ok: boolean;
+  stores: number;
+  entries: number;
+  /** Collections whose head is gone. They wait for the sweeper, and are not damage. */
+  orphans: number;
+  problems: Problem[];
+  /** What could not be checked, and why. */
+  notes: string[];
+}
+
+const MOST_PROBLEMS_SHOWN = 50;
+
+export function describeVerdict({ ok, stores, entries, orphans, problems, notes }: Verdict): string {
+  const hidden = problems.length - MOST_PROBLEMS_SHOWN;
+  return [
+    ...problems.slice(0, MOST_PROBLEMS_SHOWN).map(({ where, message }) => `Damage: ${where}: ${message}.`),
+    ...(hidden > 0 ? [`And ${formatCount(hidden)} more, which --json lists.`] : []),
+    ...notes,
+    ...(orphans > 0 ? [`Deleted collections that wait for the sweeper: ${formatCount(orphans)}.`] : []),
+    `Stores checked: ${formatCount(stores)}. Entries: ${formatCount(entries)}. ${ok ? 'No damage found.' : `Problems: ${formatCount(problems.length)}.`}`,
+  ].join('\n');
+}

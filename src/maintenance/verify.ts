@@ -1,0 +1,164 @@
+import { formatCount } from '../common/format.js';
+import { listOf } from '../engine/engine.js';
+import type { Member } from '../engine/member.js';
+import { printable, quoted } from './display.js';
+import { refOf, type StoreRef, type StoreSummary } from './places.js';
+import { findStrays } from './strays.js';
+import { StalledSlot, Tour } from './tour.js';
+import { type Code, LEFT_BY_EVICTION, PROBLEMS, type Problem, type Verdict } from './verdict.js';
+import { memoryOf } from './weigh.js';
+
+const MIGRATION_PATIENCE_MS = 2000;
+const MOST_ENTRIES_IN_A_SHARD = 512;
+const MOST_WALKS = 3;
+
+/** What `verify.step` in lua/maintenance/verify.lua returns. */
+interface Step {
+  gone?: true;
+  found: Partial<Record<Code, true>>;
+  parts?: (string | number)[];
+  next?: number;
+  /** What this step saw. */
+  entries: number;
+  fields: number;
+  /** What the record says of the whole part. */
+  count: number;
+  statedFields?: number;
+  shards: number;
+  churn: number;
+  version: string;
+  overdue?: boolean;
+}
+
+interface Walk {
+  outcome: 'sound' | 'moving' | 'more' | 'fewer';
+  entries: number;
+  counted: number;
+}
+
+function placeOf({ db, slot }: StoreRef): string {
+  return slot === undefined ? `database ${db}` : `slot ${slot}`;
+}
+
+function describeStore(store: StoreSummary): string {
+  return `${store.kind} ${quoted(store.owner)} in ${placeOf(store)}`;
+}
+
+class Verifier {
+  readonly verdict: Verdict = { ok: true, stores: 0, entries: 0, orphans: 0, problems: [], notes: [] };
+  private readonly tour: Tour;
+  private readonly findings = new Map<string, Problem & { ifEvicted: 'all' | 'volatile' | undefined }>();
+  private readonly stalled = new Set<number>();
+
+  constructor(private readonly member: Member) {
+    this.tour = new Tour(member, MIGRATION_PATIENCE_MS);
+  }
+
+  async run(onProgress: (done: number, total: number) => void): Promise<Verdict> {
+    const { member, tour, verdict } = this;
+    const patterns = member.served.map((glob) => glob.pattern);
+    const stores = await tour.stores(patterns, ({ slot }) => this.stalled.add(slot));
+    for (const store of tour.broken) {
+      const name = store.pattern === undefined ? 'a collection' : `strings ${quoted(store.pattern)}`;
+      const detail = store.missing ? undefined : printable(store.problem);
+      this.report(store.missing ? 'missing' : 'unreadable', `${name} in ${placeOf(store)}`, detail);
+    }
+    for (const [index, store] of stores.entries()) {
+      onProgress(index, stores.length);
+      verdict[store.orphan ? 'orphans' : 'stores']++;
+      if (store.orphan || this.stalled.has(store.slot ?? -1)) continue;
+      await this.checkStore(store).catch((error) => {
+        if (!(error instanceof StalledSlot)) throw error;
+        this.stalled.add(error.slot);
+      });
+    }
+    for (const { key, db, verdict: code } of await findStrays(member))
+      this.report(code, `key ${quoted(key)} in database ${db}`);
+    for (const slot of this.stalled) verdict.notes.push(`Slot ${slot} is migrating, and was not checked.`);
+    await this.conclude();
+    return verdict;
+  }
+
+  private report(code: Code, where: string, detail?: string, ifEvicted?: 'all' | 'volatile'): void {
+    this.findings.set(`${where} ${code}`, {
+      code,
+      where,
+      message: detail ? `${PROBLEMS[code]} (${detail})` : PROBLEMS[code],
+      ifEvicted: LEFT_BY_EVICTION.includes(code) ? 'all' : ifEvicted,
+    });
+  }
+
+  /** Redis may have evicted keys under an earlier policy, or before a restart. */
+  private async conclude(): Promise<void> {
+    const { member, verdict } = this;
+    const policies = member.engines.map(({ view }) => view.eviction);
+    const hasEvicted = (await Promise.all(member.engines.map(memoryOf))).some(({ evicted }) => evicted > 0);
+    const all = policies.includes('all') || (hasEvicted && !policies.includes('volatile'));
+    const mayBeEvicted = { all, volatile: all || policies.includes('volatile') };
+    for (const { ifEvicted, ...problem } of this.findings.values()) {
+      if (!(ifEvicted && mayBeEvicted[ifEvicted])) verdict.problems.push(problem);
+    }
+    const excused = this.findings.size - verdict.problems.length;
+    if (excused > 0) verdict.notes.push(`Traces of eviction, which are not damage: ${formatCount(excused)}.`);
+    verdict.ok = verdict.problems.length === 0;
+  }
+
+  private async step(store: StoreSummary, part?: string | number, at = 0): Promise<Step> {
+    const step = await this.tour.at(store.slot, (engine) =>
+      engine.read<Step>('maintenance.verify.step', { ...refOf(store), part, at }),
+    );
+    for (const code of Object.keys(step.found ?? {})) this.report(code as Code, describeStore(store));
+    return step;
+  }
+
+  private async checkStore(store: StoreSummary): Promise<void> {
+    for (const part of listOf((await this.step(store)).parts)) {
+      // Compaction can upset one walk without a trace, so only a mismatch that stays is damage.
+      let walk = await this.walk(store, part);
+      for (let walks = 1; walks < MOST_WALKS && walk.outcome !== 'sound'; walks++)
+        walk = await this.walk(store, part);
+      const { outcome, entries, counted } = walk;
+      this.verdict.entries += entries;
+      if (outcome === 'moving') {
+        this.verdict.notes.push(
+          `Compaction is changing ${describeStore(store)}, so a count was not checked.`,
+        );
+      } else if (outcome !== 'sound') {
+        const detail = `${formatCount(counted)} counted, ${formatCount(entries)} found`;
+        const evictedUnder = part === 'x' ? 'volatile' : 'all';
+        this.report('count', describeStore(store), detail, outcome === 'fewer' ? evictedUnder : undefined);
+      }
+    }
+  }
+
+  /** Checks a lane or a sheet, and compares its entries with its count. */
+  private async walk(store: StoreSummary, part: string | number): Promise<Walk> {
+    const first = await this.step(store, part);
+    let { entries, fields, overdue } = first;
+    let [last, resizes, moved] = [first, 0, false];
+    while (last.next !== undefined) {
+      const step = await this.step(store, part, last.next);
+      entries += step.entries;
+      fields += step.fields;
+      overdue ||= step.overdue;
+      resizes += Math.abs(step.shards - last.shards);
+      moved ||= step.version !== first.version || step.churn < last.churn;
+      last = step;
+    }
+    if (last.gone) return { outcome: 'sound', entries: 0, counted: 0 };
+    const ending = (outcome: Walk['outcome']): Walk => ({ outcome, entries, counted: last.count });
+    if (moved) return ending('moving');
+
+    // Each entry that clients add raises the churn, and a split or merge can take a shard past the walk.
+    const slack = last.churn - first.churn + resizes * MOST_ENTRIES_IN_A_SHARD;
+    const isStill = slack === 0 && last.count === first.count && last.statedFields === first.statedFields;
+    const extraFields = isStill ? fields - (last.statedFields ?? fields) : 0;
+    if (entries > first.count + slack || extraFields > 0) return ending('more');
+    return ending((entries < last.count - slack || extraFields < 0) && !overdue ? 'fewer' : 'sound');
+  }
+}
+
+/** Reads all packed data and checks it against its records. It writes nothing. */
+export function verify(member: Member, onProgress: (done: number, total: number) => void): Promise<Verdict> {
+  return new Verifier(member).run(onProgress);
+}
