@@ -16,34 +16,33 @@ local MOST_SCRIPTS = 50000
 requests.unpackedAt = {}
 local unpackedCount = 0
 
--- Calls visit(key) for each key in each database. Returns false if a key's slot is not stable.
+-- Calls visit(key) for each key in each database. Returns the keys whose slot is not stable.
 local function eachKey(request, visit)
-  for _, key in ipairs(request.keys) do
-    if not names.isStable(names.placeOf(key)) then return false end
-  end
+  local stable, unstable = {}, {}
+  for _, key in ipairs(request.keys) do table.insert(names.isStable(names.placeOf(key)) and stable or unstable, key) end
   for _, db in ipairs(request.dbs) do
     stores.inDatabase(db, function()
-      for _, key in ipairs(request.keys) do visit(key) end
+      for _, key in ipairs(stable) do visit(key) end
     end)
   end
-  return true
+  return unstable
 end
 
 -- { ticket, keys, dbs, watch }: pins the keys, and lists those that are still packed. Writes nothing.
 function requests.pin(request)
   roster.pin(request.ticket, request.keys, request.watch)
   local packed = {}
-  local stable = eachKey(request, function(key)
+  local unstable = eachKey(request, function(key)
     local form = keys.locate(key, namespaces.of(key))
     if form == 'packed' or form == 'head' and not request.watch then packed[#packed + 1] = key end
   end)
-  return { packed = packed, unstable = not stable }
+  return { packed = packed, unstable = unstable }
 end
 
 -- { keys, dbs, watch }: does one slice of unpacking, and lists the keys that are still packed.
 function requests.unpack(request)
   local packed, budget = {}, SLICE
-  local stable = eachKey(request, function(key)
+  local unstable = eachKey(request, function(key)
     local isBig = budget > 0 and not request.watch and keys.locate(key, namespaces.of(key)) == 'head'
     if budget <= 0 or not keys.unpack(key, budget, request.watch) then packed[#packed + 1] = key end
     budget = budget - (isBig and SLICE or 4)
@@ -53,7 +52,7 @@ function requests.unpack(request)
       requests.unpackedAt[key] = context.now()
     end
   end)
-  return { packed = packed, unstable = not stable }
+  return { packed = packed, unstable = unstable }
 end
 
 -- The digest of each client script's wrapped form, so that one proxy can run what another loaded.

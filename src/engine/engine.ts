@@ -1,10 +1,9 @@
-import slotOf from 'cluster-key-slot';
 import type { Redis } from 'ioredis';
 import { type Bytes, bufferOf } from '../common/bytes.js';
 import { Failure, messageOf } from '../common/failure.js';
 import type { Primary } from '../upstream/topology.js';
 import { library, REVISION } from './bundle.js';
-import { LIBRARY, PHYSICAL_PREFIX, requestFunction, STORAGE_FORMAT } from './names.js';
+import { LIBRARY, requestFunction, STORAGE_FORMAT } from './names.js';
 import {
   type Configured,
   type Dialect,
@@ -12,6 +11,7 @@ import {
   readConfigured,
   readDialect,
 } from './server-settings.js';
+import { keyInSlot } from './slots.js';
 import { SpareConnection } from './spare-connection.js';
 
 /** A heartbeat lets a proxy act on what it learned for this long. The roster waits twice as long for the next. */
@@ -135,11 +135,7 @@ export class Engine {
 
   /** A key that no client can name, in a slot that this primary owns. */
   get scratchKey(): Bytes {
-    const [first, last] = this.primary.slots[0] ?? [0, Number.POSITIVE_INFINITY];
-    for (let tag = 0; ; tag++) {
-      const slot = slotOf(String(tag));
-      if (slot >= first && slot <= last) return `${PHYSICAL_PREFIX}{${tag}}scratch`;
-    }
+    return keyInSlot(this.primary.slots[0]?.[0] ?? 0);
   }
 
   private async call<T>(effect: 'read' | 'write', name: string, request: object): Promise<T> {

@@ -49,6 +49,12 @@ export class RequestReader {
     return false;
   }
 
+  /** Lets go of bytes that have been read. */
+  trim(): void {
+    this.input.trim();
+    if (this.bytesRead === 0) this.frame.buffer = this.input.buffer;
+  }
+
   /** The whole requests that are waiting, without consuming them. Each is valid until the next. */
   *ahead(): Generator<Frame> {
     const reader = readerOf(this.input.buffer.subarray(this.input.start, this.input.end));

@@ -1,0 +1,75 @@
+import type { Frame } from '../resp/frame.js';
+
+/** Where a command's keys are, as COMMAND describes it. */
+export interface KeySpec {
+  /** Shard channels choose a slot, and are not keys. */
+  isChannel: boolean;
+  begin: { index?: number; keyword?: string; startfrom?: number };
+  find: { lastkey?: number; keystep?: number; limit?: number; keynumidx?: number; firstkey?: number };
+}
+
+function recordOf<T>(pairs: unknown): T {
+  const list = pairs as unknown[];
+  return Object.fromEntries(list.flatMap((name, index) => (index % 2 ? [] : [[name, list[index + 1]]]))) as T;
+}
+
+export function parseKeySpec(reply: unknown): KeySpec {
+  const { flags, begin_search, find_keys } = recordOf<Record<string, string[]>>(reply);
+  const specOf = <T>(part: unknown): T => recordOf<T>(recordOf<{ spec: unknown }>(part).spec);
+  return { isChannel: flags.includes('not_key'), begin: specOf(begin_search), find: specOf(find_keys) };
+}
+
+/** The number that a word holds, if Redis would read it as a count. */
+export function countIn(word: string): number | undefined {
+  return /^(0|[1-9]\d{0,9})$/.test(word) ? Number(word) : undefined;
+}
+
+function beginningOf({ index, keyword, startfrom = 0 }: KeySpec['begin'], frame: Frame): number | undefined {
+  if (!keyword) return index;
+  const step = startfrom > 0 ? 1 : -1;
+  for (let at = startfrom > 0 ? startfrom : frame.count + startfrom; at > 0 && at < frame.count; at += step) {
+    if (frame.option(at) === keyword.toLowerCase()) return at + 1;
+  }
+  return undefined;
+}
+
+/** The indexes of the words that are keys. Where the command is malformed, Redis will not run it. */
+export function findKeys(specs: readonly KeySpec[], frame: Frame): number[] {
+  const indexes: number[] = [];
+  for (const { begin, find } of specs) {
+    let first = beginningOf(begin, frame);
+    if (first === undefined || find.keystep === undefined) continue;
+    let last: number;
+    if (find.lastkey === undefined) {
+      const count = countIn(frame.word(first + (find.keynumidx ?? 0))) ?? 0;
+      first += find.firstkey ?? 0;
+      last = first + (count - 1) * find.keystep;
+    } else if (find.lastkey >= 0) {
+      last = first + find.lastkey;
+    } else {
+      last = first + Math.floor((frame.count - first) / (find.limit || 1)) + find.lastkey;
+    }
+    for (let at = first; at <= last && at < frame.count; at += find.keystep) indexes.push(at);
+  }
+  return indexes;
+}
+
+/** The index of each BY, GET or STORE of a SORT, whose keys COMMAND cannot describe. */
+export function sortClauses(frame: Frame): number[] {
+  const clauses: number[] = [];
+  for (let at = 2; at < frame.count - 1; at++) {
+    const option = frame.option(at);
+    if (option === 'limit') at += 2;
+    else if (['by', 'get', 'store'].includes(option)) clauses.push(at++);
+  }
+  return clauses;
+}
+
+/** The database, other than the client's, in which MOVE or COPY may write. */
+export function otherDatabase(name: string, frame: Frame): number | undefined {
+  if (name === 'move') return countIn(frame.word(2));
+  for (let at = frame.count - 2; name === 'copy' && at >= 3; at--) {
+    if (frame.option(at) === 'db') return countIn(frame.word(at + 1));
+  }
+  return undefined;
+}

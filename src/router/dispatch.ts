@@ -1,0 +1,58 @@
+import type { Frame } from '../resp/frame.js';
+import type { Command } from '../rewrite/catalog.js';
+import { hasVerdict, judgeAhead, needsCheck, unauthenticatedReply } from './access.js';
+import type { Client } from './client.js';
+import { route } from './route.js';
+import { runSpecial, sendAlone } from './send.js';
+import type { Special, Wait } from './special.js';
+import { splitBySlot } from './split.js';
+import { queue } from './transaction.js';
+
+/** What Redis takes from a client that is subscribed in RESP2, and the proxy has to follow. */
+const WHILE_SUBSCRIBED = /subscribe$|^quit$|^reset$/;
+
+/** Handles a client's next command. */
+export function dispatch(client: Client, frame: Frame): Wait {
+  const { session } = client;
+  const command = client.hub.catalog.find(frame);
+  // Redis takes these words for a browser that has been tricked into talking to it.
+  if (!command && ['post', 'host:'].includes(frame.option(0))) return void client.close();
+  if (!session.authenticated && !command?.flags.has('no_auth'))
+    return client.reply(unauthenticatedReply(client, frame));
+  if (session.user.reach === 'full' && client.verdicts.length === 0) return perform(client, frame, command);
+  if (!hasVerdict(client)) client.verdicts = [];
+  if (client.verdicts.length > 0 || !command || !needsCheck(client, frame, command))
+    return enforce(client, frame, command);
+  const kept = frame.keep();
+  client.run = undefined;
+  return judgeAhead(client, kept).then(() => enforce(client, kept, command));
+}
+
+function enforce(client: Client, frame: Frame, command: Command<Special> | undefined): Wait {
+  const denial = client.verdicts.pop();
+  if (!denial) return perform(client, frame, command);
+  if (client.transaction) client.transaction.isDoomed = true;
+  return client.reply(denial);
+}
+
+/** Carries out a command that the client may run. Without `command`, Redis will reject it. */
+export function perform(client: Client, frame: Frame, command: Command<Special> | undefined): Wait {
+  const { session, transaction } = client;
+  if (session.subscribedOn && !WHILE_SUBSCRIBED.test(command?.name ?? ''))
+    return sendAlone(client, session.subscribedOn, frame.bytes);
+  if (!command) return performUnknown(client, frame);
+  if (transaction && command.special?.inTransaction !== 'runs')
+    return queue(client, transaction, frame, command);
+  if (command.special) return runSpecial(client, frame, command, command.special);
+  return (client.hub.clustered && splitBySlot(client, frame, command)) || route(client, frame, command);
+}
+
+function performUnknown(client: Client, frame: Frame): Wait {
+  if (client.transaction) client.transaction.isDoomed = true;
+  // A malformed EXEC ends the transaction.
+  if (client.transaction && frame.option(0) === 'exec') {
+    client.transaction = undefined;
+    client.forgetWatch();
+  }
+  return sendAlone(client, client.session.link(client.hub.home), frame.bytes);
+}

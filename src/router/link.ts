@@ -1,0 +1,276 @@
+import type net from 'node:net';
+import { messageOf } from '../common/failure.js';
+import { observeLatency, stats } from '../common/stats.js';
+import type { Effect } from '../engine/names.js';
+import { isError, Marker, ReplyReader, textOf } from '../resp/replies.js';
+import { encodeCommand, error, type Word } from '../resp/values.js';
+import { Writer } from '../resp/writer.js';
+import { Batch } from '../rewrite/batch.js';
+import { flushOutputs } from './output.js';
+
+/** Larger requests are written from where they are, and not copied. */
+const LARGE_BYTES = 16 * 1024;
+const LATENCY_SAMPLE_EVERY = 16;
+
+/** One or more commands, as a range of bytes, and what takes their replies. */
+export interface Request {
+  buffer: Buffer;
+  start: number;
+  end: number;
+  /** Replies still to come. It is lowered before each call of receive(). */
+  expected: number;
+  /** Some whole replies. */
+  receive(replies: Buffer): void;
+  /** With a reply, the commands did not run. Without one, nobody knows. */
+  fail(reply?: Buffer): void;
+}
+
+/** Requests that go together: as they are, or as one call of the engine. */
+export class Segment {
+  readonly requests: Request[] = [];
+  readonly batch: Batch | undefined;
+  answered = 0;
+  entered = false;
+  sentAt = 0;
+
+  constructor(readonly effect: Effect | undefined) {
+    this.batch = effect && new Batch(effect);
+  }
+}
+
+/** Where a client's last command went in this turn's write. Its next may not go before that. */
+export interface Position {
+  segments: Segment[] | undefined;
+  index: number;
+}
+
+export interface LinkOptions {
+  socket: net.Socket;
+  /** Commands that set the connection up. Each is sent with nothing else in flight. */
+  setup: Word[][];
+  db: number;
+  memberId: string;
+  /** Takes a frame that is not a reply, and says whether it did. Only a client's own link has any. */
+  takePush?: (frame: Buffer) => boolean;
+  onClose: (link: Link, wasOpen: boolean) => void;
+}
+
+/** The link closed with a command under way. */
+export class LinkLost extends Error {}
+
+/** A connection to Redis. It gathers requests, writes once a turn, and hands out the replies in order. */
+export class Link {
+  /** Resolves once the link is set up, or with the error reply that stopped it. */
+  readonly opened: Promise<Buffer | undefined>;
+  /** It takes no new clients: it has closed, or will once it is idle. */
+  retired = false;
+  /** Counts reads and idle moments, so that a stall shows as no change. */
+  progress = 0;
+
+  private readonly reader = new ReplyReader();
+  private gathered: Segment[] = [];
+  private readonly sent: Segment[] = [];
+  private isOpen = false;
+  private isClosed = false;
+  private ending = false;
+  private problem: Buffer | undefined;
+
+  constructor(private readonly options: LinkOptions) {
+    stats.links++;
+    const { socket } = options;
+    socket.on('data', (chunk: Buffer) => this.read(chunk));
+    socket.on('error', (cause) => {
+      this.problem ??= error(`ERR Shardlet cannot reach Redis: ${messageOf(cause)}`);
+    });
+    socket.on('close', () => this.close());
+    this.opened = this.setUp();
+  }
+
+  get isIdle(): boolean {
+    return this.sent.length === 0 && this.gathered.length === 0;
+  }
+
+  /** The first segment of this turn that takes the effect and keeps the client's order. */
+  segmentFor(effect: Effect | undefined, position: Position): Segment {
+    const { gathered } = this;
+    if (gathered.length === 0) setImmediate(this.flush);
+    let index = position.segments === gathered ? position.index : 0;
+    while (index < gathered.length && (gathered[index].effect !== effect || gathered[index].batch?.isFull))
+      index++;
+    if (index === gathered.length) gathered.push(new Segment(effect));
+    position.segments = gathered;
+    position.index = index;
+    return gathered[index];
+  }
+
+  /** Sends a request after all that is gathered. */
+  send(request: Request): void {
+    this.segmentFor(undefined, {
+      segments: this.gathered,
+      index: Math.max(this.gathered.length - 1, 0),
+    }).requests.push(request);
+  }
+
+  /** The replies to some commands. If they could not be sent, each reply is the error that says why. */
+  ask(commands: Buffer, count = 1): Promise<Buffer> {
+    return new Promise((resolve, reject) => this.send(gathering(commands, count, resolve, reject)));
+  }
+
+  /** Half-closes, so that Redis answers what it can and drops a blocked command. */
+  end(): void {
+    this.ending = true;
+    if (this.gathered.length === 0) setImmediate(this.flush);
+  }
+
+  retire(): void {
+    this.retired = true;
+    if (this.isIdle) this.destroy();
+  }
+
+  destroy(): void {
+    this.retired = true;
+    this.options.socket.destroy();
+  }
+
+  private async setUp(): Promise<Buffer | undefined> {
+    for (const words of this.options.setup) {
+      const reply = await new Promise<Buffer | undefined>((resolve) => {
+        const segment = new Segment(undefined);
+        segment.requests.push(gathering(encodeCommand(words), 1, resolve, () => resolve(undefined)));
+        this.write([segment]);
+      });
+      if (reply && !isError(reply)) continue;
+      this.problem =
+        reply ?? this.problem ?? error('ERR Shardlet cannot reach Redis: it closed the connection');
+      this.destroy();
+      this.close();
+      this.flush();
+      return this.problem;
+    }
+    this.isOpen = true;
+    this.flush();
+    return undefined;
+  }
+
+  private readonly flush = (): void => {
+    if (!this.isOpen && !(this.isClosed && this.problem)) return;
+    const segments = this.gathered;
+    this.gathered = [];
+    if (this.isClosed) {
+      const reply = this.problem ?? error('ERR Shardlet cannot reach Redis: it closed the connection');
+      for (const segment of segments) for (const request of segment.requests) request.fail(reply);
+      flushOutputs();
+      return;
+    }
+    if (segments.length > 0) this.write(segments);
+    if (this.ending) this.options.socket.end();
+  };
+
+  private write(segments: Segment[]): void {
+    const { socket, memberId, db } = this.options;
+    if (this.sent.length === 0 && ++this.progress % LATENCY_SAMPLE_EVERY < 2 && !this.options.takePush) {
+      segments[0].sentAt = performance.now();
+    }
+    let output = new Writer(2048);
+    for (const segment of segments) {
+      this.sent.push(segment);
+      if (segment.batch) {
+        segment.batch.writeTo(output, memberId, db);
+        continue;
+      }
+      for (const { buffer, start, end } of segment.requests) {
+        if (end - start < LARGE_BYTES) {
+          output.append(buffer, start, end);
+          continue;
+        }
+        if (!socket.writableCorked) socket.cork();
+        socket.write(output.bytes);
+        socket.write(buffer.subarray(start, end));
+        output = new Writer(2048);
+      }
+    }
+    socket.write(output.bytes);
+    socket.uncork();
+  }
+
+  private read(chunk: Buffer): void {
+    const { input } = this.reader;
+    this.progress++;
+    input.append(chunk);
+    while (input.start < input.end && this.deliver());
+    input.trim();
+    flushOutputs();
+    if (this.retired && this.isIdle) this.destroy();
+  }
+
+  /** Hands over the next replies. Returns false if more bytes are needed. */
+  private deliver(): boolean {
+    const { reader } = this;
+    const { buffer, start } = reader.input;
+    const segment: Segment | undefined = this.sent[0];
+    if (segment?.batch && !segment.entered && buffer[start] === Marker.array) {
+      segment.entered = reader.enter();
+      return segment.entered;
+    }
+    if (!reader.skip()) return false;
+    const takePush = segment?.entered ? undefined : this.options.takePush;
+    if (takePush?.(buffer.subarray(start, reader.input.start))) return true;
+    if (!segment) {
+      // Redis says why it is about to hang up.
+      this.problem = error(textOf(buffer.subarray(start, reader.input.start)));
+      this.destroy();
+      return false;
+    }
+    if (segment.batch && !segment.entered) {
+      this.sent.shift();
+      for (const request of segment.requests) request.fail(buffer.subarray(start, reader.input.start));
+      return true;
+    }
+    const request = segment.requests[segment.answered];
+    request.expected--;
+    while (request.expected > 0 && !takePush && reader.skip()) request.expected--;
+    request.receive(buffer.subarray(start, reader.input.start));
+    if (request.expected === 0 && ++segment.answered === segment.requests.length) {
+      this.sent.shift();
+      if (segment.sentAt > 0) observeLatency((performance.now() - segment.sentAt) / 1000);
+    }
+    return true;
+  }
+
+  private close(): void {
+    if (this.isClosed) return;
+    const wasLost = !this.retired && !this.ending;
+    this.isClosed = this.retired = true;
+    stats.links--;
+    if (wasLost) stats.upstreamFailures++;
+    for (const segment of this.sent.splice(0)) {
+      for (const request of segment.requests.slice(segment.answered)) request.fail();
+    }
+    this.options.onClose(this, wasLost && this.isOpen);
+    if (this.isOpen) this.flush();
+    flushOutputs();
+  }
+}
+
+function gathering(
+  buffer: Buffer,
+  count: number,
+  resolve: (replies: Buffer) => void,
+  reject: (error: Error) => void,
+): Request {
+  const parts: Buffer[] = [];
+  return {
+    buffer,
+    start: 0,
+    end: buffer.length,
+    expected: count,
+    receive(replies) {
+      parts.push(replies);
+      if (this.expected === 0) resolve(parts.length === 1 ? replies : Buffer.concat(parts));
+    },
+    fail(reply) {
+      if (reply) resolve(Buffer.concat(Array(count).fill(reply)));
+      else reject(new LinkLost());
+    },
+  };
+}

@@ -1,0 +1,157 @@
+import type { Engine } from '../engine/engine.js';
+import { textOf } from '../resp/replies.js';
+import type { Protocol, Word } from '../resp/values.js';
+import { Scripts } from '../rewrite/scripts.js';
+import { Link, type LinkOptions } from './link.js';
+import { Pins } from './pins.js';
+import { type Identity, User } from './users.js';
+
+/** What makes one shared link unlike another. Scripts have a lane of their own, as they can run for long. */
+export interface Profile {
+  identity: Identity;
+  db: number;
+  protocol: Protocol;
+  lane: 'commands' | 'scripts';
+}
+
+interface Shared {
+  profile: Profile;
+  link: Link;
+  seenProgress: number;
+  quietTicks: number;
+  replacing: boolean;
+}
+
+/** In ticks of Node.watch(). */
+const STALLED_TICKS = 2;
+const UNUSED_TICKS = 6000;
+const MOST_STALLED_LINKS = 16;
+
+/** One primary on the data path: its links, its pins and its scripts. */
+export class Node {
+  readonly pins: Pins;
+  readonly scripts: Scripts;
+  private readonly shared = new Map<string, Shared>();
+  private readonly links = new Set<Link>();
+  private readonly stalled = new Set<Link>();
+  private session = '';
+
+  constructor(
+    readonly engine: Engine,
+    private readonly onLinkLost: () => void,
+  ) {
+    this.pins = new Pins(engine);
+    this.scripts = new Scripts(engine);
+  }
+
+  sharedLink(profile: Profile): Link {
+    const { identity, db, protocol, lane } = profile;
+    const name = `${identity instanceof User ? 'user' : 'own'} ${db} ${protocol} ${lane} ${identity.name}`;
+    const known = this.shared.get(name);
+    if (known && !known.link.retired && known.profile.identity === identity) return known.link;
+    const link = this.openShared(profile);
+    known?.link.retire();
+    this.shared.set(name, { profile, link, seenProgress: 0, quietTicks: 0, replacing: false });
+    return link;
+  }
+
+  /** `profile` may be left out for a link that starts with no credentials. */
+  open(
+    profile: Omit<Profile, 'lane'> | undefined,
+    more: Word[][],
+    hooks: Pick<LinkOptions, 'takePush' | 'onClose'>,
+  ): Link {
+    const setup: Word[][] = [];
+    if (profile) {
+      const { name, password } = profile.identity;
+      setup.push(['HELLO', profile.protocol, ...(password === undefined ? [] : ['AUTH', name, password])]);
+      if (profile.db !== 0) setup.push(['SELECT', profile.db]);
+    }
+    const link: Link = new Link({
+      socket: this.engine.primary.dial(),
+      setup: [...setup, ...more],
+      db: profile?.db ?? 0,
+      memberId: this.engine.memberId,
+      takePush: hooks.takePush,
+      onClose: (_, wasLost) => {
+        this.links.delete(link);
+        this.stalled.delete(link);
+        // Redis may have restarted, and then it must hear from this proxy before it gets a key.
+        if (wasLost) this.engine.leaseUntil = 0;
+        if (wasLost) this.onLinkLost();
+        hooks.onClose(link, wasLost);
+      },
+    });
+    this.links.add(link);
+    return link;
+  }
+
+  /** The shared links that have commands under way. */
+  get busyLinks(): Link[] {
+    return [...[...this.shared.values()].map(({ link }) => link), ...this.stalled].filter(
+      (link) => !link.isIdle,
+    );
+  }
+
+  /** Call after each heartbeat. */
+  noteSession(): void {
+    if (this.session === this.engine.view.session) return;
+    this.session = this.engine.view.session;
+    this.pins.forget();
+    this.scripts.forget();
+  }
+
+  /** Replaces a shared link that is stuck behind one command, so that other clients go on, and closes unused ones. */
+  watch(): void {
+    for (const [name, shared] of this.shared) {
+      const { link, profile } = shared;
+      shared.quietTicks = link.progress === shared.seenProgress ? shared.quietTicks + 1 : 0;
+      shared.seenProgress = link.progress;
+      const isUnused =
+        profile.identity instanceof User &&
+        profile.identity.clients.size === 0 &&
+        shared.quietTicks > UNUSED_TICKS;
+      if (link.retired || (link.isIdle && isUnused)) {
+        link.retire();
+        this.shared.delete(name);
+      } else if (
+        !link.isIdle &&
+        shared.quietTicks >= STALLED_TICKS &&
+        !shared.replacing &&
+        this.stalled.size < MOST_STALLED_LINKS
+      ) {
+        void this.replace(shared);
+      }
+    }
+  }
+
+  close(): void {
+    for (const link of this.links) link.destroy();
+  }
+
+  private openShared(profile: Profile): Link {
+    const onClose = (_: Link, wasLost: boolean): void => {
+      // Redis closes the connections of a user that is deleted, and the name may be given to another at once.
+      if (wasLost && profile.identity instanceof User && profile.identity.name !== 'default')
+        profile.identity.disconnect();
+    };
+    return this.open(profile, [], { onClose });
+  }
+
+  private async replace(shared: Shared): Promise<void> {
+    const { link, seenProgress } = shared;
+    shared.replacing = true;
+    const fresh = this.openShared(shared.profile);
+    const problem = await fresh.opened;
+    // With a password that has since changed, the old link is the only way in.
+    if (problem && !textOf(problem).startsWith('BUSY')) return;
+    shared.replacing = false;
+    if (link.retired || link.progress !== seenProgress) {
+      fresh.destroy();
+      return;
+    }
+    this.stalled.add(link);
+    link.retire();
+    shared.link = fresh;
+  }
+}

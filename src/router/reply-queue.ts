@@ -1,0 +1,126 @@
+import { isError, textOf } from '../resp/replies.js';
+import type { Shaper } from '../rewrite/shapes.js';
+import type { Request } from './link.js';
+import type { Ticket } from './pins.js';
+
+/** The place of one reply, or of a run of replies, in a client's order. */
+export class Slot implements Request {
+  expected = 1;
+  next: Slot | undefined = undefined;
+  /** It is given all of the slot's replies at once. */
+  shaper: Shaper | undefined = undefined;
+  /** Pins to hold until the reply. */
+  tickets: Ticket[] | undefined = undefined;
+  /** Errors which say that the command did not run and can be sent again. */
+  retryOn: RegExp | undefined = undefined;
+  /** The client's own bytes, where other ones were sent. */
+  original: Buffer | undefined = undefined;
+  /** The error, while the slot waits to be sent again. */
+  bounce: string | undefined = undefined;
+  isDone = false;
+  /** It was answered without running. */
+  isUnrun = false;
+  /** Replies that cannot be written yet. */
+  held: Buffer[] | undefined = undefined;
+
+  constructor(
+    private readonly queue: ReplyQueue,
+    readonly buffer: Buffer,
+    readonly start: number,
+    public end: number,
+    /** CLIENT REPLY asked for silence. */
+    readonly muted: boolean,
+  ) {}
+
+  receive(replies: Buffer): void {
+    if (this.expected === 0 && this.bounces(replies)) return;
+    if (this.queue.head === this && !this.shaper && !this.muted && !this.held) this.queue.write(replies);
+    else if (this.held) this.held.push(replies);
+    else this.held = [replies];
+    if (this.expected === 0) this.finish();
+  }
+
+  fail(reply?: Buffer): void {
+    if (reply && this.bounces(reply)) return;
+    if (!reply) {
+      this.queue.lose(this);
+      this.land();
+      return;
+    }
+    const copies = this.expected === 1 ? reply : Buffer.concat(Array(this.expected).fill(reply));
+    this.isUnrun = true;
+    this.expected = 0;
+    this.receive(copies);
+  }
+
+  /** Gives a bounced slot its replies. */
+  resolve(replies: Buffer[]): void {
+    this.held = replies;
+    this.bounce = undefined;
+    this.isDone = true;
+    this.queue.bounced--;
+    this.queue.advance();
+  }
+
+  private bounces(reply: Buffer): boolean {
+    if (!this.retryOn || !isError(reply) || !this.retryOn.test(textOf(reply))) return false;
+    this.bounce = textOf(reply);
+    this.queue.bounced++;
+    this.land();
+    return true;
+  }
+
+  private finish(): void {
+    const { shaper, held } = this;
+    if (shaper && held) this.held = [shaper(held.length === 1 ? held[0] : Buffer.concat(held))];
+    this.isDone = true;
+    this.queue.advance();
+    this.land();
+  }
+
+  private land(): void {
+    if (this.tickets) for (const ticket of this.tickets) ticket.users--;
+    if (--this.queue.inFlight === 0) this.queue.onLanded();
+  }
+}
+
+/** One client's replies: filled in any order, written in order. */
+export class ReplyQueue {
+  head: Slot | undefined = undefined;
+  /** Slots that wait for Redis. */
+  inFlight = 0;
+  /** Slots that wait to be sent again. */
+  bounced = 0;
+  /** Nothing from this slot on can be answered. */
+  lost: Slot | undefined = undefined;
+  private tail: Slot | undefined = undefined;
+
+  constructor(
+    readonly write: (bytes: Buffer) => void,
+    /** Called when nothing is in flight any more. */
+    readonly onLanded: () => void,
+  ) {}
+
+  open(buffer: Buffer, start: number, end: number, muted: boolean): Slot {
+    const slot = new Slot(this, buffer, start, end, muted);
+    if (this.tail) this.tail.next = slot;
+    else this.head = slot;
+    this.tail = slot;
+    this.inFlight++;
+    return slot;
+  }
+
+  lose(slot: Slot): void {
+    this.lost ??= slot;
+  }
+
+  /** Writes the replies whose turn has come. */
+  advance(): void {
+    let { head } = this;
+    for (; head?.isDone; head = head.next) {
+      if (head.held && !head.muted) for (const bytes of head.held) this.write(bytes);
+    }
+    this.head = head;
+    if (!head) this.tail = undefined;
+  }
+}

@@ -1,0 +1,104 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { stats } from '../common/stats.js';
+import { needsSync } from '../engine/engine.js';
+import type { Frame } from '../resp/frame.js';
+import { isError, splitReplies, textOf } from '../resp/replies.js';
+import { readerOf } from '../resp/requests.js';
+import { encodeCommand, error } from '../resp/values.js';
+import type { Client } from './client.js';
+import { perform } from './dispatch.js';
+import { LinkLost } from './link.js';
+import type { Slot } from './reply-queue.js';
+import { REDIRECTED } from './route.js';
+import { Target } from './target.js';
+
+const ASKING = encodeCommand(['ASKING']);
+const LONGEST_PAUSE_MS = 50;
+
+/** Paces the attempts at one command while its slot moves. */
+export class Attempts {
+  private count = 0;
+  private readonly deadline: number;
+
+  constructor(private readonly client: Client) {
+    this.deadline = Date.now() + client.hub.config.migrationTimeoutSeconds * 1000;
+  }
+
+  /** Waits until another attempt is worth making. Returns the error reply if it is too late for one. */
+  async next(reason: string): Promise<Buffer | undefined> {
+    const { hub } = this.client;
+    const { topology } = hub.member;
+    if (this.client.isClosed) throw new LinkLost();
+    if (Date.now() > this.deadline) {
+      return error(
+        `TRYAGAIN Shardlet: the slot was still migrating after ${hub.config.migrationTimeoutSeconds} seconds`,
+      );
+    }
+    if (needsSync(reason)) for (const node of hub.nodes) node.engine.leaseUntil = 0;
+    if (REDIRECTED.test(reason)) stats.redirects++;
+    const [, slot, owner] = /^MOVED (\d+) (\S+)/.exec(reason) ?? [];
+    if (this.count > 0) await sleep(Math.min(2 ** this.count, LONGEST_PAUSE_MS));
+    if (this.count++ > 0 || (slot && topology.ownerOf(Number(slot)).name !== owner)) await topology.refresh();
+    this.client.now = Date.now();
+    return undefined;
+  }
+}
+
+/** Follows ASK for a command on plain keys. One that involves a namespace waits for the migration to end. */
+async function followAsk(client: Client, frame: Frame, reason: string): Promise<Buffer | undefined> {
+  const { hub, session } = client;
+  const command = hub.catalog.find(frame);
+  const node = hub.nodes.find(
+    ({ engine }) => reason.startsWith('ASK ') && reason.endsWith(` ${engine.primary.name}`),
+  );
+  if (!node || !command || new Target().read(hub, frame, command).inNamespace) return undefined;
+  if ((command.special || command.rewrite?.reachesAll) && hub.member.served.length > 0) return undefined;
+  const [, reply] = splitReplies(await session.link(node).ask(Buffer.concat([ASKING, frame.bytes]), 2));
+  return isError(reply) && REDIRECTED.test(textOf(reply)) ? undefined : reply;
+}
+
+async function retryOne(client: Client, frame: Frame, firstReason: string): Promise<Buffer[]> {
+  const attempts = new Attempts(client);
+  const command = client.hub.catalog.find(frame);
+  let reason: string | undefined = firstReason;
+  for (;;) {
+    const settled = (await attempts.next(reason)) ?? (await followAsk(client, frame, reason));
+    if (settled) return [settled];
+    const replies = await client.capture(async () => {
+      await perform(client, frame, command);
+      await client.landing();
+      if (client.replies.lost) throw new LinkLost();
+      reason = client.replies.head?.bounce;
+    });
+    if (!reason) return replies;
+  }
+}
+
+/** On one server, a command that comes back after a later one has run cannot keep its place. */
+function wasOvertaken(client: Client, slot: Slot): boolean {
+  if (client.hub.clustered) return false;
+  for (let later = slot.next; later; later = later.next) if (later.isDone && !later.isUnrun) return true;
+  return false;
+}
+
+/** Sends the commands of a bounced slot again, one at a time. */
+export async function retry(client: Client, slot: Slot): Promise<void> {
+  const reason = slot.bounce ?? '';
+  const reader = readerOf(slot.original ?? slot.buffer.subarray(slot.start, slot.end));
+  const overtaken = wasOvertaken(client, slot);
+  const replies: Buffer[] = [];
+  client.isRetrying = true;
+  try {
+    while (reader.next()) {
+      if (!overtaken) replies.push(...(await retryOne(client, reader.frame, reason)));
+      else
+        replies.push(
+          error('ERR Shardlet: the command was not run, because Redis had just lost its code; send it again'),
+        );
+    }
+  } finally {
+    client.isRetrying = false;
+  }
+  if (needsSync(reason) && overtaken) client.hub.home.engine.leaseUntil = 0;
+  slot.resolve(replies);
+}

@@ -1,0 +1,185 @@
+import type { Bytes } from '../common/bytes.js';
+import { messageOf } from '../common/failure.js';
+import { stats } from '../common/stats.js';
+import type { Frame } from '../resp/frame.js';
+import { error } from '../resp/values.js';
+import type { Batch } from '../rewrite/batch.js';
+import type { Command } from '../rewrite/catalog.js';
+import { otherDatabase } from '../rewrite/key-specs.js';
+import type { Rewrite } from '../rewrite/rewrites.js';
+import { type Client, errorReply } from './client.js';
+import type { Hub } from './hub.js';
+import type { Link } from './link.js';
+import type { Node } from './node.js';
+import type { Kind } from './order.js';
+import { type Ticket, Unstable } from './pins.js';
+import type { Slot } from './reply-queue.js';
+import type { Wait } from './special.js';
+import { CROSS_SLOT, RESERVED, Target } from './target.js';
+
+export const REDIRECTED = /^(MOVED|ASK|TRYAGAIN) /;
+const NOT_RUN_BY_ENGINE = /^(SHARDLET-SYNC|ERR Function not found|TRYAGAIN Shardlet)/;
+/** A larger command would hold up the other clients of a shared link, or pass a limit that closes it. */
+const MOST_SHARED_BYTES = 1024 * 1024;
+const MOST_PINNED_AHEAD = 256;
+
+const target = new Target();
+
+/** Sends a command where its keys say: as it is, to the engine, or as it is once its keys are plain. */
+export function route(client: Client, frame: Frame, command: Command): Wait {
+  const { hub, session } = client;
+  target.read(hub, frame, command);
+  if (target.isReserved) return client.refuse(RESERVED);
+  if (target.isCrossSlot) return client.reply(error(CROSS_SLOT));
+  const node = hub.nodeAt(target.slot);
+  if (client.now > node.engine.leaseUntil && (target.keys.length > 0 || command.rewrite)) {
+    return again(client, frame, command, node.engine.sync(), route);
+  }
+  if (command.isBlocking || frame.end - frame.start > MOST_SHARED_BYTES) session.needsOwn = true;
+  if (command.rewrite && target.isRewritten(hub, session, frame, command)) {
+    return rewrite(client, frame, command, command.rewrite, node);
+  }
+  let tickets: Ticket[] | undefined;
+  if (target.inNamespace) {
+    tickets = node.pins.covering(target.namespaced(hub, frame), databasesOf(session.db, frame, command));
+    if (!tickets) return again(client, frame, command, pin(client, frame, command, target, node), route);
+  }
+  const link = session.link(node);
+  const kind =
+    hub.clustered && target.keys.length <= 1 ? frame.word(target.keys[0] ?? frame.count) : undefined;
+  if (!admits(client, link, target.slot, kind)) return again(client, frame, command, client.settle(), route);
+  if (command.isBlocking) client.mayBlock = true;
+  if (tickets) stats.unpackedCommands++;
+  else stats.passedCommands++;
+  const segment = link.segmentFor(undefined, client.position);
+  if (!tickets && extendRun(client, frame, segment.requests)) return undefined;
+  const slot = client.open(frame.buffer, frame.start, frame.end);
+  segment.requests.push(slot);
+  hold(slot, tickets);
+  if (hub.clustered) slot.retryOn = REDIRECTED;
+  else client.run = slot;
+  return undefined;
+}
+
+function rewrite(client: Client, frame: Frame, command: Command, how: Rewrite, node: Node): Wait {
+  const { hub, session } = client;
+  const link = session.engineLink(node);
+  if (!admits(client, link, target.slot, hub.clustered ? ' engine' : undefined)) {
+    return again(client, frame, command, client.settle(), route);
+  }
+  const { batch, requests } = link.segmentFor(command.effect, client.position);
+  if (batch) addToBatch(batch, hub, session.db, frame, command, how, target);
+  const shaper = how.shape?.(frame, session.protocol);
+  if (!shaper && extendRun(client, frame, requests)) return undefined;
+  const slot = client.open(frame.buffer, frame.start, frame.end);
+  requests.push(slot);
+  slot.shaper = shaper;
+  slot.retryOn = NOT_RUN_BY_ENGINE;
+  if (!shaper && !hub.clustered) client.run = slot;
+  return undefined;
+}
+
+export function addToBatch(
+  batch: Batch,
+  hub: Hub,
+  db: number,
+  frame: Frame,
+  command: Command,
+  how: Rewrite,
+  { namespace }: Target,
+): void {
+  stats.rewrittenCommands++;
+  const table = namespace && how.values && hub.tables.find(db, namespace, frame, how.finds === 'field');
+  batch.add(frame, command.engineName, how, namespace, table);
+}
+
+/** Lets a command share the slot of the one before it, so that a pipeline costs no object a command. */
+function extendRun(client: Client, frame: Frame, requests: unknown[]): boolean {
+  const { run } = client;
+  if (!run || run !== requests[requests.length - 1] || run.buffer !== frame.buffer || run.end !== frame.start)
+    return false;
+  if (run.muted !== client.silenced > 0) return false;
+  run.end = frame.end;
+  run.expected++;
+  return true;
+}
+
+/** Whether a command may go on this link now, without overtaking one of the client's own. */
+export function admits(client: Client, link: Link, slot: number, kind: Kind): boolean {
+  const { replies, order } = client;
+  if (replies.bounced > 0) return false;
+  return client.hub.clustered
+    ? order.admitsInCluster(replies.inFlight > 0, link, slot, kind)
+    : order.admits(replies.inFlight > 0, link, kind);
+}
+
+export function hold(slot: Slot, tickets: Ticket[] | undefined): void {
+  slot.tickets = tickets;
+  if (tickets) for (const ticket of tickets) ticket.users++;
+}
+
+/** Handles a command anew once something is ready, or answers with why it never was. */
+export async function again<C extends Command>(
+  client: Client,
+  frame: Frame,
+  command: C,
+  ready: Promise<unknown>,
+  handle: (client: Client, frame: Frame, command: C) => Wait,
+): Promise<void> {
+  const kept = frame.keep();
+  client.run = undefined;
+  try {
+    await ready;
+  } catch (cause) {
+    if (client.isClosed) return;
+    return cause instanceof Unstable
+      ? bounce(client, kept, 'TRYAGAIN ')
+      : client.reply(unpackingError(cause, command));
+  }
+  client.now = Date.now();
+  if (!client.isClosed) await handle(client, kept, command);
+}
+
+/** Takes a command's place in the order, to be tried again. */
+export function bounce(client: Client, frame: Frame, reason: string): undefined {
+  const slot = client.open(frame.buffer, frame.start, frame.end);
+  slot.retryOn = REDIRECTED;
+  slot.fail(error(reason));
+}
+
+export function unpackingError(cause: unknown, command?: Command): Buffer {
+  if (command?.flags.has('write') || !messageOf(cause).startsWith('READONLY')) return errorReply(cause);
+  stats.refusedCommands++;
+  return error('ERR Shardlet: this command needs its key unpacked, which a replica cannot do');
+}
+
+export function databasesOf(db: number, frame: Frame, command: Command): number[] {
+  const other = otherDatabase(command.name, frame);
+  return other === undefined || other === db ? [db] : [db, other];
+}
+
+/** Unpacks a command's keys. Those of the commands behind it are pinned in the same round trip. */
+export async function pin(
+  client: Client,
+  frame: Frame,
+  command: Command,
+  found: Target,
+  node: Node,
+): Promise<void> {
+  const { hub, session } = client;
+  const keys = found.namespaced(hub, frame);
+  const likely: Bytes[] = [];
+  const later = new Target();
+  let seen = 0;
+  for (const next of hub.clustered ? [] : client.reader.ahead()) {
+    const nextCommand = hub.catalog.find(next);
+    if (!nextCommand || nextCommand.special || ++seen > MOST_PINNED_AHEAD) break;
+    later.read(hub, next, nextCommand);
+    // A restricted user's later commands have not been checked yet.
+    if (session.user.reach !== 'restricted' && !later.isRewritten(hub, session, next, nextCommand)) {
+      likely.push(...later.namespaced(hub, next).slice(0, MOST_PINNED_AHEAD));
+    }
+  }
+  const ticket = await node.pins.acquire(keys, databasesOf(session.db, frame, command), { likely });
+  ticket.users--;
+}

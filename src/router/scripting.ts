@@ -1,0 +1,160 @@
+import { bufferOf } from '../common/bytes.js';
+import { stats } from '../common/stats.js';
+import type { Frame } from '../resp/frame.js';
+import { bulk, encodeCommand, error } from '../resp/values.js';
+import type { Command } from '../rewrite/catalog.js';
+import { countIn } from '../rewrite/key-specs.js';
+import { digestOf, type Script, wrap } from '../rewrite/scripts.js';
+import type { Client } from './client.js';
+import type { Node } from './node.js';
+import type { Ticket } from './pins.js';
+import { admits, again, hold, pin, REDIRECTED, route } from './route.js';
+import { enqueue } from './send.js';
+import type { Step, Wait } from './special.js';
+import { CROSS_SLOT, RESERVED, Target } from './target.js';
+
+const NO_SCRIPT = /^NOSCRIPT No matching script/;
+const NO_SCRIPT_OR_REDIRECTED = new RegExp(`${NO_SCRIPT.source}|${REDIRECTED.source}`);
+/** No script has this digest, so Redis gives its own answer for an unknown one. */
+export const NO_DIGEST = '0'.repeat(40);
+
+function hasBody(command: Command): boolean {
+  return !command.name.startsWith('evalsha');
+}
+
+function digestIn(frame: Frame, command: Command): string {
+  return hasBody(command) ? digestOf(frame.slice(1)) : frame.option(1);
+}
+
+/** Whether a script needs the prelude. With a bad number of keys, Redis runs nothing. */
+export function needsPrelude(client: Client, frame: Frame): boolean {
+  return client.hub.member.served.length > 0 && (countIn(frame.word(2)) ?? frame.count) <= frame.count - 3;
+}
+
+/** The call of the wrapped script, with the arguments that lua/entry/prelude.lua takes off again. */
+function callOf(
+  client: Client,
+  frame: Frame,
+  command: Command,
+  node: Node,
+  db: number,
+  source: Buffer | string,
+): Buffer {
+  const name = `${typeof source === 'string' ? 'EVALSHA' : 'EVAL'}${command.name.endsWith('_ro') ? '_RO' : ''}`;
+  const isRestricted = client.session.user.reach === 'restricted';
+  return Buffer.concat([
+    bufferOf(`*${frame.count + 3}\r\n$${name.length}\r\n${name}\r\n`),
+    bulk(source),
+    frame.buffer.subarray(frame.endOf(1) + 2, frame.end),
+    bulk(node.engine.view.scriptContext),
+    bulk(db),
+    bulk(Number(isRestricted)),
+  ]);
+}
+
+/** In a transaction nothing can be sent again, so EVAL goes with its body. */
+export async function scriptStep(
+  client: Client,
+  frame: Frame,
+  command: Command,
+  node: Node,
+  db: number,
+): Promise<Step> {
+  const body = hasBody(command) ? frame.slice(1) : undefined;
+  const script = await node.scripts.resolve(digestIn(frame, command), body);
+  const source = body ? wrap(body, node.engine) : (script?.wrappedDigest ?? NO_DIGEST);
+  return {
+    commands: [callOf(client, frame, command, node, db, source)],
+    merge: ([reply]) => script?.shaper(reply) ?? reply,
+  };
+}
+
+/** EVAL and EVALSHA, and their read-only forms. */
+export function runScript(client: Client, frame: Frame, command: Command): Wait {
+  const { hub, session } = client;
+  const target = new Target().read(hub, frame, command);
+  const node = hub.nodeAt(target.slot);
+  if (client.now > node.engine.leaseUntil)
+    return again(client, frame, command, node.engine.sync(), runScript);
+  if (client.replies.inFlight === 0 && !session.needsOwn) session.useLane(node, 'scripts');
+  if (!needsPrelude(client, frame)) return route(client, frame, command);
+  if (target.isReserved) return client.refuse(RESERVED);
+  if (target.isCrossSlot) return client.reply(error(CROSS_SLOT));
+  const digest = digestIn(frame, command);
+  const script = node.scripts.cached(digest);
+  if (script) return send(client, frame, command, target, node, script);
+  const kept = frame.keep();
+  const resolving = node.scripts.resolve(digest, hasBody(command) ? frame.slice(1) : undefined);
+  return again(client, kept, command, resolving, async () =>
+    send(client, kept, command, target, node, await resolving),
+  );
+}
+
+function send(
+  client: Client,
+  frame: Frame,
+  command: Command,
+  target: Target,
+  node: Node,
+  script: Script | undefined,
+): Wait {
+  const { hub, session } = client;
+  let tickets: Ticket[] | undefined;
+  // A restricted user's prelude cannot open shards, so the declared keys are unpacked for it.
+  if (target.inNamespace && session.user.reach === 'restricted') {
+    tickets = node.pins.covering(target.namespaced(hub, frame), [session.db]);
+    if (!tickets) return again(client, frame, command, pin(client, frame, command, target, node), runScript);
+  }
+  const link = session.link(node);
+  // EVAL goes by digest when Redis is thought to have the script, and comes back if it has not.
+  const mayMiss = hasBody(command) && script?.loaded && !client.isRetrying;
+  const kind =
+    mayMiss || (hub.clustered && target.keys.length <= 1)
+      ? `${script?.digest}${hub.clustered ? frame.word(3) : ''}`
+      : undefined;
+  if (!admits(client, link, target.slot, hub.clustered && target.keys.length > 1 ? undefined : kind)) {
+    return again(client, frame, command, client.settle(), runScript);
+  }
+  stats.rewrittenCommands++;
+  const sendsBody = hasBody(command) && !mayMiss;
+  const source = sendsBody ? wrap(frame.slice(1), node.engine) : (script?.wrappedDigest ?? NO_DIGEST);
+  const slot = enqueue(client, link, callOf(client, frame, command, node, session.db, source), 1, (reply) => {
+    if (script && sendsBody) script.loaded = true;
+    return script?.shaper(reply) ?? reply;
+  });
+  hold(slot, tickets);
+  slot.original = frame.bytes;
+  slot.retryOn = mayMiss
+    ? hub.clustered
+      ? NO_SCRIPT_OR_REDIRECTED
+      : NO_SCRIPT
+    : hub.clustered
+      ? REDIRECTED
+      : undefined;
+  return undefined;
+}
+
+/** SCRIPT LOAD loads the wrapped form, and answers with the client's own digest. */
+export async function loadStep(client: Client, frame: Frame): Promise<Step> {
+  const { nodes, member, home } = client.hub;
+  if (member.served.length === 0) return { commands: [frame.bytes], merge: ([reply]) => reply };
+  const body = frame.slice(2);
+  const digest = digestOf(body);
+  await Promise.all(nodes.map((node) => node.scripts.resolve(digest, body)));
+  return {
+    commands: [encodeCommand(['SCRIPT', 'LOAD', wrap(body, home.engine)])],
+    merge: ([reply]) => (reply[0] === 45 ? reply : bulk(digest)),
+  };
+}
+
+export async function existsStep(client: Client, frame: Frame): Promise<Step> {
+  const { member, home } = client.hub;
+  const wrapped = async (_: Buffer, index: number): Promise<string> =>
+    member.served.length === 0
+      ? frame.word(index + 2)
+      : ((await home.scripts.resolve(frame.option(index + 2)))?.wrappedDigest ?? NO_DIGEST);
+  return {
+    commands: [encodeCommand(['SCRIPT', 'EXISTS', ...(await Promise.all(frame.slices(2).map(wrapped)))])],
+    merge: ([reply]) => reply,
+  };
+}

@@ -1,0 +1,77 @@
+import { stats } from '../common/stats.js';
+import type { Frame } from '../resp/frame.js';
+import { isError, splitReplies } from '../resp/replies.js';
+import type { Command } from '../rewrite/catalog.js';
+import type { Shaper } from '../rewrite/shapes.js';
+import { type Client, errorReply } from './client.js';
+import type { Link } from './link.js';
+import type { Node } from './node.js';
+import type { Slot } from './reply-queue.js';
+import { admits, route } from './route.js';
+import type { Special, Step, Wait } from './special.js';
+
+/** Puts commands on a link that admits() has accepted, with a slot of their own. */
+export function enqueue(client: Client, link: Link, commands: Buffer, count = 1, shaper?: Shaper): Slot {
+  const slot = client.open(commands);
+  slot.expected = count;
+  slot.shaper = shaper;
+  link.segmentFor(undefined, client.position).requests.push(slot);
+  return slot;
+}
+
+/** Sends commands that name no slot, in the client's order. */
+export function sendAlone(client: Client, link: Link, commands: Buffer, count = 1, shaper?: Shaper): Wait {
+  if (admits(client, link, -1, client.hub.clustered ? '' : undefined))
+    return void enqueue(client, link, commands, count, shaper);
+  return client.settle().then(() => sendAlone(client, link, commands, count, shaper));
+}
+
+export function verbatimStep(frame: Frame, shaper?: Shaper): Step {
+  return { commands: [frame.bytes], merge: ([reply]) => (shaper && !isError(reply) ? shaper(reply) : reply) };
+}
+
+/** The first error, or else the first reply. */
+export function agreed(replies: Buffer[]): Buffer {
+  return replies.find(isError) ?? replies[0];
+}
+
+/** The node that has the client's own connection, or would have it. */
+export function homeOf(client: Client): Node {
+  return client.session.own.keys().next().value ?? client.hub.home;
+}
+
+export async function runStep(client: Client, node: Node, { commands, merge }: Step): Promise<Buffer> {
+  return merge(splitReplies(await client.session.link(node).ask(Buffer.concat(commands), commands.length)));
+}
+
+export function runSpecial(client: Client, frame: Frame, command: Command<Special>, special: Special): Wait {
+  const refusal = special.refusal?.(client, frame);
+  if (refusal) return client.refuse(refusal);
+  if (special.run) return special.run(client, frame, command);
+  if (!special.own && !special.step && !special.after && !(special.everywhere && client.hub.clustered)) {
+    return route(client, frame, command);
+  }
+  return runDescribed(client, frame.keep(), special);
+}
+
+/** Runs a command by its table entry, with nothing else in flight. */
+export async function runDescribed(client: Client, frame: Frame, special: Special): Promise<void> {
+  const { hub } = client;
+  await client.settle();
+  stats.passedCommands++;
+  if (special.own) client.session.needsOwn = true;
+  let step: Step;
+  try {
+    step = (await special.step?.(client, frame)) ?? verbatimStep(frame);
+  } catch (cause) {
+    return client.reply(errorReply(cause));
+  }
+  const nodes = special.everywhere ? hub.nodes : [homeOf(client)];
+  const replies = await Promise.all(nodes.map((node) => runStep(client, node, step)));
+  // If this fails, the next heartbeat does the same.
+  await special.after?.(client).catch(() => {});
+  client.reply(
+    replies.find(isError) ??
+      (replies.length > 1 && special.everywhere ? special.everywhere(replies) : replies[0]),
+  );
+}
