@@ -1,5 +1,7 @@
 import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
+import { scratchDir } from './support/scratch.js';
 import { freePort, startProxy, startRedis } from './support/servers.js';
 import { connect } from './support/wire.js';
 
@@ -69,4 +71,16 @@ test('workers end with a primary that is killed', async () => {
   // This waits for the end of the log, which every worker holds open.
   await proxy.kill();
   for (const client of clients) await expect(client.call('PING')).rejects.toThrow();
+});
+
+test('workers take over the Unix socket that a killed proxy left', async () => {
+  const redis = await startRedis();
+  onTestFinished(() => void redis.kill());
+  const listen = join(scratchDir(), 'shardlet.sock');
+  await (await startProxy({ listen, upstream: redis.url, namespaces: [] })).kill();
+
+  const proxy = await startProxy({ listen, upstream: redis.url, namespaces: [], workers: 2 });
+  onTestFinished(() => void proxy.kill());
+  await expect.poll(() => proxy.logs().match(/"msg":"listening"/g)).toHaveLength(2);
+  expect(await (await connect(listen)).call('PING')).toBe('PONG');
 });

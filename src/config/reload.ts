@@ -4,7 +4,9 @@ import type { Config } from './schema.js';
 /** The settings that a running proxy takes up on SIGHUP. */
 export const reloadableSettings: readonly (keyof Config)[] = [
   'namespaces',
+  'protectedMode',
   'backgroundCompaction',
+  'migrationTimeoutSeconds',
   'logLevel',
   'maxClients',
   'maxBulkBytes',

@@ -23,7 +23,10 @@ export class Pool {
 
   async start(): Promise<void> {
     try {
-      await Promise.all(Array.from({ length: this.config.workers }, () => this.addWorker()));
+      // Of two workers that clear away a stale socket file at once, one could remove the other's new one.
+      if ('path' in this.config.listen) await this.addWorker();
+      const length = this.config.workers - this.workers.size;
+      await Promise.all(Array.from({ length }, () => this.addWorker()));
     } catch (error) {
       this.stopping = true;
       for (const worker of this.workers) worker.kill();
