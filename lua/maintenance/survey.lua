@@ -1,5 +1,6 @@
 -- What compaction reads before it decides. Requests are references to stores, and nothing is written.
 local coding = require('storage.coding')
+local context = require('context')
 local pages = require('storage.pages')
 local places = require('maintenance.places')
 local stores = require('storage.stores')
@@ -8,14 +9,19 @@ local walk = require('storage.walk')
 local call = redis.call
 local survey = {}
 
-local ENTRIES_A_STEP, PAGES_A_STEP = 128, 8
+local ENTRIES_A_STEP, PAGES_A_STEP = 64, 8
 
 local function outline(store, into)
   local state = store.state
   into.kind, into.owner, into.count, into.churn = state.kind, state.owner, stores.count(store), state.churn
   into.tableId, into.recodeAt = state.tables[state.tableSlot or 0], state.recodeAt
-  into.unfinished = (state.recodeAt or state.draining or (state.unpaged or 0) > 0) and true
+  into.remainder = state.kind ~= 'bitmap' and call(state.kind == 'set' and 'SCARD' or 'HLEN', store.remainder) or 0
+  into.unfinished = (state.recodeAt or (state.unpaged or 0) > 0) and true
   return into
+end
+
+function survey.settings()
+  return context.settings
 end
 
 function survey.list(request)
@@ -31,11 +37,8 @@ function survey.describe(request)
     sheets[index] = { pages = call('ZCARD', layout.directory), words = layout.words }
     for name, value in pairs(sheet) do sheets[index][name] = value end
   end
-  return outline(store, {
-    sheets = sheets,
-    table = state.tableSlot and call('HGET', store.key, 'table' .. state.tableSlot),
-    remainder = state.kind ~= 'bitmap' and call(state.kind == 'set' and 'SCARD' or 'HLEN', store.remainder) or 0,
-  })
+  local symbols = state.tableSlot and call('HGET', store.key, 'table' .. state.tableSlot)
+  return outline(store, { sheets = sheets, table = symbols })
 end
 
 -- { part, position }: the next entries of a walk. `coded` counts those that the current table codes,
@@ -53,7 +56,7 @@ function survey.walk(request)
     end
     reply.fields[#reply.fields + 1], reply.values[#reply.values + 1] = field, value
   end
-  while part and seen < ENTRIES_A_STEP / 2 do
+  while part and seen < ENTRIES_A_STEP do
     part, position = walk.step(store, part, position, true, visit)
     seen = seen + 2
   end
@@ -61,7 +64,7 @@ function survey.walk(request)
   return reply
 end
 
--- { sheet }: the entries of a random slice of a random page.
+-- { sheet, slice }: the entries of that slice of a random page.
 function survey.slice(request)
   local store, fields, values = places.open(request), {}, {}
   local sheet = store and pages.sheetOf(store, request.sheet)

@@ -2,6 +2,7 @@
 import { createRequire } from 'node:module';
 import { Command } from 'commander';
 import { Failure } from '../common/failure.js';
+import { register as compact } from './commands/compact.js';
 import { register as eject } from './commands/eject.js';
 import { register as serve } from './commands/serve.js';
 import { register as status } from './commands/status.js';
@@ -22,6 +23,7 @@ const program = new Command('shardlet')
   .configureOutput({ outputError: (message, write) => write(withoutSecrets(message)) });
 
 serve(program);
+compact(program);
 status(program);
 verify(program);
 tally(program);

@@ -1,0 +1,51 @@
+import slotOf from 'cluster-key-slot';
+import { type Bytes, bufferOf } from '../common/bytes.js';
+import { listOf } from '../engine/engine.js';
+import { type Entry, LONGEST_VALUE } from './costs.js';
+import type { Pass, Site } from './pass.js';
+import { type Columns, entriesOf } from './sample.js';
+
+/** A plain key that may be worth a head. The size of a string is its memory. */
+export interface BigKey {
+  key: Bytes;
+  kind: 'hash' | 'set' | 'string';
+  size: number;
+}
+
+/** The most that MEMORY USAGE shows for a string of this length, less its key. */
+function memoryOf(length: number): number {
+  return Math.ceil(length * 1.25) + 96;
+}
+
+interface Found {
+  /** `fieldAt` is the length of the pattern's literal prefix. */
+  strings: { pattern: Bytes; fieldAt: number; keys: Bytes[] }[];
+  big: BigKey[];
+  /** Keys of any kind that the step has passed. */
+  seen: number;
+}
+
+/** The plain keys of a database that may be packed. Strings are listed up to about `longest` bytes. */
+export async function* plainKeys(pass: Pass, database: Site, longest = LONGEST_VALUE): AsyncGenerator<Found> {
+  let cursor = '0';
+  do {
+    const request = { cursor, mostBytes: memoryOf(longest) };
+    const reply = await pass.read<Found & { cursor: string }>(database, 'adopt.scan', request);
+    yield { strings: listOf(reply.strings), big: listOf(reply.big), seen: reply.seen ?? 0 };
+    cursor = reply.cursor ?? '0';
+  } while (cursor !== '0' && !pass.postponed);
+}
+
+/** Those of the keys that are still plain strings, each as the field of an entry. */
+export async function readStrings(pass: Pass, database: Site, keys: Bytes[]): Promise<Entry[]> {
+  return entriesOf(await pass.read<Columns>(database, 'adopt.values', { keys }));
+}
+
+/** A key's slot on a Cluster. */
+export function slotAt({ engine }: Site, key: Bytes): number | undefined {
+  return engine.clustered ? slotOf(bufferOf(key)) : undefined;
+}
+
+export function* batchesOf<T>(items: T[], size: number): Generator<T[]> {
+  for (let at = 0; at < items.length; at += size) yield items.slice(at, at + size);
+}

@@ -1,0 +1,83 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Engine } from '../engine/engine.js';
+import type { Pace } from '../maintenance/pace.js';
+import type { StoreRef } from '../maintenance/places.js';
+import type { Costs } from './costs.js';
+import type { Schedule } from './schedule.js';
+
+export interface CompactOptions {
+  background: boolean;
+  pace: Pace;
+  onProgress(phase: string, done: number, total: number): void;
+}
+
+/** A store, or just a database, on one primary. */
+export interface Site {
+  engine: Engine;
+  ref: StoreRef;
+}
+
+/** What a writing step answers. It is empty if the store has gone, or may not be packed now. */
+interface Outcome<Next> {
+  changed?: number;
+  next?: Next;
+  wait?: true;
+}
+
+const SCAN_POLL_MS = 100;
+const LONGEST_SCAN_WAIT_MS = 10_000;
+
+/** Runs the steps of one pass at its pace, and counts what they change. */
+export class Pass {
+  changed = 0;
+  /** Clients' scans went on for so long that some entries were left where they are. */
+  postponed = false;
+
+  constructor(
+    readonly options: CompactOptions,
+    readonly costs: Costs,
+    readonly schedule: Schedule,
+  ) {}
+
+  async read<T>(site: Site, name: string, request: object = {}): Promise<Partial<T>> {
+    const reply = await site.engine.read<Partial<T>>(`maintenance.${name}`, this.requestOf(site, request));
+    await this.options.pace();
+    return reply;
+  }
+
+  /** Returns the step's `next`. */
+  async write<Next = number>(site: Site, name: string, request: object = {}): Promise<Next | undefined> {
+    for (let waitedMs = 0; ; waitedMs += SCAN_POLL_MS) {
+      const outcome: Outcome<Next> = await site.engine.write(
+        `maintenance.${name}`,
+        this.requestOf(site, request),
+      );
+      this.changed += outcome.changed ?? 0;
+      await this.options.pace();
+      if (!outcome.wait) return outcome.next;
+      this.postponed ||= waitedMs >= LONGEST_SCAN_WAIT_MS;
+      if (this.postponed) return undefined;
+      await sleep(SCAN_POLL_MS);
+    }
+  }
+
+  /** Repeats a step, each time `from` where the last one stopped. */
+  async repeat(site: Site, name: string, request: object = {}): Promise<void> {
+    let from: number | undefined = 0;
+    while (from !== undefined) from = await this.write(site, name, { ...request, from });
+  }
+
+  /** Starts a phase of the progress report. Returns a function that adds to what is done. */
+  phase(name: string, total: number): (count: number) => void {
+    let done = 0;
+    this.options.onProgress(name, done, total);
+    return (count) => {
+      done = Math.min(done + count, total);
+      this.options.onProgress(name, done, total);
+    };
+  }
+
+  private requestOf({ ref }: Site, request: object): object {
+    return { ...ref, background: this.options.background, ...request };
+  }
+}

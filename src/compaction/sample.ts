@@ -1,0 +1,123 @@
+import type { Bytes } from '../common/bytes.js';
+import { listOf } from '../engine/engine.js';
+import type { StoreSummary } from '../maintenance/places.js';
+import { type Entry, sumOf } from './costs.js';
+import type { Pass, Site } from './pass.js';
+import type { Layout } from './sheet-plan.js';
+
+/** Enough to train a symbol table and to judge it on values that it has not seen. */
+export const SAMPLE_SIZE = 8000;
+
+/** As `walk.LANES` and `pages.SLICES` in lua/storage. */
+export const LANES = 8;
+const SLICES = 16;
+/** Neighbours on a page are alike, so few are taken from each. */
+const MOST_FROM_A_SLICE = 64;
+
+export interface Outline extends StoreSummary {
+  churn: number;
+  remainder: number;
+  tableId?: Bytes;
+  recodeAt?: number;
+  /** A pass stopped in the middle of this store. */
+  unfinished?: boolean;
+}
+
+export interface Sheet extends Layout {
+  id: number;
+  count: number;
+  pages: number;
+  retired?: boolean;
+  words: Bytes[];
+}
+
+export interface Description extends Outline {
+  sheets: Sheet[];
+  table?: Bytes;
+}
+
+export interface Sample {
+  /** From shards and from what is plain, each entry as likely as any other. */
+  loose: Entry[];
+  paged: Entry[];
+  /** The share of all entries that the sample holds. */
+  share: number;
+}
+
+export interface Columns {
+  fields: Bytes[];
+  values: Bytes[];
+}
+
+export function entriesOf({ fields, values }: Partial<Columns>): Entry[] {
+  const valueList = listOf(values);
+  return listOf(fields).map((field, index) => ({ field, value: valueList[index] }));
+}
+
+export function shareFor(total: number): number {
+  return Math.min(1, SAMPLE_SIZE / Math.max(total, 1));
+}
+
+/** At most `count` of the items, evenly spread. */
+export function thinned<T>(items: T[], count: number): T[] {
+  const share = count / items.length;
+  return items.filter((_, index) => Math.floor((index + 1) * share) > Math.floor(index * share));
+}
+
+export async function describe(pass: Pass, site: Site): Promise<Description | undefined> {
+  const store = (await pass.read<Description>(site, 'survey.describe')) as Description;
+  if (!store.kind) return undefined;
+  return {
+    ...store,
+    sheets: listOf(store.sheets).map((sheet) => ({ ...sheet, words: listOf(sheet.words) })),
+  };
+}
+
+export interface Position {
+  part: number;
+  position: number;
+}
+
+export interface Walked extends Columns {
+  coded: number;
+  next: Position;
+}
+
+/** A store's entries from a part on. Those in shards come in the order of their hash, so any run is a fair sample. */
+export async function* walk(pass: Pass, site: Site, part: number): AsyncGenerator<Entry[]> {
+  for (let next: Position | undefined = { part, position: 0 }; next; ) {
+    const reply: Partial<Walked> = await pass.read(site, 'survey.walk', next);
+    yield entriesOf(reply);
+    next = reply.next;
+  }
+}
+
+export async function take(batches: AsyncIterable<Entry[]>, count: number): Promise<Entry[]> {
+  const taken: Entry[] = [];
+  if (count <= 0) return taken;
+  for await (const batch of batches) {
+    if (taken.push(...batch) >= count) break;
+  }
+  return taken.slice(0, Math.ceil(count));
+}
+
+async function* slicesOf(pass: Pass, site: Site, sheet: Sheet): AsyncGenerator<Entry[]> {
+  for (let step = 0; step < Math.min(sheet.pages * SLICES * 4, SAMPLE_SIZE / 16); step++) {
+    const reply = await pass.read<Columns>(site, 'survey.slice', { sheet: sheet.id, slice: step % SLICES });
+    yield thinned(entriesOf(reply), MOST_FROM_A_SLICE);
+  }
+}
+
+/** That share of a store's packed entries. */
+export async function sampleStore(
+  pass: Pass,
+  site: Site,
+  store: Description,
+  share: number,
+): Promise<Sample> {
+  const paged: Entry[] = [];
+  for (const sheet of store.sheets)
+    paged.push(...(await take(slicesOf(pass, site, sheet), sheet.count * share)));
+  const inShards = store.count - sumOf(store.sheets, (sheet) => sheet.count);
+  return { loose: await take(walk(pass, site, LANES), inShards * share), paged, share };
+}

@@ -1,0 +1,202 @@
+// Which sheets suit a sample. Nothing here talks to Redis.
+import type { Bytes } from '../common/bytes.js';
+import { type Entry, isInteger, sumOf } from './costs.js';
+import type { Sample, Sheet } from './sample.js';
+
+/** Fields that are `before`, an id, and `after`. `digits` is the id's zero-padded length, or 0. */
+interface Shape {
+  before: Bytes;
+  after: Bytes;
+  digits: number;
+}
+
+interface Cell {
+  kind: 'integer' | 'bytes' | 'word';
+  width: number;
+  base: number;
+}
+
+export type Layout = Shape & Cell;
+
+export interface Plan {
+  layout: Layout;
+  /** The sheet that already has this layout. */
+  sheet?: Sheet;
+  /** The sampled entries that it would hold. */
+  covered: Entry[];
+}
+
+export type CostOf = (entry: Entry) => number;
+
+/** As `pages.SIZE` in lua/storage. */
+const PAGE_SIZE = 4080;
+/** With its key and its place in the directory. */
+export const PAGE_COST = 4220;
+
+/** One of the engine's eight is kept free, for a sheet that replaces another. */
+const MOST_SHEETS = 7;
+const MOST_SHAPES_TRIED = 16;
+/** The leading digits of a longer number belong to the shape. */
+const MOST_DIGITS = 9;
+const WIDEST_BYTES = 64;
+const INTEGER_WIDTHS = [1, 2, 3, 4, 5];
+/** Lua's JSON keeps 14 digits. */
+const LARGEST_INTEGER = 9e13;
+export const LONGEST_WORD = 64;
+/** Every command on a store tries each sheet, so one must hold this share of the entries. */
+const LEAST_SHARE = 0.02;
+/** Ids that lie further apart than this are sparse. */
+const WIDEST_GAP = 32;
+/** A sheet is replaced by one that makes its shape's entries this much smaller. */
+const CLEARLY_BETTER = 0.8;
+
+export function cellsOf({ width }: Cell): number {
+  return Math.floor(PAGE_SIZE / width);
+}
+
+export function mostWordsOf({ width }: Cell): number {
+  return width === 1 ? 255 : 4096;
+}
+
+export function idOf({ before, after, digits }: Shape, field: Bytes): number | undefined {
+  if (!field.startsWith(before) || !field.endsWith(after)) return undefined;
+  const id = field.slice(before.length, field.length - after.length);
+  const isId = digits > 0 ? id.length === digits && /^\d+$/.test(id) : /^(0|[1-9]\d{0,8})$/.test(id);
+  return isId ? Number(id) : undefined;
+}
+
+function numberOf(value: Bytes): number {
+  return isInteger(value) && Math.abs(Number(value)) < LARGEST_INTEGER ? Number(value) : Number.NaN;
+}
+
+/** Whether a cell can hold the value. A cell of all ones is a vacant one. */
+export function holds({ kind, width, base }: Cell, words: ReadonlySet<Bytes>, value: Bytes): boolean {
+  if (kind === 'word') return words.has(value);
+  if (kind === 'bytes') return value.length === width && /[^\xff]/.test(value);
+  const offset = numberOf(value) - base;
+  return offset >= 0 && offset < 256 ** width - 1;
+}
+
+/** Distinct items with their counts, the commonest first. */
+function ranked<T>(items: T[]): [T, number][] {
+  const counts = new Map<T, number>();
+  for (const item of items) counts.set(item, (counts.get(item) ?? 0) + 1);
+  return [...counts].sort(([, a], [, b]) => b - a);
+}
+
+function shapesOf(field: Bytes): Shape[] {
+  return [...field.matchAll(/\d+/g)].slice(-4).map(({ 0: run, index }) => {
+    const [end, length] = [index + run.length, Math.min(run.length, MOST_DIGITS)];
+    const isPadded = run.length > MOST_DIGITS || (length > 1 && run[0] === '0');
+    return { before: field.slice(0, end - length), after: field.slice(end), digits: isPadded ? length : 0 };
+  });
+}
+
+function membersOf(shape: Shape, entries: Entry[]): Entry[] {
+  return entries.filter(({ field }) => idOf(shape, field) !== undefined);
+}
+
+/** The shapes that most fields have, the widest first. */
+function commonShapes(entries: Entry[]): Shape[] {
+  return ranked(entries.flatMap(({ field }) => shapesOf(field).map((shape) => JSON.stringify(shape))))
+    .slice(0, MOST_SHAPES_TRIED)
+    .map(([text]): Shape => JSON.parse(text))
+    .map((shape) => ({ shape, count: membersOf(shape, entries).length }))
+    .sort((a, b) => b.count - a.count)
+    .map(({ shape }) => shape);
+}
+
+/** The members whose ids lie close to others, and the cells that each of them would need. */
+function denseAmong(shape: Shape, members: Entry[], share: number): { dense: Entry[]; spread: number } {
+  const sorted = members
+    .map((entry) => ({ entry, id: idOf(shape, entry.field) ?? 0 }))
+    .sort((a, b) => a.id - b.id);
+  const close = sorted
+    .slice(1)
+    .map(({ entry, id }, index) => ({ entry, gap: (id - sorted[index].id) * share }))
+    .filter(({ gap }) => gap <= WIDEST_GAP);
+  return { dense: close.map(({ entry }) => entry), spread: sumOf(close, ({ gap }) => gap) / close.length };
+}
+
+/** The range of this width that holds most numbers. Numbers tend to grow, so most of the room is above them. */
+function integerCell(sorted: number[], width: number): Cell {
+  const room = 256 ** width - 2;
+  let [first, last] = [0, 0];
+  for (let low = 0, high = 0; high < sorted.length; high++) {
+    while (sorted[high] - sorted[low] > room) low++;
+    if (high - low > last - first) [first, last] = [low, high];
+  }
+  const base = sorted[first] - Math.floor((room - (sorted[last] - sorted[first])) / 4);
+  return { kind: 'integer', width, base: sorted[first] >= 0 ? Math.max(base, 0) : base };
+}
+
+function cellsFor(members: Entry[]): Cell[] {
+  const numbers = members.map(({ value }) => numberOf(value)).filter(Number.isFinite);
+  numbers.sort((a, b) => a - b);
+  const [[width]] = ranked(members.map(({ value }) => value.length));
+  return [
+    ...(numbers.length > 0 ? INTEGER_WIDTHS.map((each) => integerCell(numbers, each)) : []),
+    ...(width > 0 && width <= WIDEST_BYTES ? [{ kind: 'bytes', width, base: 0 } as const] : []),
+    ...[1, 2].map((each): Cell => ({ kind: 'word', width: each, base: 0 })),
+  ];
+}
+
+/** The best layout for the entries of one shape, if any beats shards. */
+function planShape(shape: Shape, sample: Sample, costOf: CostOf, sheet?: Sheet): Plan | undefined {
+  const { share } = sample;
+  const paged = membersOf(shape, sample.paged);
+  const loose = denseAmong(shape, membersOf(shape, sample.loose), share);
+  const members = [...paged, ...loose.dense];
+  if (members.length === 0) return sheet && { layout: sheet, sheet, covered: [] };
+  // Entries that miss an existing sheet lie between those that are on it.
+  const spread = Math.max(
+    1,
+    sheet ? Math.min(2, (sheet.pages * cellsOf(sheet) * share) / members.length) : loose.spread,
+  );
+  const costs = new Map(members.map((entry) => [entry, costOf(entry)]));
+  const repeated = ranked(members.map(({ value }) => value))
+    .filter(([value, count]) => count > 1 && value.length <= LONGEST_WORD)
+    .map(([value]) => value);
+
+  function judge(cell: Cell, known: Bytes[] = []): { cell: Cell; covered: Entry[]; cost: number } {
+    const words =
+      cell.kind === 'word' ? [...new Set([...known, ...repeated])].slice(0, mostWordsOf(cell)) : [];
+    const vocabulary = new Set(words);
+    const covered = members.filter(({ value }) => holds(cell, vocabulary, value));
+    const pages = (members.length * spread) / cellsOf(cell) + share / 2;
+    const left =
+      sumOf(members, (entry) => costs.get(entry) ?? 0) - sumOf(covered, (entry) => costs.get(entry) ?? 0);
+    return {
+      cell,
+      covered,
+      cost: left + pages * PAGE_COST + sumOf(words, (word) => word.length + 1) * share,
+    };
+  }
+
+  const [best] = cellsFor(members)
+    .map((cell) => judge(cell))
+    .sort((a, b) => a.cost - b.cost);
+  const present = sheet && judge(sheet, sheet.words);
+  const toBeat = Math.min(present?.cost ?? Number.POSITIVE_INFINITY, sumOf([...costs.values()], Number));
+  const isWorthIt =
+    best.cost < toBeat * CLEARLY_BETTER - PAGE_COST * share &&
+    best.covered.length >= (sample.loose.length + sample.paged.length) * LEAST_SHARE;
+  const { before, after, digits } = shape;
+  if (isWorthIt) return { layout: { before, after, digits, ...best.cell }, covered: best.covered };
+  return present && { layout: sheet, sheet, covered: present.covered };
+}
+
+/** The sheets that a store should have: those that it has, their replacements, and new ones. */
+export function planSheets(sample: Sample, sheets: Sheet[], costOf: CostOf): Plan[] {
+  const plans: Plan[] = [];
+  let { loose } = sample;
+  function consider(shape: Shape, sheet?: Sheet): void {
+    const plan = planShape(shape, { ...sample, loose, paged: sheet ? sample.paged : [] }, costOf, sheet);
+    if (!plan) return;
+    plans.push(plan);
+    loose = loose.filter(({ field }) => idOf(shape, field) === undefined);
+  }
+  for (const sheet of sheets) if (!sheet.retired) consider(sheet, sheet);
+  for (const shape of commonShapes(loose)) if (plans.length < MOST_SHEETS) consider(shape);
+  return plans;
+}

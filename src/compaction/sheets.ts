@@ -1,0 +1,139 @@
+import type { Bytes } from '../common/bytes.js';
+import { listOf } from '../engine/engine.js';
+import { type Entry, sumOf } from './costs.js';
+import type { Pass, Site } from './pass.js';
+import { describe, LANES, type Sheet, sampleStore, shareFor, walk } from './sample.js';
+import {
+  type CostOf,
+  cellsOf,
+  holds,
+  idOf,
+  LONGEST_WORD,
+  mostWordsOf,
+  PAGE_COST,
+  type Plan,
+  planSheets,
+} from './sheet-plan.js';
+import { tableOf } from './tables.js';
+
+/** A page is made when it saves this much more than it costs, and dissolved when it costs this much more. */
+const MARGIN = 1.25;
+/** Pages beyond these wait for the next pass, so that the count takes bounded memory. */
+const MOST_PAGES_COUNTED = 65_536;
+const MOST_WORDS_WATCHED = 16_384;
+const PAGES_A_STEP = 16;
+
+/** What one planned sheet would take from the shards, page by page, and the words that it needs for that. */
+class PageCount {
+  readonly words: Set<Bytes>;
+  private readonly seenOnce = new Set<Bytes>();
+  private readonly counts = new Map<number, number>();
+  private readonly meanCost: number;
+
+  constructor(
+    readonly plan: Plan,
+    costOf: CostOf,
+  ) {
+    this.words = new Set(plan.sheet?.words);
+    this.meanCost = sumOf(plan.covered, costOf) / plan.covered.length || plan.layout.width + 8;
+  }
+
+  /** The entries at which a page costs what they would cost in shards. */
+  get breakEven(): number {
+    return PAGE_COST / this.meanCost;
+  }
+
+  get payingPages(): number[] {
+    return [...this.counts].filter(([, count]) => count >= this.breakEven * MARGIN).map(([page]) => page);
+  }
+
+  /** Returns whether the field has this sheet's shape. */
+  add({ field, value }: Entry): boolean {
+    const { layout } = this.plan;
+    const id = idOf(layout, field);
+    if (id === undefined) return false;
+    if (layout.kind === 'word') this.watch(value);
+    const page = Math.floor(id / cellsOf(layout));
+    const count = this.counts.get(page) ?? 0;
+    if (holds(layout, this.words, value) && (count > 0 || this.counts.size < MOST_PAGES_COUNTED))
+      this.counts.set(page, count + 1);
+    return true;
+  }
+
+  /** A value becomes a word when it comes again. */
+  private watch(value: Bytes): void {
+    if (this.words.has(value) || this.words.size >= mostWordsOf(this.plan.layout)) return;
+    if (this.seenOnce.size === MOST_WORDS_WATCHED) this.seenOnce.clear();
+    if (this.seenOnce.delete(value)) this.words.add(value);
+    else if (value.length <= LONGEST_WORD) this.seenOnce.add(value);
+  }
+}
+
+/** Adds the sheet, words and pages that pay. Returns the sheet's id. */
+async function build(pass: Pass, site: Site, count: PageCount): Promise<number | undefined> {
+  const { plan, words, payingPages } = count;
+  if (!plan.sheet && payingPages.length === 0) return undefined;
+  const sheet = plan.sheet?.id ?? (await pass.write(site, 'refine_sheets.add', { layout: plan.layout }));
+  if (sheet === undefined) return undefined;
+  const fresh = [...words].slice(plan.sheet?.words.length);
+  if (fresh.length > 0)
+    await pass.write(site, 'refine_sheets.learn', { sheet, words: fresh, most: mostWordsOf(plan.layout) });
+  for (let at = 0; at < payingPages.length; at += PAGES_A_STEP) {
+    await pass.write(site, 'refine_sheets.addPages', {
+      sheet,
+      numbers: payingPages.slice(at, at + PAGES_A_STEP),
+    });
+  }
+  return sheet;
+}
+
+/** Dissolves a sheet's pages that have fewer than `least` entries. */
+async function dissolve(pass: Pass, site: Site, sheet: number, least: number): Promise<void> {
+  for (let from: number | undefined = 0; from !== undefined && !pass.postponed; ) {
+    const reply: { found?: number[]; next?: number } = await pass.read(site, 'survey.sparsePages', {
+      sheet,
+      from,
+      least,
+    });
+    for (const number of listOf(reply.found))
+      await pass.repeat(site, 'refine_sheets.dissolve', { sheet, number });
+    from = reply.next;
+  }
+}
+
+async function dissolveRetired(pass: Pass, site: Site, sheets: Sheet[]): Promise<void> {
+  for (const sheet of sheets) if (sheet.retired) await dissolve(pass, site, sheet.id, cellsOf(sheet) + 1);
+}
+
+/** Brings a store's entries onto the pages that pay, and off those that do not. */
+export async function refineSheets(pass: Pass, site: Site, label: string): Promise<void> {
+  const store = await describe(pass, site);
+  if (!store) return;
+  const table = tableOf(store);
+  const costOf: CostOf = (entry) => pass.costs.packed(entry, table);
+  // Eviction could take the list of a sheet's pages, which scans need, and leave the pages.
+  const mayGrow = site.engine.view.eviction !== 'all';
+  const sample = await sampleStore(pass, site, store, shareFor(store.count));
+  const plans = mayGrow ? planSheets(sample, store.sheets, costOf) : [];
+  if (plans.length + store.sheets.length === 0) return;
+
+  const counts = plans.map((plan) => new PageCount(plan, costOf));
+  const isKept = (sheet: Sheet): boolean => plans.some((plan) => plan.sheet === sheet);
+  const advance = pass.phase(`paging ${label}`, store.count * 2);
+  for await (const entries of walk(pass, site, store.sheets.every(isKept) ? LANES : 0)) {
+    for (const entry of entries) counts.some((count) => count.add(entry));
+    advance(entries.length);
+  }
+  const built = new Map<number | undefined, PageCount>();
+  for (const count of counts) built.set(await build(pass, site, count), count);
+  await dissolveRetired(pass, site, (await describe(pass, site))?.sheets ?? []);
+  for (let from: number | undefined = 0; from !== undefined; ) {
+    const before = pass.changed;
+    from = await pass.write(site, 'refine_sheets.fill', { from });
+    advance(pass.changed - before);
+  }
+  for (const [sheet, { breakEven }] of built) {
+    if (sheet !== undefined) await dissolve(pass, site, sheet, breakEven / MARGIN);
+  }
+  await pass.write(site, 'refine_sheets.prune');
+}

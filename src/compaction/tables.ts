@@ -1,0 +1,130 @@
+import { once } from 'node:events';
+import { Worker } from 'node:worker_threads';
+import { SymbolTable } from '../coding/symbol-table.js';
+import { type Bytes, bufferOf } from '../common/bytes.js';
+import { listOf } from '../engine/engine.js';
+import { codeOf, type Entry, isInteger, sumOf } from './costs.js';
+import type { Pass, Site } from './pass.js';
+import { type Description, LANES, type Outline, type Walked } from './sample.js';
+
+/** With less text than this, no table pays. */
+const LEAST_TEXT_BYTES = 2048;
+/** One entry in this many is kept from training, to judge the table by. */
+const HELD_OUT_EVERY = 4;
+/** A fresh table replaces the present one if it makes entries this much smaller. */
+const CLEARLY_BETTER = 0.95;
+/** A table comes when it saves this many times its own size, and goes when it saves less than its size. */
+const PAYBACK = 2;
+const TABLE_OVERHEAD = 64;
+/** Values that were written without the table are coded once they are this share of a store. */
+const STRAY_SHARE = 0.02;
+
+/** The best table for some data, and the bytes that it saves on the mean entry. */
+export interface Coding {
+  table: SymbolTable;
+  saving: number;
+}
+
+async function train(values: Bytes[]): Promise<SymbolTable> {
+  const [bytes] = await once(
+    new Worker(new URL('trainer.js', import.meta.url), { workerData: values }),
+    'message',
+  );
+  return SymbolTable.parse(Buffer.from(bytes));
+}
+
+export function tableOf(store: Description | undefined): SymbolTable | undefined {
+  return store?.table ? SymbolTable.parse(bufferOf(store.table)) : undefined;
+}
+
+/** Trains a table on a sample, and returns it or the present one. */
+export async function chooseCoding(
+  { costs }: Pass,
+  sample: Entry[],
+  present?: SymbolTable,
+): Promise<Coding | undefined> {
+  const heldOut = sample.filter((_, index) => index % HELD_OUT_EVERY === 0);
+  const meanCost = (table?: SymbolTable): number =>
+    sumOf(heldOut, (entry) => costs.packed(entry, table)) / Math.max(heldOut.length, 1);
+  const texts = sample
+    .filter(({ value }, index) => index % HELD_OUT_EVERY !== 0 && value.length > 2 && !isInteger(value))
+    .map(({ value }) => value);
+  const fresh = sumOf(texts, (text) => text.length) >= LEAST_TEXT_BYTES ? await train(texts) : undefined;
+  const table = fresh && meanCost(fresh) < meanCost(present) * CLEARLY_BETTER ? fresh : present;
+  return table && { table, saving: meanCost() - meanCost(table) };
+}
+
+/** The table for a store of this many entries, if it pays there. */
+export function tableFor(
+  coding: Coding | undefined,
+  count: number,
+  presentId?: Bytes,
+): SymbolTable | undefined {
+  if (!coding) return undefined;
+  const { table, saving } = coding;
+  const cost = (table.bytes.length + TABLE_OVERHEAD) * (table.id === presentId ? 1 : PAYBACK);
+  return saving * count >= cost ? table : undefined;
+}
+
+/** The part of a request that lets the engine store a table. */
+export function tableField(table: SymbolTable | undefined): object {
+  return table ? { table: { id: table.id, bytes: table.bytes.toString('latin1') } } : {};
+}
+
+/** The part of a request that offers these values coded. */
+export function codesField(table: SymbolTable | undefined, values: Bytes[]): object {
+  if (!table) return {};
+  // With no prototype, "__proto__" is a value like any other.
+  const codes: Record<Bytes, Bytes | undefined> = Object.create(null);
+  for (const value of values) codes[value] = codeOf(table, value);
+  return { codes: { [table.id]: codes } };
+}
+
+function readUncoded(pass: Pass, site: Site, position: number): Promise<Partial<Walked>> {
+  return pass.read(site, 'survey.walk', { part: LANES, position, uncodedOnly: true });
+}
+
+/** Finishes the walk that brings a store's values to its current table, if one is under way. */
+export async function recode(
+  pass: Pass,
+  site: Site,
+  store: Description | undefined,
+  advance: (count: number) => void = () => {},
+): Promise<void> {
+  const table = tableOf(store);
+  for (let from = store?.recodeAt; from !== undefined; ) {
+    const reply = await readUncoded(pass, site, from);
+    const values = listOf(reply.values);
+    from = await pass.write(site, 'refine.recode', {
+      from,
+      to: reply.next?.position,
+      ...codesField(table, values),
+    });
+    advance(values.length + (reply.coded ?? 0));
+  }
+}
+
+async function hasStrays(pass: Pass, site: Site, table: SymbolTable): Promise<boolean> {
+  let [strays, seen, position] = [0, 0, 0];
+  while (seen < 10 / STRAY_SHARE) {
+    const { values, coded = 0, next } = await readUncoded(pass, site, position);
+    strays += listOf(values).filter((value) => codeOf(table, value) !== undefined).length;
+    seen += listOf(values).length + coded;
+    if (!next) break;
+    position = next.position;
+  }
+  return strays > seen * STRAY_SHARE;
+}
+
+/** Makes this table, or none, the store's current one. Returns whether its values now need `recode`. */
+export async function setTable(
+  pass: Pass,
+  site: Site,
+  { tableId }: Outline,
+  table: SymbolTable | undefined,
+): Promise<boolean> {
+  if (table?.id === tableId && !(table && (await hasStrays(pass, site, table)))) return false;
+  return (
+    (await pass.write(site, 'refine.setTable', { ...tableField(table), replaces: tableId })) !== undefined
+  );
+}
