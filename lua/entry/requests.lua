@@ -39,6 +39,11 @@ function requests.pin(request)
   return { packed = packed, unstable = unstable }
 end
 
+-- { tickets }
+function requests.release(request)
+  for _, ticket in ipairs(request.tickets) do roster.release(roster.caller, ticket) end
+end
+
 -- { keys, dbs, watch }: does one slice of unpacking, and lists the keys that are still packed.
 function requests.unpack(request)
   local packed, budget = {}, SLICE

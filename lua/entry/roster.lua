@@ -23,7 +23,7 @@ local function count(counts, keys, change)
   end
 end
 
-local function release(member, id)
+function roster.release(member, id)
   local ticket = member.tickets[id]
   if ticket then count(ticket.counts, ticket.keys, -1) end
   member.tickets[id] = nil
@@ -31,14 +31,14 @@ end
 
 -- Keeps keys from being packed until the caller releases the ticket.
 function roster.pin(id, keys, isWatch)
-  release(roster.caller, id)
+  roster.release(roster.caller, id)
   local counts = isWatch and context.watches or context.pins
   count(counts, keys, 1)
   roster.caller.tickets[id] = { counts = counts, keys = keys }
 end
 
 local function expel(id)
-  for ticket in pairs(roster.members[id].tickets) do release(roster.members[id], ticket) end
+  for ticket in pairs(roster.members[id].tickets) do roster.release(roster.members[id], ticket) end
   roster.members[id] = nil
 end
 
@@ -99,7 +99,6 @@ function roster.sync(id, request)
   roster.members[id], member.seenTick, member.seenAt = member, tick, now
   member.known, member.wanted, member.barred = setOf(request.known), setOf(request.wanted), setOf(request.barred)
   member.holdsPlain = request.holdsPlain or false
-  for _, ticket in ipairs(request.release) do release(member, ticket) end
   local others = {}
   for otherId, other in pairs(roster.members) do
     if tick - other.seenTick > LEASE_TICKS or now - other.seenAt > LONGEST_SILENCE_MS or other == member and request.leaving then

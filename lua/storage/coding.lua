@@ -25,7 +25,7 @@ local bytePairs = setmetatable({}, { __index = function(known, one)
 end })
 
 local function fromHex(text)
-  return (gsub(text, '%x%x', pairBytes))
+  return (gsub(text, '%-?(%x%x)', pairBytes))
 end
 
 local function toHex(bytes)

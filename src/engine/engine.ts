@@ -91,8 +91,6 @@ export class Engine {
   configured: Configured | undefined;
   /** Until this time, by Date.now(), the view holds. */
   leaseUntil = 0;
-  /** Pin tickets to give back in the next heartbeat. */
-  readonly released: number[] = [];
 
   /** For Shardlet's own writes and long reads. */
   readonly spare: SpareConnection;
@@ -177,15 +175,12 @@ export class Engine {
       bulk: this.configured?.bulk ?? DEFAULT_BULK_BYTES,
       clustered: this.clustered,
     };
-    const release = [...this.released];
     const sentAt = Date.now();
     const view = await this.send<View & { format: number }>('read', 'sync', {
       ...this.stanceOf(this),
       settings,
-      release,
     });
     refuseNewerFormat(view.format);
-    this.released.splice(0, release.length);
     this.view = {
       ...view,
       served: listOf(view.served),

@@ -130,7 +130,6 @@ export class Hub {
 
   private beat(): void {
     this.chooseHome();
-    for (const node of this.nodes) node.pins.beat();
     if (this.refreshing) return;
     this.refreshing = true;
     this.refresh()

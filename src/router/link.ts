@@ -213,7 +213,7 @@ export class Link {
       return segment.entered;
     }
     if (!reader.skip()) return false;
-    const takePush = segment?.entered ? undefined : this.options.takePush;
+    const takePush = segment?.entered || !this.isOpen ? undefined : this.options.takePush;
     if (takePush?.(buffer.subarray(start, reader.input.start))) return true;
     if (!segment) {
       // Redis says why it is about to hang up.

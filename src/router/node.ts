@@ -103,6 +103,7 @@ export class Node {
 
   /** Replaces a shared link that is stuck behind one command, so that other clients go on, and closes unused ones. */
   watch(): void {
+    this.pins.tick();
     for (const [name, shared] of this.shared) {
       const { link, profile } = shared;
       shared.quietTicks = link.progress === shared.seenProgress ? shared.quietTicks + 1 : 0;

@@ -1,10 +1,11 @@
 import type { Bytes } from '../common/bytes.js';
 import { type Engine, listOf } from '../engine/engine.js';
 
-/** The engine's promise not to pack some keys. It is given back when it is old and nobody uses it. */
+/** The engine's promise not to pack some keys. It is given back when nobody uses it. */
 export class Ticket {
   users = 0;
-  beats = 0;
+  ticks = 0;
+  wasUsed = false;
   /** The names under which it is in the cache. */
   readonly cached: string[] = [];
 
@@ -25,8 +26,8 @@ interface Order {
 /** A key's slot is elsewhere or is migrating. */
 export class Unstable extends Error {}
 
-/** For this many heartbeats, a ticket serves further commands on its keys with no round trip. */
-const LINGER_BEATS = 2;
+/** While it is in use, a ticket serves further commands on its keys with no round trip, for this many ticks. */
+const MOST_TICKS = 20;
 
 /** Makes keys plain on one primary and keeps them so, while commands without a rewrite run on them. */
 export class Pins {
@@ -35,6 +36,7 @@ export class Pins {
   /** Requests of one turn go as one. */
   private readonly orders = new Map<string, Order>();
   private lastId = 0;
+  private isReleasing = false;
 
   constructor(private readonly engine: Engine) {}
 
@@ -45,6 +47,7 @@ export class Pins {
       for (const key of keys) {
         const ticket = this.plain.get(`${db}:${key}`);
         if (!ticket) return undefined;
+        ticket.wasUsed = true;
         tickets.add(ticket);
       }
     }
@@ -80,15 +83,26 @@ export class Pins {
     }
   }
 
-  beat(): void {
+  /** Gives back the tickets that are no longer used. */
+  tick(): void {
+    const unused: Ticket[] = [];
     for (const ticket of this.tickets) {
-      if (++ticket.beats < LINGER_BEATS) continue;
-      for (const name of ticket.cached.splice(0))
-        if (this.plain.get(name) === ticket) this.plain.delete(name);
-      if (ticket.users > 0) continue;
-      this.tickets.delete(ticket);
-      this.engine.released.push(ticket.id);
+      const isFresh = ticket.wasUsed && ++ticket.ticks < MOST_TICKS;
+      ticket.wasUsed = false;
+      if (isFresh) continue;
+      for (const name of ticket.cached.splice(0)) if (this.plain.get(name) === ticket) this.plain.delete(name);
+      if (ticket.users === 0) unused.push(ticket);
     }
+    if (unused.length === 0 || this.isReleasing) return;
+    this.isReleasing = true;
+    this.engine
+      .read('entry.requests.release', { tickets: unused.map(({ id }) => id) })
+      .then(() => unused.map((ticket) => this.tickets.delete(ticket)))
+      // They are tried again at the next tick.
+      .catch(() => {})
+      .finally(() => {
+        this.isReleasing = false;
+      });
   }
 
   forget(): void {
@@ -96,7 +110,8 @@ export class Pins {
   }
 
   private remember(ticket: Ticket, keys: Bytes[], dbs: number[]): void {
-    ticket.beats = 0;
+    ticket.ticks = 0;
+    ticket.wasUsed = true;
     for (const db of dbs) {
       for (const key of keys) {
         ticket.cached.push(`${db}:${key}`);

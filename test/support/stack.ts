@@ -1,4 +1,4 @@
-import { afterEach, beforeAll, beforeEach, expect } from 'vitest';
+import { afterEach, beforeAll, beforeEach, expect, vi } from 'vitest';
 import { Journal } from './differential/journal.js';
 import { Twin } from './differential/twin.js';
 import { expectPacked } from './physical.js';
@@ -111,8 +111,14 @@ export function usePackedStack(options?: SharedStackOptions): Stack & { a: Twin;
   const stack = useStack(options) as Stack & { a: Twin; b: Twin };
   beforeEach(async () => {
     [stack.a, stack.b] = [await stack.twin(0), await stack.twin(1)];
-    await stack.a.check(...PACKED_DATA);
-    await expectPacked(stack.direct, PACKED_KEYS);
+    // A key that the last test pinned stays plain for a moment longer.
+    await vi.waitFor(
+      async () => {
+        await stack.a.check(['FLUSHALL'], ...PACKED_DATA);
+        await expectPacked(stack.direct, PACKED_KEYS);
+      },
+      { timeout: 5000, interval: 25 },
+    );
   });
   return stack;
 }
