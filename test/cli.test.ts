@@ -201,3 +201,13 @@ describe.each([1, 2])('serve with %i worker(s)', (workers) => {
     expect(await proxy.exited).toMatchObject({ code: 0, stderr: '' });
   });
 });
+
+test('a stalled Redis cannot keep a proxy from stopping', async () => {
+  const redis = await startRedis();
+  onTestFinished(() => void redis.kill());
+  const proxy = await startProxy({ upstream: redis.url, namespaces: ['user:*'], workers: 2 });
+  onTestFinished(() => void proxy.kill());
+  redis.signal('SIGSTOP');
+  proxy.signal('SIGTERM');
+  expect(await proxy.exited).toMatchObject({ code: 1, stderr: expect.stringContaining('waiting for Redis') });
+});

@@ -1,10 +1,20 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
-import { messageOf } from '../common/failure.js';
+import { Failure, messageOf } from '../common/failure.js';
 import { createLogger } from '../common/log.js';
 import { planReload } from '../config/reload.js';
 import type { Config } from '../config/schema.js';
 import { startHttp } from '../http/server.js';
 import { type Service, startService } from '../workers/service.js';
+
+/** A little over the time that clients get to finish. Only a stalled Redis makes a stop take longer. */
+const STOP_SECONDS = 12;
+
+async function giveUpAfter(stopSignal: Promise<unknown>): Promise<never> {
+  await stopSignal;
+  await sleep(STOP_SECONDS * 1000);
+  throw new Failure(`Stopped waiting for Redis, ${STOP_SECONDS} seconds after the signal to stop.`);
+}
 
 /** Returns the config that is in force afterwards. */
 async function reload(service: Service, running: Config, load: () => Config, log: Logger): Promise<Config> {
@@ -42,11 +52,12 @@ export async function runProxy(load: () => Config, onStarted?: () => void): Prom
     });
     // A repeated signal changes nothing: npm and shells pass on one that the terminal has already sent.
     const stopSignal = new Promise((resolve) => process.on('SIGTERM', resolve).on('SIGINT', resolve));
+    const overdue = giveUpAfter(stopSignal);
 
-    service = await starting;
+    service = await Promise.race([starting, overdue]);
     onStarted?.();
     log.info({ signal: await stopSignal }, 'draining');
-    await service.drain();
+    await Promise.race([service.drain(), overdue]);
     log.info('stopped');
   } finally {
     http?.close();
