@@ -43,9 +43,12 @@ async function emptied(upstream: Upstream): Promise<() => Promise<number>> {
   return async () => (await settledMemory(upstream)) - empty;
 }
 
-/** A remainder is an ordinary hash or set, and a store's record holds its symbol tables. */
+/** A remainder and the roll of collections are ordinary hashes or sets, and a store's record holds its symbol tables. */
 async function mayBeHashTable(connection: Connection, key: Bytes, type: string): Promise<boolean> {
-  return key.endsWith('r') || (type === 'hash' && (await connection.call('HEXISTS', key, 'state')) === 1);
+  return (
+    /(r|collections)$/.test(key) ||
+    (type === 'hash' && (await connection.call('HEXISTS', key, 'state')) === 1)
+  );
 }
 
 async function countEncodings(connection: Connection, type: string, encodings: Encodings): Promise<void> {
