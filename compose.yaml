@@ -28,7 +28,8 @@ services:
       redis:
         condition: service_healthy
     healthcheck:
-      test: ["CMD", "node", "-e", "fetch('http://127.0.0.1:9380/readyz').then((r) => process.exit(r.ok ? 0 : 1))"]
+      test:
+        ["CMD", "node", "-e", "fetch('http://127.0.0.1:9380/readyz').then((r) => process.exit(r.ok ? 0 : 1))"]
       interval: 10s
     restart: unless-stopped
 

@@ -34,7 +34,7 @@ describe('usage', () => {
     const { stdout } = await runCli(['serve', '--help']);
     const pairs = (text: string, pattern: RegExp) =>
       [...text.matchAll(pattern)].map((found) => found.slice(1));
-    const documented = pairs(read('docs/configuration.md'), /^\| `(--\S+)` \| `(\w+)`/gm);
+    const documented = pairs(read('docs/configuration.md'), /^\| `(--\S+)` +\| `(\w+)`/gm);
     expect(documented).toContainEqual(['--listen', 'SHARDLET_LISTEN']);
     expect(pairs(stdout, /(--\S+) <.*?\(env:\s+(\w+)\)/gs)).toEqual(documented);
   });

@@ -177,7 +177,7 @@ describe('a reload', () => {
 
 test('docs/configuration.md lists every setting, with its default and whether it reloads', () => {
   const page = readFileSync(new URL('../docs/configuration.md', import.meta.url), 'utf8');
-  const rows = [...page.matchAll(/^\| `([\w.]+)` \| (?:`(.*?)` )?\| (yes|no) \|/gm)];
+  const rows = [...page.matchAll(/^\| `([\w.]+)` +\| (?:`(.*?)`)? *\| (yes|no) /gm)];
 
   const declared = Object.entries(configSchema('.').shape).flatMap(([name, schema]) => {
     const section = 'unwrap' in schema && schema.unwrap();

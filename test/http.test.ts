@@ -61,7 +61,7 @@ describe('with given figures', () => {
       ([, name, help, type]) => `| \`${name}\` | ${type} | ${help} |`,
     );
     const page = readFileSync(new URL('../docs/monitoring.md', import.meta.url), 'utf8');
-    expect(rows).toEqual(page.match(/^\| `shardlet_\w+` .*/gm));
+    expect(rows).toEqual(page.replace(/ +/g, ' ').match(/^\| `shardlet_\w+` .*/gm));
   });
 
   test('labels are escaped, and the histogram adds up over workers', async () => {
