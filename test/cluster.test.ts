@@ -56,7 +56,7 @@ describe('routing', () => {
     expect(await client.call('EXISTS', 'none', ...keys, keys[0])).toBe(keys.length + 1);
     expect(await client.call('DEL', ...keys.slice(0, 25), keys[0], 'ns:{a}set')).toBe(26);
     expect(await client.call('UNLINK', ...keys)).toBe(keys.length - 25);
-    expect(await client.call('MSET', 'a', 1, 'b')).toMatch(/^-ERR wrong number of arguments/);
+    expect(await client.call('MSET', 'a', 1, 'b')).toMatch(/^-CROSSSLOT/);
     expect(await client.call('EXISTS', 'a', ...keys)).toBe(0);
   });
 

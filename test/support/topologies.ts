@@ -230,7 +230,7 @@ async function startSentinel(primary: Node, downAfterMs: number, options: Sentin
     `dir ${dir}`,
     `sentinel monitor ${MASTER_NAME} ${HOST} ${primary.port} 1`,
     `sentinel down-after-milliseconds ${MASTER_NAME} ${downAfterMs}`,
-    `sentinel failover-timeout ${MASTER_NAME} 2000`,
+    `sentinel failover-timeout ${MASTER_NAME} 4000`,
     ...(password ? [`sentinel auth-pass ${MASTER_NAME} ${password}`] : []),
     ...(sentinelPassword ? [`requirepass ${sentinelPassword}`] : []),
   ];
@@ -256,6 +256,8 @@ export async function startSentinelGroup(options: SentinelOptions = {}): Promise
       return replicas.includes('master-link-status,ok') && (await admin.info()).includes('sentinels=3');
     });
   }
+  // After four of these periods, the other Sentinels would undo a promotion that they have not heard of.
+  for (const { admin } of sentinels) await admin.call('SENTINEL', 'DEBUG', 'publish-period', 2000);
   const hosts = sentinels.map(({ name }) => name).join(',');
   const query = options.sentinelPassword ? `?sentinelPassword=${options.sentinelPassword}` : '';
   return {
