@@ -50,14 +50,17 @@ end
 
 -- { cursor, heads }: one step of a scan over physical keys, or over lists.
 function strays.scan(request)
-  local page = request.heads and call('SCAN', request.cursor, 'COUNT', 200, 'TYPE', 'list')
-    or call('SCAN', request.cursor, 'COUNT', context.settings.clustered and 40 or 120, 'MATCH', names.PREFIX .. '*')
-  local found = {}
-  for _, key in ipairs(page[2]) do
-    local readable, verdict = pcall(verdictOn, key)
-    if verdict then found[#found + 1] = { key = key, verdict = readable and verdict or 'unreadable' } end
-  end
-  return { cursor = page[1], found = found }
+  local cursor, budget, found = request.cursor, 300, {}
+  local filter = request.heads and { 'TYPE', 'list' } or { 'MATCH', names.PREFIX .. '*' }
+  repeat
+    local page = call('SCAN', cursor, 'COUNT', 40, unpack(filter))
+    for _, key in ipairs(page[2]) do
+      local readable, verdict = pcall(verdictOn, key)
+      if verdict then found[#found + 1] = { key = key, verdict = readable and verdict or 'unreadable' } end
+    end
+    cursor, budget = page[1], budget - 10 - #page[2] * (context.settings.clustered and 4 or 1)
+  until cursor == '0' or budget <= 0
+  return { cursor = cursor, found = found }
 end
 
 -- { key }: deletes a key that leads nowhere, or lists a collection again.

@@ -43,7 +43,7 @@ export class Sweeping implements Duty {
   /** A change in any of these can make work at once. */
   private get rules(): string {
     const { session, served, eviction, plainBecause } = this.engine.view;
-    return JSON.stringify([session, served, eviction, plainBecause]);
+    return JSON.stringify([session, served, eviction, plainBecause, this.engine.primary.slots]);
   }
 
   isDue({ changes, evicted }: Pulse): boolean {

@@ -83,10 +83,7 @@ async function checkRoom(
 
 /** The namespace's stores, and all orphans, since those have no namespace once this one is gone. */
 async function storesToDrain(tour: Tour, pattern: Bytes): Promise<StoreSummary[]> {
-  const stores = await tour.stores([pattern]);
-  const damaged = tour.broken.find(({ missing }) => !missing);
-  if (damaged)
-    throw new Failure(`A store cannot be read (${printable(damaged.problem)}). Run shardlet verify.`);
+  const stores = await tour.readableStores([pattern]);
   for (const lost of tour.broken)
     await tour.at(lost.slot, (engine) =>
       engine.write('maintenance.sweep.tend', { ...refOf(lost), patterns: [] }),

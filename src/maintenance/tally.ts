@@ -48,7 +48,7 @@ export class Tally {
     const { tour, db } = this;
     const glob = new Glob(match);
     const patterns = tour.member.served.filter((one) => one.overlaps(glob)).map((one) => one.pattern);
-    for (const store of await tour.stores(patterns)) {
+    for (const store of await tour.readableStores(patterns)) {
       let next = store.kind === 'strings' && store.db === db ? { part: 0, position: 0 } : undefined;
       while (next) {
         const request = { ...refOf(store), match, ...next };

@@ -3,6 +3,7 @@ import type { Bytes } from '../common/bytes.js';
 import { Failure } from '../common/failure.js';
 import type { Engine } from '../engine/engine.js';
 import type { Member } from '../engine/member.js';
+import { printable } from './display.js';
 import { unpaced } from './pace.js';
 import {
   type BrokenStore,
@@ -83,5 +84,14 @@ export class Tour {
       }
     }
     return [...stores.values()];
+  }
+
+  /** As stores(), for a tool that cannot do without one that is damaged. */
+  async readableStores(patterns: Bytes[]): Promise<StoreSummary[]> {
+    const stores = await this.stores(patterns);
+    const damaged = this.broken.find(({ missing }) => !missing);
+    if (damaged)
+      throw new Failure(`A store cannot be read (${printable(damaged.problem)}). Run shardlet verify.`);
+    return stores;
   }
 }
