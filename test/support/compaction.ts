@@ -1,0 +1,107 @@
+// Runs compaction in the test's own process, where each of its steps can be watched or disturbed.
+import { expect } from 'vitest';
+// The built files, because training runs in a worker thread.
+import { createLogger } from '../../dist/common/log.js';
+import { compact } from '../../dist/compaction/compact.js';
+import type { Member } from '../../dist/engine/member.js';
+import { withMember } from '../../dist/maintenance/places.js';
+import { verify } from '../../dist/maintenance/verify.js';
+import type { Random } from './differential/random.js';
+import { physicalKeys } from './physical.js';
+import type { Stack } from './stack.js';
+import type { Command, WireClient } from './wire.js';
+
+export type Pairs = [field: string, value: string][];
+
+export const ALL_BYTES = String.fromCharCode(...Array(256).keys());
+
+export function asMember<T>(upstream: string, job: (member: Member) => Promise<T>): Promise<T> {
+  return withMember({ upstream }, createLogger('silent'), { wanted: ['ns:*'] }, job);
+}
+
+export async function passOf(member: Member, afterStep: () => unknown = () => {}, background = false) {
+  const pace = async () => void (await afterStep());
+  return (await compact(member, { background, pace, onProgress() {} })).changed;
+}
+
+/** One pass, after which nothing may be damaged. Returns how much it changed. */
+export function compactNow({ redis }: Pick<Stack, 'redis'>, afterStep?: () => unknown): Promise<number> {
+  return asMember(redis.url, async (member) => {
+    const changed = await passOf(member, afterStep);
+    await expectUndamaged(member);
+    return changed;
+  });
+}
+
+export async function expectUndamaged(member: Member): Promise<void> {
+  expect((await verify(member, () => {})).problems).toEqual([]);
+}
+
+export function pairsOf(count: number, pair: (index: number) => [string | number, string | number]): Pairs {
+  return Array.from({ length: count }, (_, index) => pair(index).map(String) as [string, string]);
+}
+
+/** The two ways to hold pairs. */
+export const HOLDERS = [
+  {
+    name: 'strings',
+    write: (field: string, value: string): Command => ['SET', `ns:${field}`, value],
+    read: (field: string): Command => ['GET', `ns:${field}`],
+    remove: (field: string): Command => ['DEL', `ns:${field}`],
+    count: ['DBSIZE'] as Command,
+  },
+  {
+    name: 'a hash',
+    write: (field: string, value: string): Command => ['HSET', 'ns:hash', field, value],
+    read: (field: string): Command => ['HGET', 'ns:hash', field],
+    remove: (field: string): Command => ['HDEL', 'ns:hash', field],
+    count: ['HLEN', 'ns:hash'] as Command,
+  },
+];
+
+export type Holder = (typeof HOLDERS)[number];
+
+export async function write(client: WireClient, holder: Holder, pairs: Pairs): Promise<void> {
+  await client.pipeline(pairs.map(([field, value]) => holder.write(field, value)));
+}
+
+/** Of several pairs with one field, the last counts. */
+export async function expectHeld(client: WireClient, holder: Holder, pairs: Pairs): Promise<void> {
+  const expected = new Map(pairs);
+  const values = await client.callAll([...expected.keys()].map(holder.read));
+  expect([...expected].filter(([, value], index) => values[index] !== value)).toEqual([]);
+  expect(await client.call(...holder.count)).toBe(expected.size);
+}
+
+export function orderOf(random: Random): string {
+  const status = random.pick(['paid', 'shipped', 'cancelled']);
+  return JSON.stringify({
+    order: random.below(1e6),
+    status,
+    currency: 'EUR',
+    warehouse: 'north-east',
+    gift: false,
+  });
+}
+
+export function logLineOf(random: Random): string {
+  return `GET /API/V2/ITEMS/${random.below(1000)} HTTP/1.1 -> ${random.pick(['200 OK', '404 NOT FOUND'])} [MOZILLA/5.0]`;
+}
+
+/** The symbol tables and vocabularies of all stores, by the name of their field. */
+export async function recordFields(direct: WireClient): Promise<string[]> {
+  const keys = await physicalKeys(direct);
+  const records = await direct.callAll(keys.map((key) => ['HEXISTS', key, 'state']));
+  const fields = await direct.callAll<string[]>(
+    keys.filter((_, at) => records[at] === 1).map((key) => ['HKEYS', key]),
+  );
+  return fields
+    .flat()
+    .filter((field) => field !== 'state')
+    .sort();
+}
+
+/** The sheet id of each page. */
+export async function pagesIn(direct: WireClient): Promise<number[]> {
+  return (await physicalKeys(direct)).flatMap((key) => /p(\d):\d+$/.exec(key)?.slice(1).map(Number) ?? []);
+}
