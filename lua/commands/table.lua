@@ -2,8 +2,8 @@
 local context = require('context')
 local keys = require('storage.keys')
 
-local commands = {}
 local moduleOf, writes = {}, {}
+local commands = { writes = writes }
 
 -- A write says which words are its keys: up to `last` (0 for all), every `step`. One that treats a
 -- key as a whole is `outer`: done to a head, it raises the right events as it is.

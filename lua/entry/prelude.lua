@@ -5,7 +5,8 @@ local context = require('context')
 local names = require('storage.names')
 local namespaces = require('namespaces')
 
-local real, restricted, patterns = redis, table.remove(ARGV) == '1', nil
+local real, restricted = redis, table.remove(ARGV) == '1'
+local patterns
 context.inScript, context.db = true, tonumber(table.remove(ARGV))
 context.settings, patterns, context.plainOnly, context.events = cmsgpack.unpack(table.remove(ARGV))
 namespaces.set(patterns, {})
@@ -42,7 +43,7 @@ local function isPacked(key)
   return false
 end
 
--- Returns the reply, or nil where Redis is to run the command as it is.
+-- Returns { reply }, or nil where Redis is to run the command as it is.
 local function intercept(argv)
   local name, suspect = argv[1], nil
   for index = 2, #argv do
@@ -89,7 +90,7 @@ local function run(...)
     reply = context.attempt(intercept, argv)
     if protocol == 3 then real.setresp(3) end
   end
-  if reply ~= nil then return reply end
+  if reply then return reply.err and reply or reply[1] end
   reply = real.pcall(...)
   if argv and RESETTING[argv[1]] and not context.isError(reply) then
     context.reset()

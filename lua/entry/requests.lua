@@ -10,7 +10,6 @@ local requests = {}
 
 -- About the work that holds Redis for a millisecond or two.
 local SLICE = 600
-local MOST_SCRIPTS = 50000
 
 -- When keys were last unpacked for a command. Background compaction leaves such keys alone for a while.
 requests.unpackedAt = {}
@@ -58,19 +57,6 @@ function requests.unpack(request)
     end
   end)
   return { packed = packed, unstable = unstable }
-end
-
--- The digest of each client script's wrapped form, so that one proxy can run what another loaded.
-local wrapped, wrappedCount = {}, 0
-
--- { digest, wrapped }: records the pair if both are given, and returns what is known.
-function requests.script(request)
-  if request.wrapped and not wrapped[request.digest] then
-    if wrappedCount == MOST_SCRIPTS then wrapped, wrappedCount = {}, 0 end
-    wrappedCount = wrappedCount + 1
-  end
-  wrapped[request.digest] = request.wrapped or wrapped[request.digest]
-  return { wrapped = wrapped[request.digest] }
 end
 
 -- { key }: a write that leaves nothing. WAIT on the same connection then covers all earlier writes.

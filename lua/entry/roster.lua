@@ -5,6 +5,7 @@ local context = require('context')
 local cursors = require('commands.cursors')
 local names = require('storage.names')
 local namespaces = require('namespaces')
+local scripts = require('entry.scripts')
 local stores = require('storage.stores')
 
 local call = redis.call
@@ -121,6 +122,7 @@ function roster.sync(id, request)
   return {
     session = member.session, format = format, served = served, packing = packing, others = others, tables = tables,
     plainBecause = context.events and 'events' or context.plainOnly or nil, eviction = context.settings.eviction,
+    scriptEra = scripts.era,
     scriptContext = cmsgpack.pack(context.settings, served, context.plainOnly and true, context.events),
   }
 end

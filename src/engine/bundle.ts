@@ -73,7 +73,4 @@ export const library: string = [
 ].join('\n');
 
 /** A Lua expression, on one line, for the `redis` that a client's script is given. */
-export function preludeFor(_script: string): string {
-  return prelude;
-}
-const prelude = `(function() ${link(['entry.prelude'])} return require('entry.prelude') end)()`;
+export const prelude = `(function() ${link(['entry.prelude'])} return require('entry.prelude') end)()`;

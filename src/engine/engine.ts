@@ -52,6 +52,8 @@ export interface View {
   tables: TableUse[];
   plainBecause?: 'events' | 'tracking';
   eviction: 'none' | 'volatile' | 'all';
+  /** It changes with each SCRIPT FLUSH. */
+  scriptEra?: number;
   scriptContext: Bytes;
 }
 

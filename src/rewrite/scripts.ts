@@ -1,38 +1,44 @@
 import { createHash } from 'node:crypto';
-import { bufferOf } from '../common/bytes.js';
-import { preludeFor } from '../engine/bundle.js';
+import { type Bytes, bufferOf } from '../common/bytes.js';
+import { prelude } from '../engine/bundle.js';
 import type { Engine } from '../engine/engine.js';
 import { isError } from '../resp/replies.js';
-import type { Shaper } from './shapes.js';
 
 const MOST_SCRIPTS = 10_000;
 
-/** A client's script, which Redis knows by the digest of its wrapped form. */
-export interface Script {
-  digest: string;
-  wrappedDigest: string;
-  /** Redis has the wrapped form, as far as this proxy knows. */
-  loaded: boolean;
-  /** Errors name the script; the client should see its own digest. */
-  shaper: Shaper;
-}
+/**
+ * The prelude is large, so only the first few scripts get a copy of their own. The others share this
+ * runner, which compiles their code, an argument, on each call.
+ */
+const RUNNER =
+  "local run, problem = loadstring(table.remove(ARGV), '@user_script') " +
+  "if not run then return { err = 'ERR Error compiling script (new function): ' .. problem } end return run(redis)";
 
 export function digestOf(body: Buffer): string {
   return createHash('sha1').update(body).digest('hex');
 }
 
-/** The script with the prelude ahead of it, on its first line of code, so that line numbers hold. */
-export function wrap(body: Buffer, engine: Engine): Buffer {
-  const hasFlags = body.toString('latin1', 0, 2) === '#!';
-  const codeAt = hasFlags ? body.indexOf(10) + 1 : 0;
-  // Redis rejects flags with no line after them.
-  if (hasFlags && codeAt === 0) return body;
-  const alias = engine.dialect?.valkey ? ' local server = redis;' : '';
-  const prelude = `local redis = ${preludeFor(body.toString('latin1'))};${alias} `;
-  return Buffer.concat([body.subarray(0, codeAt), bufferOf(prelude), body.subarray(codeAt)]);
+/** A client's script, which Redis knows by the digest of its wrapped form. */
+export class Script {
+  /** Redis has the wrapped form, as far as this proxy knows. */
+  loaded = false;
+
+  constructor(
+    readonly digest: string,
+    readonly wrappedDigest: string,
+    /** The runner's argument, if the script has no wrapped form of its own. */
+    readonly code: Bytes | undefined,
+  ) {}
+
+  /** Errors name the script, and the client should see its own digest. */
+  shape(reply: Buffer): Buffer {
+    return isError(reply)
+      ? bufferOf(reply.toString('latin1').replaceAll(this.wrappedDigest, this.digest))
+      : reply;
+  }
 }
 
-/** The scripts of one primary. The engine keeps the same pairs of digests for the other proxies. */
+/** The scripts of one primary. The engine keeps the same records for the other proxies. */
 export class Scripts {
   private readonly byDigest = new Map<string, Script>();
 
@@ -45,22 +51,53 @@ export class Scripts {
   /** Records a script from its body, or asks the engine for one that is known only by its digest. */
   async resolve(digest: string, body?: Buffer): Promise<Script | undefined> {
     const known = this.byDigest.get(digest);
-    const own = body && digestOf(wrap(body, this.engine));
-    if (known && (!own || known.wrappedDigest === own)) return known;
-    const { wrapped } = await this.engine.read<{ wrapped?: string }>('entry.requests.script', {
-      digest,
-      wrapped: own,
-    });
+    if (known) return known;
+    const offer = body && {
+      own: { wrapped: digestOf(this.wrap(body, false)) },
+      shared: { wrapped: digestOf(this.wrap(body, true)), code: this.rebind(body, '...') },
+    };
+    const { wrapped, code } = await this.engine.read<{ wrapped?: string; code?: Bytes }>(
+      'entry.scripts.find',
+      { digest, ...offer },
+    );
     if (!wrapped) return undefined;
-    const shaper: Shaper = (reply) =>
-      isError(reply) ? bufferOf(reply.toString('latin1').replaceAll(wrapped, digest)) : reply;
-    const script = { digest, wrappedDigest: wrapped, loaded: false, shaper };
-    if (this.byDigest.size >= MOST_SCRIPTS) this.byDigest.clear();
+    const script = new Script(digest, wrapped, code);
+    if (this.byDigest.size >= MOST_SCRIPTS) this.forget();
     this.byDigest.set(digest, script);
     return script;
+  }
+
+  /** What Redis is to compile for a script. */
+  sourceOf(script: Script | undefined, body: Buffer): Buffer {
+    return this.wrap(body, script?.code !== undefined);
   }
 
   forget(): void {
     this.byDigest.clear();
   }
+
+  private wrap(body: Buffer, shared: boolean): Buffer {
+    const flags = flagsOf(body);
+    // Redis rejects flags with no line after them.
+    if (flags === undefined) return body;
+    return bufferOf(
+      flags +
+        (shared
+          ? `local redis = ${prelude}; ${RUNNER}`
+          : this.rebind(body, prelude).replace(flags && '\n', '')),
+    );
+  }
+
+  /** The code with `redis` bound anew on its first line, so that line numbers hold. A line of flags is left empty. */
+  private rebind(body: Buffer, expression: string): Bytes {
+    const flags = flagsOf(body) ?? '';
+    const alias = this.engine.dialect?.valkey ? ' local server = redis;' : '';
+    return `${flags && '\n'}local redis = ${expression};${alias} ${body.toString('latin1', flags.length)}`;
+  }
+}
+
+/** The line that declares a script's flags, with its end; empty if there is none. */
+function flagsOf(body: Buffer): Bytes | undefined {
+  if (body.toString('latin1', 0, 2) !== '#!') return '';
+  return body.includes(10) ? body.toString('latin1', 0, body.indexOf(10) + 1) : undefined;
 }

@@ -34,7 +34,7 @@ export class Node {
   private readonly shared = new Map<string, Shared>();
   private readonly links = new Set<Link>();
   private readonly stalled = new Set<Link>();
-  private session = '';
+  private seen: { session?: string; scriptEra?: number } = {};
 
   constructor(
     readonly engine: Engine,
@@ -95,10 +95,10 @@ export class Node {
 
   /** Call after each heartbeat. */
   noteSession(): void {
-    if (this.session === this.engine.view.session) return;
-    this.session = this.engine.view.session;
-    this.pins.forget();
-    this.scripts.forget();
+    const { session, scriptEra } = this.engine.view;
+    if (session !== this.seen.session) this.pins.forget();
+    if (session !== this.seen.session || scriptEra !== this.seen.scriptEra) this.scripts.forget();
+    this.seen = { session, scriptEra };
   }
 
   /** Replaces a shared link that is stuck behind one command, so that other clients go on, and closes unused ones. */

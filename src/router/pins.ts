@@ -90,7 +90,8 @@ export class Pins {
       const isFresh = ticket.wasUsed && ++ticket.ticks < MOST_TICKS;
       ticket.wasUsed = false;
       if (isFresh) continue;
-      for (const name of ticket.cached.splice(0)) if (this.plain.get(name) === ticket) this.plain.delete(name);
+      for (const name of ticket.cached.splice(0))
+        if (this.plain.get(name) === ticket) this.plain.delete(name);
       if (ticket.users === 0) unused.push(ticket);
     }
     if (unused.length === 0 || this.isReleasing) return;

@@ -105,7 +105,7 @@ export class Plan {
         isScript
           ? await scriptStep(client, frame, command, node, db)
           : special?.step
-            ? await special.step(client, frame)
+            ? await special.step(client, frame, node)
             : verbatimStep(frame),
       );
       if (command.name === 'select') db = await this.selected(frame, db);

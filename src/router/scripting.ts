@@ -4,19 +4,19 @@ import type { Frame } from '../resp/frame.js';
 import { bulk, encodeCommand, error } from '../resp/values.js';
 import type { Command } from '../rewrite/catalog.js';
 import { countIn } from '../rewrite/key-specs.js';
-import { digestOf, type Script, wrap } from '../rewrite/scripts.js';
+import { digestOf, type Script } from '../rewrite/scripts.js';
 import type { Client } from './client.js';
 import type { Node } from './node.js';
 import type { Ticket } from './pins.js';
 import { admits, again, hold, pin, REDIRECTED, route } from './route.js';
-import { enqueue } from './send.js';
+import { agreed, enqueue, verbatimStep } from './send.js';
 import type { Step, Wait } from './special.js';
 import { CROSS_SLOT, RESERVED, Target } from './target.js';
 
 const NO_SCRIPT = /^NOSCRIPT No matching script/;
 const NO_SCRIPT_OR_REDIRECTED = new RegExp(`${NO_SCRIPT.source}|${REDIRECTED.source}`);
 /** No script has this digest, so Redis gives its own answer for an unknown one. */
-export const NO_DIGEST = '0'.repeat(40);
+const NO_DIGEST = '0'.repeat(40);
 
 function hasBody(command: Command): boolean {
   return !command.name.startsWith('evalsha');
@@ -38,17 +38,17 @@ function callOf(
   command: Command,
   node: Node,
   db: number,
-  source: Buffer | string,
+  script: Script | undefined,
+  byDigest: boolean,
 ): Buffer {
-  const name = `${typeof source === 'string' ? 'EVALSHA' : 'EVAL'}${command.name.endsWith('_ro') ? '_RO' : ''}`;
-  const isRestricted = client.session.user.reach === 'restricted';
+  const name = `${byDigest ? 'EVALSHA' : 'EVAL'}${command.name.endsWith('_ro') ? '_RO' : ''}`;
+  const added = [node.engine.view.scriptContext, db, Number(client.session.user.reach === 'restricted')];
+  if (script?.code !== undefined) added.unshift(script.code);
   return Buffer.concat([
-    bufferOf(`*${frame.count + 3}\r\n$${name.length}\r\n${name}\r\n`),
-    bulk(source),
+    bufferOf(`*${frame.count + added.length}\r\n$${name.length}\r\n${name}\r\n`),
+    bulk(byDigest ? (script?.wrappedDigest ?? NO_DIGEST) : node.scripts.sourceOf(script, frame.slice(1))),
     frame.buffer.subarray(frame.endOf(1) + 2, frame.end),
-    bulk(node.engine.view.scriptContext),
-    bulk(db),
-    bulk(Number(isRestricted)),
+    ...added.map(bulk),
   ]);
 }
 
@@ -60,12 +60,13 @@ export async function scriptStep(
   node: Node,
   db: number,
 ): Promise<Step> {
-  const body = hasBody(command) ? frame.slice(1) : undefined;
-  const script = await node.scripts.resolve(digestIn(frame, command), body);
-  const source = body ? wrap(body, node.engine) : (script?.wrappedDigest ?? NO_DIGEST);
+  const script = await node.scripts.resolve(
+    digestIn(frame, command),
+    hasBody(command) ? frame.slice(1) : undefined,
+  );
   return {
-    commands: [callOf(client, frame, command, node, db, source)],
-    merge: ([reply]) => script?.shaper(reply) ?? reply,
+    commands: [callOf(client, frame, command, node, db, script, !hasBody(command))],
+    merge: ([reply]) => script?.shape(reply) ?? reply,
   };
 }
 
@@ -117,11 +118,16 @@ function send(
   }
   stats.rewrittenCommands++;
   const sendsBody = hasBody(command) && !mayMiss;
-  const source = sendsBody ? wrap(frame.slice(1), node.engine) : (script?.wrappedDigest ?? NO_DIGEST);
-  const slot = enqueue(client, link, callOf(client, frame, command, node, session.db, source), 1, (reply) => {
-    if (script && sendsBody) script.loaded = true;
-    return script?.shaper(reply) ?? reply;
-  });
+  const slot = enqueue(
+    client,
+    link,
+    callOf(client, frame, command, node, session.db, script, !sendsBody),
+    1,
+    (reply) => {
+      if (script && sendsBody) script.loaded = true;
+      return script?.shape(reply) ?? reply;
+    },
+  );
   hold(slot, tickets);
   slot.original = frame.bytes;
   slot.retryOn = mayMiss
@@ -134,27 +140,26 @@ function send(
   return undefined;
 }
 
-/** SCRIPT LOAD loads the wrapped form, and answers with the client's own digest. */
-export async function loadStep(client: Client, frame: Frame): Promise<Step> {
-  const { nodes, member, home } = client.hub;
-  if (member.served.length === 0) return { commands: [frame.bytes], merge: ([reply]) => reply };
+/** SCRIPT LOAD loads the script itself, for Redis's verdict and digest, and its wrapped form. */
+export async function loadStep(client: Client, frame: Frame, node: Node): Promise<Step> {
+  if (client.hub.member.served.length === 0) return verbatimStep(frame);
   const body = frame.slice(2);
-  const digest = digestOf(body);
-  await Promise.all(nodes.map((node) => node.scripts.resolve(digest, body)));
+  const script = await node.scripts.resolve(digestOf(body), body);
   return {
-    commands: [encodeCommand(['SCRIPT', 'LOAD', wrap(body, home.engine)])],
-    merge: ([reply]) => (reply[0] === 45 ? reply : bulk(digest)),
+    commands: [frame.bytes, encodeCommand(['SCRIPT', 'LOAD', node.scripts.sourceOf(script, body)])],
+    merge: agreed,
   };
 }
 
-export async function existsStep(client: Client, frame: Frame): Promise<Step> {
-  const { member, home } = client.hub;
-  const wrapped = async (_: Buffer, index: number): Promise<string> =>
-    member.served.length === 0
-      ? frame.word(index + 2)
-      : ((await home.scripts.resolve(frame.option(index + 2)))?.wrappedDigest ?? NO_DIGEST);
+export async function existsStep(client: Client, frame: Frame, node: Node): Promise<Step> {
+  if (client.hub.member.served.length === 0) return verbatimStep(frame);
+  const scripts = await Promise.all(
+    frame.slices(2).map((_, index) => node.scripts.resolve(frame.option(index + 2))),
+  );
   return {
-    commands: [encodeCommand(['SCRIPT', 'EXISTS', ...(await Promise.all(frame.slices(2).map(wrapped)))])],
-    merge: ([reply]) => reply,
+    commands: [
+      encodeCommand(['SCRIPT', 'EXISTS', ...scripts.map((script) => script?.wrappedDigest ?? NO_DIGEST)]),
+    ],
+    merge: agreed,
   };
 }

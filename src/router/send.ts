@@ -40,8 +40,16 @@ export function homeOf(client: Client): Node {
   return client.session.own.keys().next().value ?? client.hub.home;
 }
 
-export async function runStep(client: Client, node: Node, { commands, merge }: Step): Promise<Buffer> {
-  return merge(splitReplies(await client.session.link(node).ask(Buffer.concat(commands), commands.length)));
+async function runStep(client: Client, frame: Frame, special: Special, node: Node): Promise<Buffer> {
+  let step: Step;
+  try {
+    step = (await special.step?.(client, frame, node)) ?? verbatimStep(frame);
+  } catch (cause) {
+    return errorReply(cause);
+  }
+  return step.merge(
+    splitReplies(await client.session.link(node).ask(Buffer.concat(step.commands), step.commands.length)),
+  );
 }
 
 export function runSpecial(client: Client, frame: Frame, command: Command<Special>, special: Special): Wait {
@@ -60,14 +68,8 @@ export async function runDescribed(client: Client, frame: Frame, special: Specia
   await client.settle();
   stats.passedCommands++;
   if (special.own) client.session.needsOwn = true;
-  let step: Step;
-  try {
-    step = (await special.step?.(client, frame)) ?? verbatimStep(frame);
-  } catch (cause) {
-    return client.reply(errorReply(cause));
-  }
   const nodes = special.everywhere ? hub.nodes : [homeOf(client)];
-  const replies = await Promise.all(nodes.map((node) => runStep(client, node, step)));
+  const replies = await Promise.all(nodes.map((node) => runStep(client, frame, special, node)));
   // If this fails, the next heartbeat does the same.
   await special.after?.(client).catch(() => {});
   client.reply(

@@ -1,6 +1,7 @@
 import type { Frame } from '../resp/frame.js';
 import type { Command } from '../rewrite/catalog.js';
 import type { Client } from './client.js';
+import type { Node } from './node.js';
 
 /** A promise if the client's next command has to wait. */
 export type Wait = Promise<void> | undefined;
@@ -24,7 +25,7 @@ export interface Special {
   /** What a transaction does with a command that has `run`: by default it is refused there. */
   inTransaction?: 'runs' | 'queued';
   /** Other commands to send. */
-  step?(client: Client, frame: Frame): Step | Promise<Step>;
+  step?(client: Client, frame: Frame, node: Node): Step | Promise<Step>;
   /** On a Cluster it goes to every primary, and this merges their replies. */
   everywhere?(replies: Buffer[]): Buffer;
   /** Runs before the client gets the reply. */

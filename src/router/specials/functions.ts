@@ -5,6 +5,7 @@ import { splitInline } from '../../resp/inline.js';
 import { elementsOf, isError, Marker, textOf } from '../../resp/replies.js';
 import { array, encodeCommand, OK } from '../../resp/values.js';
 import type { Client } from '../client.js';
+import type { Node } from '../node.js';
 import { verbatimStep } from '../send.js';
 import type { Step } from '../special.js';
 
@@ -31,14 +32,14 @@ export function listStep(_: Client, frame: Frame): Step {
 }
 
 /** Deletes each of the other libraries, since Shardlet's holds the roster. */
-export async function flushStep(client: Client, frame: Frame): Promise<Step> {
+export async function flushStep(_: Client, frame: Frame, node: Node): Promise<Step> {
   if (
     frame.count > 3 ||
     !['', 'sync', 'async'].includes(frame.option(2)) ||
     (frame.word(2) === '' && frame.count === 3)
   )
     return verbatimStep(frame);
-  const listed = (await client.hub.home.engine.primary.control.call('FUNCTION', 'LIST')) as string[][];
+  const listed = (await node.engine.primary.control.call('FUNCTION', 'LIST')) as string[][];
   const deletions = listed
     .filter(([, name]) => name !== LIBRARY)
     .map(([, name]) => encodeCommand(['FUNCTION', 'DELETE', name]));

@@ -79,7 +79,10 @@ export const specials: ReadonlyMap<string, Special> = new Map([
   ...each('script|flush', {
     note: 'passed on',
     everywhere: agreed,
-    after: async ({ hub }) => hub.nodes.map((node) => node.scripts.forget()),
+    after: async ({ hub }) => {
+      await Promise.all(hub.member.engines.map((engine) => engine.read('entry.scripts.flush', {})));
+      await hub.member.sync();
+    },
   }),
   ...each('script|debug', refused('the debugger takes over the connection')),
   ...each('fcall fcall_ro', {

@@ -57,7 +57,9 @@ function closeInTime(unitMs: bigint, absolute: boolean): Rule {
     if (actual.type !== expected.type) return false;
     if (expected.type !== ':') return sameItems(actual, expected, close);
     const [ours, theirs] = [actual, expected].map(({ value }) => BigInt(value as string) * unitMs);
-    const exact = ours < 0 || theirs < 0 || (absolute && theirs >= FAR_FUTURE_SECONDS * 1000);
+    // Past 2^53 milliseconds an expiry is reported to the nearest double, as docs/differences.md says.
+    const isFixed = absolute && theirs >= FAR_FUTURE_SECONDS * 1000 && theirs < 2n ** 53n;
+    const exact = ours < 0 || theirs < 0 || isFixed;
     return exact ? ours === theirs : ours - theirs < CLOCK_TOLERANCE_MS && theirs - ours < CLOCK_TOLERANCE_MS;
   }
   return ({ actual, expected }) => close(actual, expected);
@@ -140,6 +142,8 @@ export function hasOneRightReply(command: Command): boolean {
 
 export function agrees(exchange: Exchange, next?: Exchange): boolean {
   const { command, actual, expected } = exchange;
+  // A read that has no rewrite is refused in a read-only script, as docs/differences.md says.
+  if (nameOf(command).endsWith('_RO') && canonical(actual).includes('a read-only script cannot do')) return true;
   if (actual.type !== expected.type) return false;
   const rule = RULES.get(nameOf(command));
   const exact =

@@ -1,0 +1,28 @@
+-- How each client script is wrapped, by its digest, so that one proxy can run what another loaded.
+-- Like Redis's script cache, this is in memory only.
+local scripts = { era = 0 }
+
+local MOST_OWN, MOST_SHARED_BYTES = 64, 32 * 2 ^ 20
+local own, ownCount, shared, sharedBytes = {}, 0, {}, 0
+
+-- { digest, own, shared }: returns the script's record. A new script takes one of the two on offer.
+function scripts.find(request)
+  local digest = request.digest
+  local record = own[digest] or shared[digest]
+  -- A proxy of another version wraps differently, and its offer is what Redis is about to load.
+  if not request.own or record and record.wrapped == request[own[digest] and 'own' or 'shared'].wrapped then return record end
+  if own[digest] or ownCount < MOST_OWN then
+    own[digest], ownCount = request.own, ownCount + 1
+    return request.own
+  end
+  if sharedBytes > MOST_SHARED_BYTES then shared, sharedBytes = {}, 0 end
+  shared[digest], sharedBytes = request.shared, sharedBytes + #request.shared.code + 200
+  return request.shared
+end
+
+-- Proxies drop their copies when they see a new era.
+function scripts.flush()
+  own, ownCount, shared, sharedBytes, scripts.era = {}, 0, {}, 0, scripts.era + 1
+end
+
+return scripts
