@@ -122,7 +122,7 @@ it('answers as Redis does while slots migrate', async () => {
   const oracle = await started(startRedis({ args: TINY_SHARDS }));
   let migrations = 0;
   async function migrate() {
-    await cluster.migrateSlot(slotOf(String(migrations++ % GROUPS)));
+    await cluster.migrateSlot(slotOf(String(migrations++ % GROUPS)), { exactExpiry: true });
     await delay(100);
   }
   await whileRepeating(migrate, () =>

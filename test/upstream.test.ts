@@ -131,7 +131,7 @@ describe('a Cluster', () => {
     expect(changed).not.toHaveBeenCalled();
 
     const added = await cluster.addNode();
-    const migration = await cluster.beginMigration(16_383, added);
+    const migration = await cluster.beginMigration(16_383, { to: added });
     await topology.refresh();
     expect(topology.primaries.find(({ name }) => name === added.name)?.slots).toEqual([]);
     expect(topology.ownerOf(16_383).name).toBe(third.name);

@@ -62,6 +62,13 @@ function replicating({ admin }: Node): Promise<void> {
   return waitUntil('a replica is in sync', async () => /master_link_status:up/.test(await admin.info()));
 }
 
+export interface MigrationOptions {
+  /** By default, the next primary. */
+  to?: Node;
+  /** MIGRATE sends a relative expiry, which arrives a little late. This puts the exact instant back. */
+  exactExpiry?: boolean;
+}
+
 export interface Migration {
   source: Node;
   target: Node;
@@ -125,8 +132,8 @@ export class Cluster {
     return this.nodes.find((node) => node.port === port) as Node;
   }
 
-  /** Opens a migration, by default to the next primary, and moves nothing yet. */
-  async beginMigration(slot: number, to?: Node): Promise<Migration> {
+  /** Opens a migration and moves nothing yet. */
+  async beginMigration(slot: number, { to, exactExpiry }: MigrationOptions = {}): Promise<Migration> {
     const source = await this.ownerOf(slot);
     const target = to ?? this.primaries[(this.primaries.indexOf(source) + 1) % PRIMARY_COUNT];
     const targetId = await idOf(target);
@@ -135,8 +142,13 @@ export class Cluster {
     const auth = this.options.password ? ['AUTH', this.options.password] : [];
     const moveKey = async () => {
       const [key] = (await source.admin.callBuffer('CLUSTER', 'GETKEYSINSLOT', slot, 1)) as Buffer[];
-      if (key) await source.admin.call('MIGRATE', HOST, target.port, '', 0, 10_000, ...auth, 'KEYS', key);
-      return key !== undefined;
+      if (!key) return false;
+      const [expiry] = await Promise.all([
+        exactExpiry ? source.admin.pexpiretime(key).catch(() => 0) : 0,
+        source.admin.call('MIGRATE', HOST, target.port, '', 0, 10_000, ...auth, 'KEYS', key),
+      ]);
+      if (expiry > 0) await target.admin.pipeline().asking().pexpireat(key, expiry, 'XX').exec();
+      return true;
     };
     const finish = async (pauseMs = 0) => {
       while (await moveKey()) if (pauseMs > 0) await delay(pauseMs);
@@ -152,8 +164,8 @@ export class Cluster {
   }
 
   /** Migrates a slot key by key, with a pause after each key. */
-  async migrateSlot(slot: number, { to, pauseMs }: { to?: Node; pauseMs?: number } = {}): Promise<void> {
-    await (await this.beginMigration(slot, to)).finish(pauseMs);
+  async migrateSlot(slot: number, options: MigrationOptions & { pauseMs?: number } = {}): Promise<void> {
+    await (await this.beginMigration(slot, options)).finish(options.pauseMs);
   }
 
   async kill(node: Node): Promise<void> {
