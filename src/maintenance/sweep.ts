@@ -11,8 +11,12 @@ const RETRY_MS = 1000;
 /** Compaction may be about to fill an empty store that it has given a table or a sheet. */
 const EMPTY_GRACE_MS = 5000;
 /** A lane rests this long for each step of an audit that found next to nothing. */
-const REST_PER_STEP_MS = 200;
+const REST_PER_STEP_MS = 100;
+const LONGEST_REST_MS = 300_000;
 const WORTHWHILE_YIELD = 0.1;
+/** For work that only gives memory back. */
+const FREEING_URGENCY = 0.2;
+/** In steps. A turn is no shorter than the survey that comes between two turns. */
 const LEAST_TURN = 64;
 
 /** A store that needs work, as `sweep.survey` in lua/maintenance/sweep.lua lists it. */
@@ -36,7 +40,7 @@ export class Sweeper {
   recount = false;
   /** How many steps the last survey took. */
   surveySteps = 0;
-  /** The part of the entries in the last step that had to go, from 0 to 1. */
+  /** The part of Redis's time that the present job deserves: for an audit, the part of the entries that had expired. */
   urgency = 0;
 
   private readonly jobs = new Map<string, Job>();
@@ -137,7 +141,7 @@ export class Sweeper {
   private async *tend(store: StoreRef, keep: boolean): Job {
     const request = { ...refOf(store), patterns: this.patterns, keep };
     // A collection that Redis may evict is at risk for as long as it is in pieces.
-    const urgency = this.engine.view.eviction === 'none' ? 0.2 : 1;
+    const urgency = this.engine.view.eviction === 'none' ? FREEING_URGENCY : 1;
     while (!(await this.engine.write<{ done: boolean }>('maintenance.sweep.tend', request)).done) {
       this.urgency = urgency;
       yield;
@@ -155,7 +159,7 @@ export class Sweeper {
           lane,
           merging: step.merging,
         });
-        this.urgency = step.removed / Math.max(step.seen, step.removed, 1);
+        this.urgency = step.merging ? FREEING_URGENCY : step.removed / Math.max(step.seen, step.removed, 1);
         total.steps++;
         total.seen += step.seen;
         total.removed += step.removed;
@@ -178,7 +182,7 @@ export class Sweeper {
     // The store may be empty now.
     yield* this.tend(task, !!task.prepared && this.emptyGraceMs > 0);
     const idleness = Math.max(0, 1 - total.removed / Math.max(total.seen, 1) / WORTHWHILE_YIELD);
-    return total.steps * REST_PER_STEP_MS * idleness;
+    return Math.min(total.steps * REST_PER_STEP_MS, LONGEST_REST_MS) * idleness;
   }
 }
 
