@@ -125,14 +125,34 @@ describe.each(RULES)('the rules $title apply to logical keys', ({ rules }) => {
     await expectSameData();
   });
 
-  test('in scripts, with keys declared or not', async () => {
+  test('in scripts, with declared keys', async () => {
     const { same } = await servers.logIn(await servers.addUser(...rules));
     const script = 'return redis.call(unpack(ARGV))';
-    for (const command of everydayCommands('user:a:')) await same(['EVAL', script, 0, ...command]);
-    for (const command of everydayCommands('user:b:'))
-      await same(['EVAL', script, 1, command[1], ...command]);
+    for (const command of [...everydayCommands('user:a:'), ...everydayCommands('user:b:')]) {
+      const keys = command.filter((word) => String(word).startsWith('user:'));
+      await same(['EVAL', script, keys.length, ...keys, ...command]);
+    }
     await expectSameData();
   });
+});
+
+test("a restricted user's script is refused an undeclared key that may be packed", async () => {
+  const { client } = await servers.logIn(await servers.addUser('~user:a:*', '+@all'));
+  for (const command of lines('GET user:a:1; SET user:a:1 x; HDEL user:a:hash 1')) {
+    expect(await client.call('EVAL', 'return redis.call(unpack(ARGV))', 0, ...command)).toMatch(
+      /^-ERR .* declares/,
+    );
+  }
+  await expectSameData();
+});
+
+test('a user who lacks only dangerous commands reaches undeclared keys from a script', async () => {
+  const { same } = await servers.logIn(await servers.addUser('~*', '+@all', '-@dangerous'));
+  for (const command of [...everydayCommands('user:a:'), ['KEYS', '*']]) {
+    await same(['EVAL', 'return redis.call(unpack(ARGV))', 0, ...command]);
+  }
+  await same(['KEYS', '*'], ['SWAPDB', 0, 1], ['FLUSHALL']);
+  await expectSameData();
 });
 
 test('a user needs no grant beyond its own commands and keys', async () => {

@@ -18,7 +18,7 @@ const EVERYDAY = `
   SETEX ns:4 100000 x; PSETEX ns:5 100000000 x; SETNX ns:b x; GETSET ns:6 x; GETDEL ns:7; GETEX ns:8 EX 100000
   MGET ns:9 outside; MSET ns:10 x ns:c x; INCR ns:11; DECR ns:12; INCRBY ns:13 5; DECRBY ns:14 5
   INCRBYFLOAT ns:15 0.5; STRLEN ns:16; GETRANGE ns:17 0 0; RENAME ns:18 ns:d; UNLINK ns:19; DEL ns:20
-  EXPIRE ns:21 100000; PEXPIREAT ns:22 4000000000000; PERSIST ns:22; TTL ns:23; EXISTS ns:24; TYPE ns:25
+  EXPIRE ns:21 100000; PEXPIREAT ns:22 ${Date.now() + 1e11}; PERSIST ns:22; TTL ns:23; EXISTS ns:24; TYPE ns:25
   HGET ns:hash f1; HMGET ns:hash f1 f2; HSET ns:hash f1 x; HMSET ns:hash g x; HSETNX ns:hash h x; HDEL ns:hash f2
   HINCRBY ns:hash f3 1; HLEN ns:hash; HEXISTS ns:hash f1; HSTRLEN ns:hash f1; HKEYS ns:hash; HVALS ns:hash
   HRANDFIELD ns:hash 3; HGETALL ns:hash; HSCAN ns:hash 0; EXPIRE ns:hash 100000; PTTL ns:hash; TYPE ns:hash

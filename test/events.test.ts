@@ -82,9 +82,9 @@ describe('client tracking', () => {
     const heard: Value[][] = [];
     for (const command of WRITES) {
       await writer.call(...command);
-      heard.push(
-        (await received(listener)).flatMap((message) => (message as Value[]).at(-1) as Value[]).sort(),
-      );
+      // A key that had to be unpacked for the write may be announced twice.
+      const keys = (await received(listener)).flatMap((message) => (message as Value[]).at(-1) as Value[]);
+      heard.push([...new Set(keys)].sort());
     }
     return heard;
   }

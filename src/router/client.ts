@@ -13,7 +13,8 @@ import { flushOutputs, Output } from './output.js';
 import { ReplyQueue, type Slot } from './reply-queue.js';
 import { Session } from './session.js';
 import type { Wait } from './special.js';
-import type { Transaction, Watch } from './transaction.js';
+import type { Transaction } from './transaction.js';
+import type { Watch } from './watch.js';
 
 /** After this many commands with no pause, a client waits for its replies, so that others get their turn. */
 const WINDOW = 4096;

@@ -6,7 +6,7 @@ import { route } from './route.js';
 import { runSpecial, sendAlone } from './send.js';
 import type { Special, Wait } from './special.js';
 import { splitBySlot } from './split.js';
-import { queue } from './transaction.js';
+import { queue, reject } from './transaction.js';
 
 /** What Redis takes from a client that is subscribed in RESP2, and the proxy has to follow. */
 const WHILE_SUBSCRIBED = /subscribe$|^quit$|^reset$/;
@@ -18,7 +18,7 @@ export function dispatch(client: Client, frame: Frame): Wait {
   // Redis takes these words for a browser that has been tricked into talking to it.
   if (!command && ['post', 'host:'].includes(frame.option(0))) return void client.close();
   if (!session.authenticated && !command?.flags.has('no_auth'))
-    return client.reply(unauthenticatedReply(client, frame));
+    return reject(client, frame, unauthenticatedReply(client, frame));
   if (session.user.reach === 'full' && client.verdicts.length === 0) return perform(client, frame, command);
   if (!hasVerdict(client)) client.verdicts = [];
   if (client.verdicts.length > 0 || !command || !needsCheck(client, frame, command))
@@ -30,9 +30,7 @@ export function dispatch(client: Client, frame: Frame): Wait {
 
 function enforce(client: Client, frame: Frame, command: Command<Special> | undefined): Wait {
   const denial = client.verdicts.pop();
-  if (!denial) return perform(client, frame, command);
-  if (client.transaction) client.transaction.isDoomed = true;
-  return client.reply(denial);
+  return denial ? reject(client, frame, denial) : perform(client, frame, command);
 }
 
 /** Carries out a command that the client may run. Without `command`, Redis will reject it. */

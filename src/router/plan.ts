@@ -3,7 +3,7 @@ import { stats } from '../common/stats.js';
 import { keyInSlot } from '../engine/slots.js';
 import type { Frame } from '../resp/frame.js';
 import { elementsOf, isError, Marker, numberOf, textOf } from '../resp/replies.js';
-import { array, encodeCommand, QUEUED } from '../resp/values.js';
+import { array, encodeCommand, error, QUEUED } from '../resp/values.js';
 import { Writer } from '../resp/writer.js';
 import { Batch } from '../rewrite/batch.js';
 import type { Command } from '../rewrite/catalog.js';
@@ -69,10 +69,10 @@ export class Plan {
   }
 
   /** Translates the commands and unpacks the keys that need it. Returns an error if it cannot run. */
-  async prepare(): Promise<string | undefined> {
+  async prepare(): Promise<Buffer | undefined> {
     const { client, node, queued } = this;
     const { hub, session } = client;
-    if (this.slots.size > 1) return CROSS_SLOT;
+    if (this.slots.size > 1) return error(CROSS_SLOT);
     if (Date.now() > node.engine.leaseUntil) await node.engine.sync();
     const rewritten = queued.map(({ frame, command }, index) =>
       this.targets[index].read(hub, frame, command).isRewritten(hub, session, frame, command),
@@ -90,7 +90,9 @@ export class Plan {
         continue;
       }
       if (rewritten[index] && command.rewrite?.reachesAll) {
-        return `EXECABORT Shardlet: a restricted user's transaction cannot mix ${command.name.toUpperCase()} with commands that are not rewritten`;
+        return error(
+          `EXECABORT Shardlet: a restricted user's transaction cannot mix ${command.name.toUpperCase()} with commands that are not rewritten`,
+        );
       }
       const isScript = command.name.startsWith('eval') && needsPrelude(client, frame);
       for (const each of target.inNamespace && (!isScript || isRestricted)
@@ -134,6 +136,10 @@ export class Plan {
       return { queueReplies, result: redirection ?? executed };
     this.results = this.divide(elementsOf(executed), (part, own) => part.expand(own));
     return { queueReplies, result: array(this.results) };
+  }
+
+  release(): void {
+    for (const ticket of this.tickets) ticket.users--;
   }
 
   /** Follows what the transaction changed. */

@@ -1,10 +1,9 @@
-import { setTimeout as sleep } from 'node:timers/promises';
-import { stats } from '../common/stats.js';
 import { needsSync } from '../engine/engine.js';
 import type { Frame } from '../resp/frame.js';
 import { isError, splitReplies, textOf } from '../resp/replies.js';
 import { readerOf } from '../resp/requests.js';
 import { encodeCommand, error } from '../resp/values.js';
+import { Attempts } from './attempts.js';
 import type { Client } from './client.js';
 import { perform } from './dispatch.js';
 import { LinkLost } from './link.js';
@@ -13,36 +12,6 @@ import { REDIRECTED } from './route.js';
 import { Target } from './target.js';
 
 const ASKING = encodeCommand(['ASKING']);
-const LONGEST_PAUSE_MS = 50;
-
-/** Paces the attempts at one command while its slot moves. */
-export class Attempts {
-  private count = 0;
-  private readonly deadline: number;
-
-  constructor(private readonly client: Client) {
-    this.deadline = Date.now() + client.hub.config.migrationTimeoutSeconds * 1000;
-  }
-
-  /** Waits until another attempt is worth making. Returns the error reply if it is too late for one. */
-  async next(reason: string): Promise<Buffer | undefined> {
-    const { hub } = this.client;
-    const { topology } = hub.member;
-    if (this.client.isClosed) throw new LinkLost();
-    if (Date.now() > this.deadline) {
-      return error(
-        `TRYAGAIN Shardlet: the slot was still migrating after ${hub.config.migrationTimeoutSeconds} seconds`,
-      );
-    }
-    if (needsSync(reason)) for (const node of hub.nodes) node.engine.leaseUntil = 0;
-    if (REDIRECTED.test(reason)) stats.redirects++;
-    const [, slot, owner] = /^MOVED (\d+) (\S+)/.exec(reason) ?? [];
-    if (this.count > 0) await sleep(Math.min(2 ** this.count, LONGEST_PAUSE_MS));
-    if (this.count++ > 0 || (slot && topology.ownerOf(Number(slot)).name !== owner)) await topology.refresh();
-    this.client.now = Date.now();
-    return undefined;
-  }
-}
 
 /** Follows ASK for a command on plain keys. One that involves a namespace waits for the migration to end. */
 async function followAsk(client: Client, frame: Frame, reason: string): Promise<Buffer | undefined> {

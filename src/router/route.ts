@@ -9,7 +9,7 @@ import { otherDatabase } from '../rewrite/key-specs.js';
 import type { Rewrite } from '../rewrite/rewrites.js';
 import { type Client, errorReply } from './client.js';
 import type { Hub } from './hub.js';
-import type { Link } from './link.js';
+import { type Link, LinkLost } from './link.js';
 import type { Node } from './node.js';
 import type { Kind } from './order.js';
 import { type Ticket, Unstable } from './pins.js';
@@ -131,7 +131,7 @@ export async function again<C extends Command>(
   try {
     await ready;
   } catch (cause) {
-    if (client.isClosed) return;
+    if (cause instanceof LinkLost) throw cause;
     return cause instanceof Unstable
       ? bounce(client, kept, 'TRYAGAIN ')
       : client.reply(unpackingError(cause, command));

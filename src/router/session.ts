@@ -25,6 +25,7 @@ export class Session {
   readonly own = new Map<Node, OwnLink>();
   /** The reasons for which it keeps every key plain. */
   readonly holds = new Set<'events' | 'tracking'>();
+  /** Redis tracks the keys that it reads, so its commands have to reach Redis as they are. */
   isTracking = false;
 
   private lastNode: Node | undefined;

@@ -62,7 +62,6 @@ export class Target {
     if (!rewrite) return false;
     if (rewrite.reachesAll)
       return hub.member.served.length > 0 && (!rewrite.unpacks || sortsByPattern(frame));
-    // Redis tracks the keys that a client itself reads.
     if (!this.inNamespace || session.isTracking) return false;
     const size = frame.end - frame.start;
     if (size > MOST_REPLACING_BYTES) {

@@ -1,22 +1,17 @@
-import type { Glob } from '../common/glob.js';
 import type { Frame } from '../resp/frame.js';
 import { isError, splitReplies, textOf } from '../resp/replies.js';
-import { encodeCommand, error, nil, OK, QUEUED } from '../resp/values.js';
+import { encodeCommand, error, OK, QUEUED } from '../resp/values.js';
 import type { Command } from '../rewrite/catalog.js';
 import type { Client } from './client.js';
-import type { Node } from './node.js';
-import { type Ticket, Unstable } from './pins.js';
-import { Plan, type Queued } from './plan.js';
-import { Attempts } from './retry.js';
-import { admits, hold, REDIRECTED, unpackingError } from './route.js';
-import { enqueue, sendAlone } from './send.js';
+import type { Queued } from './plan.js';
+import { REDIRECTED } from './route.js';
+import { sendAlone } from './send.js';
 import type { Special, Wait } from './special.js';
 import { CROSS_SLOT, RESERVED, Target } from './target.js';
+import { unwatch } from './watch.js';
 
 const MULTI = encodeCommand(['MULTI']);
 const DISCARD = encodeCommand(['DISCARD']);
-const UNWATCH = encodeCommand(['UNWATCH']);
-const ABORTED = error('EXECABORT Transaction discarded because of previous errors.');
 
 /** The proxy keeps a transaction's commands until EXEC, so that a shared link is never left inside one. */
 export interface Transaction {
@@ -27,16 +22,6 @@ export interface Transaction {
   isWhole: boolean;
   /** The size of the commands. */
   bytes: number;
-}
-
-export interface Watch {
-  node: Node;
-  tickets: Ticket[];
-  /** If either has changed by EXEC, the keys may have changed unseen. */
-  session: string;
-  served: Glob[];
-  /** On a Cluster, keys are watched on more than one node. */
-  isScattered: boolean;
 }
 
 /** Redis's limit on the input of one client. */
@@ -101,119 +86,19 @@ export function queue(
   });
 }
 
-/** Drops the client's watches and then answers. */
-export function unwatch(client: Client, reply = OK): Wait {
-  const isWatching = client.watch !== undefined;
-  client.forgetWatch();
-  if (!isWatching) return client.reply(reply);
-  return client.settle().then(async () => {
-    await Promise.all([...client.session.own.values()].map(({ link }) => link.ask(UNWATCH)));
-    client.reply(reply);
-  });
-}
-
 export function discard(client: Client): Wait {
   if (!client.transaction) return client.reply(error('ERR DISCARD without MULTI'));
   client.transaction = undefined;
   return unwatch(client);
 }
 
-export async function watch(client: Client, frame: Frame, command: Command): Promise<void> {
-  const { hub, session } = client;
-  if (client.transaction) return client.reply(error('ERR WATCH inside MULTI is not allowed'));
-  const kept = frame.keep();
-  await client.settle();
-  const target = new Target().read(hub, kept, command);
-  if (target.isReserved) return client.refuse(RESERVED);
-  if (target.isCrossSlot) return client.reply(error(CROSS_SLOT));
-  // Where the transaction will unpack the keys, that has to happen before they are watched.
-  const keepsPacked = session.user.reach !== 'restricted' && !session.isTracking;
-  client.reply(
-    await persist(client, async () => {
-      const node = hub.nodeAt(target.slot);
-      if (client.now > node.engine.leaseUntil) await node.engine.sync();
-      const { served } = hub.member;
-      const keys = target.namespaced(hub, kept);
-      const tickets =
-        keys.length > 0 ? [await node.pins.acquire(keys, [session.db], { watch: keepsPacked })] : [];
-      const watched = client.watch ?? {
-        node,
-        tickets: [],
-        session: node.engine.view.session,
-        served,
-        isScattered: false,
-      };
-      client.watch = watched;
-      watched.tickets.push(...tickets);
-      if (client.isClosed) client.forgetWatch();
-      const reply = await session.ownLink(node).link.ask(kept.bytes);
-      if (isError(reply) && watched.tickets.length === tickets.length && hub.clustered) client.forgetWatch();
-      watched.isScattered ||= !isError(reply) && node !== watched.node;
-      return reply;
-    }),
-  );
-}
-
-/** Makes attempts until one is not redirected. An attempt that cannot prepare its keys gives an error reply. */
-async function persist(client: Client, attempt: () => Promise<Buffer>): Promise<Buffer> {
-  const attempts = new Attempts(client);
-  for (;;) {
-    const reply = await attempt().catch((cause) =>
-      cause instanceof Unstable ? error('TRYAGAIN ') : unpackingError(cause),
-    );
-    if (!isError(reply) || !REDIRECTED.test(textOf(reply))) return reply;
-    const tooLate = await attempts.next(textOf(reply));
-    if (tooLate) return tooLate;
-  }
-}
-
-export async function exec(client: Client): Promise<void> {
-  const { hub, session, transaction, watch: watched } = client;
-  if (!transaction) return client.reply(error('ERR EXEC without MULTI'));
+/** Answers a command that may not run. That dooms a transaction, and ends it if the command is EXEC. */
+export function reject(client: Client, frame: Frame, refusal: Buffer): Wait {
+  if (client.transaction) client.transaction.isDoomed = true;
+  if (frame.option(0) !== 'exec') return client.reply(refusal);
   client.transaction = undefined;
-  if (!transaction.isWhole || watched || hub.clustered) await client.settle();
-  if (transaction.isDoomed) return unwatch(client, ABORTED);
-  let queueReplies = transaction.queued.map(() => QUEUED);
-  const answer = (result: Buffer): Buffer =>
-    transaction.isWhole ? Buffer.concat([...queueReplies, result]) : result;
-  const interrupted = nil(session.protocol, '*');
-  let isSent = false;
-  const result = await persist(client, async () => {
-    const plan = new Plan(client, transaction.queued);
-    try {
-      const refusal = await plan.prepare();
-      if (refusal) return error(refusal);
-      if (
-        watched &&
-        (watched.session !== watched.node.engine.view.session || watched.served !== hub.member.served)
-      )
-        return interrupted;
-      if (watched && (watched.isScattered || watched.node !== plan.node))
-        return watched.isScattered ? error(CROSS_SLOT) : interrupted;
-      const finish = (replies: Buffer): Buffer => {
-        const outcome = plan.finish(splitReplies(replies));
-        queueReplies = outcome.queueReplies;
-        return outcome.result;
-      };
-      if (!watched && !hub.clustered && !plan.changesState && admits(client, plan.link, -1, undefined)) {
-        hold(
-          enqueue(client, plan.link, plan.bytes, plan.replyCount, (replies) => answer(finish(replies))),
-          plan.tickets,
-        );
-        isSent = true;
-        return OK;
-      }
-      await client.settle();
-      const outcome = finish(await plan.link.ask(plan.bytes, plan.replyCount));
-      await plan.conclude();
-      // Redis has dropped the watches, so a second attempt would not be guarded by them.
-      return watched && isError(outcome) && REDIRECTED.test(textOf(outcome)) ? interrupted : outcome;
-    } finally {
-      for (const ticket of plan.tickets) ticket.users--;
-    }
-  });
-  if (isSent) return;
-  // An EXEC that ran has dropped the watches.
-  if (!isError(result) && !result.equals(interrupted)) client.forgetWatch();
-  await unwatch(client, answer(result));
+  return unwatch(
+    client,
+    error(`EXECABORT Transaction discarded because of: ${textOf(refusal).replace(/^ERR /, '')}`),
+  );
 }

@@ -8,8 +8,8 @@ import { Writer } from '../../resp/writer.js';
 import { Batch } from '../../rewrite/batch.js';
 import { countIn } from '../../rewrite/key-specs.js';
 import { SLOT_COUNT } from '../../upstream/locator.js';
+import { Attempts } from '../attempts.js';
 import { type Client, errorReply } from '../client.js';
-import { Attempts } from '../retry.js';
 import type { Wait } from '../special.js';
 import { ownAddress } from './server.js';
 

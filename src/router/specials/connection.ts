@@ -159,11 +159,13 @@ export function setReplies(client: Client, frame: Frame): Wait {
 export async function setTracking(client: Client, frame: Frame): Promise<void> {
   const { session } = client;
   const isOn = frame.option(2) === 'on';
+  const isBroadcast = frame.slices(3).some((_, index) => frame.option(index + 3) === 'bcast');
+  const wasOn = session.holds.has('tracking');
   const { bytes } = frame;
   await client.settle();
   const failure = isOn && (await session.hold('tracking').then(() => undefined, errorReply));
   const reply = failure || (await session.ownLink(homeOf(client)).link.ask(bytes));
-  if (!isError(reply)) session.isTracking = isOn;
-  if (!session.isTracking) session.release('tracking');
+  if (!isError(reply)) session.isTracking = isOn && !isBroadcast;
+  if (!(isError(reply) ? wasOn : isOn)) session.release('tracking');
   client.reply(reply);
 }

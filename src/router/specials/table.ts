@@ -1,9 +1,11 @@
 import { elementsOf, numberOf } from '../../resp/replies.js';
 import { array, integer, OK } from '../../resp/values.js';
+import { exec } from '../exec.js';
 import { existsStep, loadStep, runScript } from '../scripting.js';
 import { agreed, runDescribed } from '../send.js';
 import type { Special } from '../special.js';
-import { discard, exec, multi, unwatch, watch } from '../transaction.js';
+import { discard, multi } from '../transaction.js';
+import { unwatch, watch } from '../watch.js';
 import * as cluster from './cluster.js';
 import * as connection from './connection.js';
 import * as functions from './functions.js';

@@ -143,7 +143,8 @@ export function hasOneRightReply(command: Command): boolean {
 export function agrees(exchange: Exchange, next?: Exchange): boolean {
   const { command, actual, expected } = exchange;
   // A read that has no rewrite is refused in a read-only script, as docs/differences.md says.
-  if (nameOf(command).endsWith('_RO') && canonical(actual).includes('a read-only script cannot do')) return true;
+  if (nameOf(command).endsWith('_RO') && canonical(actual).includes('a read-only script cannot do'))
+    return true;
   if (actual.type !== expected.type) return false;
   const rule = RULES.get(nameOf(command));
   const exact =

@@ -1,0 +1,54 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { stats } from '../common/stats.js';
+import { needsSync } from '../engine/engine.js';
+import { isError, textOf } from '../resp/replies.js';
+import { error } from '../resp/values.js';
+import type { Client } from './client.js';
+import { LinkLost } from './link.js';
+import { Unstable } from './pins.js';
+import { REDIRECTED, unpackingError } from './route.js';
+
+const LONGEST_PAUSE_MS = 50;
+
+/** Paces the attempts at one command while its slot moves. */
+export class Attempts {
+  private count = 0;
+  private readonly deadline: number;
+
+  constructor(private readonly client: Client) {
+    this.deadline = Date.now() + client.hub.config.migrationTimeoutSeconds * 1000;
+  }
+
+  /** Waits until another attempt is worth making. Returns the error reply if it is too late for one. */
+  async next(reason: string): Promise<Buffer | undefined> {
+    const { hub } = this.client;
+    const { topology } = hub.member;
+    if (this.client.isClosed) throw new LinkLost();
+    if (Date.now() > this.deadline) {
+      return error(
+        `TRYAGAIN Shardlet: the slot was still migrating after ${hub.config.migrationTimeoutSeconds} seconds`,
+      );
+    }
+    if (needsSync(reason)) for (const node of hub.nodes) node.engine.leaseUntil = 0;
+    if (REDIRECTED.test(reason)) stats.redirects++;
+    const [, slot, owner] = /^MOVED (\d+) (\S+)/.exec(reason) ?? [];
+    if (this.count > 0) await sleep(Math.min(2 ** this.count, LONGEST_PAUSE_MS));
+    if (this.count++ > 0 || (slot && topology.ownerOf(Number(slot)).name !== owner)) await topology.refresh();
+    this.client.now = Date.now();
+    return undefined;
+  }
+}
+
+/** Makes attempts until one is not redirected. An attempt that cannot prepare its keys gives an error reply. */
+export async function persist(client: Client, attempt: () => Promise<Buffer>): Promise<Buffer> {
+  const attempts = new Attempts(client);
+  for (;;) {
+    const reply = await attempt().catch((cause) => {
+      if (cause instanceof LinkLost) throw cause;
+      return cause instanceof Unstable ? error('TRYAGAIN ') : unpackingError(cause);
+    });
+    if (!isError(reply) || !REDIRECTED.test(textOf(reply))) return reply;
+    const tooLate = await attempts.next(textOf(reply));
+    if (tooLate) return tooLate;
+  }
+}
