@@ -1,8 +1,9 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import slotOf from 'cluster-key-slot';
-import { afterAll, beforeAll, beforeEach, expect, it } from 'vitest';
+import { afterAll, beforeAll, beforeEach, expect, it, vi } from 'vitest';
 import { GROUPS } from './support/differential/dataset.js';
 import { NAMESPACES, runDifferential } from './support/differential/run.js';
+import { Twin } from './support/differential/twin.js';
 import { PHYSICAL_PREFIX } from './support/physical.js';
 import {
   clientOf,
@@ -120,10 +121,28 @@ it('gives an error, never a miss, when a migration stalls past the timeout', asy
 
 it('answers as Redis does while slots migrate', async () => {
   const oracle = await started(startRedis({ args: TINY_SHARDS }));
+  // In Redis too, a cursor into a plain hash or set does not survive the key's migration.
+  let turn = Promise.resolve();
+  function inTurn(job: () => Promise<void>): Promise<void> {
+    turn = turn.then(job);
+    return turn;
+  }
+  const { checkScan } = Twin.prototype;
+  vi.spyOn(Twin.prototype, 'checkScan').mockImplementation(function (this: Twin, start, options) {
+    const scan = () => checkScan.call(this, start, options);
+    return start[0] === 'SCAN' ? scan() : inTurn(scan);
+  });
+
   let migrations = 0;
   async function migrate() {
-    await cluster.migrateSlot(slotOf(String(migrations++ % GROUPS)), { exactExpiry: true });
-    await delay(100);
+    const slot = slotOf(String(migrations++ % GROUPS));
+    let start = 0;
+    await inTurn(() => {
+      start = Date.now();
+      return cluster.migrateSlot(slot, { exactExpiry: true, keysAtOnce: 50 });
+    });
+    // Commands wait while their slot moves, so they need time in between, on a slow machine too.
+    await delay(2 * (Date.now() - start));
   }
   await whileRepeating(migrate, () =>
     runDifferential({

@@ -67,6 +67,8 @@ export interface MigrationOptions {
   to?: Node;
   /** MIGRATE sends a relative expiry, which arrives a little late. This puts the exact instant back. */
   exactExpiry?: boolean;
+  /** How many keys each step moves. By default, one. */
+  keysAtOnce?: number;
 }
 
 export interface Migration {
@@ -133,7 +135,10 @@ export class Cluster {
   }
 
   /** Opens a migration and moves nothing yet. */
-  async beginMigration(slot: number, { to, exactExpiry }: MigrationOptions = {}): Promise<Migration> {
+  async beginMigration(
+    slot: number,
+    { to, exactExpiry, keysAtOnce = 1 }: MigrationOptions = {},
+  ): Promise<Migration> {
     const source = await this.ownerOf(slot);
     const target = to ?? this.primaries[(this.primaries.indexOf(source) + 1) % PRIMARY_COUNT];
     const targetId = await idOf(target);
@@ -141,13 +146,16 @@ export class Cluster {
     await source.admin.call('CLUSTER', 'SETSLOT', slot, 'MIGRATING', targetId);
     const auth = this.options.password ? ['AUTH', this.options.password] : [];
     const moveKey = async () => {
-      const [key] = (await source.admin.callBuffer('CLUSTER', 'GETKEYSINSLOT', slot, 1)) as Buffer[];
-      if (!key) return false;
-      const [expiry] = await Promise.all([
-        exactExpiry ? source.admin.pexpiretime(key).catch(() => 0) : 0,
-        source.admin.call('MIGRATE', HOST, target.port, '', 0, 10_000, ...auth, 'KEYS', key),
+      const keys = (await source.admin.callBuffer('CLUSTER', 'GETKEYSINSLOT', slot, keysAtOnce)) as Buffer[];
+      if (keys.length === 0) return false;
+      const [expiries] = await Promise.all([
+        Promise.all(exactExpiry ? keys.map((key) => source.admin.pexpiretime(key).catch(() => 0)) : []),
+        source.admin.call('MIGRATE', HOST, target.port, '', 0, 10_000, ...auth, 'KEYS', ...keys),
       ]);
-      if (expiry > 0) await target.admin.pipeline().asking().pexpireat(key, expiry, 'XX').exec();
+      const fixes = target.admin.pipeline();
+      for (const [at, expiry] of expiries.entries())
+        if (expiry > 0) fixes.asking().pexpireat(keys[at], expiry, 'XX');
+      await fixes.exec();
       return true;
     };
     const finish = async (pauseMs = 0) => {
