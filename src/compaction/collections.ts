@@ -1,11 +1,11 @@
 import type { SymbolTable } from '../coding/symbol-table.js';
 import type { Bytes } from '../common/bytes.js';
-import { type Entry, sumOf } from './costs.js';
+import { type Entry, plainCost, sumOf } from './costs.js';
 import { type BigKey, slotAt } from './keyspace.js';
 import type { Pass, Site } from './pass.js';
 import { type Columns, entriesOf, type Outline, sampleStore, shareFor } from './sample.js';
-import { codingBesideSheets, finish, labelOf, resume } from './store.js';
-import { codesField, setTable, tableField, tableFor } from './tables.js';
+import { finish, labelOf, resume } from './store.js';
+import { bytesOf, chooseCoding, codesField, setTable, tableField, tableFor } from './tables.js';
 
 /** A head, a record and a place on the roll take about half of this. */
 const LEAST_SAVING = 1500;
@@ -54,10 +54,6 @@ function offer(entries: Entry[], table: SymbolTable | undefined): object {
   return { fields: entries.map(({ field }) => field), ...codesField(table, values) };
 }
 
-function fitting({ costs }: Pass, entries: Entry[], table: SymbolTable | undefined): Entry[] {
-  return entries.filter((entry) => costs.saving(entry, table) > 0);
-}
-
 async function absorb(
   pass: Pass,
   site: Site,
@@ -65,7 +61,7 @@ async function absorb(
   table?: SymbolTable,
 ): Promise<void> {
   const advance = pass.phase(`packing ${labelOf(key)}`, size);
-  for await (const { entries, seen } of plainEntries(pass, site, { kind })) {
+  for await (const { entries, seen } of pass.ahead(plainEntries(pass, site, { kind }))) {
     if (entries.length > 0) await pass.write(site, 'adopt.absorb', offer(entries, table));
     advance(seen);
   }
@@ -89,11 +85,11 @@ export async function adoptCollection(pass: Pass, database: Site, big: BigKey): 
   }
   const share = shareFor(size);
   const loose = await samplePlain(pass, database, { key, kind }, size * share);
-  const table = tableFor(await codingBesideSheets(pass, { loose, paged: [], share }), size);
-  const saving = sumOf(loose, (entry) => pass.costs.saving(entry, table));
-  const plain = sumOf(loose, (entry) => pass.costs.plain(entry));
+  const table = tableFor(await chooseCoding(pass, { loose, paged: [], share }, undefined, []), size);
+  const savings = await pass.judge.ask('savings', loose, bytesOf(table));
+  const [saving, plain] = [sumOf(savings, Number), sumOf(loose, plainCost)];
   if (saving / share < LEAST_SAVING || saving < plain * LEAST_SAVED_SHARE) return;
-  const first = fitting(pass, loose, table).slice(0, FIRST_FIELDS);
+  const first = loose.filter((_, index) => savings[index] > 0).slice(0, FIRST_FIELDS);
   const request = { key, kind, ...tableField(table), ...offer(first, table) };
   const generation = await pass.write<string>(database, 'adopt.collection', request);
   if (!generation) return;
@@ -114,11 +110,17 @@ export async function refineCollection(pass: Pass, site: Site, outline: Outline)
   let table: SymbolTable | undefined;
   if (kind === 'hash') {
     const sample = await sampleStore(pass, site, store, share);
-    const coding = await codingBesideSheets(pass, { ...sample, loose: [...sample.loose, ...plain] }, store);
+    const coding = await chooseCoding(
+      pass,
+      { ...sample, loose: [...sample.loose, ...plain] },
+      store.table,
+      store.sheets,
+    );
     table = tableFor(coding, count + remainder, store.tableId);
     await setTable(pass, site, store, table);
   }
   const big = { kind, key, size: remainder };
-  if (fitting(pass, plain, table).length > 0) await absorb(pass, site, big, table);
+  const savings = await pass.judge.ask('savings', plain, bytesOf(table));
+  if (savings.some((saving) => saving > 0)) await absorb(pass, site, big, table);
   await finishCollection(pass, site, big);
 }

@@ -3,7 +3,8 @@ import type { Engine } from '../engine/engine.js';
 import type { Member } from '../engine/member.js';
 import { databasesOf, stepsOver } from '../maintenance/places.js';
 import { adoptCollection, refineCollection } from './collections.js';
-import { Costs, sumOf } from './costs.js';
+import { sumOf } from './costs.js';
+import { Judge } from './judge.js';
 import { plainKeys } from './keyspace.js';
 import { type CompactOptions, Pass, type Site } from './pass.js';
 import type { Outline } from './sample.js';
@@ -62,7 +63,7 @@ async function compactAll(pass: Pass, engines: Engine[]): Promise<void> {
   }
   const advance = pass.phase('scanning', sumOf(await Promise.all(databases.map(keyCountOf)), Number));
   for (const database of databases) {
-    for await (const { strings, big, seen } of plainKeys(pass, database)) {
+    for await (const { strings, big, seen } of pass.ahead(plainKeys(pass, database))) {
       for (const { pattern, keys, fieldAt } of strings)
         stringsOf(database.ref.db, pattern).notePlain(database, keys, fieldAt);
       for (const key of big) await adoptCollection(pass, database, key);
@@ -83,8 +84,8 @@ export async function compact(member: Member, options: CompactOptions): Promise<
   if (engines.length === 0 || !schedule.begin((await Promise.all(engines.map(markOf))).join()))
     return { changed: 0, postponed: false };
   const { value } = await engines[0].read<{ value: number }>('maintenance.survey.settings', {});
-  const pass = new Pass(options, new Costs(value), schedule);
-  await compactAll(pass, engines);
+  const pass = new Pass(options, new Judge(value), schedule);
+  await compactAll(pass, engines).finally(() => pass.judge.close());
   schedule.end(pass);
   return { changed: pass.changed, postponed: pass.postponed };
 }

@@ -42,14 +42,14 @@ export function sumOf<T>(items: readonly T[], amountOf: (item: T) => number): nu
   return items.reduce((sum, item) => sum + amountOf(item), 0);
 }
 
+export function plainCost({ field, value }: Entry): number {
+  return field.length + value.length + PLAIN_OVERHEAD;
+}
+
 /** Estimates of the bytes that an entry takes. They guide choices; the engine alone decides what fits. */
 export class Costs {
   /** `longest` is the server's limit on a field or value of a compact hash. */
   constructor(private readonly longest: number) {}
-
-  plain({ field, value }: Entry): number {
-    return field.length + value.length + PLAIN_OVERHEAD;
-  }
 
   /** In a shard, or plain if it would not go into one. */
   packed(entry: Entry, table?: SymbolTable): number {
@@ -59,11 +59,7 @@ export class Costs {
     const chunks = value <= this.longest ? 1 : Math.ceil((value + 2) / this.longest);
     const bytes = (value + chunks * (field + (chunks > 1 ? 7 : 4))) * SLACK;
     const fits =
-      field <= this.longest && chunks <= MOST_CHUNKS && (chunks === 1 || bytes <= this.plain(entry));
-    return fits ? Math.min(bytes, this.plain(entry) - 1) : this.plain(entry);
-  }
-
-  saving(entry: Entry, table?: SymbolTable): number {
-    return this.plain(entry) - this.packed(entry, table);
+      field <= this.longest && chunks <= MOST_CHUNKS && (chunks === 1 || bytes <= plainCost(entry));
+    return fits ? Math.min(bytes, plainCost(entry) - 1) : plainCost(entry);
   }
 }

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Engine } from '../engine/engine.js';
 import type { Pace } from '../maintenance/pace.js';
 import type { StoreRef } from '../maintenance/places.js';
-import type { Costs } from './costs.js';
+import type { Judge } from './judge.js';
 import type { Schedule } from './schedule.js';
 
 export interface CompactOptions {
@@ -35,7 +35,7 @@ export class Pass {
 
   constructor(
     readonly options: CompactOptions,
-    readonly costs: Costs,
+    readonly judge: Judge,
     readonly schedule: Schedule,
   ) {}
 
@@ -65,6 +65,18 @@ export class Pass {
   async repeat(site: Site, name: string, request: object = {}): Promise<void> {
     let from: number | undefined = 0;
     while (from !== undefined) from = await this.write(site, name, { ...request, from });
+  }
+
+  /** Outside the background, fetches each item while the one before is worked on. */
+  async *ahead<T>(items: AsyncGenerator<T>): AsyncGenerator<T> {
+    if (this.options.background) return yield* items;
+    for (let item = await items.next(); !item.done; ) {
+      const coming = items.next();
+      // It is awaited below, unless the work fails first.
+      coming.catch(() => {});
+      yield item.value;
+      item = await coming;
+    }
   }
 
   /** Starts a phase of the progress report. Returns a function that adds to what is done. */

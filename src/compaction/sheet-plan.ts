@@ -26,7 +26,7 @@ export interface Plan {
   covered: Entry[];
 }
 
-export type CostOf = (entry: Entry) => number;
+type CostOf = (entry: Entry) => number;
 
 /** As `pages.SIZE` in lua/storage. */
 const PAGE_SIZE = 4080;

@@ -1,20 +1,10 @@
 import type { Bytes } from '../common/bytes.js';
 import { listOf } from '../engine/engine.js';
-import { type Entry, sumOf } from './costs.js';
+import type { Entry } from './costs.js';
+import type { SheetPlan } from './judgement.js';
 import type { Pass, Site } from './pass.js';
 import { describe, LANES, type Sheet, sampleStore, shareFor, walk } from './sample.js';
-import {
-  type CostOf,
-  cellsOf,
-  holds,
-  idOf,
-  LONGEST_WORD,
-  mostWordsOf,
-  PAGE_COST,
-  type Plan,
-  planSheets,
-} from './sheet-plan.js';
-import { tableOf } from './tables.js';
+import { cellsOf, holds, idOf, LONGEST_WORD, mostWordsOf, PAGE_COST } from './sheet-plan.js';
 
 /** A page is made when it saves this much more than it costs, and dissolved when it costs this much more. */
 const MARGIN = 1.25;
@@ -28,19 +18,14 @@ class PageCount {
   readonly words: Set<Bytes>;
   private readonly seenOnce = new Set<Bytes>();
   private readonly counts = new Map<number, number>();
-  private readonly meanCost: number;
 
-  constructor(
-    readonly plan: Plan,
-    costOf: CostOf,
-  ) {
+  constructor(readonly plan: SheetPlan) {
     this.words = new Set(plan.sheet?.words);
-    this.meanCost = sumOf(plan.covered, costOf) / plan.covered.length || plan.layout.width + 8;
   }
 
   /** The entries at which a page costs what they would cost in shards. */
   get breakEven(): number {
-    return PAGE_COST / this.meanCost;
+    return PAGE_COST / this.plan.meanCost;
   }
 
   get payingPages(): number[] {
@@ -109,18 +94,16 @@ async function dissolveRetired(pass: Pass, site: Site, sheets: Sheet[]): Promise
 export async function refineSheets(pass: Pass, site: Site, label: string): Promise<void> {
   const store = await describe(pass, site);
   if (!store) return;
-  const table = tableOf(store);
-  const costOf: CostOf = (entry) => pass.costs.packed(entry, table);
   // Eviction could take the list of a sheet's pages, which scans need, and leave the pages.
   const mayGrow = site.engine.view.eviction !== 'all';
   const sample = await sampleStore(pass, site, store, shareFor(store.count));
-  const plans = mayGrow ? planSheets(sample, store.sheets, costOf) : [];
+  const plans = mayGrow ? await pass.judge.ask('sheets', sample, store.sheets, store.table) : [];
   if (plans.length + store.sheets.length === 0) return;
 
-  const counts = plans.map((plan) => new PageCount(plan, costOf));
-  const isKept = (sheet: Sheet): boolean => plans.some((plan) => plan.sheet === sheet);
+  const counts = plans.map((plan) => new PageCount(plan));
+  const isKept = (sheet: Sheet): boolean => plans.some((plan) => plan.sheet?.id === sheet.id);
   const advance = pass.phase(`paging ${label}`, store.count * 2);
-  for await (const entries of walk(pass, site, store.sheets.every(isKept) ? LANES : 0)) {
+  for await (const entries of pass.ahead(walk(pass, site, store.sheets.every(isKept) ? LANES : 0))) {
     for (const entry of entries) counts.some((count) => count.add(entry));
     advance(entries.length);
   }

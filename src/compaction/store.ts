@@ -1,10 +1,9 @@
 // What the stores of strings and those of collections have in common.
 import { type Bytes, textOfBytes } from '../common/bytes.js';
 import type { Pass, Site } from './pass.js';
-import { type Description, describe, type Sample } from './sample.js';
-import { planSheets } from './sheet-plan.js';
+import { type Description, describe } from './sample.js';
 import { refineSheets } from './sheets.js';
-import { type Coding, chooseCoding, recode, tableOf } from './tables.js';
+import { recode } from './tables.js';
 
 const LONGEST_LABEL = 40;
 
@@ -19,22 +18,6 @@ export async function resume(pass: Pass, site: Site): Promise<Description | unde
   if (store?.recodeAt === undefined) return store;
   await recode(pass, site, store);
   return describe(pass, site);
-}
-
-/** The best table for a store that may have sheets. It saves nothing on the entries that those will take. */
-export async function codingBesideSheets(
-  pass: Pass,
-  sample: Sample,
-  store?: Description,
-): Promise<Coding | undefined> {
-  const { loose, paged } = sample;
-  const first = await chooseCoding(pass, loose, tableOf(store));
-  if (!first) return undefined;
-  const plans = planSheets(sample, store?.sheets ?? [], (entry) => pass.costs.packed(entry, first.table));
-  const covered = new Set(plans.flatMap((plan) => plan.covered));
-  const rest = loose.filter((entry) => !covered.has(entry));
-  const coding = rest.length === loose.length ? first : await chooseCoding(pass, rest, tableOf(store));
-  return coding && { ...coding, saving: (coding.saving * rest.length) / (loose.length + paged.length || 1) };
 }
 
 /** The steps that follow adoption: pages, then codes for what is left in shards, then fewer shards. */

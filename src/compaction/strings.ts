@@ -14,8 +14,9 @@ import {
   thinned,
   walk,
 } from './sample.js';
-import { codingBesideSheets, finish, labelOf, resume } from './store.js';
+import { finish, labelOf, resume } from './store.js';
 import {
+  bytesOf,
   type Coding,
   chooseCoding,
   codesField,
@@ -23,7 +24,6 @@ import {
   setTable,
   tableField,
   tableFor,
-  tableOf,
 } from './tables.js';
 
 /** A slot gets a store once it has this many plain keys, and they save what a record and a shard cost. */
@@ -92,11 +92,8 @@ export class Strings {
     const site = { engine, ref: { ...ref, pattern } };
     const store = await describe(pass, site);
     const sample = store ? await sampleStore(pass, site, store, share) : { loose: [], paged: [], share };
-    this.coding = await codingBesideSheets(
-      pass,
-      { ...sample, loose: [...sample.loose, ...plainSample] },
-      store,
-    );
+    const loose = [...sample.loose, ...plainSample];
+    this.coding = await chooseCoding(pass, { ...sample, loose }, store?.table, store?.sheets ?? []);
     if (store) await setTable(pass, site, store, this.tableIn(undefined));
     await this.adopt(plainSample, plain);
     await finish(pass, site, labelOf(pattern));
@@ -118,11 +115,8 @@ export class Strings {
     const coded = stores
       .filter(({ outline }) => outline.tableId)
       .sort((a, b) => b.outline.count - a.outline.count);
-    this.coding = await chooseCoding(
-      pass,
-      sample,
-      tableOf(coded[0] && (await describe(pass, coded[0].site))),
-    );
+    const largest = coded[0] && (await describe(pass, coded[0].site));
+    this.coding = await chooseCoding(pass, { loose: sample, paged: [], share }, largest?.table);
     const advance = pass.phase(`refining ${labelOf(this.pattern)}`, stores.length);
     for (const { site, outline } of stores) {
       if (await setTable(pass, site, outline, this.tableIn(outline.slot)))
@@ -154,9 +148,10 @@ export class Strings {
   /** Packs the plain strings, in the places where the sample says that it pays. */
   private async adopt(sample: Entry[], plain: number): Promise<void> {
     const { pass } = this;
-    const meanSaving = (table?: SymbolTable): number =>
-      sumOf(sample, (entry) => pass.costs.saving(entry, table)) / sample.length;
-    const [bare, coded] = [meanSaving(), meanSaving(this.coding?.table)];
+    if (sample.length === 0) return;
+    const savings = await pass.judge.ask('savings', sample, bytesOf(this.coding?.table));
+    const coded = sumOf(savings, Number) / sample.length;
+    const bare = sumOf(await pass.judge.ask('savings', sample), Number) / sample.length;
     const paying = new Set<Slot>();
     for (const [slot, count] of this.plainCounts) {
       const saving = count * (this.tableIn(slot) ? coded : bare);
@@ -164,7 +159,7 @@ export class Strings {
       if (isFree ? saving > 0 : count >= LEAST_KEYS_IN_A_SLOT && saving >= STORE_COST) paying.add(slot);
     }
     if (paying.size === 0) return;
-    const fitting = sample.filter((entry) => pass.costs.saving(entry, this.coding?.table) > 0);
+    const fitting = sample.filter((_, index) => savings[index] > 0);
     const longest = Math.min(
       LONGEST_VALUE,
       LENGTH_MARGIN * Math.max(...fitting.map(({ value }) => value.length)),
@@ -172,12 +167,12 @@ export class Strings {
     const advance = pass.phase(`packing ${labelOf(this.pattern)}`, plain);
     for (const database of this.firstKeys.keys()) {
       let run: { key: Bytes; slot: Slot }[] = [];
-      for await (const { strings } of plainKeys(pass, database, longest)) {
+      for await (const { strings } of pass.ahead(plainKeys(pass, database, longest))) {
         const keys = strings.find(({ pattern }) => pattern === this.pattern)?.keys ?? [];
         run.push(
           ...keys.map((key) => ({ key, slot: slotAt(database, key) })).filter(({ slot }) => paying.has(slot)),
         );
-        if (run.length < (database.engine.clustered ? KEYS_SORTED : KEYS_A_STEP * 16)) continue;
+        if (run.length < (database.engine.clustered ? KEYS_SORTED : KEYS_A_STEP * 4)) continue;
         await this.pack(database, run, advance);
         run = [];
       }

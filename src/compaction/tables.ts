@@ -1,18 +1,10 @@
-import { once } from 'node:events';
-import { Worker } from 'node:worker_threads';
 import { SymbolTable } from '../coding/symbol-table.js';
 import { type Bytes, bufferOf } from '../common/bytes.js';
 import { listOf } from '../engine/engine.js';
-import { codeOf, type Entry, isInteger, sumOf } from './costs.js';
+import { codeOf } from './costs.js';
 import type { Pass, Site } from './pass.js';
-import { type Description, LANES, type Outline, type Walked } from './sample.js';
+import { type Description, LANES, type Outline, type Sample, type Sheet, type Walked } from './sample.js';
 
-/** With less text than this, no table pays. */
-const LEAST_TEXT_BYTES = 2048;
-/** One entry in this many is kept from training, to judge the table by. */
-const HELD_OUT_EVERY = 4;
-/** A fresh table replaces the present one if it makes entries this much smaller. */
-const CLEARLY_BETTER = 0.95;
 /** A table comes when it saves this many times its own size, and goes when it saves less than its size. */
 const PAYBACK = 2;
 const TABLE_OVERHEAD = 64;
@@ -25,33 +17,23 @@ export interface Coding {
   saving: number;
 }
 
-async function train(values: Bytes[]): Promise<SymbolTable> {
-  const [bytes] = await once(
-    new Worker(new URL('trainer.js', import.meta.url), { workerData: values }),
-    'message',
-  );
-  return SymbolTable.parse(Buffer.from(bytes));
-}
-
-export function tableOf(store: Description | undefined): SymbolTable | undefined {
+function tableOf(store: Description | undefined): SymbolTable | undefined {
   return store?.table ? SymbolTable.parse(bufferOf(store.table)) : undefined;
 }
 
-/** Trains a table on a sample, and returns it or the present one. */
+export function bytesOf(table: SymbolTable | undefined): Bytes | undefined {
+  return table?.bytes.toString('latin1');
+}
+
+/** A fresh table or the present one. `sheets` is left out for a store that can have none. */
 export async function chooseCoding(
-  { costs }: Pass,
-  sample: Entry[],
-  present?: SymbolTable,
+  pass: Pass,
+  sample: Sample,
+  present?: Bytes,
+  sheets?: Sheet[],
 ): Promise<Coding | undefined> {
-  const heldOut = sample.filter((_, index) => index % HELD_OUT_EVERY === 0);
-  const meanCost = (table?: SymbolTable): number =>
-    sumOf(heldOut, (entry) => costs.packed(entry, table)) / Math.max(heldOut.length, 1);
-  const texts = sample
-    .filter(({ value }, index) => index % HELD_OUT_EVERY !== 0 && value.length > 2 && !isInteger(value))
-    .map(({ value }) => value);
-  const fresh = sumOf(texts, (text) => text.length) >= LEAST_TEXT_BYTES ? await train(texts) : undefined;
-  const table = fresh && meanCost(fresh) < meanCost(present) * CLEARLY_BETTER ? fresh : present;
-  return table && { table, saving: meanCost() - meanCost(table) };
+  const choice = await pass.judge.ask('coding', sample, present, sheets);
+  return choice && { table: SymbolTable.parse(bufferOf(choice.table)), saving: choice.saving };
 }
 
 /** The table for a store of this many entries, if it pays there. */
@@ -68,7 +50,7 @@ export function tableFor(
 
 /** The part of a request that lets the engine store a table. */
 export function tableField(table: SymbolTable | undefined): object {
-  return table ? { table: { id: table.id, bytes: table.bytes.toString('latin1') } } : {};
+  return table ? { table: { id: table.id, bytes: bytesOf(table) } } : {};
 }
 
 /** The part of a request that offers these values coded. */

@@ -1,0 +1,79 @@
+// The judgements of compaction that go over a whole sample. They take and return plain data, because they
+// run in a thread of their own: each takes long enough to stall a proxy's clients.
+import { SymbolTable } from '../coding/symbol-table.js';
+import { trainSymbolTable } from '../coding/train.js';
+import { type Bytes, bufferOf } from '../common/bytes.js';
+import { type Costs, type Entry, isInteger, plainCost, sumOf } from './costs.js';
+import type { Sample, Sheet } from './sample.js';
+import { type Plan, planSheets } from './sheet-plan.js';
+
+/** With less text than this, no table pays. */
+const LEAST_TEXT_BYTES = 2048;
+/** One entry in this many is kept from training, to judge the table by. */
+const HELD_OUT_EVERY = 4;
+/** A fresh table replaces the present one if it makes entries this much smaller. */
+const CLEARLY_BETTER = 0.95;
+
+/** What a shard spends on an entry with a numeric field, beside its value. */
+const ID_COST = 8;
+
+interface Choice {
+  table: SymbolTable;
+  /** On the mean entry. */
+  saving: number;
+}
+
+export interface SheetPlan extends Omit<Plan, 'covered'> {
+  /** Of one of its entries in a shard. */
+  meanCost: number;
+}
+
+function parse(table: Bytes | undefined): SymbolTable | undefined {
+  return table ? SymbolTable.parse(bufferOf(table)) : undefined;
+}
+
+/** Trains a table on a sample, and returns it or the present one. */
+function choose(costs: Costs, sample: Entry[], present?: SymbolTable): Choice | undefined {
+  const heldOut = sample.filter((_, index) => index % HELD_OUT_EVERY === 0);
+  const meanCost = (table?: SymbolTable): number =>
+    sumOf(heldOut, (entry) => costs.packed(entry, table)) / Math.max(heldOut.length, 1);
+  const texts = sample
+    .filter(({ value }, index) => index % HELD_OUT_EVERY !== 0 && value.length > 2 && !isInteger(value))
+    .map(({ value }) => bufferOf(value));
+  const fresh = sumOf(texts, (text) => text.length) >= LEAST_TEXT_BYTES ? trainSymbolTable(texts) : undefined;
+  const table = fresh && meanCost(fresh) < meanCost(present) * CLEARLY_BETTER ? fresh : present;
+  return table && { table, saving: meanCost() - meanCost(table) };
+}
+
+export class Judgement {
+  constructor(private readonly costs: Costs) {}
+
+  /** The best table. Given `sheets`, the store may have some, and the table saves nothing on their entries. */
+  coding(sample: Sample, present?: Bytes, sheets?: Sheet[]): { table: Bytes; saving: number } | undefined {
+    const { costs } = this;
+    const { loose, paged } = sample;
+    const first = choose(costs, loose, parse(present));
+    if (!first) return undefined;
+    const plans = sheets ? planSheets(sample, sheets, (entry) => costs.packed(entry, first.table)) : [];
+    const covered = new Set(plans.flatMap((plan) => plan.covered));
+    const rest = loose.filter((entry) => !covered.has(entry));
+    const choice = rest.length === loose.length ? first : choose(costs, rest, parse(present));
+    const share = rest.length / Math.max(loose.length + paged.length, 1);
+    return choice && { table: choice.table.bytes.toString('latin1'), saving: choice.saving * share };
+  }
+
+  sheets(sample: Sample, sheets: Sheet[], table?: Bytes): SheetPlan[] {
+    const symbols = parse(table);
+    const costOf = (entry: Entry): number => this.costs.packed(entry, symbols);
+    return planSheets(sample, sheets, costOf).map(({ covered, ...plan }) => ({
+      ...plan,
+      meanCost: covered.length > 0 ? sumOf(covered, costOf) / covered.length : plan.layout.width + ID_COST,
+    }));
+  }
+
+  /** What packing saves on each entry. It is 0 for one that would stay plain. */
+  savings(entries: Entry[], table?: Bytes): number[] {
+    const symbols = parse(table);
+    return entries.map((entry) => plainCost(entry) - this.costs.packed(entry, symbols));
+  }
+}
