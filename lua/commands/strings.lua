@@ -119,7 +119,7 @@ function strings.SETNX(argv, namespace, hash)
 end
 
 function strings.MSET(argv)
-  if #argv % 2 == 0 then return redis.pcall(argv[1], argv[2], '', '') end
+  if #argv % 2 == 0 then return redis.pcall(argv[1], argv[2], '', argv[2]) end
   for index = 2, #argv, 2 do
     local key, value = argv[index], argv[index + 1]
     local namespace = namespaces.of(key)

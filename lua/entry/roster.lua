@@ -80,12 +80,22 @@ local function review(served)
   local packing = {}
   for pattern in pairs(wanted) do
     local agreed = not context.plainOnly
-    for _, member in pairs(roster.members) do agreed = agreed and member.known[pattern] and not member.barred[pattern] end
+    for _, member in pairs(roster.members) do
+      if member.known[pattern] then member.inherited[pattern] = nil end
+      agreed = agreed and (member.known[pattern] or member.inherited[pattern]) and not member.barred[pattern]
+    end
     packing[pattern] = agreed or nil
   end
   for pattern in pairs(served) do known[pattern] = true end
   namespaces.set(sortedKeys(known), packing)
   return sortedKeys(served), sortedKeys(packing)
+end
+
+-- A new member sends nothing before it has read the reply, so it counts as knowing what is packing now.
+local function admit(id)
+  local inherited = {}
+  for _, namespace in ipairs(namespaces.list) do inherited[namespace.pattern] = namespace.packing or nil end
+  return { session = stores.freshName(id), inherited = inherited, tickets = {}, tables = {}, tableCount = 0 }
 end
 
 local function evictionOf(policy)
@@ -96,7 +106,7 @@ end
 function roster.sync(id, request)
   local now = context.now()
   tick, tickedAt = tick + math.max(0, math.min(now - (tickedAt or now), LONGEST_TICK)), now
-  local member = roster.members[id] or { session = stores.freshName(id), tickets = {}, tables = {}, tableCount = 0 }
+  local member = roster.members[id] or admit(id)
   roster.members[id], member.seenTick, member.seenAt = member, tick, now
   member.known, member.wanted, member.barred = setOf(request.known), setOf(request.wanted), setOf(request.barred)
   member.holdsPlain = request.holdsPlain or false

@@ -36,6 +36,7 @@ export class Hub {
   private readonly byPrimary = new Map<Primary, Node>();
   private readonly watchdog: NodeJS.Timeout;
   private refreshing = false;
+  private isClosed = false;
   private plainBecause: string | undefined;
   private packing = '';
 
@@ -98,6 +99,7 @@ export class Hub {
   }
 
   close(): void {
+    this.isClosed = true;
     clearInterval(this.watchdog);
     for (const node of this.byPrimary.values()) node.close();
   }
@@ -148,7 +150,7 @@ export class Hub {
       if (plainBecause) this.log.warn(PLAIN_REASONS[plainBecause]);
       this.plainBecause = plainBecause;
     }
-    if (String(packing) !== this.packing) this.log.info({ namespaces: packing.map(textOfBytes) }, 'packing');
+    if (!this.isClosed && String(packing) !== this.packing) this.log.info({ namespaces: packing.map(textOfBytes) }, 'packing');
     this.packing = String(packing);
   }
 }
