@@ -12,7 +12,7 @@ import {
   write,
 } from './support/compaction.js';
 import { Random } from './support/differential/random.js';
-import { storedBytes } from './support/physical.js';
+import { physicalKeys, storedBytes } from './support/physical.js';
 import { useStack } from './support/stack.js';
 
 const stack = useStack({ proxies: 1 });
@@ -180,4 +180,22 @@ test('any bytes survive as members of a set', async () => {
   await compactNow(stack);
   expect(await stack.direct.call('TYPE', 'ns:set')).toBe('list');
   expect((await (await stack.client()).call<string[]>('SMEMBERS', 'ns:set')).sort()).toEqual(members.sort());
+});
+
+test('small hashes that are alike share a table, and an unlike one gets its own', async () => {
+  const random = new Random(7);
+  const texts = [orderOf, orderOf, orderOf, orderOf, orderOf, logLineOf];
+  await stack.direct.pipeline(
+    texts.map((text, index) => [
+      'HSET',
+      `ns:${index}`,
+      ...pairsOf(600, (id) => [`f${id * 999}`, text(random)]).flat(),
+    ]),
+  );
+  await compactNow(stack);
+  const keys = await physicalKeys(stack.direct);
+  const tables = await stack.direct.callAll(keys.map((key) => ['HGET', key, 'table1']));
+  const stored = tables.filter((table) => table && !String(table).startsWith('WRONGTYPE'));
+  expect(stored).toHaveLength(texts.length);
+  expect([2, 3]).toContain(new Set(stored).size);
 });

@@ -84,7 +84,7 @@ export async function compact(member: Member, options: CompactOptions): Promise<
   if (engines.length === 0 || !schedule.begin((await Promise.all(engines.map(markOf))).join()))
     return { changed: 0, postponed: false };
   const { value } = await engines[0].read<{ value: number }>('maintenance.survey.settings', {});
-  const pass = new Pass(options, new Judge(value), schedule);
+  const pass = new Pass(options, new Judge(value, options.background), schedule);
   await compactAll(pass, engines).finally(() => pass.judge.close());
   schedule.end(pass);
   return { changed: pass.changed, postponed: pass.postponed };

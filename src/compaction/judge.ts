@@ -1,21 +1,30 @@
 import { once } from 'node:events';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { Worker } from 'node:worker_threads';
 import type { Judgement } from './judgement.js';
+
+/** In the background the thread rests this many times as long as it has worked. */
+const REST_FACTOR = 2;
 
 /** Calls the methods of a Judgement, one at a time, in a thread that starts when it is first needed. */
 export class Judge {
   private thread: Worker | undefined;
 
   /** `longest` is the server's limit on a field or value of a compact hash. */
-  constructor(private readonly longest: number) {}
+  constructor(
+    private readonly longest: number,
+    private readonly background: boolean,
+  ) {}
 
   async ask<Name extends keyof Judgement>(
     name: Name,
     ...args: Parameters<Judgement[Name]>
   ): Promise<ReturnType<Judgement[Name]>> {
     this.thread ??= new Worker(new URL('judge-thread.js', import.meta.url), { workerData: this.longest });
+    const startedAt = Date.now();
     this.thread.postMessage([name, args]);
     const [answer] = await once(this.thread, 'message');
+    if (this.background) await sleep((Date.now() - startedAt) * REST_FACTOR);
     return answer;
   }
 

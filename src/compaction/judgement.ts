@@ -13,6 +13,9 @@ const LEAST_TEXT_BYTES = 2048;
 const HELD_OUT_EVERY = 4;
 /** A fresh table replaces the present one if it makes entries this much smaller. */
 const CLEARLY_BETTER = 0.95;
+/** Small stores are many and often alike: a table that shrinks one this far, and the next as far, serves both. */
+const REUSABLE_RATIO = 0.8;
+const ALIKE_WITHIN = 0.05;
 
 /** What a shard spends on an entry with a numeric field, beside its value. */
 const ID_COST = 8;
@@ -32,32 +35,22 @@ function parse(table: Bytes | undefined): SymbolTable | undefined {
   return table ? SymbolTable.parse(bufferOf(table)) : undefined;
 }
 
-/** Trains a table on a sample, and returns it or the present one. */
-function choose(costs: Costs, sample: Entry[], present?: SymbolTable): Choice | undefined {
-  const heldOut = sample.filter((_, index) => index % HELD_OUT_EVERY === 0);
-  const meanCost = (table?: SymbolTable): number =>
-    sumOf(heldOut, (entry) => costs.packed(entry, table)) / Math.max(heldOut.length, 1);
-  const texts = sample
-    .filter(({ value }, index) => index % HELD_OUT_EVERY !== 0 && value.length > 2 && !isInteger(value))
-    .map(({ value }) => bufferOf(value));
-  const fresh = sumOf(texts, (text) => text.length) >= LEAST_TEXT_BYTES ? trainSymbolTable(texts) : undefined;
-  const table = fresh && meanCost(fresh) < meanCost(present) * CLEARLY_BETTER ? fresh : present;
-  return table && { table, saving: meanCost() - meanCost(table) };
-}
-
 export class Judgement {
+  /** The table that was trained last, and the share of their size that it left to the values it was judged by. */
+  private latest: { table: SymbolTable; ratio: number } | undefined;
+
   constructor(private readonly costs: Costs) {}
 
   /** The best table. Given `sheets`, the store may have some, and the table saves nothing on their entries. */
   coding(sample: Sample, present?: Bytes, sheets?: Sheet[]): { table: Bytes; saving: number } | undefined {
     const { costs } = this;
     const { loose, paged } = sample;
-    const first = choose(costs, loose, parse(present));
+    const first = this.choose(loose, parse(present), sample.share === 1);
     if (!first) return undefined;
     const plans = sheets ? planSheets(sample, sheets, (entry) => costs.packed(entry, first.table)) : [];
     const covered = new Set(plans.flatMap((plan) => plan.covered));
     const rest = loose.filter((entry) => !covered.has(entry));
-    const choice = rest.length === loose.length ? first : choose(costs, rest, parse(present));
+    const choice = rest.length === loose.length ? first : this.choose(rest, parse(present), false);
     const share = rest.length / Math.max(loose.length + paged.length, 1);
     return choice && { table: choice.table.bytes.toString('latin1'), saving: choice.saving * share };
   }
@@ -75,5 +68,31 @@ export class Judgement {
   savings(entries: Entry[], table?: Bytes): number[] {
     const symbols = parse(table);
     return entries.map((entry) => plainCost(entry) - this.costs.packed(entry, symbols));
+  }
+
+  /** A table for a sample, or the present one unless that is clearly worse. */
+  private choose(sample: Entry[], present: SymbolTable | undefined, mayReuse: boolean): Choice | undefined {
+    const heldOut = sample.filter((_, index) => index % HELD_OUT_EVERY === 0);
+    const meanCost = (table?: SymbolTable): number =>
+      sumOf(heldOut, (entry) => this.costs.packed(entry, table)) / Math.max(heldOut.length, 1);
+    const texts = sample
+      .filter(({ value }, index) => index % HELD_OUT_EVERY !== 0 && value.length > 2 && !isInteger(value))
+      .map(({ value }) => bufferOf(value));
+    const { latest } = this;
+    const bare = meanCost();
+    let fresh: SymbolTable | undefined;
+    if (
+      mayReuse &&
+      latest &&
+      latest.ratio < REUSABLE_RATIO &&
+      Math.abs(meanCost(latest.table) / bare / latest.ratio - 1) < ALIKE_WITHIN
+    ) {
+      fresh = latest.table;
+    } else if (sumOf(texts, (text) => text.length) >= LEAST_TEXT_BYTES) {
+      fresh = trainSymbolTable(texts);
+      this.latest = { table: fresh, ratio: meanCost(fresh) / bare };
+    }
+    const table = fresh && meanCost(fresh) < meanCost(present) * CLEARLY_BETTER ? fresh : present;
+    return table && { table, saving: bare - meanCost(table) };
   }
 }

@@ -155,7 +155,8 @@ export class Strings {
     const paying = new Set<Slot>();
     for (const [slot, count] of this.plainCounts) {
       const saving = count * (this.tableIn(slot) ? coded : bare);
-      const isFree = slot === undefined || this.stores.has(slot);
+      const isFree =
+        slot === undefined || (this.stores.get(slot)?.outline.count ?? 0) >= LEAST_KEYS_IN_A_SLOT / 2;
       if (isFree ? saving > 0 : count >= LEAST_KEYS_IN_A_SLOT && saving >= STORE_COST) paying.add(slot);
     }
     if (paying.size === 0) return;

@@ -8,7 +8,6 @@ import { withMember } from '../../dist/maintenance/places.js';
 import { verify } from '../../dist/maintenance/verify.js';
 import type { Random } from './differential/random.js';
 import { physicalKeys } from './physical.js';
-import type { Stack } from './stack.js';
 import type { Command, WireClient } from './wire.js';
 
 export type Pairs = [field: string, value: string][];
@@ -25,7 +24,10 @@ export async function passOf(member: Member, afterStep: () => unknown = () => {}
 }
 
 /** One pass, after which nothing may be damaged. Returns how much it changed. */
-export function compactNow({ redis }: Pick<Stack, 'redis'>, afterStep?: () => unknown): Promise<number> {
+export function compactNow(
+  { redis }: { redis: { url: string } },
+  afterStep?: () => unknown,
+): Promise<number> {
   return asMember(redis.url, async (member) => {
     const changed = await passOf(member, afterStep);
     await expectUndamaged(member);
