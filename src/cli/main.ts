@@ -2,6 +2,7 @@
 import { createRequire } from 'node:module';
 import { Command } from 'commander';
 import { Failure } from '../common/failure.js';
+import { register as analyze } from './commands/analyze.js';
 import { register as compact } from './commands/compact.js';
 import { register as eject } from './commands/eject.js';
 import { register as serve } from './commands/serve.js';
@@ -23,6 +24,7 @@ const program = new Command('shardlet')
   .configureOutput({ outputError: (message, write) => write(withoutSecrets(message)) });
 
 serve(program);
+analyze(program);
 compact(program);
 status(program);
 verify(program);

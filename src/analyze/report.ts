@@ -1,0 +1,80 @@
+import { bytesOfText } from '../common/bytes.js';
+import { formatBytes, formatCount } from '../common/format.js';
+import { sumOf } from '../compaction/costs.js';
+import { columns, printable } from '../maintenance/display.js';
+import type { Analysis } from './analyze.js';
+import type { Reason } from './forecast.js';
+import type { Amount, PatternReport } from './ledger.js';
+
+const REASONS: Record<Reason, string> = {
+  type: 'lists, sorted sets, streams and module types are not packed',
+  long: 'the values or names are too long for a shard',
+  small: 'small hashes and sets are not packed',
+  eviction: 'the eviction policy could take part of a packed collection',
+  events: 'keyspace events are on',
+  slots: 'too few keys in a slot to pay for a store',
+  little: 'packing would save too little',
+  packed: 'already packed',
+};
+
+const VERDICTS: Record<PatternReport['verdict'], string> = {
+  pack: 'pack',
+  leave: 'not worth it',
+  packed: 'in use',
+};
+
+function nameOf({ pattern }: PatternReport): string {
+  return printable(bytesOfText(pattern));
+}
+
+function figures(keys: number | undefined, bytes: number, projected: number): string[] {
+  const saved = bytes > projected ? `${Math.floor(100 * (1 - projected / bytes))}%` : '';
+  return [keys === undefined ? '' : formatCount(keys), formatBytes(bytes), formatBytes(projected), saved];
+}
+
+function tableOf({ patterns, other, packed, keys, usedBytes, projectedBytes }: Analysis): string[] {
+  const unchanged = (name: string, amount: Amount): string[][] =>
+    amount.keys > 0 ? [[name, '', '', ...figures(amount.keys, amount.bytes, amount.bytes)]] : [];
+  const ownBytes = (total: number, bytesOf: (pattern: PatternReport) => number): number =>
+    Math.max(0, total - other.bytes - packed.bytes - sumOf(patterns, bytesOf));
+  const own = [
+    ownBytes(usedBytes, (one) => one.bytes),
+    ownBytes(projectedBytes, (one) => one.projectedBytes),
+  ];
+  const rows = [
+    ['Pattern', 'Type', 'Verdict', 'Keys', 'Now', 'Projected', 'Saved'],
+    ...patterns.map((one) => [
+      nameOf(one),
+      printable(one.types.join(', ')),
+      VERDICTS[one.verdict],
+      ...figures(one.keys, one.bytes, one.projectedBytes),
+    ]),
+    ...unchanged('(other keys)', other),
+    ...unchanged('(already packed)', packed),
+    ['(Redis itself)', '', '', ...figures(undefined, own[0], own[1])],
+    ['Total', '', '', ...figures(keys, usedBytes, projectedBytes)],
+  ];
+  return columns(rows, 3);
+}
+
+function reasonsOf(patterns: PatternReport[]): string[] {
+  const rows = patterns.flatMap((pattern) =>
+    pattern.staysPlain.map(({ reason, keys, bytes }) => [
+      `  ${nameOf(pattern)}`,
+      REASONS[reason],
+      `${formatCount(keys)} ${keys === 1 ? 'key' : 'keys'}`,
+      formatBytes(bytes),
+    ]),
+  );
+  return rows.length > 0 ? ['What stays as it is:', ...columns(rows, 2)] : [];
+}
+
+export function describeAnalysis(analysis: Analysis, config: string): string {
+  const advice = analysis.patterns.some(({ verdict }) => verdict !== 'leave')
+    ? ['# Save this as config.yaml, run "shardlet serve", and point every client at it.', config.trimEnd()]
+    : ['Nothing here is worth packing.'];
+  return [tableOf(analysis), reasonsOf(analysis.patterns), analysis.notes, advice]
+    .filter((lines) => lines.length > 0)
+    .map((lines) => lines.join('\n'))
+    .join('\n\n');
+}

@@ -1,0 +1,55 @@
+// What a server says of itself.
+import type { View } from '../engine/engine.js';
+import { type Configured, type Limits, readConfigured } from '../engine/server-settings.js';
+import type { Primary } from '../upstream/topology.js';
+import { Reader } from './reader.js';
+
+export const STOCK_LIMITS: Limits = { entries: 512, value: 64, integers: 512 };
+
+/** Figures of INFO that are no part of the data. */
+const OVERHEADS = [
+  'used_memory_startup',
+  'used_memory_scripts',
+  'mem_clients_normal',
+  'mem_clients_slaves',
+  'mem_replication_backlog',
+  'mem_cluster_links',
+  'mem_aof_buffer',
+];
+
+/** One database of one server. */
+export interface Database {
+  server: Server;
+  db: number;
+  keys: number;
+  expiring: number;
+}
+
+export interface Server {
+  reader: Reader;
+  databases: Database[];
+  usedBytes: number;
+  dataBytes: number;
+  eviction: View['eviction'];
+  isReplica: boolean;
+  /** Unset where CONFIG is disabled or denied. */
+  configured: Configured | undefined;
+}
+
+export async function describeServer(primary: Primary): Promise<Server> {
+  const info = await primary.control.info();
+  const figure = (name: string): number => Number(new RegExp(`^${name}:(\\d+)`, 'm').exec(info)?.[1] ?? 0);
+  const policy = /^maxmemory_policy:(allkeys|volatile)/m.exec(info)?.[1];
+  const server: Server = {
+    reader: await Reader.open(primary),
+    databases: [],
+    usedBytes: figure('used_memory'),
+    dataBytes: OVERHEADS.reduce((left, name) => left - figure(name), figure('used_memory')),
+    eviction: policy === 'allkeys' ? 'all' : policy ? 'volatile' : 'none',
+    isReplica: /^role:slave/m.test(info),
+    configured: await readConfigured(primary.control).catch(() => undefined),
+  };
+  for (const [, db, keys, expiring] of info.matchAll(/^db(\d+):keys=(\d+),expires=(\d+)/gm))
+    server.databases.push({ server, db: Number(db), keys: Number(keys), expiring: Number(expiring) });
+  return server;
+}
