@@ -193,9 +193,9 @@ test('small hashes that are alike share a table, and an unlike one gets its own'
     ]),
   );
   await compactNow(stack);
-  const keys = await physicalKeys(stack.direct);
+  const keys = (await physicalKeys(stack.direct)).filter((key) => /:[\da-f]{10}$/.test(key));
   const tables = await stack.direct.callAll(keys.map((key) => ['HGET', key, 'table1']));
-  const stored = tables.filter((table) => table && !String(table).startsWith('WRONGTYPE'));
+  const stored = tables.filter((table) => table !== null);
   expect(stored).toHaveLength(texts.length);
   expect([2, 3]).toContain(new Set(stored).size);
 });
