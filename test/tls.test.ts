@@ -32,6 +32,8 @@ it('speaks TLS to clients and to every node of a Cluster, in every tool', async 
   expect(await client.call('AUTH', 'hunter2')).toBe('OK');
   await sample.write(client);
   await expectToolsWork({ proxy, client, sample }, cluster.primaries);
+  const files = ['--ca', back.ca, '--cert', back.cert, '--key', back.key];
+  expect(await expectTool('analyze', cluster.url, ...files, '--json')).toContain('ns:');
 });
 
 it('lets in only clients with a certificate from its authority', async () => {
