@@ -20,6 +20,14 @@ const DEFAULT_BULK_BYTES = 512 * 2 ** 20;
 /** For a replica without CONFIG, where nothing can be probed and nothing is written. */
 const STOCK_LIMITS: Limits = { entries: 128, value: 64, integers: 512 };
 
+/** What needs every key plain, and so stops all packing. */
+export const plainReasons = {
+  events: 'keyspace events are on (notify-keyspace-events), and Redis raises them for plain keys only',
+  tracking: 'a client uses tracking (CLIENT TRACKING), and Redis tracks plain keys only',
+  replication: 'a replica is connected through the proxy and not to Redis, and it is sent plain keys',
+};
+export type PlainReason = keyof typeof plainReasons;
+
 /** What a member tells the roster in each heartbeat. */
 export interface Stance {
   known: Bytes[];
@@ -29,7 +37,7 @@ export interface Stance {
   registered: Bytes[];
   /** The ids of the symbol tables that need not be sent again. */
   tables: Bytes[];
-  holdsPlain?: 'events' | 'tracking';
+  holdsPlain?: PlainReason;
   leaving?: true;
 }
 
@@ -50,7 +58,7 @@ export interface View {
   packing: Bytes[];
   others: { id: string; wanted: Bytes[]; silentMs: number }[];
   tables: TableUse[];
-  plainBecause?: 'events' | 'tracking';
+  plainBecause?: PlainReason;
   eviction: 'none' | 'volatile' | 'all';
   /** It changes with each SCRIPT FLUSH. */
   scriptEra?: number;

@@ -6,7 +6,7 @@ import { type Bytes, bufferOf, textOfBytes } from '../common/bytes.js';
 import { Failure, messageOf } from '../common/failure.js';
 import { Glob } from '../common/glob.js';
 import type { Primary, Topology } from '../upstream/topology.js';
-import { Engine, refuseNewerFormat, type Stance } from './engine.js';
+import { Engine, type PlainReason, refuseNewerFormat, type Stance } from './engine.js';
 import { REGISTRY, STORAGE_FORMAT } from './names.js';
 
 const HEARTBEAT_MS = 250;
@@ -32,7 +32,7 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
   /** Patterns that must not pack while this member is here. */
   barred: Bytes[] = [];
   /** How many clients need every key plain, by reason. */
-  readonly holds = { events: 0, tracking: 0 };
+  readonly holds: Record<PlainReason, number> = { events: 0, tracking: 0, replication: 0 };
   /** The symbol tables that this member has. */
   tableIds: () => Bytes[] = () => [];
   /** Resolves when no command that was routed without the served namespaces is still under way. */
@@ -159,9 +159,7 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
     holdsPlain:
       (engine.configured?.events ?? this.holds.events > 0)
         ? 'events'
-        : this.holds.tracking > 0
-          ? 'tracking'
-          : undefined,
+        : (['tracking', 'replication'] as const).find((reason) => this.holds[reason] > 0),
     leaving: this.leaving || undefined,
   });
 

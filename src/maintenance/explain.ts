@@ -2,10 +2,11 @@ import slotOf from 'cluster-key-slot';
 import { type Bytes, bufferOf } from '../common/bytes.js';
 import { Failure } from '../common/failure.js';
 import { formatCount } from '../common/format.js';
+import { plainReasons } from '../engine/engine.js';
 import type { Member } from '../engine/member.js';
 import { PHYSICAL_PREFIX } from '../engine/names.js';
 import { printable } from './display.js';
-import { PLAIN_REASONS, stateOf } from './status.js';
+import { stateOf } from './status.js';
 import { Tour } from './tour.js';
 
 const PATIENCE_MS = 1000;
@@ -53,7 +54,7 @@ function whyPlain(member: Member, facts: Facts): string {
   const state = stateOf(member, pattern);
   const reason = member.engines.map(({ view }) => view.plainBecause).find(Boolean);
   if (state === 'retired') return 'no running proxy lists the namespace';
-  if (reason) return PLAIN_REASONS[reason];
+  if (reason) return plainReasons[reason];
   if (state === 'waiting')
     return 'the namespace is waiting for every proxy to know it, or for an eject to end';
   if (facts.pinned) return 'a client watches it, or a command needs it plain';

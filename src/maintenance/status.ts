@@ -2,6 +2,7 @@ import type { Bytes } from '../common/bytes.js';
 import { formatBytes, formatCount } from '../common/format.js';
 import type { Glob } from '../common/glob.js';
 import type { Engine } from '../engine/engine.js';
+import { plainReasons } from '../engine/engine.js';
 import type { Member } from '../engine/member.js';
 import { columns, printable } from './display.js';
 import { type Progress, progressOf } from './lease.js';
@@ -29,11 +30,6 @@ export interface Status {
   namespaces: NamespaceStatus[];
   background: Progress | undefined;
 }
-
-export const PLAIN_REASONS = {
-  events: 'keyspace events are on, and Redis raises them for plain keys only',
-  tracking: 'a client uses tracking, and Redis tracks plain keys only',
-};
 
 export function stateOf(member: Member, pattern: Bytes): NamespaceState {
   const views = member.engines.map((engine) => engine.view);
@@ -77,7 +73,7 @@ export async function readStatus(member: Member): Promise<Status> {
   return {
     usedMemory: sum(memories, ({ used }) => used),
     maxMemory: memories.every(({ most }) => most > 0) ? sum(memories, ({ most }) => most) : 0,
-    savingsOff: reason && PLAIN_REASONS[reason],
+    savingsOff: reason && plainReasons[reason],
     namespaces: served.map(({ pattern }, index) => ({
       pattern: printable(pattern),
       state: stateOf(member, pattern),

@@ -1,6 +1,6 @@
 import CRC32 from 'crc-32';
 import type { SymbolTable } from '../coding/symbol-table.js';
-import { type Bytes, bufferOf } from '../common/bytes.js';
+import { bufferOf } from '../common/bytes.js';
 import type { Glob } from '../common/glob.js';
 import { batchFunction, type Effect } from '../engine/names.js';
 import type { Frame } from '../resp/frame.js';
@@ -90,8 +90,8 @@ export class Batch {
     }
   }
 
-  /** Appends the FCALL. On a Cluster, a declared key makes Redis check its slot before a transaction runs. */
-  writeTo(output: Writer, memberId: string, db: number, declaredKey?: Bytes): void {
+  /** Appends the FCALL. */
+  writeTo(output: Writer, memberId: string, db: number): void {
     const head = new Packer(64);
     head.wide(ARRAY32, 2 + 3 * this.commands.count);
     head.wide(UINT32, db);
@@ -101,12 +101,7 @@ export class Batch {
       head.wide(MAP32, codes.count);
       head.append(codes.buffer, 0, codes.length);
     }
-    const words = [
-      'FCALL',
-      batchFunction(this.effect),
-      ...(declaredKey ? ['1', declaredKey] : ['0']),
-      memberId,
-    ];
+    const words = ['FCALL', batchFunction(this.effect), '0', memberId];
     const start = `*${words.length + 1}\r\n${words.map((word) => `$${word.length}\r\n${word}\r\n`).join('')}`;
     output.append(bufferOf(`${start}$${head.length + this.commands.length}\r\n`));
     output.append(head.buffer, 0, head.length);

@@ -3,11 +3,12 @@ import { bytesOfText } from '../common/bytes.js';
 import { messageOf } from '../common/failure.js';
 import { stats } from '../common/stats.js';
 import { isReplyError } from '../engine/engine.js';
+import type { Effect } from '../engine/names.js';
 import type { Frame } from '../resp/frame.js';
 import { ProtocolError, RequestReader } from '../resp/requests.js';
 import { error } from '../resp/values.js';
 import type { Hub } from './hub.js';
-import { LinkLost, type Position } from './link.js';
+import { type Link, LinkLost, type Position, type Segment } from './link.js';
 import { Order } from './order.js';
 import { flushOutputs, Output } from './output.js';
 import { ReplyQueue, type Slot } from './reply-queue.js';
@@ -39,7 +40,6 @@ export function errorReply(cause: unknown): Buffer {
 export class Client {
   readonly reader = new RequestReader();
   readonly order = new Order();
-  readonly position: Position = { segments: undefined, index: 0 };
   session: Session;
   replies: ReplyQueue;
   transaction: Transaction | undefined;
@@ -58,6 +58,7 @@ export class Client {
   isRetrying = false;
 
   private readonly output: Output;
+  private readonly position: Position = { segments: undefined, index: 0 };
   private sinceIdle = 0;
   private isWaiting = false;
   private onLanded: (() => void) | undefined;
@@ -93,6 +94,11 @@ export class Client {
 
   get isClosed(): boolean {
     return this.state === 'closed';
+  }
+
+  /** The segment of a link's next write that this client's next command joins. */
+  segmentOn(link: Link, effect?: Effect): Segment {
+    return link.segmentFor(effect, this.position, this.replies.inFlight > 0);
   }
 
   /** Takes the next place in the order of replies. */
@@ -135,17 +141,18 @@ export class Client {
 
   /** Runs some commands with a queue of their own, and returns their replies. Nothing else may be in flight. */
   async capture(job: () => Promise<void>): Promise<Buffer[]> {
-    const { replies, silenced } = this;
+    const { replies, silenced, transaction } = this;
     const captured: Buffer[] = [];
     this.replies = new ReplyQueue((bytes) => captured.push(bytes), replies.onLanded);
     this.silenced = 0;
+    this.transaction = undefined;
     this.run = undefined;
     this.now = Date.now();
     try {
       await job();
       return captured;
     } finally {
-      Object.assign(this, { replies, silenced, run: undefined });
+      Object.assign(this, { replies, silenced, transaction, run: undefined });
     }
   }
 
@@ -259,6 +266,7 @@ export class Client {
     this.onLanded = undefined;
     this.sinceIdle = 0;
     this.mayBlock = false;
+    this.session.leaveLane();
     // A client that cannot know what became of a command is treated as a dying Redis would treat it.
     if (this.replies.lost) this.close();
     if (onLanded) onLanded();

@@ -11,12 +11,19 @@ import { queue, reject } from './transaction.js';
 /** What Redis takes from a client that is subscribed in RESP2, and the proxy has to follow. */
 const WHILE_SUBSCRIBED = /subscribe$|^quit$|^reset$/;
 
+const FROM_REPLICA = /^(replconf|sync|psync|ping)$/;
+
 /** Handles a client's next command. */
 export function dispatch(client: Client, frame: Frame): Wait {
   const { session } = client;
   const command = client.hub.catalog.find(frame);
   // Redis takes these words for a browser that has been tricked into talking to it.
   if (!command && ['post', 'host:'].includes(frame.option(0))) return void client.close();
+  if (session.replication) {
+    if (FROM_REPLICA.test(command?.name ?? '')) session.replication.write(frame.bytes);
+    else client.close();
+    return undefined;
+  }
   if (!session.authenticated && !command?.flags.has('no_auth'))
     return reject(client, frame, unauthenticatedReply(client, frame));
   if (session.user.reach === 'full' && client.verdicts.length === 0) return perform(client, frame, command);

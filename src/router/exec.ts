@@ -1,6 +1,6 @@
 import { bufferOf } from '../common/bytes.js';
 import { elementsOf, isError, Marker, numberOf, splitReplies, textOf } from '../resp/replies.js';
-import { array, error, nil, QUEUED } from '../resp/values.js';
+import { array, encodeCommand, error, nil, QUEUED } from '../resp/values.js';
 import { judge } from './access.js';
 import { persist } from './attempts.js';
 import type { Client } from './client.js';
@@ -8,11 +8,20 @@ import { Plan, type Queued } from './plan.js';
 import { admits, hold, REDIRECTED } from './route.js';
 import { enqueue } from './send.js';
 import { CROSS_SLOT } from './target.js';
+import { abortedBy } from './transaction.js';
 import { unwatch } from './watch.js';
 
 const ABORTED = error('EXECABORT Transaction discarded because of previous errors.');
+const EMPTY_TRANSACTION = Buffer.concat([encodeCommand(['MULTI']), encodeCommand(['EXEC'])]);
 /** Stands for a result that is on its way to the client by itself. */
 const SENT = bufferOf('+\r\n');
+
+/** Redis may have a reason of its own to reject EXEC, such as a busy script, and gives that first. */
+async function abortion({ hub, session }: Client): Promise<Buffer> {
+  if (session.user.reach === 'restricted') return ABORTED;
+  const [, executed] = splitReplies(await hub.home.sharedLink(session.profile()).ask(EMPTY_TRANSACTION, 2));
+  return isError(executed) ? executed : ABORTED;
+}
 
 /** Redis checks each command again at EXEC, and runs those that are still allowed. */
 async function lateDenials(client: Client, queued: Queued[]): Promise<(Buffer | undefined)[]> {
@@ -59,7 +68,7 @@ export async function exec(client: Client): Promise<void> {
   if (!transaction) return client.reply(error('ERR EXEC without MULTI'));
   client.transaction = undefined;
   if (!transaction.isWhole || watch || hub.clustered) await client.settle();
-  if (transaction.isDoomed) return unwatch(client, ABORTED);
+  if (transaction.isDoomed) return unwatch(client, await abortion(client));
   const denials = session.user.reach === 'full' ? [] : await lateDenials(client, transaction.queued);
   const allowed = transaction.queued.filter((_, index) => !denials[index]);
   let queueReplies = transaction.queued.map(() => QUEUED);
@@ -93,5 +102,8 @@ export async function exec(client: Client): Promise<void> {
     const plan = new Plan(client, allowed);
     return attempt(plan).finally(() => plan.release());
   });
-  if (result !== SENT) await unwatch(client, answer(result));
+  if (result === SENT) return;
+  const wasPrevented =
+    isError(result) && !/^(EXECABORT|CROSSSLOT|CLUSTERDOWN|TRYAGAIN) /.test(textOf(result));
+  await unwatch(client, answer(wasPrevented ? abortedBy(result) : result));
 }

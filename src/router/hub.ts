@@ -3,7 +3,7 @@ import { bytesOfText, textOfBytes } from '../common/bytes.js';
 import { messageOf } from '../common/failure.js';
 import type { Glob } from '../common/glob.js';
 import type { Config } from '../config/schema.js';
-import type { Engine } from '../engine/engine.js';
+import { type Engine, plainReasons } from '../engine/engine.js';
 import type { Member } from '../engine/member.js';
 import type { Frame } from '../resp/frame.js';
 import { encodeCommand } from '../resp/values.js';
@@ -17,11 +17,6 @@ import { Users } from './users.js';
 
 const WATCH_INTERVAL_MS = 50;
 const PING = encodeCommand(['PING']);
-
-const PLAIN_REASONS = {
-  events: 'savings are off: keyspace notifications are on, and they need plain keys',
-  tracking: 'savings are off: a client uses tracking, and it needs plain keys',
-};
 
 /** What all clients of one proxy share. */
 export class Hub {
@@ -107,7 +102,11 @@ export class Hub {
   private nodeOf(primary: Primary): Node {
     let node = this.byPrimary.get(primary);
     if (!node) {
-      node = new Node(this.member.engineOf(primary), () => void this.member.topology.refresh());
+      node = new Node(
+        this.member.engineOf(primary),
+        this.users.own,
+        () => void this.member.topology.refresh(),
+      );
       this.byPrimary.set(primary, node);
     }
     return node;
@@ -147,10 +146,11 @@ export class Hub {
     this.byPrimary.get(engine.primary)?.noteSession();
     if (engine !== this.home.engine) return;
     if (plainBecause !== this.plainBecause && this.member.served.length > 0) {
-      if (plainBecause) this.log.warn(PLAIN_REASONS[plainBecause]);
+      if (plainBecause) this.log.warn(`savings are off: ${plainReasons[plainBecause]}`);
       this.plainBecause = plainBecause;
     }
-    if (!this.isClosed && String(packing) !== this.packing) this.log.info({ namespaces: packing.map(textOfBytes) }, 'packing');
+    if (!this.isClosed && String(packing) !== this.packing)
+      this.log.info({ namespaces: packing.map(textOfBytes) }, 'packing');
     this.packing = String(packing);
   }
 }

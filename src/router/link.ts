@@ -91,10 +91,11 @@ export class Link {
   }
 
   /** The first segment of this turn that takes the effect and keeps the client's order. */
-  segmentFor(effect: Effect | undefined, position: Position): Segment {
+  segmentFor(effect: Effect | undefined, position: Position, hasEarlier: boolean): Segment {
     const { gathered } = this;
     if (gathered.length === 0) setImmediate(this.flush);
-    let index = position.segments === gathered ? position.index : 0;
+    let index =
+      position.segments === gathered ? position.index : hasEarlier ? Math.max(gathered.length - 1, 0) : 0;
     while (index < gathered.length && (gathered[index].effect !== effect || gathered[index].batch?.isFull))
       index++;
     if (index === gathered.length) gathered.push(new Segment(effect));
@@ -105,10 +106,7 @@ export class Link {
 
   /** Sends a request after all that is gathered. */
   send(request: Request): void {
-    this.segmentFor(undefined, {
-      segments: this.gathered,
-      index: Math.max(this.gathered.length - 1, 0),
-    }).requests.push(request);
+    this.segmentFor(undefined, { segments: undefined, index: 0 }, true).requests.push(request);
   }
 
   /** The replies to some commands. If they could not be sent, each reply is the error that says why. */
@@ -120,6 +118,12 @@ export class Link {
   end(): void {
     this.ending = true;
     if (this.gathered.length === 0) setImmediate(this.flush);
+  }
+
+  /** Stops reading replies, and sends all that Redis says straight to a client. Returns the way to Redis. */
+  handOver(client: net.Socket): net.Socket {
+    this.options.socket.removeAllListeners('data').pipe(client);
+    return this.options.socket;
   }
 
   retire(): void {

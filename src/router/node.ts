@@ -38,6 +38,7 @@ export class Node {
 
   constructor(
     readonly engine: Engine,
+    private readonly own: Identity,
     private readonly onLinkLost: () => void,
   ) {
     this.pins = new Pins(engine);
@@ -61,15 +62,9 @@ export class Node {
     more: Word[][],
     hooks: Pick<LinkOptions, 'takePush' | 'onClose'>,
   ): Link {
-    const setup: Word[][] = [];
-    if (profile) {
-      const { name, password } = profile.identity;
-      setup.push(['HELLO', profile.protocol, ...(password === undefined ? [] : ['AUTH', name, password])]);
-      if (profile.db !== 0) setup.push(['SELECT', profile.db]);
-    }
     const link: Link = new Link({
       socket: this.engine.primary.dial(),
-      setup: [...setup, ...more],
+      setup: [...(profile ? this.setupFor(profile) : []), ...more],
       db: profile?.db ?? 0,
       memberId: this.engine.memberId,
       takePush: hooks.takePush,
@@ -128,6 +123,23 @@ export class Node {
 
   close(): void {
     for (const link of this.links) link.destroy();
+  }
+
+  private setupFor({ identity, db, protocol }: Omit<Profile, 'lane'>): Word[][] {
+    const hello = ({ name, password }: Identity): Word[] => [
+      'HELLO',
+      protocol,
+      ...(password === undefined ? [] : ['AUTH', name, password]),
+    ];
+    if (db === 0) return [hello(identity)];
+    if (!(identity instanceof User) || identity.reach !== 'restricted')
+      return [hello(identity), ['SELECT', db]];
+    // A client may choose its database as one user and go on as another, who could not have.
+    return [
+      hello(this.own),
+      ['SELECT', db],
+      hello({ name: identity.name, password: identity.password ?? '' }),
+    ];
   }
 
   private openShared(profile: Profile): Link {

@@ -13,7 +13,7 @@ import type { Client } from './client.js';
 import type { Link } from './link.js';
 import type { Node } from './node.js';
 import type { Ticket } from './pins.js';
-import { addToBatch, databasesOf, REDIRECTED } from './route.js';
+import { addToBatch, databasesOf, MOST_SHARED_BYTES, REDIRECTED } from './route.js';
 import { needsPrelude, scriptStep } from './scripting.js';
 import { agreed, verbatimStep } from './send.js';
 import type { Special, Step } from './special.js';
@@ -45,6 +45,7 @@ export class Plan {
   private readonly output = new Writer(1024);
   private readonly parts: Part[] = [];
   private readonly targets: Target[];
+  private readonly toUnpack = new Map<number, Bytes[]>();
   private readonly slots: Set<number>;
   private open: { batch: Batch; shapers: (Shaper | undefined)[]; db: number } | undefined;
   private results: Buffer[] = [];
@@ -79,49 +80,36 @@ export class Plan {
     );
     const isRestricted = session.user.reach === 'restricted';
     // One transaction runs as one user. Shardlet's own may run it only if all of it is the engine's.
-    const usesEngine = !isRestricted || (!client.watch && queued.length > 0 && rewritten.every(Boolean));
-    const toUnpack = new Map<number, Bytes[]>();
+    const mayUseEngine = !isRestricted || (!client.watch && queued.length > 0 && rewritten.every(Boolean));
+    // Redis checks a function as it starts, so a change such as REPLICAOF would stop the engine halfway.
+    const changesServer = queued.some(({ command }) =>
+      /^(replicaof|slaveof|config\|set)$/.test(command.name),
+    );
     let { db } = session;
     this.output.append(MULTI);
+    if (mayUseEngine) this.guardSlot();
     for (const [index, { frame, command }] of queued.entries()) {
-      const target = this.targets[index];
-      if (rewritten[index] && usesEngine) {
-        this.addRewritten(frame, command, target, db);
-        continue;
-      }
-      if (rewritten[index] && command.rewrite?.reachesAll) {
+      const reachesAll = rewritten[index] && command.rewrite?.reachesAll;
+      if (reachesAll && !mayUseEngine) {
         return error(
-          `EXECABORT Shardlet: a restricted user's transaction cannot mix ${command.name.toUpperCase()} with commands that are not rewritten`,
+          `ERR Shardlet: a restricted user cannot mix ${command.name.toUpperCase()} with commands that are not rewritten`,
         );
       }
-      const isScript = command.name.startsWith('eval') && needsPrelude(client, frame);
-      for (const each of target.inNamespace && (!isScript || isRestricted)
-        ? databasesOf(db, frame, command)
-        : []) {
-        toUnpack.set(each, (toUnpack.get(each) ?? []).concat(target.namespaced(hub, frame)));
-      }
-      const { special } = command;
-      if (special?.own) session.needsOwn = true;
-      this.changesState ||= command.name === 'select' || special?.after !== undefined;
-      this.addStep(
-        isScript
-          ? await scriptStep(client, frame, command, node, db)
-          : special?.step
-            ? await special.step(client, frame, node)
-            : verbatimStep(frame),
-      );
+      if (reachesAll || (rewritten[index] && mayUseEngine && !changesServer))
+        this.addRewritten(frame, command, this.targets[index], db);
+      else await this.addPlain(frame, command, this.targets[index], db);
       if (command.name === 'select') db = await this.selected(frame, db);
     }
     this.closeBatch();
     this.output.append(EXEC);
-    for (const [each, keys] of toUnpack) {
+    for (const [each, keys] of this.toUnpack) {
       const covering = node.pins.covering(keys, [each]);
       for (const ticket of covering ?? []) ticket.users++;
       this.tickets.push(...(covering ?? [await node.pins.acquire(keys, [each])]));
     }
     // A link that a restricted user may not be able to leave a transaction on is not for sharing.
-    if (!usesEngine || this.output.length > 2 ** 20) session.needsOwn = true;
-    this.link = usesEngine ? session.engineLink(node) : session.link(node);
+    if (!mayUseEngine || this.output.length > MOST_SHARED_BYTES) session.needsOwn = true;
+    this.link = mayUseEngine ? session.engineLink(node) : session.link(node);
     return undefined;
   }
 
@@ -169,6 +157,34 @@ export class Plan {
     });
   }
 
+  /** A key that is always missing makes Redis turn the whole transaction away while its slot migrates. */
+  private guardSlot(): void {
+    const [slot] = this.slots;
+    const needsShards = this.queued.some(
+      ({ command }, index) => this.targets[index].inNamespace || command.name.startsWith('eval'),
+    );
+    if (slot === undefined || !needsShards) return;
+    this.output.append(encodeCommand(['EXISTS', keyInSlot(slot)]));
+    this.parts.push({ sent: 1, logical: 0, expand: () => [] });
+  }
+
+  private async addPlain(frame: Frame, command: Command<Special>, target: Target, db: number): Promise<void> {
+    const { client, node } = this;
+    const { special } = command;
+    const isScript = command.name.startsWith('eval') && needsPrelude(client, frame);
+    if (target.inNamespace && (!isScript || client.session.user.reach === 'restricted')) {
+      for (const each of databasesOf(db, frame, command)) {
+        const keys = this.toUnpack.get(each) ?? [];
+        this.toUnpack.set(each, keys);
+        for (const key of target.namespaced(client.hub, frame)) keys.push(key);
+      }
+    }
+    if (special?.own) client.session.needsOwn = true;
+    this.changesState ||= command.name === 'select' || special?.after !== undefined;
+    if (isScript) this.addStep(await scriptStep(client, frame, command, node, db));
+    else this.addStep((await special?.step?.(client, frame, node)) ?? verbatimStep(frame));
+  }
+
   private addStep({ commands, merge }: Step): void {
     this.closeBatch();
     stats.passedCommands++;
@@ -189,14 +205,8 @@ export class Plan {
   private closeBatch(): void {
     if (!this.open) return;
     const { batch, shapers, db } = this.open;
-    const [slot] = this.slots;
     this.open = undefined;
-    batch.writeTo(
-      this.output,
-      this.node.engine.memberId,
-      db,
-      slot === undefined ? undefined : keyInSlot(slot),
-    );
+    batch.writeTo(this.output, this.node.engine.memberId, db);
     const expand = ([reply]: Buffer[]): Buffer[] =>
       isError(reply)
         ? shapers.map(() => reply)

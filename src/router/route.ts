@@ -20,7 +20,7 @@ import { CROSS_SLOT, RESERVED, Target } from './target.js';
 export const REDIRECTED = /^(MOVED|ASK|TRYAGAIN) /;
 const NOT_RUN_BY_ENGINE = /^(SHARDLET-SYNC|ERR Function not found|TRYAGAIN Shardlet)/;
 /** A larger command would hold up the other clients of a shared link, or pass a limit that closes it. */
-const MOST_SHARED_BYTES = 1024 * 1024;
+export const MOST_SHARED_BYTES = 1024 * 1024;
 const MOST_PINNED_AHEAD = 256;
 
 const target = new Target();
@@ -51,7 +51,7 @@ export function route(client: Client, frame: Frame, command: Command): Wait {
   if (command.isBlocking) client.mayBlock = true;
   if (tickets) stats.unpackedCommands++;
   else stats.passedCommands++;
-  const segment = link.segmentFor(undefined, client.position);
+  const segment = client.segmentOn(link);
   if (!tickets && extendRun(client, frame, segment.requests)) return undefined;
   const slot = client.open(frame.buffer, frame.start, frame.end);
   segment.requests.push(slot);
@@ -67,7 +67,7 @@ function rewrite(client: Client, frame: Frame, command: Command, how: Rewrite, n
   if (!admits(client, link, target.slot, hub.clustered ? ' engine' : undefined)) {
     return again(client, frame, command, client.settle(), route);
   }
-  const { batch, requests } = link.segmentFor(command.effect, client.position);
+  const { batch, requests } = client.segmentOn(link, command.effect);
   if (batch) addToBatch(batch, hub, session.db, frame, command, how, target);
   const shaper = how.shape?.(frame, session.protocol);
   if (!shaper && extendRun(client, frame, requests)) return undefined;

@@ -70,14 +70,25 @@ export async function scriptStep(
   };
 }
 
+/** A script may run for long, and other clients' commands should not queue behind it. */
+function chooseLane({ replies, session }: Client, node: Node): void {
+  if (replies.inFlight === 0 && !session.needsOwn) session.useLane(node, 'scripts');
+}
+
+/** FCALL and FCALL_RO. */
+export function runFunction(client: Client, frame: Frame, command: Command): Wait {
+  chooseLane(client, client.hub.home);
+  return route(client, frame, command);
+}
+
 /** EVAL and EVALSHA, and their read-only forms. */
 export function runScript(client: Client, frame: Frame, command: Command): Wait {
-  const { hub, session } = client;
+  const { hub } = client;
   const target = new Target().read(hub, frame, command);
   const node = hub.nodeAt(target.slot);
   if (client.now > node.engine.leaseUntil)
     return again(client, frame, command, node.engine.sync(), runScript);
-  if (client.replies.inFlight === 0 && !session.needsOwn) session.useLane(node, 'scripts');
+  chooseLane(client, node);
   if (!needsPrelude(client, frame)) return route(client, frame, command);
   if (target.isReserved) return client.refuse(RESERVED);
   if (target.isCrossSlot) return client.reply(error(CROSS_SLOT));

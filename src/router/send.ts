@@ -15,7 +15,7 @@ export function enqueue(client: Client, link: Link, commands: Buffer, count = 1,
   const slot = client.open(commands);
   slot.expected = count;
   slot.shaper = shaper;
-  link.segmentFor(undefined, client.position).requests.push(slot);
+  client.segmentOn(link).requests.push(slot);
   return slot;
 }
 

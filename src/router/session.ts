@@ -1,4 +1,6 @@
+import type net from 'node:net';
 import type { Bytes } from '../common/bytes.js';
+import type { PlainReason } from '../engine/engine.js';
 import type { Protocol, Word } from '../resp/values.js';
 import type { Hub } from './hub.js';
 import type { Link } from './link.js';
@@ -24,10 +26,13 @@ export class Session {
   needsOwn = false;
   readonly own = new Map<Node, OwnLink>();
   /** The reasons for which it keeps every key plain. */
-  readonly holds = new Set<'events' | 'tracking'>();
+  readonly holds = new Set<PlainReason>();
   /** Redis tracks the keys that it reads, so its commands have to reach Redis as they are. */
   isTracking = false;
+  /** Where its commands go once it has become a replica. */
+  replication: net.Socket | undefined;
 
+  private lane: Profile['lane'] = 'commands';
   private lastNode: Node | undefined;
   private lastLink: Link | undefined;
 
@@ -80,8 +85,13 @@ export class Session {
   /** Shared links of either lane serve the client equally, so it changes lanes only with nothing in flight. */
   useLane(node: Node, lane: Profile['lane']): Link {
     this.lastNode = node;
+    this.lane = lane;
     this.lastLink = node.sharedLink(this.profile(lane));
     return this.lastLink;
+  }
+
+  leaveLane(): void {
+    if (this.lane === 'scripts') this.lastLink = undefined;
   }
 
   /** The link for calls of the engine, which a restricted user could not make. */
@@ -118,13 +128,13 @@ export class Session {
   }
 
   /** Stops all packing for as long as the client stays. */
-  async hold(reason: 'events' | 'tracking'): Promise<void> {
+  async hold(reason: PlainReason): Promise<void> {
     if (!this.holds.has(reason)) this.hub.member.holds[reason]++;
     this.holds.add(reason);
     await this.hub.member.sync();
   }
 
-  release(reason: 'events' | 'tracking'): void {
+  release(reason: PlainReason): void {
     if (this.holds.delete(reason)) this.hub.member.holds[reason]--;
   }
 

@@ -97,8 +97,9 @@ export function reject(client: Client, frame: Frame, refusal: Buffer): Wait {
   if (client.transaction) client.transaction.isDoomed = true;
   if (frame.option(0) !== 'exec') return client.reply(refusal);
   client.transaction = undefined;
-  return unwatch(
-    client,
-    error(`EXECABORT Transaction discarded because of: ${textOf(refusal).replace(/^ERR /, '')}`),
-  );
+  return unwatch(client, abortedBy(refusal));
+}
+
+export function abortedBy(reason: Buffer): Buffer {
+  return error(`EXECABORT Transaction discarded because of: ${textOf(reason).replace(/^ERR /, '')}`);
 }

@@ -3,6 +3,7 @@ import type { Command } from 'commander';
 import { type Bytes, textOfBytes } from '../../common/bytes.js';
 import { Failure } from '../../common/failure.js';
 import { compact } from '../../compaction/compact.js';
+import { plainReasons } from '../../engine/engine.js';
 import type { Member } from '../../engine/member.js';
 import { unpaced } from '../../maintenance/pace.js';
 import { withMember } from '../../maintenance/places.js';
@@ -18,11 +19,6 @@ const MOST_SHRINK_POLLS = 20;
 /** Fewer changes than this leave too small a table to wait for. */
 const MANY_CHANGES = 10_000;
 
-const HELD_PLAIN = {
-  events: 'Keyspace events are on (notify-keyspace-events), and keys stay plain while they are.',
-  tracking: 'A client has tracking on (CLIENT TRACKING), and keys stay plain while it has.',
-};
-
 interface Report {
   bytesBefore: number;
   bytesAfter: number;
@@ -35,7 +31,7 @@ function obstacleOf(member: Member, patterns: Bytes[]): string | undefined {
   for (const { view } of member.engines) {
     const waiting = patterns.find((pattern) => !view.packing.includes(pattern));
     if (waiting === undefined) continue;
-    if (view.plainBecause) return HELD_PLAIN[view.plainBecause];
+    if (view.plainBecause) return `Nothing can be packed: ${plainReasons[view.plainBecause]}.`;
     const name = JSON.stringify(textOfBytes(waiting));
     return `Not every proxy has confirmed the namespace ${name}, or it is being ejected.`;
   }

@@ -103,6 +103,17 @@ export async function waitForReplicas(client: Client, frame: Frame): Promise<voi
   client.reply(replies.find(isError) ?? replies.sort((a, b) => weight(a) - weight(b))[0]);
 }
 
+/** A command that stops a busy script. Any link in use may be stuck behind it, and a busy Redis refuses SELECT. */
+export async function interrupt(client: Client, frame: Frame): Promise<void> {
+  const { hub, session } = client;
+  const { bytes } = frame;
+  const nodes = frame.option(0) === 'shutdown' ? [hub.home] : hub.nodes;
+  await client.settle();
+  const links = nodes.map((node) => node.open({ ...session.profile(), db: 0 }, [], { onClose: () => {} }));
+  const replies = await Promise.all(links.map((link) => link.ask(bytes).finally(() => link.destroy())));
+  client.reply(replies.find((reply) => !textOf(reply).startsWith('NOTBUSY')) ?? replies[0]);
+}
+
 /** SHARDLET as COMMAND would describe it. Redis knows nothing of it, so it checks its own permissions. */
 export const ADMIN_COMMAND: CommandInfo = ['shardlet', -2, [], 0, 0, 0, [], [], [], []];
 

@@ -1,7 +1,7 @@
 import { elementsOf, numberOf } from '../../resp/replies.js';
 import { array, integer, OK } from '../../resp/values.js';
 import { exec } from '../exec.js';
-import { existsStep, loadStep, runScript } from '../scripting.js';
+import { existsStep, loadStep, runFunction, runScript } from '../scripting.js';
 import { agreed, runDescribed } from '../send.js';
 import type { Special } from '../special.js';
 import { discard, multi } from '../transaction.js';
@@ -9,6 +9,7 @@ import { unwatch, watch } from '../watch.js';
 import * as cluster from './cluster.js';
 import * as connection from './connection.js';
 import * as functions from './functions.js';
+import { replicate } from './replication.js';
 import * as server from './server.js';
 import { monitor, subscribe } from './subscriptions.js';
 
@@ -51,7 +52,11 @@ export const specials: ReadonlyMap<string, Special> = new Map([
   ...each('client|setinfo', { note: FOLLOWED, run: connection.setInfo, own: true, inTransaction: 'queued' }),
   ...each('client|reply', { note: FOLLOWED, run: connection.setReplies }),
   ...each('client|tracking', { note: `${OWN}; keys stay plain while it is on`, run: connection.setTracking }),
-  ...each('client script|kill function|kill', { note: OWN, own: true }),
+  ...each('client', { note: OWN, own: true }),
+  ...each('script|kill function|kill shutdown', {
+    note: 'passed on, over a new connection',
+    run: server.interrupt,
+  }),
 
   ...each('multi', { note: FOLLOWED, run: multi, inTransaction: 'runs' }),
   ...each('exec', { note: FOLLOWED, run: exec, inTransaction: 'runs' }),
@@ -90,6 +95,8 @@ export const specials: ReadonlyMap<string, Special> = new Map([
   ...each('fcall fcall_ro', {
     note: 'passed on, with its declared keys unpacked',
     refusal: functions.refuseCall,
+    run: runFunction,
+    inTransaction: 'queued',
   }),
   ...each('function|list', { note: HIDES_LIBRARY, step: functions.listStep }),
   ...each('function|load', { note: HIDES_LIBRARY, refusal: functions.refuseLoad, everywhere: agreed }),
@@ -115,7 +122,7 @@ export const specials: ReadonlyMap<string, Special> = new Map([
     after: server.learnAgain,
   }),
   ...each('debug', { note: OWN, refusal: server.refuseRemote('enable-debug-command'), own: true }),
-  ...each('sync psync replconf', refused('a replica must connect to Redis itself')),
+  ...each('sync psync replconf', { note: `${OWN}; keys stay plain while it lasts`, run: replicate }),
   ...each('shardlet', { note: 'answered by the proxy', run: server.administer }),
 ]);
 
@@ -141,7 +148,7 @@ export const clusterSpecials: ReadonlyMap<string, Special | undefined> = new Map
     }),
     ...each('cluster|countkeysinslot cluster|getkeysinslot', { note: ONE_NODE, run: cluster.keysInSlot }),
     ...['cluster|info', 'cluster|keyslot', 'cluster|help'].map((name) => [name, undefined] as const),
-    ...each('cluster', refused('manage the Cluster on its own nodes')),
+    ...each('sync psync replconf shutdown cluster', refused('manage the Cluster on its own nodes')),
     ...each('client|tracking', refused('tracking is per node, and the proxy stands for all of them')),
   ],
 );
