@@ -12,7 +12,7 @@ const ENTRY_BYTES = 24;
 /** What an entry really takes beyond that depends on the server's version and allocator. */
 const [LEAST_ROUNDING, MOST_ROUNDING] = [-16, 8];
 /** The function library, and the latency histograms of the commands that it runs. */
-const ENGINE_BYTES = 900_000;
+const ENGINE_BYTES = 830_000;
 /** A namespace slows its commands a little, so it must save this much. */
 const LEAST_SAVED_SHARE = 0.05;
 const LEAST_SAVED_BYTES = 16_384;
@@ -58,13 +58,6 @@ function bytesOf(fates: Fate[], rounding: number): number {
   );
 }
 
-function amountOf(fates: Fate[], rounding: number): Amount {
-  return {
-    keys: Math.round(sumOf(fates, ({ weight }) => weight)),
-    bytes: Math.round(bytesOf(fates, rounding)),
-  };
-}
-
 function groupedBy<Name>(fates: Fate[], nameOf: (fate: Fate) => Name): [Name, Fate[]][] {
   return [...new Set(fates.map(nameOf))]
     .map((name): [Name, Fate[]] => [name, fates.filter((fate) => nameOf(fate) === name)])
@@ -91,7 +84,9 @@ function judged(studied: Studied, rounding: number): Studied {
 
 function reportOf(studied: Studied, rounding: number): PatternReport {
   const { glob, group, fates, stores, isNamespace } = studied;
-  const { bytes } = amountOf(fates, rounding);
+  const bytes = Math.round(bytesOf(fates, rounding));
+  // The sample is weighted by bytes, so its keys add up only roughly to the count.
+  const scale = group.keys / sumOf(fates, ({ weight }) => weight);
   return {
     pattern: textOfBytes(glob.pattern),
     types: groupedBy(fates, ({ key, reason }) => (reason === 'packed' ? 'head' : key.type)).map(
@@ -102,8 +97,8 @@ function reportOf(studied: Studied, rounding: number): PatternReport {
     projectedBytes: Math.round(bytes - savingOf(studied, rounding)),
     verdict: isNamespace ? 'packed' : stores.length > 0 ? 'pack' : 'leave',
     staysPlain: groupedBy(fates, ({ reason }) => reason).flatMap(([reason, own]) => {
-      const amount = amountOf(own, rounding);
-      return reason && amount.keys > 0 ? [{ reason, ...amount }] : [];
+      const keys = Math.round(scale * sumOf(own, ({ weight }) => weight));
+      return reason && keys > 0 ? [{ reason, keys, bytes: Math.round(bytesOf(own, rounding)) }] : [];
     }),
   };
 }

@@ -7,10 +7,10 @@ import type { Reason } from './forecast.js';
 import type { Amount, PatternReport } from './ledger.js';
 
 const REASONS: Record<Reason, string> = {
-  type: 'lists, sorted sets, streams and module types are not packed',
-  long: 'the values or names are too long for a shard',
-  small: 'small hashes and sets are not packed',
-  eviction: 'the eviction policy could take part of a packed collection',
+  type: 'not a string, hash or set',
+  long: 'values or names too long to gain',
+  small: 'small hashes and sets',
+  eviction: 'the eviction policy could take a collection in part',
   events: 'keyspace events are on',
   slots: 'too few keys in a slot to pay for a store',
   little: 'packing would save too little',
