@@ -77,10 +77,14 @@ function context.callWith(name, key, list, from)
   return merged
 end
 
+-- Commands on one key that can be run in parts, with the number of words to each item.
+local DIVISIBLE = { HSET = 2, HMSET = 2, HDEL = 1, HMGET = 1, SADD = 1, SREM = 1, SMISMEMBER = 1 }
+
 -- Lets Redis run the command itself. An error comes back as the reply.
 function context.native(argv)
-  if #argv > PART + 2 and not context.inScript then return context.callWith(argv[1], argv[2], argv, 3) end
-  return redis.pcall(unpack(argv))
+  if #argv <= PART or not DIVISIBLE[argv[1]] then return redis.pcall(unpack(argv)) end
+  if #argv % DIVISIBLE[argv[1]] ~= 0 then return redis.pcall(unpack(argv, 1, 5)) end
+  return context.attempt(context.callWith, argv[1], argv[2], argv, 3)
 end
 
 function context.refuse(message)

@@ -41,7 +41,7 @@ hashes.HSCAN = members.scan('hash')
 define('write', members.removeAll, 'HDEL')
 
 define('add', function(store, argv, hash)
-  if #argv % 2 == 1 then return redis.pcall(argv[1], argv[2], '', '', '') end
+  if #argv % 2 == 1 then return context.native(argv) end
   local added = members.put(store, argv[3], hash, argv[4])
   for index = 5, #argv, 2 do added = added + members.put(store, argv[index], nil, argv[index + 1]) end
   return argv[1] == 'HSET' and added or context.OK, true

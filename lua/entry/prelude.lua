@@ -57,7 +57,10 @@ local function intercept(argv)
     if not known or not allowed then return nil end
   end
   local named = { argv[2] }
-  if not restricted or real.acl_check_cmd('COMMAND', 'GETKEYS', 'GET', 'key') then
+  if #argv > 7000 then
+    -- With two more words, the command might not fit on Lua's stack.
+    named = { unpack(argv, 2) }
+  elseif not restricted or real.acl_check_cmd('COMMAND', 'GETKEYS', 'GET', 'key') then
     named = real.pcall('COMMAND', 'GETKEYS', unpack(argv))
   end
   for _, key in ipairs(named) do involved = isPacked(key) or involved end

@@ -68,7 +68,7 @@ export const library: string = [
   register(batchFunction('read'), 'batch', ['no-writes']),
   register(batchFunction('write'), 'batch', ['allow-oom']),
   register(batchFunction('grow'), 'batch', []),
-  register(requestFunction('read'), 'request', ['no-writes', 'allow-stale']),
+  register(requestFunction('read'), 'request', ['no-writes']),
   register(requestFunction('write'), 'request', ['allow-oom']),
 ].join('\n');
 

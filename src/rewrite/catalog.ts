@@ -31,6 +31,7 @@ export class Command<Special = unknown> {
   readonly flags: ReadonlySet<string>;
   readonly effect: Effect;
   readonly isBlocking: boolean;
+  readonly runsScript: boolean;
   /** In the ACL category that applications are often denied. */
   readonly isDangerous: boolean;
   readonly hasChannelKeys: boolean;
@@ -57,6 +58,7 @@ export class Command<Special = unknown> {
         ? 'write'
         : 'read';
     this.isBlocking = flags.includes('blocking');
+    this.runsScript = /^(eval|fcall)/.test(this.name);
     this.isDangerous = categories.includes('@dangerous');
     this.keySpecs = keySpecs.map(parseKeySpec);
     this.hasChannelKeys = this.keySpecs.some((spec) => spec.isChannel);

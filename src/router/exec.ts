@@ -81,7 +81,9 @@ export async function exec(client: Client): Promise<void> {
     const finish = (replies: Buffer): Buffer => {
       const outcome = plan.finish(splitReplies(replies));
       queueReplies = outcome.queueReplies;
-      return outcome.result;
+      // What has changed since the commands were queued, Redis gives as EXEC's own reason.
+      const objection = transaction.isWhole ? undefined : outcome.queueReplies.find(isError);
+      return objection ? abortedBy(objection) : outcome.result;
     };
     if (!watch && !hub.clustered && !plan.changesState && admits(client, plan.link, -1, undefined)) {
       hold(
@@ -99,7 +101,7 @@ export async function exec(client: Client): Promise<void> {
   };
 
   const result = await persist(client, () => {
-    const plan = new Plan(client, allowed);
+    const plan = new Plan(client, allowed, !transaction.isWhole && !watch && !hub.clustered);
     return attempt(plan).finally(() => plan.release());
   });
   if (result === SENT) return;

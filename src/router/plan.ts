@@ -48,11 +48,14 @@ export class Plan {
   private readonly toUnpack = new Map<number, Bytes[]>();
   private readonly slots: Set<number>;
   private open: { batch: Batch; shapers: (Shaper | undefined)[]; db: number } | undefined;
+  private isBare = false;
   private results: Buffer[] = [];
 
   constructor(
     private readonly client: Client,
     private readonly queued: Queued[],
+    /** Nothing needs MULTI but atomicity. */
+    private readonly mayGoBare: boolean,
   ) {
     const { hub } = client;
     this.targets = queued.map(({ frame, command }) => new Target().read(hub, frame, command));
@@ -62,11 +65,11 @@ export class Plan {
   }
 
   get bytes(): Buffer {
-    return this.output.bytes;
+    return this.isBare ? this.output.bytes.subarray(MULTI.length, -EXEC.length) : this.output.bytes;
   }
 
   get replyCount(): number {
-    return this.parts.reduce((count, part) => count + part.sent, 2);
+    return this.parts.reduce((count, part) => count + part.sent, this.isBare ? 0 : 2);
   }
 
   /** Translates the commands and unpacks the keys that need it. Returns an error if it cannot run. */
@@ -100,6 +103,8 @@ export class Plan {
       else await this.addPlain(frame, command, this.targets[index], db);
       if (command.name === 'select') db = await this.selected(frame, db);
     }
+    // One call of reads is atomic by itself, and a full Redis 7.0 would refuse to queue it.
+    this.isBare = this.mayGoBare && this.parts.length === 0 && this.open?.batch.effect === 'read';
     this.closeBatch();
     this.output.append(EXEC);
     for (const [each, keys] of this.toUnpack) {
@@ -109,13 +114,15 @@ export class Plan {
     }
     // A link that a restricted user may not be able to leave a transaction on is not for sharing.
     if (!mayUseEngine || this.output.length > MOST_SHARED_BYTES) session.needsOwn = true;
-    this.link = mayUseEngine ? session.engineLink(node) : session.link(node);
+    const hasScript = queued.some(({ command }) => command.runsScript);
+    this.link = hasScript || !mayUseEngine ? session.scriptLink(node) : session.engineLink(node);
     return undefined;
   }
 
   /** The client's replies, from Redis's to MULTI, to each command and to EXEC. */
   finish(replies: Buffer[]): { queueReplies: Buffer[]; result: Buffer } {
     const executed = replies[replies.length - 1];
+    if (this.isBare) return { queueReplies: replies, result: array(this.parts[0].expand(replies)) };
     const redirection = replies.find((reply) => isError(reply) && REDIRECTED.test(textOf(reply)));
     const queueReplies = this.divide(replies.slice(1, -1), (part, own) =>
       Array(part.logical).fill(redirection ? QUEUED : agreed(own)),

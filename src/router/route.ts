@@ -44,7 +44,7 @@ export function route(client: Client, frame: Frame, command: Command): Wait {
     tickets = node.pins.covering(target.namespaced(hub, frame), databasesOf(session.db, frame, command));
     if (!tickets) return again(client, frame, command, pin(client, frame, command, target, node), route);
   }
-  const link = session.link(node);
+  const link = command.runsScript ? session.scriptLink(node) : session.link(node);
   const kind =
     hub.clustered && target.keys.length <= 1 ? frame.word(target.keys[0] ?? frame.count) : undefined;
   if (!admits(client, link, target.slot, kind)) return again(client, frame, command, client.settle(), route);

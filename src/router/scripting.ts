@@ -70,17 +70,6 @@ export async function scriptStep(
   };
 }
 
-/** A script may run for long, and other clients' commands should not queue behind it. */
-function chooseLane({ replies, session }: Client, node: Node): void {
-  if (replies.inFlight === 0 && !session.needsOwn) session.useLane(node, 'scripts');
-}
-
-/** FCALL and FCALL_RO. */
-export function runFunction(client: Client, frame: Frame, command: Command): Wait {
-  chooseLane(client, client.hub.home);
-  return route(client, frame, command);
-}
-
 /** EVAL and EVALSHA, and their read-only forms. */
 export function runScript(client: Client, frame: Frame, command: Command): Wait {
   const { hub } = client;
@@ -88,7 +77,6 @@ export function runScript(client: Client, frame: Frame, command: Command): Wait 
   const node = hub.nodeAt(target.slot);
   if (client.now > node.engine.leaseUntil)
     return again(client, frame, command, node.engine.sync(), runScript);
-  chooseLane(client, node);
   if (!needsPrelude(client, frame)) return route(client, frame, command);
   if (target.isReserved) return client.refuse(RESERVED);
   if (target.isCrossSlot) return client.reply(error(CROSS_SLOT));
@@ -117,7 +105,7 @@ function send(
     tickets = node.pins.covering(target.namespaced(hub, frame), [session.db]);
     if (!tickets) return again(client, frame, command, pin(client, frame, command, target, node), runScript);
   }
-  const link = session.link(node);
+  const link = session.scriptLink(node);
   // EVAL goes by digest when Redis is thought to have the script, and comes back if it has not.
   const mayMiss = hasBody(command) && script?.loaded && !client.isRetrying;
   const kind =

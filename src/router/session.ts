@@ -70,28 +70,33 @@ export class Session {
     this.lastLink = undefined;
   }
 
-  profile(lane: Profile['lane'] = 'commands'): Profile {
-    return { identity: this.user, db: this.db, protocol: this.protocol, lane };
+  profile(): Profile {
+    return { identity: this.user, db: this.db, protocol: this.protocol, lane: 'commands' };
   }
 
   /** The link for commands that run as the client. */
   link(node: Node): Link {
     if (this.needsOwn) return this.ownLink(node).link;
-    if (!this.lastLink || this.lastLink.retired || this.lastNode !== node)
-      return this.useLane(node, 'commands');
+    if (!this.lastLink || this.lastLink.retired || this.lastNode !== node) {
+      this.lastNode = node;
+      this.lastLink = node.sharedLink({ ...this.profile(), lane: this.lane });
+    }
     return this.lastLink;
   }
 
-  /** Shared links of either lane serve the client equally, so it changes lanes only with nothing in flight. */
-  useLane(node: Node, lane: Profile['lane']): Link {
-    this.lastNode = node;
-    this.lane = lane;
-    this.lastLink = node.sharedLink(this.profile(lane));
-    return this.lastLink;
+  /**
+   * A script may run for long, and other clients' commands should not queue behind it. The client's own
+   * next commands follow it on that link, which keeps their order with no wait, until leaveLane().
+   */
+  scriptLink(node: Node): Link {
+    if (this.lane !== 'scripts') this.lastLink = undefined;
+    this.lane = 'scripts';
+    return this.link(node);
   }
 
   leaveLane(): void {
     if (this.lane === 'scripts') this.lastLink = undefined;
+    this.lane = 'commands';
   }
 
   /** The link for calls of the engine, which a restricted user could not make. */

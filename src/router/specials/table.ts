@@ -1,7 +1,7 @@
 import { elementsOf, numberOf } from '../../resp/replies.js';
 import { array, integer, OK } from '../../resp/values.js';
 import { exec } from '../exec.js';
-import { existsStep, loadStep, runFunction, runScript } from '../scripting.js';
+import { existsStep, loadStep, runScript } from '../scripting.js';
 import { agreed, runDescribed } from '../send.js';
 import type { Special } from '../special.js';
 import { discard, multi } from '../transaction.js';
@@ -95,8 +95,6 @@ export const specials: ReadonlyMap<string, Special> = new Map([
   ...each('fcall fcall_ro', {
     note: 'passed on, with its declared keys unpacked',
     refusal: functions.refuseCall,
-    run: runFunction,
-    inTransaction: 'queued',
   }),
   ...each('function|list', { note: HIDES_LIBRARY, step: functions.listStep }),
   ...each('function|load', { note: HIDES_LIBRARY, refusal: functions.refuseLoad, everywhere: agreed }),
