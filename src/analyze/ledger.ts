@@ -11,8 +11,6 @@ import { bucketBytes } from './sizes.js';
 const ENTRY_BYTES = 24;
 /** What an entry really takes beyond that depends on the server's version and allocator. */
 const [LEAST_ROUNDING, MOST_ROUNDING] = [-16, 8];
-/** The function library, and the latency histograms of the commands that it runs. */
-const ENGINE_BYTES = 830_000;
 /** A namespace slows its commands a little, so it must save this much. */
 const LEAST_SAVED_SHARE = 0.05;
 const LEAST_SAVED_BYTES = 16_384;
@@ -137,7 +135,7 @@ export function totalsOf(servers: Server[], census: Census, studied: Studied[]):
   const saving =
     sumOf(chosen, (one) => savingOf(one, rounding)) +
     (bucketsOf(servers) - bucketsOf(servers, keysGone, expiriesGone)) -
-    (needsEngine ? servers.length * ENGINE_BYTES : 0);
+    (needsEngine ? sumOf(servers, ({ engineBytes }) => engineBytes) : 0);
   const usedBytes = sumOf(servers, (server) => server.usedBytes);
   const rounded = ({ keys, bytes }: Amount): Amount => ({
     keys: Math.round(keys),

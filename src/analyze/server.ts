@@ -17,6 +17,11 @@ const OVERHEADS = [
   'mem_aof_buffer',
 ];
 
+/** The function library, and the latency histograms of the commands that it runs. */
+const LIBRARY_BYTES = 1_050_000;
+/** From Redis 7.4 on, `used_memory` takes in Lua's heap, garbage included. Valkey calls itself 7.2. */
+const LUA_HEAP_BYTES = 2_700_000;
+
 /** One database of one server. */
 export interface Database {
   server: Server;
@@ -30,6 +35,8 @@ export interface Server {
   databases: Database[];
   usedBytes: number;
   dataBytes: number;
+  /** What Shardlet would add to `used_memory` with no data at all. */
+  engineBytes: number;
   eviction: View['eviction'];
   isReplica: boolean;
   /** Unset where CONFIG is disabled or denied. */
@@ -40,11 +47,13 @@ export async function describeServer(primary: Primary): Promise<Server> {
   const info = await primary.control.info();
   const figure = (name: string): number => Number(new RegExp(`^${name}:(\\d+)`, 'm').exec(info)?.[1] ?? 0);
   const policy = /^maxmemory_policy:(allkeys|volatile)/m.exec(info)?.[1];
+  const countsLua = /^redis_version:(?!7\.[0-3]\.)/m.test(info);
   const server: Server = {
     reader: await Reader.open(primary),
     databases: [],
     usedBytes: figure('used_memory'),
     dataBytes: OVERHEADS.reduce((left, name) => left - figure(name), figure('used_memory')),
+    engineBytes: LIBRARY_BYTES + (countsLua ? LUA_HEAP_BYTES : 0),
     eviction: policy === 'allkeys' ? 'all' : policy ? 'volatile' : 'none',
     isReplica: /^role:slave/m.test(info),
     configured: await readConfigured(primary.control).catch(() => undefined),
