@@ -14,13 +14,13 @@ function listed(names: Iterable<string>): string {
   return [...names].map((name) => `\`${name.replace('|', ' ').toUpperCase()}\``).join(', ');
 }
 
-/** One row for each note, with the commands that share it. */
-function table(heading: string, notes: [name: string, note: string][]): string {
-  const rows = [...new Set(notes.map(([, note]) => note))].map((note) => {
+/** One item for each note, with the commands that share it. */
+function grouped(notes: [name: string, note: string][]): string {
+  const items = [...new Set(notes.map(([, note]) => note))].map((note) => {
     const names = notes.filter(([, other]) => other === note).map(([name]) => name);
-    return `| ${listed(names)} | ${note[0].toUpperCase()}${note.slice(1)}. |`;
+    return `- ${listed(names)}: ${note}.`;
   });
-  return [`| Commands | ${heading} |`, '|---|---|', ...rows].join('\n');
+  return items.join('\n');
 }
 
 function rewritten(accepts: (rewrite: Rewrite) => unknown): string {
@@ -64,28 +64,28 @@ ${rewritten((rewrite) => rewrite.long)}.
 Every other command is passed on, after its keys in a namespace are unpacked. The proxy learns key positions from
 the server, so that holds for new commands and those of modules too.
 
-| Examples | What it costs |
-|---|---|
-| ${listed(UNTOUCHED)} | Nothing is unpacked: lists, sorted sets and streams are never packed. |
-| ${listed(UNPACKING)} | A packed key turns plain, a big one in slices, and takes its plain size until compaction packs it again. |
+- ${listed(UNTOUCHED)} and the like unpack nothing:
+  lists, sorted sets and streams are never packed.
+- ${listed(UNPACKING)} and the like
+  turn a packed key plain, a big one in slices. It takes its plain size until compaction packs it again.
 
 ## Followed or otherwise special
 
-A command's row stands for each of its subcommands that has no row of its own. "Followed" means that the proxy keeps
+A command stands for each of its subcommands that is not listed by itself. "Followed" means that the proxy keeps
 the state itself, because clients share connections to Redis.
 
-${table('What the proxy does', handled)}
+${grouped(handled)}
 
 ## Refused
 
-${table('Why', notesOf(specials).filter(isRefused))}
+${grouped(notesOf(specials).filter(isRefused))}
 
 Inside \`MULTI\`, these are refused too:
 ${having((special) => special.run && !special.inTransaction)}.
 
 ## What differs on a Cluster
 
-${table('On a Cluster', [
+${grouped([
   ...[...splittable.keys()].map((name): [string, string] => [
     name,
     'works across slots outside a transaction, and is atomic only within each',
