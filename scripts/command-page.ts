@@ -24,7 +24,12 @@ function grouped(notes: [name: string, note: string][]): string {
 }
 
 function rewritten(accepts: (rewrite: Rewrite) => unknown): string {
-  return listed([...rewrites].filter(([, rewrite]) => accepts(rewrite)).map(([name]) => name));
+  return listed(
+    [...rewrites]
+      .filter(([, rewrite]) => accepts(rewrite))
+      .map(([name]) => name)
+      .sort(),
+  );
 }
 
 function notesOf(entries: ReadonlyMap<string, Special | undefined>): [string, string][] {
