@@ -55,7 +55,8 @@ function cursors.step(request, sources, stamp, withValues, visit, scanPlain)
   end
   local finished = false
   if seen < request.count then
-    position = tonumber(scanPlain(context.decimal(position), 'MATCH', request.pattern or '*', 'COUNT', context.decimal(request.count)))
+    local pattern, count = request.pattern or '*', context.decimal(request.count)
+    position = tonumber(scanPlain(context.decimal(position), 'MATCH', pattern, 'COUNT', count))
     finished = position == 0
   end
   if cursors.onStep then cursors.onStep(request.cursor == 0, restarted, finished) end

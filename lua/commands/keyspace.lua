@@ -20,7 +20,8 @@ local function sourcesFor(place, pattern, wantedType)
   local sources = {}
   for index, namespace in ipairs(namespaces.list) do
     local shared = math.min(#start, #namespace.prefix)
-    local possible = (wantedType or 'string') == 'string' and string.sub(start, 1, shared) == string.sub(namespace.prefix, 1, shared)
+    local possible = (wantedType or 'string') == 'string'
+      and string.sub(start, 1, shared) == string.sub(namespace.prefix, 1, shared)
     sources[index] = { store = possible and stores.ofStrings(namespace, place), prefix = namespace.prefix }
   end
   return sources

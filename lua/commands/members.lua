@@ -58,20 +58,28 @@ function members.command(kind, role, run)
   end
 end
 
--- The value of a field, or false.
-function members.get(store, field, hash, forWrite)
-  local value = entries.get(store, field, hash, forWrite)
-  if value or not collections.hasRemainder(store) then return value or false end
+-- The value of a field of the remainder, or false.
+function members.getPlain(store, field)
   if store.state.kind == 'set' then return call('SISMEMBER', store.remainder, field) == 1 and '' end
   return call('HGET', store.remainder, field)
 end
 
+-- The value of a field, or false.
+function members.get(store, field, hash)
+  return entries.get(store, field, hash) or collections.hasRemainder(store) and members.getPlain(store, field)
+end
+
 -- Returns 1 for a new field and 0 for one that was there. A field in the remainder stays in it.
-function members.put(store, field, hash, value)
+-- `writer` is from entries.writer, for a caller that has one.
+function members.put(store, field, hash, value, writer)
   local isSet, existed = store.state.kind == 'set', false
   if not collections.hasRemainder(store) or call(isSet and 'SISMEMBER' or 'HEXISTS', store.remainder, field) == 0 then
     local packed
-    packed, existed = entries.put(store, field, hash, value)
+    if writer then
+      packed, existed = writer(field, hash, value)
+    else
+      packed, existed = entries.put(store, field, hash, value)
+    end
     if packed then return existed and 0 or 1 end
   end
   store.hasRemainder = true
@@ -162,7 +170,8 @@ function members.scan(kind)
       items[#items + 1] = field
       if withValues then items[#items + 1] = value end
     end
-    local cursor = cursors.step(request, { { store = store, prefix = '' } }, store and store.state.moves or 0, withValues, add, function(...)
+    local sources, stamp = { { store = store, prefix = '' } }, store and store.state.moves or 0
+    local cursor = cursors.step(request, sources, stamp, withValues, add, function(...)
       local reply = call(WORDS[kind].scan, store and store.remainder or argv[2], ...)
       for at = 1, #reply[2], kind == 'set' and 1 or 2 do add(reply[2][at], reply[2][at + 1]) end
       return reply[1]

@@ -8,6 +8,8 @@ local views = require('commands.views')
 local native, integer, floor = context.native, context.integer, math.floor
 local ranges = {}
 
+local TOO_LONG = { err = 'ERR string exceeds maximum allowed size (proto-max-bulk-len)' }
+
 -- A read, which Redis runs itself unless the string is packed.
 local function reading(run)
   return function(argv, namespace, hash)
@@ -74,7 +76,9 @@ ranges.BITCOUNT = reading(function(argv, view)
   local first, last = bitRange(view, from, to, argv[5])
   local reversed = from < 0 and to < 0 and from > to
   -- Versions differ in whether a reversed range hides a bad unit, as a missing key does.
-  if not first then return reversed and native({ 'BITCOUNT', names.scratch(names.placeOf(argv[2])), 0, 0, argv[5] }) or context.SYNTAX end
+  if not first then
+    return reversed and native({ 'BITCOUNT', names.scratch(names.placeOf(argv[2])), 0, 0, argv[5] }) or context.SYNTAX
+  end
   local count = 0
   eachRun(view, first, reversed and -1 or last, function(run, low, high)
     if run.key then
@@ -139,7 +143,7 @@ end
 local function writeBytes(bytes)
   return function(view, offset)
     if #bytes == 0 then return view.length end
-    if offset + #bytes > context.settings.bulk then return { err = 'ERR string exceeds maximum allowed size (proto-max-bulk-len)' } end
+    if offset + #bytes > context.settings.bulk then return TOO_LONG end
     view.write(offset, bytes)
     return view.store.state.length
   end

@@ -29,11 +29,19 @@ end
 function strings.MGET(argv)
   local replies = {}
   for first = 2, #argv, context.PART do
-    for index, value in ipairs(call('MGET', unpack(argv, first, math.min(first + context.PART - 1, #argv)))) do
-      local key = argv[first + index - 1]
+    local last = math.min(first + context.PART - 1, #argv)
+    local values, others = call('MGET', unpack(argv, first, last)), call('EXISTS', unpack(argv, first, last))
+    for _, value in ipairs(values) do others = others - (value and 1 or 0) end
+    for index = first, last do
+      local key, value = argv[index], values[index - first + 1]
       local namespace = not value and namespaces.of(key)
-      if namespace then value = keys.getPacked(key, namespace) or packedValue(keys.locate(key, namespace)) end
-      replies[first + index - 2] = value
+      -- A key that exists and is no string may be a bitmap's head.
+      if namespace and others > 0 then
+        value = packedValue(keys.locate(key, namespace))
+      elseif namespace then
+        value = keys.getPacked(key, namespace) or false
+      end
+      replies[index - 1] = value
     end
   end
   return replies
@@ -83,30 +91,29 @@ local function optionsOf(argv)
   return options
 end
 
--- `absent` says that the key is known not to exist plain.
-local function set(argv, namespace, hash, value, options, absent)
+local function set(argv, namespace, hash, value, options)
   local key = argv[2]
-  if options and not options.readsOld and (absent or call('EXISTS', key) == 0) then
-    return OK, not keys.putString(key, namespace, hash, value, options.expiresAt)
+  if options and not options.readsOld and call('EXISTS', key) == 0 then
+    keys.putString(key, namespace, hash, value, options.expiresAt)
+    return OK
   end
-  if not options or options.GET and isBitmap(keys.locate(key, namespace, hash)) then return rewrite(argv, namespace, hash), true end
+  if not options or options.GET and isBitmap(keys.locate(key, namespace, hash)) then return rewrite(argv, namespace, hash) end
   local form, old, expiresAt = keys.locate(key, namespace, hash)
-  if form == 'plain' or form == 'head' then return keys.runPlain(argv, namespace, hash, form, old), true end
+  if form == 'plain' or form == 'head' then return keys.runPlain(argv, namespace, hash, form, old) end
   local allowed = not (options.NX and old or options.XX and not old)
   if allowed then keys.putString(key, namespace, hash, value, options.KEEPTTL and expiresAt or options.expiresAt, old) end
-  if options.GET then return old or false, true end
-  return allowed and OK, true
+  if options.GET then return old or false end
+  return allowed and OK
 end
 
--- These three also return whether a plain key may have been made.
-function strings.SET(argv, namespace, hash, absent)
-  return set(argv, namespace, hash, argv[3], optionsOf(argv), absent)
+function strings.SET(argv, namespace, hash)
+  return set(argv, namespace, hash, argv[3], optionsOf(argv))
 end
 
 local function setWithExpiry(unit)
-  return function(argv, namespace, hash, absent)
+  return function(argv, namespace, hash)
     local expiresAt = expiryOf(unit, argv[3])
-    return set(argv, namespace, hash, argv[4], expiresAt and { expiresAt = expiresAt }, absent)
+    return set(argv, namespace, hash, argv[4], expiresAt and { expiresAt = expiresAt })
   end
 end
 

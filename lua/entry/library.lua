@@ -9,6 +9,19 @@ local library = {}
 
 local UNKNOWN_MEMBER = { err = 'SHARDLET-SYNC this proxy is not on the roster' }
 
+-- Since Redis 7.4 the Lua heap counts in used_memory, and Redis collects it only as more calls come.
+local IDLE_MS, LEAST_GROWTH_KB = 500, 128
+local lastWorkAt, tidyKb = nil, 0
+
+local function tidyUp(isLeaving)
+  lastWorkAt = lastWorkAt or context.now()
+  if not isLeaving and context.now() - lastWorkAt < IDLE_MS or collectgarbage('count') < tidyKb + LEAST_GROWTH_KB then return end
+  stores.forget()
+  coding.offered = {}
+  collectgarbage('collect')
+  tidyKb = collectgarbage('count')
+end
+
 local function enter(id)
   context.reset()
   roster.caller = roster.members[id]
@@ -17,6 +30,7 @@ end
 
 -- member, MessagePack of a batch
 function library.batch(args)
+  lastWorkAt = nil
   return enter(args[1]) and batch(args[2]) or UNKNOWN_MEMBER
 end
 
@@ -24,7 +38,11 @@ end
 function library.request(args)
   local known, request = enter(args[1]), cjson.decode(args[3])
   context.db = 0
-  if args[2] == 'sync' then return cjson.encode(roster.sync(args[1], request)) end
+  if args[2] == 'sync' then
+    tidyUp(request.leaving)
+    return cjson.encode(roster.sync(args[1], request))
+  end
+  lastWorkAt = nil
   if not known and args[2] ~= 'entry.requests.probe' then return UNKNOWN_MEMBER end
   context.db, coding.offered = request.db or 0, request.codes or {}
   if context.db ~= 0 then redis.call('SELECT', context.db) end

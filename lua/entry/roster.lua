@@ -125,7 +125,8 @@ function roster.sync(id, request)
   local served, packing = review(stored)
   local tables, had = {}, setOf(request.tables)
   for _, use in pairs(member.tables) do
-    tables[#tables + 1] = { db = use.db, owner = use.owner, ofKey = use.ofKey, id = use.id, bytes = not had[use.id] and use.bytes or nil }
+    tables[#tables + 1] = { db = use.db, owner = use.owner, ofKey = use.ofKey, id = use.id,
+      bytes = not had[use.id] and use.bytes or nil }
     had[use.id] = true
   end
   member.tables, member.tableCount = {}, 0

@@ -34,7 +34,9 @@ function census.physicalKeysOf(store)
   for _, lane in pairs(store.state.lanes) do
     for first = 0, lane.count > 0 and lane.shards - 1 or -1, context.PART do
       local shardNames = {}
-      for index = first, math.min(first + context.PART, lane.shards) - 1 do shardNames[#shardNames + 1] = lanes.nameOf(store, lane, index) end
+      for index = first, math.min(first + context.PART, lane.shards) - 1 do
+        shardNames[#shardNames + 1] = lanes.nameOf(store, lane, index)
+      end
       count = count + call('EXISTS', unpack(shardNames))
     end
   end

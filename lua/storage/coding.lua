@@ -5,13 +5,16 @@ local context = require('context')
 local byte, char, find, format, gsub, sub = string.byte, string.char, string.find, string.format, string.gsub, string.sub
 
 local coding = {
+  -- This one marks a value in chunks.
+  FIRST_TAG = 247,
   -- Table id to { value to its coded bytes }, for this call.
   offered = {},
   -- Called with each store whose table this call could use.
   onTableUse = nil,
 }
 
-local RAW, UUID, HEX, UPPER_UUID, UPPER_HEX, FIRST_TABLE = 248, 249, 250, 251, 252, 253
+-- The upper-case form of a UUID or of hex text has the tag of the lower-case one plus 2.
+local RAW, UUID, HEX, UPPER_UUID, FIRST_TABLE = 248, 249, 250, 251, 253
 local FIELD_RAW, FIELD_HEX, FIELD_CHUNK = 248, 250, 252
 local UUID_TEXT = '^%x%x%x%x%x%x%x%x%-%x%x%x%x%-%x%x%x%x%-%x%x%x%x%-%x%x%x%x%x%x%x%x%x%x%x%x$'
 
@@ -37,7 +40,7 @@ local function toUuid(bytes)
 end
 
 local function isHex(text)
-  return #text % 2 == 0 and find(text, '^%x+$') and not context.isInteger(text)
+  return #text % 2 == 0 and not find(text, '%X') and not context.isInteger(text)
 end
 
 -- A stored field of 16 bytes is always a UUID, which spares those a tag. Others are padded past 16.
@@ -138,7 +141,7 @@ end
 function coding.encodeValue(store, value)
   local size, best = #value, value
   if size == 0 then return value end
-  if byte(value) >= 247 then
+  if byte(value) >= coding.FIRST_TAG then
     best = char(RAW) .. value
   elseif size >= 8 then
     local tag = size == 36 and find(value, UUID_TEXT) and UUID or isHex(value) and HEX

@@ -66,9 +66,7 @@ end
 
 -- Sets a key that does not exist plain.
 function keys.putString(key, namespace, hash, value, expiresAt, wasPacked)
-  local packed = keys.putPacked(key, namespace, hash, value, expiresAt, wasPacked)
-  if not packed then keys.setPlain(key, value, expiresAt) end
-  return packed
+  if not keys.putPacked(key, namespace, hash, value, expiresAt, wasPacked) then keys.setPlain(key, value, expiresAt) end
 end
 
 function keys.unpackString(key, namespace, hash, value, expiresAt)

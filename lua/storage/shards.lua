@@ -8,7 +8,7 @@ local stores = require('storage.stores')
 local call, byte, sub, shardOf = redis.call, string.byte, string.sub, lanes.shardOf
 local shards = { MOST_CHUNKS = 8 }
 
-local CHUNKED = 247
+local CHUNKED = coding.FIRST_TAG
 -- Writes merge late, so that a lane at a steady size does not split and merge by turns.
 local LEAST_FILL = 0.5
 -- A shard outlives its entries, so that Redis never expires it in the middle of a call.
@@ -51,11 +51,9 @@ function shards.erase(store, lane, field, hash)
   return true
 end
 
--- Each of the two writers returns whether it wrote, and the entries and fields that it added.
-local function writeWhole(store, lane, shard, index, field, value)
-  local isSet = lane.id == 'i'
-  if (isSet and call('SADD', shard, field) or call('HSET', shard, field, value)) == 0 then return true, 0, 0 end
-  local most, mean = lanes.capacity(lane)
+-- Each of these two returns whether the shard took the entry, and the entries and fields that it added.
+local function admitWhole(store, lane, shard, index, field)
+  local isSet, most, mean = lane.id == 'i', lanes.capacity(lane)
   -- With this much room, chance alone never fills a shard.
   if most >= 5 * mean or call(isSet and 'SCARD' or 'HLEN', shard) <= most then return true, 1, 1 end
   call(isSet and 'SREM' or 'HDEL', shard, field)
@@ -63,7 +61,7 @@ local function writeWhole(store, lane, shard, index, field, value)
   return false
 end
 
-local function writeChunks(store, lane, shard, _, field, value)
+local function writeChunks(store, lane, shard, field, value)
   local size = context.settings.value
   local count = #value <= size and 1 or math.ceil((#value + 2) / size)
   local old = call('HGET', shard, field)
@@ -86,8 +84,12 @@ end
 -- Returns whether the shard had room and, if so, whether the field was there before.
 function shards.write(store, lane, field, hash, value, expiresAt)
   local shard, index = shardOf(store, lane, hash)
-  local whole = lane.id == 'i' or not store.state.chunked and #value <= context.settings.value
-  local written, entries, fields = (whole and writeWhole or writeChunks)(store, lane, shard, index, field, value)
+  local written, entries, fields = true, 0, 0
+  if lane.id ~= 'i' and (store.state.chunked or #value > context.settings.value) then
+    written, entries, fields = writeChunks(store, lane, shard, field, value)
+  elseif (lane.id == 'i' and call('SADD', shard, field) or call('HSET', shard, field, value)) == 1 then
+    written, entries, fields = admitWhole(store, lane, shard, index, field)
+  end
   if not written then return false end
   if expiresAt then
     lanes.outlast(shard, expiresAt + GRACE_MS)

@@ -15,6 +15,10 @@ function stores.remember(weight)
   return parsedWeight < MOST_WEIGHT
 end
 
+function stores.forget()
+  parsed, parsedWeight = {}, 0
+end
+
 local function wrap(key, place, state)
   local base = place .. state.generation
   stores.remember(16)
@@ -30,7 +34,7 @@ local function open(key, place)
     if store == nil then
       local state = cmsgpack.unpack(bytes)
       if state.format > stores.FORMAT then context.refuse('this data has a newer storage format; upgrade Shardlet') end
-      if parsedWeight >= 2 * MOST_WEIGHT then parsed, parsedWeight = {}, 0 end
+      if parsedWeight >= 2 * MOST_WEIGHT then stores.forget() end
       store = wrap(key, place, state)
       store.bytes, parsed[bytes] = bytes, store
     end

@@ -3,6 +3,7 @@ import { createServer, type Server } from 'node:http';
 import type { Logger } from 'pino';
 import { prometheusContentType } from 'prom-client';
 import { Failure, messageOf } from '../common/failure.js';
+import { removeStaleSocket } from '../common/stale-socket.js';
 import { mergeSnapshots, type Snapshot } from '../common/stats.js';
 import type { ListenAddress } from '../config/schema.js';
 import type { Status } from '../maintenance/status.js';
@@ -81,6 +82,7 @@ export async function startHttp(
       .end(body);
   });
   try {
+    if ('path' in address) await removeStaleSocket(address.path);
     await once(server.listen(address), 'listening');
   } catch (error) {
     throw new Failure(`Cannot open the HTTP port: ${messageOf(error)}`);

@@ -33,6 +33,13 @@ export class Frame {
     return this.buffer.subarray(this.startOf(index), this.endOf(index));
   }
 
+  hasWord(index: number, word: Buffer): boolean {
+    const start = this.startOf(index);
+    if (this.endOf(index) - start !== word.length) return false;
+    for (let at = 0; at < word.length; at++) if (this.buffer[start + at] !== word[at]) return false;
+    return true;
+  }
+
   slices(from = 0): Buffer[] {
     return Array.from({ length: this.count - from }, (_, index) => this.slice(from + index));
   }

@@ -24,6 +24,12 @@ export class Writer {
     return this.buffer;
   }
 
+  /** Appends one byte a character. */
+  text(text: string): void {
+    const buffer = this.reserve(text.length);
+    this.length += buffer.write(text, this.length, 'latin1');
+  }
+
   append(source: Buffer, start = 0, end = source.length): void {
     const buffer = this.reserve(end - start);
     let at = this.length;

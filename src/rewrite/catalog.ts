@@ -71,6 +71,10 @@ export class Command<Special = unknown> {
     this.subcommands = named.length > 0 ? new Map(named) : undefined;
   }
 
+  get hasOneKey(): boolean {
+    return this.fixedKeys === FIRST_WORD && !this.hasChannelKeys;
+  }
+
   accepts(wordCount: number): boolean {
     return this.arity > 0 ? wordCount === this.arity : wordCount >= -this.arity;
   }

@@ -7,12 +7,16 @@ export interface Rewrite {
   /** The words that are stored values, which the proxy codes: the first, and the step to the next. */
   values?: readonly [first: number, step: number];
   shape?: Shape;
+  /** With exactly this many words, neighbours like it go to lua/entry/runs.lua together. */
+  runsWith?: number;
   /** It takes any number of words. With more than a few thousand, other commands are unpacked instead. */
   long?: true;
   /** It replaces the value. A large one goes straight to Redis, as it would stay plain anyway. */
   replaces?: true;
   /** It concerns keys that it does not name, so it is rewritten whenever there is a namespace. */
   reachesAll?: true;
+  /** Its second key takes the first one's place. */
+  renames?: true;
   /** It may unpack, so it writes whatever Redis's flags say. */
   unpacks?: true;
 }
@@ -28,32 +32,35 @@ function each(names: string, rewrite: Rewrite): [string, Rewrite][] {
 
 /** Every rewritten command. Any other has its keys unpacked and is then passed on. */
 export const rewrites: ReadonlyMap<string, Rewrite> = new Map([
-  ...each('get getdel getex strlen getrange substr append setrange incrbyfloat', byKey),
+  ...each('get', { finds: 'key', runsWith: 2 }),
+  ...each('getdel getex strlen getrange substr append setrange incrbyfloat', byKey),
   ...each('getbit setbit bitcount bitpos', byKey),
-  ...each('set', { finds: 'key', values: [2, ONCE], replaces: true }),
+  ...each('set', { finds: 'key', values: [2, ONCE], replaces: true, runsWith: 3 }),
   ...each('setnx getset', { finds: 'key', values: [2, ONCE] }),
   ...each('setex psetex', { finds: 'key', values: [3, ONCE], replaces: true }),
   ...each('mget', { long: true }),
   ...each('mset msetnx', { values: [2, 2], long: true }),
   ...each('incr decr incrby decrby bitfield bitfield_ro', { finds: 'key', shape: asIntegers }),
 
-  ...each('hget hexists hstrlen hincrbyfloat', byField),
+  ...each('hget sismember', { finds: 'field', runsWith: 3 }),
+  ...each('hset', { finds: 'field', values: [3, 2], long: true, runsWith: 4 }),
+  ...each('sadd', { finds: 'field', long: true, runsWith: 3 }),
+  ...each('hexists hstrlen hincrbyfloat', byField),
   ...each('hincrby', { finds: 'field', shape: asIntegers }),
-  ...each('hset hmset hsetnx', { finds: 'field', values: [3, 2], long: true }),
-  ...each('hdel sadd srem', { finds: 'field', long: true }),
+  ...each('hmset hsetnx', { finds: 'field', values: [3, 2], long: true }),
+  ...each('hdel srem', { finds: 'field', long: true }),
   ...each('hmget smismember', { long: true }),
   ...each('hlen hkeys hvals hscan', whole),
   ...each('hgetall', { shape: asMap }),
   ...each('hrandfield', { shape: asPairs }),
   ...each('hexpire hpexpire hexpireat hpexpireat hpersist httl hpttl hexpiretime hpexpiretime', whole),
 
-  ...each('sismember', byField),
   ...each('scard sscan srandmember smove sintercard', whole),
   ...each('smembers spop sinter sunion sdiff', { shape: asSet }),
 
   ...each('type ttl pttl expiretime pexpiretime expire pexpire expireat pexpireat persist', byKey),
   ...each('del unlink exists touch', { finds: 'key', long: true }),
-  ...each('rename renamenx', whole),
+  ...each('rename renamenx', { renames: true }),
   ...each('object|encoding object|refcount object|idletime object|freq memory|usage', whole),
   ...each('scan keys dbsize randomkey swapdb', { reachesAll: true }),
   ...each('sort sort_ro', { reachesAll: true, unpacks: true }),

@@ -14,6 +14,7 @@ import { flushOutputs, Output } from './output.js';
 import { ReplyQueue, type Slot } from './reply-queue.js';
 import { Session } from './session.js';
 import type { Wait } from './special.js';
+import { Streak } from './streak.js';
 import type { Transaction } from './transaction.js';
 import type { Watch } from './watch.js';
 
@@ -44,8 +45,7 @@ export class Client {
   replies: ReplyQueue;
   transaction: Transaction | undefined;
   watch: Watch | undefined;
-  /** The slot that the next command may join, if it goes the same way. */
-  run: Slot | undefined;
+  readonly streak = new Streak();
   /** ACL verdicts on the commands that wait, last first, and when they were given. */
   verdicts: (Buffer | undefined)[] = [];
   verdictsAt = 0;
@@ -59,6 +59,7 @@ export class Client {
 
   private readonly output: Output;
   private readonly position: Position = { segments: undefined, index: 0 };
+  private lastLink: Link | undefined;
   private sinceIdle = 0;
   private isWaiting = false;
   private onLanded: (() => void) | undefined;
@@ -98,12 +99,13 @@ export class Client {
 
   /** The segment of a link's next write that this client's next command joins. */
   segmentOn(link: Link, effect?: Effect): Segment {
+    this.lastLink = link;
     return link.segmentFor(effect, this.position, this.replies.inFlight > 0);
   }
 
   /** Takes the next place in the order of replies. */
   open(buffer: Buffer, start = 0, end = buffer.length): Slot {
-    this.run = undefined;
+    this.streak.slot = undefined;
     return this.replies.open(buffer, start, end, this.silenced > 0);
   }
 
@@ -122,7 +124,7 @@ export class Client {
 
   /** Resolves when nothing is in flight. */
   landing(): Promise<void> {
-    this.run = undefined;
+    this.streak.slot = undefined;
     if (this.replies.inFlight === 0) return Promise.resolve();
     flushOutputs();
     return new Promise((resolve) => {
@@ -146,13 +148,14 @@ export class Client {
     this.replies = new ReplyQueue((bytes) => captured.push(bytes), replies.onLanded);
     this.silenced = 0;
     this.transaction = undefined;
-    this.run = undefined;
+    this.streak.slot = undefined;
     this.now = Date.now();
     try {
       await job();
       return captured;
     } finally {
-      Object.assign(this, { replies, silenced, transaction, run: undefined });
+      Object.assign(this, { replies, silenced, transaction });
+      this.streak.slot = undefined;
     }
   }
 
@@ -193,6 +196,7 @@ export class Client {
   }
 
   private proceed(): void {
+    const before = this.sinceIdle;
     let wait: Wait;
     try {
       wait = this.runCommands();
@@ -200,7 +204,8 @@ export class Client {
       if (!(cause instanceof ProtocolError)) wait = Promise.reject(cause);
       else this.rejectInput(cause);
     }
-    this.run = undefined;
+    this.streak.slot = undefined;
+    this.lastLink?.hasten(Math.max(this.sinceIdle - before, 0));
     if (!wait && this.state !== 'open' && !this.isClosed) {
       this.unblock();
       wait = this.settle().then(() => this.close());
@@ -222,6 +227,7 @@ export class Client {
       reader.authenticated = this.session.authenticated;
       if (!reader.next()) break;
       this.sinceIdle++;
+      if (this.streak.repeat(hub, this.session.db, reader.frame)) continue;
       if (this.silenced > 0) this.silenced--;
       const wait = handlers.dispatch(this, reader.frame);
       if (wait || (this.state !== 'open' && this.state !== 'ending')) return wait;

@@ -31,7 +31,7 @@ export function dispatch(client: Client, frame: Frame): Wait {
   if (client.verdicts.length > 0 || !command || !needsCheck(client, frame, command))
     return enforce(client, frame, command);
   const kept = frame.keep();
-  client.run = undefined;
+  client.streak.slot = undefined;
   return judgeAhead(client, kept).then(() => enforce(client, kept, command));
 }
 

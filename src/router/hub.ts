@@ -2,12 +2,14 @@ import type { Logger } from 'pino';
 import { bytesOfText, textOfBytes } from '../common/bytes.js';
 import { messageOf } from '../common/failure.js';
 import type { Glob } from '../common/glob.js';
+import { stats } from '../common/stats.js';
 import type { Config } from '../config/schema.js';
 import { type Engine, plainReasons } from '../engine/engine.js';
 import type { Member } from '../engine/member.js';
 import type { Frame } from '../resp/frame.js';
 import { encodeCommand } from '../resp/values.js';
-import { Catalog, type CommandInfo } from '../rewrite/catalog.js';
+import type { Batch } from '../rewrite/batch.js';
+import { Catalog, type Command, type CommandInfo } from '../rewrite/catalog.js';
 import { Tables } from '../rewrite/tables.js';
 import type { Primary } from '../upstream/topology.js';
 import { Doorman } from './doorman.js';
@@ -78,6 +80,15 @@ export class Hub {
       if (served[at].matches(buffer, bounds[2 * index], bounds[2 * index + 1])) return served[at];
     }
     return undefined;
+  }
+
+  addToBatch(batch: Batch, db: number, frame: Frame, command: Command, namespace: Glob | undefined): void {
+    const { rewrite } = command;
+    stats.rewrittenCommands++;
+    const table =
+      namespace && rewrite?.values && this.tables.find(db, namespace, frame, rewrite.finds === 'field');
+    // On a Cluster, neighbours are in different slots.
+    batch.add(frame, command, namespace, table, !this.clustered);
   }
 
   /** Reads again what the server says of its commands and its users. */

@@ -10,6 +10,7 @@ import { flushOutputs } from './output.js';
 
 /** Larger requests are written from where they are, and not copied. */
 const LARGE_BYTES = 16 * 1024;
+const EARLY_WRITE_COMMANDS = Number(process.env.EW ?? 256);
 const LATENCY_SAMPLE_EVERY = 16;
 
 /** One or more commands, as a range of bytes, and what takes their replies. */
@@ -70,6 +71,7 @@ export class Link {
   private readonly reader = new ReplyReader();
   private gathered: Segment[] = [];
   private readonly sent: Segment[] = [];
+  private gatheredCommands = 0;
   private isOpen = false;
   private isClosed = false;
   private ending = false;
@@ -102,6 +104,12 @@ export class Link {
     position.segments = gathered;
     position.index = index;
     return gathered[index];
+  }
+
+  /** Writes early once much has gathered, so that Redis works while the proxy reads on. No streak may be open. */
+  hasten(commands: number): void {
+    this.gatheredCommands += commands;
+    if (this.gatheredCommands >= EARLY_WRITE_COMMANDS) this.flush();
   }
 
   /** Sends a request after all that is gathered. */
@@ -160,6 +168,7 @@ export class Link {
     if (!this.isOpen && !(this.isClosed && this.problem)) return;
     const segments = this.gathered;
     this.gathered = [];
+    this.gatheredCommands = 0;
     if (this.isClosed) {
       const reply = this.problem ?? error('ERR Shardlet cannot reach Redis: it closed the connection');
       for (const segment of segments) for (const request of segment.requests) request.fail(reply);

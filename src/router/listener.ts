@@ -1,8 +1,8 @@
 import { once } from 'node:events';
-import { lstatSync, unlinkSync } from 'node:fs';
 import net from 'node:net';
 import tls from 'node:tls';
 import { Failure, messageOf } from '../common/failure.js';
+import { removeStaleSocket } from '../common/stale-socket.js';
 import { stats } from '../common/stats.js';
 import type { Config } from '../config/schema.js';
 import { error } from '../resp/values.js';
@@ -20,14 +20,6 @@ const TOO_MANY_CLIENTS = error('ERR max number of clients reached');
 const PROTECTED =
   'Redis takes connections without a password, and would take every client of the proxy for a local one. ' +
   'Set a password on Redis, listen on loopback, or set protectedMode: false.';
-
-/** Removes the socket file that a killed proxy left. One that still answers is another's. */
-async function removeStaleSocket(path: string): Promise<void> {
-  if (!lstatSync(path, { throwIfNoEntry: false })?.isSocket()) return;
-  const probe = net.connect(path);
-  await once(probe, 'connect').catch(() => unlinkSync(path));
-  probe.destroy();
-}
 
 /** The port that clients connect to. */
 export class Listener {

@@ -13,7 +13,7 @@ import type { Client } from './client.js';
 import type { Link } from './link.js';
 import type { Node } from './node.js';
 import type { Ticket } from './pins.js';
-import { addToBatch, databasesOf, MOST_SHARED_BYTES, REDIRECTED } from './route.js';
+import { databasesOf, MOST_SHARED_BYTES, REDIRECTED } from './route.js';
 import { needsPrelude, scriptStep } from './scripting.js';
 import { agreed, verbatimStep } from './send.js';
 import type { Special, Step } from './special.js';
@@ -205,7 +205,7 @@ export class Plan {
       this.closeBatch();
       this.open = { batch: new Batch(effect), shapers: [], db };
     }
-    addToBatch(this.open.batch, this.client.hub, db, frame, command, rewrite, target);
+    this.client.hub.addToBatch(this.open.batch, db, frame, command, target.namespace);
     this.open.shapers.push(rewrite.shape?.(frame, this.client.session.protocol));
   }
 

@@ -3,13 +3,11 @@ import { messageOf } from '../common/failure.js';
 import { stats } from '../common/stats.js';
 import type { Frame } from '../resp/frame.js';
 import { error } from '../resp/values.js';
-import type { Batch } from '../rewrite/batch.js';
 import type { Command } from '../rewrite/catalog.js';
 import { otherDatabase } from '../rewrite/key-specs.js';
 import type { Rewrite } from '../rewrite/rewrites.js';
 import { type Client, errorReply } from './client.js';
-import type { Hub } from './hub.js';
-import { type Link, LinkLost } from './link.js';
+import { type Link, LinkLost, type Request } from './link.js';
 import type { Node } from './node.js';
 import type { Kind } from './order.js';
 import { type Ticket, Unstable } from './pins.js';
@@ -51,13 +49,11 @@ export function route(client: Client, frame: Frame, command: Command): Wait {
   if (command.isBlocking) client.mayBlock = true;
   if (tickets) stats.unpackedCommands++;
   else stats.passedCommands++;
-  const segment = client.segmentOn(link);
-  if (!tickets && extendRun(client, frame, segment.requests)) return undefined;
-  const slot = client.open(frame.buffer, frame.start, frame.end);
-  segment.requests.push(slot);
+  const { requests } = client.segmentOn(link);
+  const slot = slotFor(client, frame, requests, !tickets);
   hold(slot, tickets);
   if (hub.clustered) slot.retryOn = REDIRECTED;
-  else client.run = slot;
+  else client.streak.note(slot, frame, !tickets && isRepeatable(client, command) ? command : undefined);
   return undefined;
 }
 
@@ -68,40 +64,40 @@ function rewrite(client: Client, frame: Frame, command: Command, how: Rewrite, n
     return again(client, frame, command, client.settle(), route);
   }
   const { batch, requests } = client.segmentOn(link, command.effect);
-  if (batch) addToBatch(batch, hub, session.db, frame, command, how, target);
+  if (batch) hub.addToBatch(batch, session.db, frame, command, target.namespace);
   const shaper = how.shape?.(frame, session.protocol);
-  if (!shaper && extendRun(client, frame, requests)) return undefined;
-  const slot = client.open(frame.buffer, frame.start, frame.end);
-  requests.push(slot);
+  const slot = slotFor(client, frame, requests, !shaper);
   slot.shaper = shaper;
   slot.retryOn = NOT_RUN_BY_ENGINE;
-  if (!shaper && !hub.clustered) client.run = slot;
+  if (!shaper && !hub.clustered)
+    client.streak.note(
+      slot,
+      frame,
+      isRepeatable(client, command) ? command : undefined,
+      target.namespace,
+      batch,
+    );
   return undefined;
 }
 
-export function addToBatch(
-  batch: Batch,
-  hub: Hub,
-  db: number,
-  frame: Frame,
-  command: Command,
-  how: Rewrite,
-  { namespace }: Target,
-): void {
-  stats.rewrittenCommands++;
-  const table = namespace && how.values && hub.tables.find(db, namespace, frame, how.finds === 'field');
-  batch.add(frame, command.engineName, how, namespace, table);
+/** The slot of the command before, if this one may share it, or else a new one. */
+function slotFor(client: Client, frame: Frame, requests: Request[], mayShare: boolean): Slot {
+  const { streak } = client;
+  if (mayShare && streak.slot && streak.extend(frame, requests, client.silenced > 0)) return streak.slot;
+  const slot = client.open(frame.buffer, frame.start, frame.end);
+  requests.push(slot);
+  return slot;
 }
 
-/** Lets a command share the slot of the one before it, so that a pipeline costs no object a command. */
-function extendRun(client: Client, frame: Frame, requests: unknown[]): boolean {
-  const { run } = client;
-  if (!run || run !== requests[requests.length - 1] || run.buffer !== frame.buffer || run.end !== frame.start)
-    return false;
-  if (run.muted !== client.silenced > 0) return false;
-  run.end = frame.end;
-  run.expected++;
-  return true;
+/** Whether the way of a command depends on nothing but its name, its length and its one key's namespace. */
+function isRepeatable(client: Client, command: Command): boolean {
+  return (
+    command.hasOneKey &&
+    !command.special &&
+    client.silenced === 0 &&
+    client.session.user.reach === 'full' &&
+    client.verdicts.length === 0
+  );
 }
 
 /** Whether a command may go on this link now, without overtaking one of the client's own. */
@@ -114,8 +110,9 @@ export function admits(client: Client, link: Link, slot: number, kind: Kind): bo
 }
 
 export function hold(slot: Slot, tickets: Ticket[] | undefined): void {
+  if (!tickets) return;
   slot.tickets = tickets;
-  if (tickets) for (const ticket of tickets) ticket.users++;
+  for (const ticket of tickets) ticket.users++;
 }
 
 /** Handles a command anew once something is ready, or answers with why it never was. */
@@ -127,7 +124,7 @@ export async function again<C extends Command>(
   handle: (client: Client, frame: Frame, command: C) => Wait,
 ): Promise<void> {
   const kept = frame.keep();
-  client.run = undefined;
+  client.streak.slot = undefined;
   try {
     await ready;
   } catch (cause) {

@@ -70,7 +70,7 @@ export class Target {
     }
     if (frame.count > MOST_WORDS && !rewrite.long) return false;
     // These have a big collection unpacked, which is better done in slices.
-    if (command.name.startsWith('rename')) return hub.namespaceOf(frame, 2) !== undefined;
+    if (rewrite.renames) return hub.namespaceOf(frame, 2) !== undefined;
     return command.effect === 'read' || !hub.home.engine.view.plainBecause || rewrite.finds !== 'field';
   }
 }

@@ -79,7 +79,13 @@ async function step(client: Client, first: number, last: number, words: Word[]):
       await node.engine.sync().catch((cause) => Promise.reject(new Stop(errorReply(cause))));
     const batch = new Batch('read');
     const call = new Writer(256);
-    batch.add(frameOf(['SLOTS', first, last, ...words]), Buffer.from('SLOTS'), {}, undefined, undefined);
+    batch.add(
+      frameOf(['SLOTS', first, last, ...words]),
+      { engineName: Buffer.from('SLOTS'), rewrite: undefined },
+      undefined,
+      undefined,
+      false,
+    );
     batch.writeTo(call, hub.member.id, 0);
     const reply = await session.engineLink(node).ask(call.bytes);
     const result = isError(reply) ? reply : elementsOf(reply)[0];

@@ -1,0 +1,67 @@
+import type { Glob } from '../common/glob.js';
+import { stats } from '../common/stats.js';
+import type { Frame } from '../resp/frame.js';
+import type { Batch } from '../rewrite/batch.js';
+import type { Command } from '../rewrite/catalog.js';
+import type { Hub } from './hub.js';
+import type { Slot } from './reply-queue.js';
+
+/** A longer command is routed on its own, since its size may matter. */
+const MOST_BYTES = 16 * 1024;
+
+/**
+ * Commands of one client, side by side in its input, that go the same way. They share one slot, so a
+ * pipeline costs no object a command. One that repeats the last but for its key is not even routed again.
+ */
+export class Streak {
+  slot: Slot | undefined = undefined;
+  /** The last command, if it has one key and the next may skip routing. */
+  private command: Command | undefined = undefined;
+  private start = 0;
+  private nameEnd = 0;
+  private namespace: Glob | undefined = undefined;
+  private batch: Batch | undefined = undefined;
+
+  /** Puts a routed command in the open slot, if that is the last of these requests. */
+  extend(frame: Frame, requests: unknown[], muted: boolean): boolean {
+    const { slot } = this;
+    return (
+      slot !== undefined &&
+      slot === requests[requests.length - 1] &&
+      slot.muted === muted &&
+      grow(slot, frame)
+    );
+  }
+
+  /** Notes how the command that now ends `slot` was routed. Without `command`, the next is routed in full. */
+  note(slot: Slot, frame: Frame, command: Command | undefined, namespace?: Glob, batch?: Batch): void {
+    this.slot = slot;
+    this.command = command;
+    this.start = frame.start;
+    this.nameEnd = frame.endOf(0);
+    this.namespace = namespace;
+    this.batch = batch;
+  }
+
+  /** Sends a command the way of the last, if it has the same name, length and namespace. */
+  repeat(hub: Hub, db: number, frame: Frame): boolean {
+    const { slot, command, batch, namespace } = this;
+    const { buffer, start } = frame;
+    if (!slot || !command || slot.buffer !== buffer || frame.end - start > MOST_BYTES || batch?.isFull)
+      return false;
+    for (let at = this.start, other = start; at < this.nameEnd; )
+      if (buffer[at++] !== buffer[other++]) return false;
+    if (buffer[frame.bounds[2]] === 0xff || hub.namespaceOf(frame, 1) !== namespace || !grow(slot, frame))
+      return false;
+    if (batch) hub.addToBatch(batch, db, frame, command, namespace);
+    else stats.passedCommands++;
+    return true;
+  }
+}
+
+function grow(slot: Slot, frame: Frame): boolean {
+  if (slot.buffer !== frame.buffer || slot.end !== frame.start) return false;
+  slot.end = frame.end;
+  slot.expected++;
+  return true;
+}
