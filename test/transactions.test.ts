@@ -120,7 +120,12 @@ describe('WATCH', () => {
     ['neighbours change and split its shard', 'ns:1', manyStrings(numbered('ns:', 900).slice(2))],
     ['neighbours are deleted', 'ns:1', ['DEL', ...numbered('ns:', 300).slice(2)]],
     ['neighbours of a missing key change', 'ns:new', manyStrings(numbered('ns:', 900))],
-    ['it is only read', 'ns:hash', ['HGETALL', 'ns:hash'], ['HSCAN', 'ns:hash', 0, 'MATCH', 'none', 'COUNT', 9999]],
+    [
+      'it is only read',
+      'ns:hash',
+      ['HGETALL', 'ns:hash'],
+      ['HSCAN', 'ns:hash', 0, 'MATCH', 'none', 'COUNT', 9999],
+    ],
     ['a write changes nothing', 'ns:set', ['SADD', 'ns:set', 7], ['SREM', 'ns:set', 'absent']],
     ['its name is used in another database', 'ns:1', ['SELECT', 1], ['SET', 'ns:1', 'x'], ['SELECT', 0]],
   ];

@@ -129,7 +129,7 @@ function generic.SORT(argv)
     if word == 'BY' or word == 'GET' then patterns[#patterns + 1] = argv[at + 1] end
     at = at + (word == 'LIMIT' and 3 or (word == 'BY' or word == 'GET' or word == 'STORE') and 2 or 1)
   end
-  local elements = patterns[1] and redis.pcall('SORT_RO', source, 'BY', 'nosort') or {}
+  local elements = patterns[1] and redis.pcall(argv[1], source, 'BY', 'nosort') or {}
   for _, pattern in ipairs(patterns) do
     local before, after = string.match(pattern, '^([^*]*)%*(.*)$')
     local arrow = after and string.find(after, '%->.')

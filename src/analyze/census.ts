@@ -1,10 +1,11 @@
 // The first pass: every key's name and size, so that no huge one is missed. No value is read.
-import slotOf from 'cluster-key-slot';
+
 import type { Bytes } from '../common/bytes.js';
 import { Glob } from '../common/glob.js';
 import { sumOf } from '../compaction/costs.js';
 import { SAMPLE_SIZE } from '../compaction/sample.js';
 import { isPhysical, REGISTRY } from '../engine/names.js';
+import { slotOf } from '../engine/slots.js';
 import { Group } from './group.js';
 import { type Pattern, patternsOf } from './patterns.js';
 import { READS_A_STEP, type Read } from './reader.js';

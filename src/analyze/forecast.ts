@@ -1,6 +1,9 @@
 // What compaction would do with the keys of one pattern.
+
+import { LEAST_SAVED_SHARE } from '../compaction/collections.js';
 import { LONGEST_VALUE, plainCost, sumOf } from '../compaction/costs.js';
 import { PAGE_COST } from '../compaction/sheet-plan.js';
+import { LEAST_KEYS_IN_A_SLOT } from '../compaction/strings.js';
 import { PHYSICAL_PREFIX } from '../engine/names.js';
 import type { Limits } from '../engine/server-settings.js';
 import type { Group } from './group.js';
@@ -10,9 +13,7 @@ import { Reservoir } from './reservoir.js';
 import { KEY_BYTES, RECORD_BYTES } from './sizes.js';
 import { type Storage, StoreModel } from './store-model.js';
 
-/** As in src/compaction and lua/maintenance/adopt.lua. */
-const LEAST_KEYS_IN_A_SLOT = 8;
-const LEAST_SAVED_SHARE = 0.05;
+/** As in lua/maintenance/adopt.lua. */
 const LEAST_BITMAP_BYTES = 65_536;
 const LEAST_ELEMENTS = 128;
 

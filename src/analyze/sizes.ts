@@ -1,5 +1,7 @@
 // What Redis allocates for the structures of lua/storage.
+
 import type { SymbolTable } from '../coding/symbol-table.js';
+import { allocated } from '../common/allocator.js';
 import type { Bytes } from '../common/bytes.js';
 import { codeOf, type Entry, isInteger, sumOf } from '../compaction/costs.js';
 import type { Limits } from '../engine/server-settings.js';
@@ -26,12 +28,6 @@ export interface Footprint {
   lane: LaneId;
   fields: number;
   bytes: number;
-}
-
-/** jemalloc has four size classes to each doubling. */
-export function allocated(bytes: number): number {
-  const step = Math.max(16, 2 ** (Math.ceil(Math.log2(bytes)) - 3));
-  return Math.ceil(bytes / step) * step;
 }
 
 function bitsOf(integer: Bytes): number {

@@ -10,7 +10,7 @@ import { bytesOf, chooseCoding, codesField, setTable, tableField, tableFor } fro
 /** A head, a record and a place on the roll take about half of this. */
 const LEAST_SAVING = 1500;
 /** With a head, a command on an entry of the remainder is slower, so a head must save this share. */
-const LEAST_SAVED_SHARE = 0.05;
+export const LEAST_SAVED_SHARE = 0.05;
 const FIRST_FIELDS = 96;
 
 interface Members extends Columns {

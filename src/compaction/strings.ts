@@ -27,7 +27,7 @@ import {
 } from './tables.js';
 
 /** A slot gets a store once it has this many plain keys, and they save what a record and a shard cost. */
-const LEAST_KEYS_IN_A_SLOT = 8;
+export const LEAST_KEYS_IN_A_SLOT = 8;
 const STORE_COST = 400;
 const KEYS_A_STEP = 96;
 /** On a Cluster keys are sorted by slot in runs of this many, so that a step opens few stores. */

@@ -1,6 +1,5 @@
 import { randomBytes } from 'node:crypto';
 import { EventEmitter } from 'node:events';
-import slotOf from 'cluster-key-slot';
 import type { Logger } from 'pino';
 import { type Bytes, bufferOf, textOfBytes } from '../common/bytes.js';
 import { Failure, messageOf } from '../common/failure.js';
@@ -8,6 +7,7 @@ import { Glob } from '../common/glob.js';
 import type { Primary, Topology } from '../upstream/topology.js';
 import { Engine, type PlainReason, refuseNewerFormat, type Stance } from './engine.js';
 import { REGISTRY, STORAGE_FORMAT } from './names.js';
+import { slotOf } from './slots.js';
 
 const HEARTBEAT_MS = 250;
 

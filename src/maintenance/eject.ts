@@ -1,11 +1,11 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import slotOf from 'cluster-key-slot';
 import { type Bytes, bufferOf } from '../common/bytes.js';
 import { Failure } from '../common/failure.js';
 import { formatBytes } from '../common/format.js';
 import { Glob } from '../common/glob.js';
 import type { Member } from '../engine/member.js';
 import { LIBRARY, REGISTRY } from '../engine/names.js';
+import { slotOf } from '../engine/slots.js';
 import { printable, quoted } from './display.js';
 import { databasesOf, refOf, type StoreSummary } from './places.js';
 import { findStrays, mend } from './strays.js';
@@ -27,6 +27,8 @@ export interface EjectOptions {
 
 export interface Ejection {
   entries: number;
+  /** Whether anything was packed. A bitmap has no entries. */
+  wasPacked: boolean;
   /** The namespaces that are still in use. */
   remaining: Bytes[];
 }
@@ -144,11 +146,13 @@ export async function eject(member: Member, pattern: Bytes, options: EjectOption
 
   const tour = new Tour(member, options.patienceMs);
   let entries = 0;
+  let wasPacked = false;
   // A swap of databases can hide a store from one pass, so another follows the removal from the registry.
   for (let unregistered = false; ; ) {
     await awaitUnwanted(member, pattern);
     const stores = await storesToDrain(tour, pattern);
     const isLast = stores.every(({ orphan }) => orphan);
+    wasPacked ||= !isLast;
     await checkRoom(member, pattern, stores);
     const total = entries + sum(stores, ({ count, orphan }) => (orphan ? 0 : count));
     for (const store of stores) {
@@ -163,5 +167,5 @@ export async function eject(member: Member, pattern: Bytes, options: EjectOption
 
   const remaining = member.served.map((glob) => glob.pattern);
   if (remaining.length === 0) await leaveNothing(member);
-  return { entries, remaining };
+  return { entries, wasPacked, remaining };
 }

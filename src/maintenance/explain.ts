@@ -1,10 +1,10 @@
-import slotOf from 'cluster-key-slot';
 import { type Bytes, bufferOf } from '../common/bytes.js';
 import { Failure } from '../common/failure.js';
 import { formatCount } from '../common/format.js';
 import { plainReasons } from '../engine/engine.js';
 import type { Member } from '../engine/member.js';
 import { PHYSICAL_PREFIX } from '../engine/names.js';
+import { slotOf } from '../engine/slots.js';
 import { printable } from './display.js';
 import { stateOf } from './status.js';
 import { Tour } from './tour.js';

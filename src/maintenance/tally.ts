@@ -1,9 +1,9 @@
 import { isUtf8 } from 'node:buffer';
-import slotOf from 'cluster-key-slot';
 import { type Bytes, bufferOf, textOfBytes } from '../common/bytes.js';
 import { formatCount } from '../common/format.js';
 import { Glob } from '../common/glob.js';
 import { type Engine, listOf } from '../engine/engine.js';
+import { slotOf } from '../engine/slots.js';
 import { quoted } from './display.js';
 import { refOf, unstableSlot } from './places.js';
 import type { Tour } from './tour.js';

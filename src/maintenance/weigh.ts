@@ -1,3 +1,4 @@
+import { allocated } from '../common/allocator.js';
 import { type Engine, listOf } from '../engine/engine.js';
 import { isUnstable, refOf, type StoreSummary } from './places.js';
 
@@ -20,12 +21,6 @@ interface Sample {
   value: number;
   integer: boolean;
   expires: boolean;
-}
-
-/** jemalloc has four size classes to each doubling. */
-function allocated(bytes: number): number {
-  const step = Math.max(8, 2 ** (Math.ceil(Math.log2(bytes)) - 3));
-  return Math.ceil(bytes / step) * step;
 }
 
 function stringBytes(length: number): number {

@@ -48,11 +48,12 @@ export class Frame {
     return index < this.count ? this.buffer.toString('latin1', this.startOf(index), this.endOf(index)) : '';
   }
 
-  /** A word that may be an option, in lower case. A long word is none, and is cut short. */
+  /** A word that may be an option, in lower case and, as Redis reads it, up to a zero byte. A long one is cut short. */
   option(index: number): string {
     if (index >= this.count) return '';
     const start = this.startOf(index);
-    return this.buffer.toString('latin1', start, Math.min(this.endOf(index), start + 64)).toLowerCase();
+    const text = this.buffer.toString('latin1', start, Math.min(this.endOf(index), start + 64));
+    return text.split('\0', 1)[0].toLowerCase();
   }
 
   /** A reader reuses its frame. This copy outlasts the next read. */

@@ -14,13 +14,15 @@ const NO_AUTH = error('NOAUTH Authentication required.');
 
 /** Redis's answer to a client that has not logged in. It judges the command's name and length first. */
 export function unauthenticatedReply(client: Client, frame: Frame): Buffer {
+  return client.hub.catalog.find(frame) ? NO_AUTH : malformedReply(client, frame);
+}
+
+/** Redis's answer to an unknown command, or to one with the wrong number of words. */
+export function malformedReply(client: Client, frame: Frame): Buffer {
   const { catalog } = client.hub;
   const command = catalog.named(frame);
   const shown = (index: number, most: number): string => frame.word(index).split('\0')[0].slice(0, most);
-  if (command)
-    return command.accepts(frame.count)
-      ? NO_AUTH
-      : error(`ERR wrong number of arguments for '${command.name}' command`);
+  if (command) return error(`ERR wrong number of arguments for '${command.name}' command`);
   if (catalog.container(frame))
     return error(`ERR unknown subcommand '${shown(1, 128)}'. Try ${frame.option(0).toUpperCase()} HELP.`);
   let words = '';
@@ -78,6 +80,21 @@ export async function judge(client: Client, frames: Frame[]): Promise<(Buffer | 
 
 export function hasVerdict(client: Client): boolean {
   return client.verdicts.length > 0 && client.now - client.verdictsAt < VERDICT_LIFE_MS;
+}
+
+/** Judges a command again if it has waited past its verdict, or if the namespaces have changed meanwhile. */
+export async function judgeAgain(
+  client: Client,
+  frame: Frame,
+  command: Command,
+  servedBefore: unknown,
+): Promise<Buffer | undefined> {
+  const holds = Date.now() - client.verdictsAt < VERDICT_LIFE_MS && servedBefore === client.hub.member.served;
+  if (holds || !needsCheck(client, frame, command)) return undefined;
+  client.verdicts = [];
+  const [denial] = await judge(client, [frame]);
+  client.verdictsAt = Date.now();
+  return denial;
 }
 
 /** Judges this command and those behind it in one round trip, up to one that may change the user. */

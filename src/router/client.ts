@@ -59,9 +59,10 @@ export class Client {
 
   private readonly output: Output;
   private readonly position: Position = { segments: undefined, index: 0 };
-  private lastLink: Link | undefined;
   private sinceIdle = 0;
   private isWaiting = false;
+  /** It has half-closed, or the proxy is draining. */
+  private hasEnded = false;
   private onLanded: (() => void) | undefined;
   private state: 'open' | 'ending' | 'finishing' | 'closed' = 'open';
 
@@ -99,7 +100,6 @@ export class Client {
 
   /** The segment of a link's next write that this client's next command joins. */
   segmentOn(link: Link, effect?: Effect): Segment {
-    this.lastLink = link;
     return link.segmentFor(effect, this.position, this.replies.inFlight > 0);
   }
 
@@ -161,8 +161,9 @@ export class Client {
 
   /** Runs the commands that have arrived, then closes. Redis drops a blocked command when its client ends. */
   end(): void {
-    if (this.state !== 'open') return;
-    this.state = 'ending';
+    if (this.hasEnded || this.isClosed) return;
+    this.hasEnded = true;
+    if (this.state === 'open') this.state = 'ending';
     if (!this.isWaiting) this.proceed();
     else this.unblock();
   }
@@ -196,7 +197,6 @@ export class Client {
   }
 
   private proceed(): void {
-    const before = this.sinceIdle;
     let wait: Wait;
     try {
       wait = this.runCommands();
@@ -205,11 +205,7 @@ export class Client {
       else this.rejectInput(cause);
     }
     this.streak.slot = undefined;
-    this.lastLink?.hasten(Math.max(this.sinceIdle - before, 0));
-    if (!wait && this.state !== 'open' && !this.isClosed) {
-      this.unblock();
-      wait = this.settle().then(() => this.close());
-    }
+    if (!wait && this.state !== 'open' && !this.isClosed) wait = this.settle().then(() => this.close());
     if (wait) void this.waitFor(wait);
     flushOutputs();
   }
@@ -249,7 +245,7 @@ export class Client {
 
   private async waitFor(wait: Promise<void>): Promise<void> {
     this.isWaiting = true;
-    if (this.state === 'ending') this.unblock();
+    this.unblock();
     try {
       await wait;
     } catch (cause) {
@@ -263,8 +259,10 @@ export class Client {
   }
 
   private unblock(): void {
-    if (this.mayBlock && this.replies.inFlight > 0)
-      for (const { link } of this.session.own.values()) link.end();
+    if (!this.hasEnded || !this.mayBlock || this.replies.inFlight === 0) return;
+    this.session.hangUp();
+    // Its watches go with its links.
+    if (this.watch) this.watch.session = '';
   }
 
   private landed(): void {

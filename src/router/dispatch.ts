@@ -1,8 +1,8 @@
 import type { Frame } from '../resp/frame.js';
 import type { Command } from '../rewrite/catalog.js';
-import { hasVerdict, judgeAhead, needsCheck, unauthenticatedReply } from './access.js';
+import { hasVerdict, judgeAhead, malformedReply, needsCheck, unauthenticatedReply } from './access.js';
 import type { Client } from './client.js';
-import { route } from './route.js';
+import { MOST_SHARED_BYTES, route } from './route.js';
 import { runSpecial, sendAlone } from './send.js';
 import type { Special, Wait } from './special.js';
 import { splitBySlot } from './split.js';
@@ -24,15 +24,24 @@ export function dispatch(client: Client, frame: Frame): Wait {
     else client.close();
     return undefined;
   }
+  // Depending on its hash seed, Redis takes such a name for the command that stands before the zero byte.
+  if (!command && frame.slice(0).includes(0)) return reject(client, frame, malformedReply(client, frame));
   if (!session.authenticated && !command?.flags.has('no_auth'))
     return reject(client, frame, unauthenticatedReply(client, frame));
   if (session.user.reach === 'full' && client.verdicts.length === 0) return perform(client, frame, command);
+  // A verdict would not outlast a blocked command.
+  if (client.mayBlock) return dispatchLater(client, frame.keep());
   if (!hasVerdict(client)) client.verdicts = [];
   if (client.verdicts.length > 0 || !command || !needsCheck(client, frame, command))
     return enforce(client, frame, command);
   const kept = frame.keep();
   client.streak.slot = undefined;
   return judgeAhead(client, kept).then(() => enforce(client, kept, command));
+}
+
+async function dispatchLater(client: Client, frame: Frame): Promise<void> {
+  await client.settle();
+  await dispatch(client, frame);
 }
 
 function enforce(client: Client, frame: Frame, command: Command<Special> | undefined): Wait {
@@ -43,6 +52,7 @@ function enforce(client: Client, frame: Frame, command: Command<Special> | undef
 /** Carries out a command that the client may run. Without `command`, Redis will reject it. */
 export function perform(client: Client, frame: Frame, command: Command<Special> | undefined): Wait {
   const { session, transaction } = client;
+  if (frame.end - frame.start > MOST_SHARED_BYTES) session.needsOwn = true;
   if (session.subscribedOn && !WHILE_SUBSCRIBED.test(command?.name ?? ''))
     return sendAlone(client, session.subscribedOn, frame.bytes);
   if (!command) return performUnknown(client, frame);

@@ -10,7 +10,6 @@ import { flushOutputs } from './output.js';
 
 /** Larger requests are written from where they are, and not copied. */
 const LARGE_BYTES = 16 * 1024;
-const EARLY_WRITE_COMMANDS = Number(process.env.EW ?? 256);
 const LATENCY_SAMPLE_EVERY = 16;
 
 /** One or more commands, as a range of bytes, and what takes their replies. */
@@ -65,13 +64,16 @@ export class Link {
   readonly opened: Promise<Buffer | undefined>;
   /** It takes no new clients: it has closed, or will once it is idle. */
   retired = false;
+  /** A command on it may wait for ever. */
+  mayBlock = false;
   /** Counts reads and idle moments, so that a stall shows as no change. */
   progress = 0;
+  /** The engine is told which database the connection is in, and returns there after visiting another. */
+  db: number;
 
   private readonly reader = new ReplyReader();
   private gathered: Segment[] = [];
   private readonly sent: Segment[] = [];
-  private gatheredCommands = 0;
   private isOpen = false;
   private isClosed = false;
   private ending = false;
@@ -79,6 +81,7 @@ export class Link {
 
   constructor(private readonly options: LinkOptions) {
     stats.links++;
+    this.db = options.db;
     const { socket } = options;
     socket.on('data', (chunk: Buffer) => this.read(chunk));
     socket.on('error', (cause) => {
@@ -106,12 +109,6 @@ export class Link {
     return gathered[index];
   }
 
-  /** Writes early once much has gathered, so that Redis works while the proxy reads on. No streak may be open. */
-  hasten(commands: number): void {
-    this.gatheredCommands += commands;
-    if (this.gatheredCommands >= EARLY_WRITE_COMMANDS) this.flush();
-  }
-
   /** Sends a request after all that is gathered. */
   send(request: Request): void {
     this.segmentFor(undefined, { segments: undefined, index: 0 }, true).requests.push(request);
@@ -132,6 +129,11 @@ export class Link {
   handOver(client: net.Socket): net.Socket {
     this.options.socket.removeAllListeners('data').pipe(client);
     return this.options.socket;
+  }
+
+  /** Keeps Redis's `timeout` from closing the link. Redis does not answer an empty line. */
+  nudge(): void {
+    if (this.isOpen && !this.retired) this.options.socket.write('\r\n');
   }
 
   retire(): void {
@@ -168,7 +170,6 @@ export class Link {
     if (!this.isOpen && !(this.isClosed && this.problem)) return;
     const segments = this.gathered;
     this.gathered = [];
-    this.gatheredCommands = 0;
     if (this.isClosed) {
       const reply = this.problem ?? error('ERR Shardlet cannot reach Redis: it closed the connection');
       for (const segment of segments) for (const request of segment.requests) request.fail(reply);
@@ -180,7 +181,7 @@ export class Link {
   };
 
   private write(segments: Segment[]): void {
-    const { socket, memberId, db } = this.options;
+    const { socket, memberId } = this.options;
     if (this.sent.length === 0 && ++this.progress % LATENCY_SAMPLE_EVERY < 2 && !this.options.takePush) {
       segments[0].sentAt = performance.now();
     }
@@ -188,7 +189,7 @@ export class Link {
     for (const segment of segments) {
       this.sent.push(segment);
       if (segment.batch) {
-        segment.batch.writeTo(output, memberId, db);
+        segment.batch.writeTo(output, memberId, this.db);
         continue;
       }
       for (const { buffer, start, end } of segment.requests) {
@@ -212,6 +213,7 @@ export class Link {
     input.append(chunk);
     while (input.start < input.end && this.deliver());
     input.trim();
+    this.mayBlock &&= !this.isIdle;
     flushOutputs();
     if (this.retired && this.isIdle) this.destroy();
   }
@@ -228,6 +230,8 @@ export class Link {
     if (!reader.skip()) return false;
     const takePush = segment?.entered || !this.isOpen ? undefined : this.options.takePush;
     if (takePush?.(buffer.subarray(start, reader.input.start))) return true;
+    // Tracking can be redirected to a shared link, whose id HELLO shows.
+    if (buffer[start] === Marker.push && !this.options.takePush) return true;
     if (!segment) {
       // Redis says why it is about to hang up.
       this.problem = error(textOf(buffer.subarray(start, reader.input.start)));
@@ -241,7 +245,8 @@ export class Link {
     }
     const request = segment.requests[segment.answered];
     request.expected--;
-    while (request.expected > 0 && !takePush && reader.skip()) request.expected--;
+    while (request.expected > 0 && !takePush && buffer[reader.input.start] !== Marker.push && reader.skip())
+      request.expected--;
     request.receive(buffer.subarray(start, reader.input.start));
     if (request.expected === 0 && ++segment.answered === segment.requests.length) {
       this.sent.shift();

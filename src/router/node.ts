@@ -24,6 +24,7 @@ interface Shared {
 
 /** In ticks of Node.watch(). */
 const STALLED_TICKS = 2;
+const NUDGE_TICKS = 10;
 const UNUSED_TICKS = 6000;
 const MOST_STALLED_LINKS = 16;
 
@@ -81,11 +82,9 @@ export class Node {
     return link;
   }
 
-  /** The shared links that have commands under way. */
+  /** The links that have commands under way which will end by themselves. */
   get busyLinks(): Link[] {
-    return [...[...this.shared.values()].map(({ link }) => link), ...this.stalled].filter(
-      (link) => !link.isIdle,
-    );
+    return [...this.links].filter((link) => !link.isIdle && !link.mayBlock);
   }
 
   /** Call after each heartbeat. */
@@ -103,6 +102,7 @@ export class Node {
       const { link, profile } = shared;
       shared.quietTicks = link.progress === shared.seenProgress ? shared.quietTicks + 1 : 0;
       shared.seenProgress = link.progress;
+      if (link.isIdle && (shared.quietTicks + 1) % NUDGE_TICKS === 0) link.nudge();
       const isUnused =
         profile.identity instanceof User &&
         profile.identity.clients.size === 0 &&

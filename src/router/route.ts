@@ -6,6 +6,7 @@ import { error } from '../resp/values.js';
 import type { Command } from '../rewrite/catalog.js';
 import { otherDatabase } from '../rewrite/key-specs.js';
 import type { Rewrite } from '../rewrite/rewrites.js';
+import { judgeAgain } from './access.js';
 import { type Client, errorReply } from './client.js';
 import { type Link, LinkLost, type Request } from './link.js';
 import type { Node } from './node.js';
@@ -33,7 +34,7 @@ export function route(client: Client, frame: Frame, command: Command): Wait {
   if (client.now > node.engine.leaseUntil && (target.keys.length > 0 || command.rewrite)) {
     return again(client, frame, command, node.engine.sync(), route);
   }
-  if (command.isBlocking || frame.end - frame.start > MOST_SHARED_BYTES) session.needsOwn = true;
+  if (command.isBlocking) session.needsOwn = true;
   if (command.rewrite && target.isRewritten(hub, session, frame, command)) {
     return rewrite(client, frame, command, command.rewrite, node);
   }
@@ -43,10 +44,15 @@ export function route(client: Client, frame: Frame, command: Command): Wait {
     if (!tickets) return again(client, frame, command, pin(client, frame, command, target, node), route);
   }
   const link = command.runsScript ? session.scriptLink(node) : session.link(node);
-  const kind =
-    hub.clustered && target.keys.length <= 1 ? frame.word(target.keys[0] ?? frame.count) : undefined;
-  if (!admits(client, link, target.slot, kind)) return again(client, frame, command, client.settle(), route);
-  if (command.isBlocking) client.mayBlock = true;
+  // What follows a blocked command waits in the proxy, where it is routed by what is known when its turn comes.
+  const kind = command.isBlocking
+    ? ' blocking'
+    : hub.clustered && target.keys.length <= 1
+      ? frame.word(target.keys[0] ?? frame.count)
+      : undefined;
+  if (!admits(client, link, command.isBlocking ? -1 : target.slot, kind))
+    return again(client, frame, command, client.settle(), route);
+  if (command.isBlocking) client.mayBlock = link.mayBlock = true;
   if (tickets) stats.unpackedCommands++;
   else stats.passedCommands++;
   const { requests } = client.segmentOn(link);
@@ -124,6 +130,7 @@ export async function again<C extends Command>(
   handle: (client: Client, frame: Frame, command: C) => Wait,
 ): Promise<void> {
   const kept = frame.keep();
+  const { served } = client.hub.member;
   client.streak.slot = undefined;
   try {
     await ready;
@@ -133,6 +140,8 @@ export async function again<C extends Command>(
       ? bounce(client, kept, 'TRYAGAIN ')
       : client.reply(unpackingError(cause, command));
   }
+  const denial = await judgeAgain(client, kept, command, served);
+  if (denial) return client.reply(denial);
   client.now = Date.now();
   if (!client.isClosed) await handle(client, kept, command);
 }

@@ -3,7 +3,7 @@ import type { Bytes } from '../common/bytes.js';
 import type { PlainReason } from '../engine/engine.js';
 import type { Protocol, Word } from '../resp/values.js';
 import type { Hub } from './hub.js';
-import type { Link } from './link.js';
+import { type Link, LinkLost } from './link.js';
 import type { Node, Profile } from './node.js';
 import { Pushes } from './pushes.js';
 import type { User } from './users.js';
@@ -32,6 +32,7 @@ export class Session {
   /** Where its commands go once it has become a replica. */
   replication: net.Socket | undefined;
 
+  private isOver = false;
   private lane: Profile['lane'] = 'commands';
   private lastNode: Node | undefined;
   private lastLink: Link | undefined;
@@ -54,6 +55,7 @@ export class Session {
 
   select(db: number): void {
     this.db = db;
+    for (const { link } of this.own.values()) link.db = db;
     this.lastLink = undefined;
   }
 
@@ -106,6 +108,8 @@ export class Session {
   }
 
   ownLink(node: Node): OwnLink {
+    // The client left while a command waited, and nobody would close a new link.
+    if (this.isOver) throw new LinkLost();
     this.needsOwn = true;
     let own = this.own.get(node);
     if (!own) {
@@ -143,7 +147,14 @@ export class Session {
     if (this.holds.delete(reason)) this.hub.member.holds[reason]--;
   }
 
+  /** Has Redis drop a blocked command. If none was blocked, later commands go on new links. */
+  hangUp(): void {
+    for (const { link } of this.own.values()) link.end();
+    this.own.clear();
+  }
+
   end(): void {
+    this.isOver = true;
     const links = [...this.own.values()];
     this.own.clear();
     for (const { link } of links) link.destroy();

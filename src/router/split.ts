@@ -1,4 +1,4 @@
-import slotOf from 'cluster-key-slot';
+import { slotOf } from '../engine/slots.js';
 import type { Frame } from '../resp/frame.js';
 import { elementsOf, isError, numberOf, splitReplies } from '../resp/replies.js';
 import { frameOf } from '../resp/requests.js';

@@ -1,7 +1,7 @@
-import slotOf from 'cluster-key-slot';
 import type { Bytes } from '../common/bytes.js';
 import type { Glob } from '../common/glob.js';
 import { isPhysical } from '../engine/names.js';
+import { slotOf } from '../engine/slots.js';
 import type { Frame } from '../resp/frame.js';
 import type { Command } from '../rewrite/catalog.js';
 import { sortClauses } from '../rewrite/key-specs.js';
@@ -37,7 +37,7 @@ export class Target {
     for (let at = 0; at < keys.length; at++) {
       const index = keys[at];
       if (hub.clustered) {
-        const slot = slotOf(frame.slice(index));
+        const slot = slotOf(frame.buffer, frame.startOf(index), frame.endOf(index));
         this.isCrossSlot ||= at > 0 && slot !== this.slot;
         this.slot = slot;
       }

@@ -4,7 +4,7 @@ import { encodeCommand, error, OK, QUEUED } from '../resp/values.js';
 import type { Command } from '../rewrite/catalog.js';
 import type { Client } from './client.js';
 import type { Queued } from './plan.js';
-import { REDIRECTED } from './route.js';
+import { MOST_SHARED_BYTES, REDIRECTED } from './route.js';
 import { sendAlone } from './send.js';
 import type { Special, Wait } from './special.js';
 import { CROSS_SLOT, RESERVED, Target } from './target.js';
@@ -75,6 +75,8 @@ export function queue(
   if (transaction.isWhole) return undefined;
   // A restricted user's command has been checked, and the user may not be allowed to DISCARD.
   if (session.user.reach === 'restricted') return client.reply(QUEUED);
+  // It is too large for a shared link, and DISCARD on the client's own would drop its watches.
+  if (frame.end - frame.start > MOST_SHARED_BYTES) return client.reply(QUEUED);
   // A rehearsal gets the errors that Redis gives as it queues, such as OOM, and runs nothing.
   const link = hub.nodeAt(new Target().read(hub, frame, command).slot).sharedLink(session.profile());
   return sendAlone(client, link, Buffer.concat([MULTI, frame.bytes, DISCARD]), 3, (replies) => {

@@ -1,3 +1,4 @@
+import { hash } from 'node:crypto';
 import type { Redis } from 'ioredis';
 import { type Bytes, bufferOf } from '../common/bytes.js';
 import { isReplyError } from '../engine/engine.js';
@@ -10,17 +11,19 @@ import type { Catalog } from '../rewrite/catalog.js';
  */
 export type Reach = 'restricted' | 'broad' | 'full';
 
+const MOST_PASSWORDS = 4;
 const REACHES: Reach[] = ['restricted', 'broad', 'full'];
 
 /** Credentials for upstream links, and the links that depend on them. */
 export interface Identity {
   readonly name: Bytes;
-  /** The last that Redis accepted. Unset for a default user that needs none. */
-  password: Bytes | undefined;
+  /** Unset for a default user that needs none. */
+  readonly password: Bytes | undefined;
 }
 
 export class User implements Identity {
-  password: Bytes | undefined;
+  /** The last few that Redis accepted, newest first. During a rotation, any of them may be the one that stays. */
+  passwords: Bytes[] = [];
   reach: Reach = 'restricted';
   readsAllKeys = false;
   /** A new connection is this user without a word. */
@@ -29,6 +32,10 @@ export class User implements Identity {
 
   constructor(readonly name: Bytes) {}
 
+  get password(): Bytes | undefined {
+    return this.passwords[0];
+  }
+
   disconnect(): void {
     for (const client of this.clients) client.close();
   }
@@ -36,6 +43,8 @@ export class User implements Identity {
 
 interface Rules {
   flags: string[];
+  /** SHA-256 digests. */
+  passwords: string[];
   commands: string;
   keys: string;
   selectors: unknown[];
@@ -60,7 +69,7 @@ export class Users {
     if (!known || user.clients.size === 0) await this.read(user);
     const admitted = this.byName.get(name) ?? user;
     this.byName.set(name, admitted);
-    admitted.password = password;
+    admitted.passwords = [...new Set([password, ...admitted.passwords])].slice(0, MOST_PASSWORDS);
     return admitted;
   }
 
@@ -90,6 +99,10 @@ export class Users {
     }
     user.reach =
       REACHES[Math.min(...all.map((rules) => REACHES.indexOf(this.reachOf(rules))))] ?? 'restricted';
+    const valid = user.passwords.filter((password) =>
+      all[0]?.passwords.includes(hash('sha256', bufferOf(password))),
+    );
+    if (valid.length > 0) user.passwords = valid;
     user.readsAllKeys = all.every(
       (rules) => rules.selectors.length === 0 && /(^| )(%R)?~\*( |$)/.test(rules.keys),
     );
@@ -113,6 +126,7 @@ function rulesOf(reply: unknown[]): Rules {
   const part = <T>(name: string): T => reply[reply.indexOf(name) + 1] as T;
   return {
     flags: part('flags'),
+    passwords: part('passwords'),
     commands: part('commands'),
     keys: part('keys'),
     selectors: part('selectors'),

@@ -1,4 +1,4 @@
-import { afterAll, beforeAll, expect } from 'vitest';
+import { afterAll, beforeAll, expect, vi } from 'vitest';
 import {
   type ProxyServer,
   type RedisServer,
@@ -36,12 +36,16 @@ export class GuardedServers {
 
   /** Empties both servers, then writes a sample under each prefix. */
   async fill(...prefixes: string[]): Promise<void> {
-    for (const { port } of [this.proxy, this.oracle]) await ask(port, [AS_ADMIN, ['FLUSHALL']]);
-    for (const prefix of prefixes) {
-      const sample = new Sample(prefix);
-      for (const { port } of [this.proxy, this.oracle]) await sample.write(port, AS_ADMIN);
-      expect(await sample.isPacked(this.redis.port, AS_ADMIN)).toBe(true);
-    }
+    const attempt = async () => {
+      for (const { port } of [this.proxy, this.oracle]) await ask(port, [AS_ADMIN, ['FLUSHALL']]);
+      for (const prefix of prefixes) {
+        const sample = new Sample(prefix);
+        for (const { port } of [this.proxy, this.oracle]) await sample.write(port, AS_ADMIN);
+        expect(await sample.isPacked(this.redis.port, AS_ADMIN)).toBe(true);
+      }
+    };
+    // A key that the last test pinned stays plain for a moment longer.
+    await vi.waitFor(attempt, { timeout: 5000, interval: 25 });
   }
 
   /** Runs a command on the upstream itself, which the proxy cannot notice. */

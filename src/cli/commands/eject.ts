@@ -20,15 +20,19 @@ export function register(program: Command): void {
     .action(async (pattern: string, _options: unknown, command: Command) => {
       const config = configOf(command);
       const bar = createProgressBar();
-      const { entries, remaining } = await withMember(config, createLogger(config.logLevel), {}, (member) =>
-        eject(member, pattern, {
-          configured: config.namespaces.includes(pattern),
-          patienceMs: config.migrationTimeoutSeconds * 1000,
-          onProgress: (done, total) => bar.update('unpacking', done, total),
-        }),
+      const { entries, wasPacked, remaining } = await withMember(
+        config,
+        createLogger(config.logLevel),
+        {},
+        (member) =>
+          eject(member, pattern, {
+            configured: config.namespaces.includes(pattern),
+            patienceMs: config.migrationTimeoutSeconds * 1000,
+            onProgress: (done, total) => bar.update('unpacking', done, total),
+          }),
       ).finally(bar.stop);
       console.log(
-        entries > 0
+        wasPacked
           ? `Ejected ${quoted(pattern)}. Entries unpacked: ${formatCount(entries)}.`
           : `Nothing is packed under ${quoted(pattern)}.`,
       );

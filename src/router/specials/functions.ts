@@ -15,7 +15,7 @@ export function refuseCall(_: Client, frame: Frame): string | undefined {
 }
 
 export function refuseDelete(_: Client, frame: Frame): string | undefined {
-  return frame.option(2).split('\0')[0] === LIBRARY ? 'ERR Library not found' : undefined;
+  return frame.option(2) === LIBRARY ? 'ERR Library not found' : undefined;
 }
 
 export function refuseLoad(_: Client, frame: Frame): string | undefined {

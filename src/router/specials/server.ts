@@ -85,13 +85,16 @@ export async function waitForReplicas(client: Client, frame: Frame): Promise<voi
       identity === session.user
         ? session.ownLink(node).link
         : node.open({ ...session.profile(), identity }, [], { onClose: () => {} });
-    const abandon = (): void => link.destroy();
-    client.socket.once('end', abandon).once('close', abandon);
+    const reply = link.ask(Buffer.concat([touch, bytes]), 2);
+    const hangUp = (): void => link.end();
+    link.mayBlock = true;
+    client.socket.once('end', hangUp).once('close', hangUp);
+    if (client.socket.readableEnded) hangUp();
     try {
-      return splitReplies(await link.ask(Buffer.concat([touch, bytes]), 2))[1];
+      return splitReplies(await reply)[1];
     } finally {
-      client.socket.off('end', abandon).off('close', abandon);
-      if (identity !== session.user) abandon();
+      client.socket.off('end', hangUp).off('close', hangUp);
+      if (identity !== session.user) link.destroy();
     }
   };
   const replies = await Promise.all(hub.nodes.map(waitOn));
