@@ -279,6 +279,6 @@ describe('shardlet compact', () => {
     await stack.direct.call('CONFIG', 'SET', 'notify-keyspace-events', 'KEA');
     const { code, stderr } = await command();
     expect(code).toBe(1);
-    expect(stderr).toMatch(/Cannot compact\. Keyspace events are on/);
+    expect(stderr).toMatch(/Cannot compact\..* keyspace events are on/);
   });
 });

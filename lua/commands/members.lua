@@ -112,34 +112,29 @@ function members.all(store, withFields, withValues)
   return items
 end
 
-local function pickOne(store, size)
-  local packed = stores.count(store)
-  for _ = 1, 1000 do
+-- Picks without reading the whole collection. Nil if too many tries fail, as when most pages are empty.
+local function sample(store, size, count)
+  local picks, taken, wanted, packed = {}, {}, math.abs(count), stores.count(store)
+  for _ = 1, 200 + 20 * wanted do
+    if #picks == wanted then return picks end
     local fields = math.random() * size < packed and walk.randomFields(store)
       or { call(WORDS[store.state.kind].random, store.remainder) or nil }
-    if fields[1] then return fields[math.random(#fields)] end
+    local field = fields[1] and fields[math.random(#fields)]
+    if field and (count < 0 or not taken[field]) then picks[#picks + 1], taken[field] = field, true end
   end
-  return members.all(store, true)[1]
 end
 
 -- Random fields: `count` distinct ones, or minus `count` that may repeat.
 function members.pick(store, count)
-  local size, picks = collections.size(store), {}
   if count < -MOST_PICKS then context.refuse('too many random picks; the most is ' .. MOST_PICKS) end
-  if math.abs(count) * 8 > size then
-    local all = members.all(store, true)
-    for index = 1, count < 0 and -count or math.min(count, #all) do
-      local chosen = math.random(count < 0 and 1 or index, #all)
-      picks[index] = all[chosen]
-      if count > 0 then all[chosen] = all[index] end
-    end
-    return picks
-  end
-  local taken, wanted = {}, math.abs(count)
-  for _ = 1, 100 * wanted do
-    local field = pickOne(store, size)
-    if count < 0 or not taken[field] then picks[#picks + 1], taken[field] = field, true end
-    if #picks == wanted then break end
+  local size = collections.size(store)
+  local sampled = math.abs(count) * 8 <= size and sample(store, size, count)
+  if sampled then return sampled end
+  local all, picks = members.all(store, true), {}
+  for index = 1, count < 0 and #all > 0 and -count or math.min(count, #all) do
+    local chosen = math.random(count < 0 and 1 or index, #all)
+    picks[index] = all[chosen]
+    if count > 0 then all[chosen] = all[index] end
   end
   return picks
 end

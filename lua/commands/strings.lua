@@ -155,7 +155,8 @@ local function counter(sign)
     local key, step = argv[2], integer(argv[3] or '1')
     local form, found, expiresAt = keys.locate(key, namespace, hash)
     local old = form == 'none' and 0 or form == 'packed' and integer(found)
-    if old and step and math.abs(old) < SAFE and math.abs(step) < SAFE then
+    -- While keys stay plain, Redis must raise the counter's own event.
+    if not context.plainOnly and old and step and math.abs(old) < SAFE and math.abs(step) < SAFE then
       keys.putString(key, namespace, hash, context.decimal(old + sign * step), expiresAt, found)
       return old + sign * step
     end

@@ -44,7 +44,7 @@ function commands.run(argv, namespace, hash)
   local write = context.plainOnly and writes[argv[1]]
   if write then
     for index = 2, write.last == 0 and #argv or write.last, write.step do keys.unpack(argv[index], nil, write.outer) end
-    if not write.outer and not (WIDE[argv[1]] and redis.call('EXISTS', argv[2]) == 1) then return context.native(argv) end
+    if not write.outer and not WIDE[argv[1]] then return context.native(argv) end
   end
   return commands.handlers[argv[1]](argv, namespace, hash)
 end

@@ -39,7 +39,16 @@ end
 function views.ofPlain(key)
   return {
     read = function(first, last) return padded(call('GETRANGE', key, decimal(first), decimal(last)), first, last) end,
-    write = function(offset, bytes) call('SETRANGE', key, decimal(offset), bytes) end,
+    -- Only BITFIELD writes through this view, and its event should be that command's.
+    write = function(offset, bytes)
+      local words = {}
+      for at = 1, #bytes do
+        for _, word in ipairs({ 'SET', 'u8', '#' .. decimal(offset + at - 1), string.byte(bytes, at) }) do
+          words[#words + 1] = word
+        end
+      end
+      call('BITFIELD', key, unpack(words))
+    end,
   }
 end
 

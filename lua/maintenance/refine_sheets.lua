@@ -61,8 +61,8 @@ end)
 sheets.fill = refine.step(true, function(store, request)
   local lane, index, budget, changed = store.state.lanes.a, request.from, BUDGET, 0
   while lane and index < lane.shards and budget > 0 do
-    local moved = {}
-    shards.each(store, lane, index, function(field, stored)
+    local moved, count = {}, 0
+    shards.each(store, lane, index, function(field, stored, chunks)
       budget = budget - 1
       if #stored > context.settings.value then return end
       local sheet, layout, page, offset, old = pages.find(store, coding.decodeField(field))
@@ -70,15 +70,17 @@ sheets.fill = refine.step(true, function(store, request)
         and pages.encode(sheet, layout, coding.decodeValue(store, stored))
       if cell then
         pages.write(store, sheet, page, offset, cell, 1)
-        moved[#moved + 1] = field
+        moved[#moved + 1], count = field, count + 1
+        -- A value may have been cut under a lower limit than today's.
+        for number = 2, chunks or 1 do moved[#moved + 1] = coding.chunkField(field, number) end
       end
     end)
     if #moved > 0 then
       context.callWith('HDEL', lanes.nameOf(store, lane, index), moved)
-      lanes.adjust(store, lane, index, -#moved, -#moved)
+      lanes.adjust(store, lane, index, -count, -#moved)
       refine.noteMove(store)
     end
-    index, budget, changed = index + 1, budget - 1, changed + #moved
+    index, budget, changed = index + 1, budget - 1, changed + count
   end
   return { changed = changed, next = lane and index < lane.shards and index or nil }
 end)

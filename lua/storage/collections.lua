@@ -141,12 +141,14 @@ function collections.unpack(store, budget)
       if #items > 0 then context.callWith(isSet and 'SADD' or 'HSET', store.remainder, items) end
       items, store.hasRemainder = {}, nil
     end
-    local done = drain.step(store, budget, function(field, value)
+    -- What has left the shards must reach the remainder, even if a later shard cannot be read.
+    local done = context.attempt(drain.step, store, budget, function(field, value)
       items[#items + 1] = field
       if not isSet then items[#items + 1] = value end
       if #items >= 2000 then flush() end
     end)
     flush()
+    if context.isError(done) then error(done) end
     if not done then return false end
   end
   events.muted(key, function()
@@ -179,6 +181,8 @@ function collections.grown(key, kind, namespace, before, size)
   local function passed(limit) return before <= limit and size > limit end
   if not (passed(collections.leastSize()) or passed(settings.entries) or kind == 'set' and passed(settings.integers))
     or call('OBJECT', 'ENCODING', key) ~= 'hashtable' or not collections.mayPack(namespace, key) then return end
+  -- Large values would be read whole only to stay plain. Compaction reads them in slices.
+  if call('MEMORY', 'USAGE', key, 'SAMPLES', 0) > 2 ^ 20 + size * entries.LONGEST_VALUE then return end
   local store = collections.behead(key, kind, namespace)
   collections.absorb(store, call(kind == 'set' and 'SMEMBERS' or 'HGETALL', store.remainder))
   collections.written(store)

@@ -40,7 +40,10 @@ local function drainLane(store, lane, take, budget)
       for at = 1, #items, step do
         if step == 1 or not coding.chunkOwner(items[at]) then count = count + 1 end
       end
-      entries.eachInShard(store, lane, index, true, take)
+      -- A shard is taken whole or, if it cannot be read, not at all.
+      local live = {}
+      entries.eachInShard(store, lane, index, true, function(...) live[#live + 1] = { ... } end)
+      for _, entry in ipairs(live) do take(entry[1], entry[2], entry[3]) end
       lanes.adjust(store, lane, index, -count, -#items / step)
       budget = budget - count
     end

@@ -11,6 +11,8 @@ local entries = {}
 
 -- No value that is longer than this could be coded small enough.
 entries.LONGEST_VALUE = 2048
+-- As `withValues`, this also asks for the entries that have expired but are not yet swept.
+entries.EVEN_EXPIRED = {}
 
 -- The stored field, its hash, and the id of the lane that holds it while it has no expiry.
 local function address(store, field, hash)
@@ -167,7 +169,7 @@ function entries.eachInShard(store, lane, index, withValues, visit, accepts)
     local expiresAt
     if id == 'x' then
       expiresAt, stored = coding.splitExpiring(store, stored)
-      if expiresAt < context.now() then return end
+      if expiresAt < context.now() and withValues ~= entries.EVEN_EXPIRED then return end
     end
     local value = withValues and coding.decodeValue(store, stored) or nil
     visit(id == 'i' and field or coding.decodeField(field), value, expiresAt, stored)

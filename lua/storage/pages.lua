@@ -123,6 +123,7 @@ function pages.each(store, sheet, number, slice, visit)
   local size = math.ceil(layout.cells / pages.SLICES)
   local first = slice * size
   local bytes = call('GETRANGE', pages.nameOf(layout, number), first * width, (first + size) * width - 1)
+  if not string.find(bytes, '[^\255]') then return end
   for place = 0, math.floor(#bytes / width) - 1 do
     local cell = sub(bytes, place * width + 1, (place + 1) * width)
     if cell ~= layout.blank then

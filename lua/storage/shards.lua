@@ -55,7 +55,7 @@ end
 local function admitWhole(store, lane, shard, index, field)
   local isSet, most, mean = lane.id == 'i', lanes.capacity(lane)
   -- With this much room, chance alone never fills a shard.
-  if most >= 5 * mean or call(isSet and 'SCARD' or 'HLEN', shard) <= most then return true, 1, 1 end
+  if most > 5 * mean or call(isSet and 'SCARD' or 'HLEN', shard) <= most then return true, 1, 1 end
   call(isSet and 'SREM' or 'HDEL', shard, field)
   lanes.rebuild(store, lane, index)
   return false
@@ -108,7 +108,7 @@ function shards.write(store, lane, field, hash, value, expiresAt)
   return true, entries == 0
 end
 
--- Calls visit(stored field, stored value) for each entry of a shard.
+-- Calls visit(stored field, stored value, number of chunks or nil) for each entry of a shard.
 function shards.each(store, lane, index, visit)
   local items, step = lanes.readShard(store, lane, index)
   if step == 1 or not store.state.chunked then
@@ -123,7 +123,7 @@ function shards.each(store, lane, index, visit)
       local count = chunkCount(value)
       if count > 1 then value = sub(value, 3) end
       for number = 2, count do value = value .. values[coding.chunkField(field, number)] end
-      visit(field, value)
+      visit(field, value, count)
     end
   end
 end

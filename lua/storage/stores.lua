@@ -21,6 +21,7 @@ end
 
 local function wrap(key, place, state)
   local base = place .. state.generation
+  if parsedWeight >= 2 * MOST_WEIGHT then stores.forget() end
   stores.remember(16)
   return { key = key, place = place, base = base, remainder = base .. 'r', state = state,
     shardNames = { a = {}, x = {}, i = {} }, sheetCache = {} }
@@ -34,7 +35,6 @@ local function open(key, place)
     if store == nil then
       local state = cmsgpack.unpack(bytes)
       if state.format > stores.FORMAT then context.refuse('this data has a newer storage format; upgrade Shardlet') end
-      if parsedWeight >= 2 * MOST_WEIGHT then stores.forget() end
       store = wrap(key, place, state)
       store.bytes, parsed[bytes] = bytes, store
     end

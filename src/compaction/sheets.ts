@@ -86,18 +86,14 @@ async function dissolve(pass: Pass, site: Site, sheet: number, least: number): P
   }
 }
 
-async function dissolveRetired(pass: Pass, site: Site, sheets: Sheet[]): Promise<void> {
-  for (const sheet of sheets) if (sheet.retired) await dissolve(pass, site, sheet.id, cellsOf(sheet) + 1);
-}
-
 /** Brings a store's entries onto the pages that pay, and off those that do not. */
 export async function refineSheets(pass: Pass, site: Site, label: string): Promise<void> {
   const store = await describe(pass, site);
   if (!store) return;
   // Eviction could take the list of a sheet's pages, which scans need, and leave the pages.
-  const mayGrow = site.engine.view.eviction !== 'all';
+  const mayPage = site.engine.view.eviction !== 'all';
   const sample = await sampleStore(pass, site, store, shareFor(store.count));
-  const plans = mayGrow ? await pass.judge.ask('sheets', sample, store.sheets, store.table) : [];
+  const plans = mayPage ? await pass.judge.ask('sheets', sample, store.sheets, store.table) : [];
   if (plans.length + store.sheets.length === 0) return;
 
   const counts = plans.map((plan) => new PageCount(plan));
@@ -109,7 +105,9 @@ export async function refineSheets(pass: Pass, site: Site, label: string): Promi
   }
   const built = new Map<number | undefined, PageCount>();
   for (const count of counts) built.set(await build(pass, site, count), count);
-  await dissolveRetired(pass, site, (await describe(pass, site))?.sheets ?? []);
+  for (const sheet of (await describe(pass, site))?.sheets ?? []) {
+    if (sheet.retired || !mayPage) await dissolve(pass, site, sheet.id, cellsOf(sheet) + 1);
+  }
   for (let from: number | undefined = 0; from !== undefined; ) {
     const before = pass.changed;
     from = await pass.write(site, 'refine_sheets.fill', { from });

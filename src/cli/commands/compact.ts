@@ -31,7 +31,7 @@ function obstacleOf(member: Member, patterns: Bytes[]): string | undefined {
   for (const { view } of member.engines) {
     const waiting = patterns.find((pattern) => !view.packing.includes(pattern));
     if (waiting === undefined) continue;
-    if (view.plainBecause) return `Nothing can be packed: ${plainReasons[view.plainBecause]}.`;
+    if (view.plainBecause) return `Keys must stay plain: ${plainReasons[view.plainBecause]}.`;
     const name = JSON.stringify(textOfBytes(waiting));
     return `Not every proxy has confirmed the namespace ${name}, or it is being ejected.`;
   }
