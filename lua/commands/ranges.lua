@@ -125,8 +125,8 @@ local function write(argv, namespace, hash, offsetOf, run)
   local offset = offsetOf(form == 'head' and found.state.length)
   local view = offset and views.ofBitmapFor(argv[2], namespace, offset, form, found, expiresAt)
   if not view then return keys.runPlain(argv, namespace, hash, form, found, expiresAt) end
-  local reply = run(view, offset)
-  collections.written(view.store)
+  local reply, isUnchanged = run(view, offset)
+  if not isUnchanged then collections.written(view.store) end
   return reply
 end
 
@@ -135,6 +135,7 @@ function ranges.SETBIT(argv, namespace, hash)
   return write(argv, namespace, hash, function() return offset and floor(offset / 8) end, function(view, at)
     local byte = string.byte(view.read(at, at))
     local old = bitAt(byte, offset)
+    if old == tonumber(argv[4]) and at < view.length then return old, true end
     view.write(at, string.char(byte + (argv[4] - old) * 2 ^ (7 - offset % 8)))
     return old
   end)
@@ -142,8 +143,8 @@ end
 
 local function writeBytes(bytes)
   return function(view, offset)
-    if #bytes == 0 then return view.length end
-    if offset + #bytes > context.settings.bulk then return TOO_LONG end
+    if #bytes == 0 then return view.length, true end
+    if offset + #bytes > context.settings.bulk then return TOO_LONG, true end
     view.write(offset, bytes)
     return view.store.state.length
   end

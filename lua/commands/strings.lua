@@ -127,11 +127,15 @@ end
 
 function strings.MSET(argv)
   if #argv % 2 == 0 then return redis.pcall(argv[1], argv[2], '', argv[2]) end
+  local named = {}
+  for index = 2, #argv, 2 do named[index / 2] = argv[index] end
+  local nonePlain = context.callWith('EXISTS', argv[2], named) == 0
   for index = 2, #argv, 2 do
     local key, value = argv[index], argv[index + 1]
     local namespace = namespaces.of(key)
-    if call('EXISTS', key) == 0 then
-      keys.putString(key, namespace, nil, value)
+    if nonePlain or call('EXISTS', key) == 0 then
+      -- The command may name a key again after making it plain.
+      nonePlain = keys.putString(key, namespace, nil, value) and nonePlain
     else
       local form, found = keys.locate(key, namespace)
       call('SET', key, value)

@@ -16,13 +16,14 @@ local function padded(bytes, first, last)
 end
 
 local function ofBitmap(store)
-  return {
-    length = store.state.length,
+  store.view = store.view or {
     read = function(first, last) return bitmaps.read(store, first, last) end,
     runs = function(first, last) return bitmaps.runs(store, first, last) end,
     write = function(offset, bytes) bitmaps.write(store, offset, bytes) end,
     store = store,
   }
+  store.view.length = store.state.length
+  return store.view
 end
 
 -- The view of a packed string or a bitmap, given what keys.locate returned. Nil for other forms.

@@ -37,7 +37,9 @@ local function isPacked(key)
   elseif restricted then
     if not kind or kind == 'none' then return true end
   elseif kind == 'none' and real.call('EXISTS', names.strings(namespace, names.placeOf(key))) == 1 then
-    if require('storage.keys').getPacked(key, namespace) then return true end
+    -- This loads fewer modules than storage.keys would, and most such keys turn out to be absent.
+    local store = require('storage.stores').ofStrings(namespace, names.placeOf(key))
+    if require('storage.entries').get(store, string.sub(key, namespace.fieldAt)) then return true end
   end
   plain[key] = true
   return false

@@ -13,13 +13,15 @@ local SET_REPLIES = { SMEMBERS = true, SINTER = true, SUNION = true, SDIFF = tru
 -- Redis's error if this script may not run the command now, as when it is read-only or Redis is full.
 -- A write that changes nothing, and that Redis treats the same way, finds out.
 local function denialOf(name, key)
-  if commands.handlers[name] and not commands.writes[name] and name ~= 'SORT' then return nil end
-  local flags, scratch = {}, names.scratch(names.placeOf(key))
-  for _, flag in ipairs(redis.call('COMMAND', 'INFO', name)[1][3]) do flags[flag.ok] = true end
+  local isRewritten = commands.handlers[name] and name ~= 'SORT'
+  local write, flags = commands.writes[name], {}
+  if isRewritten and not write then return nil end
+  for _, flag in ipairs(isRewritten and {} or redis.call('COMMAND', 'INFO', name)[1][3]) do flags[flag.ok] = true end
+  local scratch = names.scratch(names.placeOf(key))
   local verdict
-  if flags.denyoom then
+  if flags.denyoom or write and write.grows then
     verdict = redis.pcall('SET', scratch, '', 'XX')
-  elseif flags.write then
+  elseif flags.write or write then
     verdict = redis.pcall('DEL', scratch)
   end
   return context.isError(verdict) and verdict or nil

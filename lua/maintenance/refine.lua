@@ -19,7 +19,7 @@ local walk = require('storage.walk')
 local call = redis.call
 local refine = { WAIT = { wait = true } }
 
-local LEFT_PLAIN_MS, TIGHT_FILL, BUDGET = 600000, 0.95, 256
+local LEFT_PLAIN_MS, TIGHT_FILL, BUDGET = 600000, 0.95, 128
 -- A slot's store costs more than this many plain keys.
 local TOO_FEW_FOR_A_SLOT = 3
 

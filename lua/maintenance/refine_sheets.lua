@@ -46,7 +46,7 @@ sheets.learn = onSheet(function(store, sheet, layout, request)
   if sheet.kind ~= 'word' then return end
   local words = { unpack(layout.words) }
   for _, word in ipairs(request.words) do
-    if not layout.codes[word] and #words < request.most then words[#words + 1] = word end
+    if not pages.codesOf(layout)[word] and #words < request.most then words[#words + 1] = word end
   end
   if #words > #layout.words then setWords(store, sheet, words) end
   return { changed = #words - #layout.words }

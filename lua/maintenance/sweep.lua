@@ -8,7 +8,7 @@ local places = require('maintenance.places')
 local stores = require('storage.stores')
 
 local call = redis.call
-local sweep = { SLICE = 500 }
+local sweep = { SLICE = 250 }
 
 -- The chore that a store needs now, if any. A store that is draining and 'held' is in someone else's hands.
 local function choreOf(store, pattern)

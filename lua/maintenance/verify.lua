@@ -98,7 +98,7 @@ local function checkSheet(store, sheet, at, reply)
   local laterLanes = { 'a', 'x', store.state.kind == 'set' and 'i' or nil }
   pages.each(store, sheet, number, slice, function(field, value)
     reply.entries = reply.entries + 1
-    check(sheet.kind ~= 'word' or layout.codes[value], 'vocabulary')
+    check(sheet.kind ~= 'word' or pages.codesOf(layout)[value], 'vocabulary')
     check(not store.state.sheets[2] or pages.find(store, field) == sheet, 'duplicate')
     checkAlone(store, field, laterLanes)
   end)

@@ -26,6 +26,14 @@ function bitmaps.runs(store, first, last)
   return runs
 end
 
+-- The key that holds a byte, whether or not it exists, and the byte's offset in it.
+function bitmaps.placeOf(store, offset)
+  local within = offset % SIZE
+  local number = (offset - within) / SIZE
+  if number < store.state.unpaged then return store.remainder, offset end
+  return store.base .. 'b' .. number, within
+end
+
 local zeroPage
 
 local function zeros(count)
@@ -35,6 +43,11 @@ end
 
 -- Bytes `first` to `last`, with zeros past the end.
 function bitmaps.read(store, first, last)
+  if last - first < SIZE - first % SIZE then
+    local key, from = bitmaps.placeOf(store, first)
+    local bytes = call('GETRANGE', key, decimal(from), decimal(from + last - first))
+    return bytes .. zeros(last - first + 1 - #bytes)
+  end
   local pieces, at = {}, first
   for _, run in ipairs(bitmaps.runs(store, first, last)) do
     local from, to = math.max(at, run.start), math.min(last, run.finish)
@@ -53,19 +66,16 @@ function bitmaps.extend(store, length)
 end
 
 function bitmaps.write(store, offset, bytes)
-  local layout, done = bitmaps.layoutOf(store), 0
+  local done = 0
   while done < #bytes do
-    local within = (offset + done) % SIZE
-    local number = (offset + done - within) / SIZE
-    local piece = string.sub(bytes, done + 1, done + SIZE - within)
-    local page = layout.stem .. number
-    if number < store.state.unpaged then
-      call('SETRANGE', store.remainder, decimal(offset + done), piece)
-    elseif call('EXISTS', page) == 1 then
-      call('SETRANGE', page, within, piece)
+    local key, within = bitmaps.placeOf(store, offset + done)
+    local piece = string.sub(bytes, done + 1, done + SIZE - (offset + done) % SIZE)
+    if key == store.remainder or call('EXISTS', key) == 1 then
+      call('SETRANGE', key, decimal(within), piece)
     elseif string.find(piece, '%Z') then
-      call('SET', page, zeros(within) .. piece .. zeros(SIZE - within - #piece))
-      call('ZADD', layout.directory, number, number)
+      local number = (offset + done - within) / SIZE
+      call('SET', key, zeros(within) .. piece .. zeros(SIZE - within - #piece))
+      call('ZADD', bitmaps.layoutOf(store).directory, number, number)
     end
     done = done + #piece
   end

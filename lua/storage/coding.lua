@@ -84,12 +84,16 @@ local function symbolsOf(store, slot)
   local id = store.state.tables[slot]
   local symbols = symbolCache[id]
   if symbols then return symbols end
-  local bytes, at, code = redis.call('HGET', store.key, 'table' .. slot), 1, 0
-  symbols = {}
-  while at <= #bytes do
-    symbols[code], at = struct.unpack('Bc0', bytes, at)
-    code = code + 1
+  local bytes, starts, at = redis.call('HGET', store.key, 'table' .. slot), {}, 1
+  for code = 0, 254 do
+    if at > #bytes then break end
+    starts[code], at = at, at + byte(bytes, at) + 1
   end
+  -- A script keeps no cache and needs few of the symbols, so each is cut out when it is first used.
+  symbols = setmetatable({ [255] = false }, { __index = function(known, code)
+    known[code] = struct.unpack('Bc0', bytes, starts[code])
+    return known[code]
+  end })
   if cachedTables == 128 then symbolCache, cachedTables = {}, 0 end
   symbolCache[id], cachedTables = symbols, cachedTables + 1
   return symbols

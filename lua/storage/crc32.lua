@@ -2,15 +2,17 @@
 -- each byte and its distance from the end, and bit.bxor adds eight terms in one call.
 local context = require('context')
 
-local bxor, byte = bit.bxor, string.byte
+local bxor, rshift, byte = bit.bxor, bit.rshift, string.byte
 
 local LONGEST = 64
 
-local function advance(crc)
-  for _ = 1, 8 do
-    crc = crc % 2 == 1 and bxor(bit.rshift(crc, 1), -306674912) or bit.rshift(crc, 1)
-  end
-  return crc
+-- The remainder of each half byte.
+local NIBBLES = { [0] = 0, 498536548, 997073096, 651767980, 1994146192, 1802195444, 1303535960, 1342533948,
+  -306674912, -267414716, -690576408, -882789492, -1687895376, -2032938284, -1609899400, -1111625188 }
+
+local function shift(crc)
+  crc = bxor(NIBBLES[crc % 16], rshift(crc, 4))
+  return bxor(NIBBLES[crc % 16], rshift(crc, 4))
 end
 
 local function memo(compute)
@@ -20,15 +22,9 @@ local function memo(compute)
   end })
 end
 
-local steps = memo(advance)
-
-local function shift(crc)
-  return bxor(steps[crc % 256], bit.rshift(crc, 8))
-end
-
 local terms
 terms = memo(function(distance)
-  return memo(function(value) return distance == 0 and steps[value] or shift(terms[distance - 1][value]) end)
+  return memo(function(value) return shift(distance == 0 and value or terms[distance - 1][value]) end)
 end)
 
 local starts

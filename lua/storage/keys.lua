@@ -64,9 +64,11 @@ function keys.setPlain(key, value, expiresAt)
   if expiresAt then call('SET', key, value, 'PXAT', context.decimal(expiresAt)) else call('SET', key, value) end
 end
 
--- Sets a key that does not exist plain.
+-- Sets a key that does not exist plain. Returns whether it is packed.
 function keys.putString(key, namespace, hash, value, expiresAt, wasPacked)
-  if not keys.putPacked(key, namespace, hash, value, expiresAt, wasPacked) then keys.setPlain(key, value, expiresAt) end
+  local packed = keys.putPacked(key, namespace, hash, value, expiresAt, wasPacked)
+  if not packed then keys.setPlain(key, value, expiresAt) end
+  return packed
 end
 
 function keys.unpackString(key, namespace, hash, value, expiresAt)

@@ -66,9 +66,9 @@ local function deadlineOf(lane, shard)
 end
 
 -- Makes a shard of expiring entries live until the deadline at least.
-function lanes.outlast(shard, deadline)
+function lanes.outlast(shard, deadline, hasOne)
   deadline = context.decimal(deadline)
-  if call('PEXPIREAT', shard, deadline, 'GT') == 0 then call('PEXPIREAT', shard, deadline, 'NX') end
+  if call('PEXPIREAT', shard, deadline, 'GT') == 0 and not hasOne then call('PEXPIREAT', shard, deadline, 'NX') end
 end
 
 -- Writes a shard anew, which is the only way back to the compact encoding.

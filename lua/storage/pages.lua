@@ -30,8 +30,7 @@ function pages.layoutOf(store, sheet)
     store.sheetCache[sheet] = layout
   end
   if sheet.kind == 'word' and layout.stamp ~= sheet.stamp then
-    layout.words, layout.codes, layout.stamp = cmsgpack.unpack(call('HGET', store.key, 'words' .. sheet.id)), {}, sheet.stamp
-    for index, word in ipairs(layout.words) do layout.codes[word] = index - 1 end
+    layout.words, layout.codes, layout.stamp = cmsgpack.unpack(call('HGET', store.key, 'words' .. sheet.id)), nil, sheet.stamp
     stores.remember(#layout.words)
   end
   return layout
@@ -52,12 +51,21 @@ function pages.nameOf(layout, number)
   return name
 end
 
+-- The place of each word of a vocabulary.
+function pages.codesOf(layout)
+  if not layout.codes then
+    layout.codes = {}
+    for index, word in ipairs(layout.words) do layout.codes[word] = index - 1 end
+  end
+  return layout.codes
+end
+
 -- The cell for a value, or nil if it does not fit.
 function pages.encode(sheet, layout, value)
   if sheet.kind == 'bytes' then return #value == sheet.width and value ~= layout.blank and value or nil end
   local number
   if sheet.kind == 'word' then
-    number = layout.codes[value]
+    number = pages.codesOf(layout)[value]
   else
     number = #value <= 15 and context.integer(value)
     number = number and number - sheet.base

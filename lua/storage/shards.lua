@@ -92,7 +92,7 @@ function shards.write(store, lane, field, hash, value, expiresAt)
   end
   if not written then return false end
   if expiresAt then
-    lanes.outlast(shard, expiresAt + GRACE_MS)
+    lanes.outlast(shard, expiresAt + GRACE_MS, entries == 0)
     local audit = lane.audit
     if not lane.due or expiresAt < lane.due or audit and (not audit.due or expiresAt < audit.due) then
       stores.change(store)

@@ -23,7 +23,6 @@ function link(roots: string[]): string {
     const source = compacted(module);
     sources.set(module, source);
     for (const [, needed] of source.matchAll(/require\('([\w.]+)'\)/g)) add(needed);
-    for (const [, group] of source.matchAll(/declare\('(\w+)'/g)) add(`commands.${group}`);
   };
   roots.forEach(add);
   const loaders = [...sources].map(

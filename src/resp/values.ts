@@ -23,8 +23,11 @@ export function integer(value: number | string): Buffer {
 
 export function bulk(word: Word): Buffer {
   if (typeof word === 'object') return Buffer.concat([bufferOf(`$${word.length}\r\n`), word, CRLF]);
-  const text = String(word);
-  return bufferOf(`$${text.length}\r\n${text}\r\n`);
+  return bufferOf(bulkText(word));
+}
+
+export function bulkText(word: Bytes | number): Bytes {
+  return `$${String(word).length}\r\n${word}\r\n`;
 }
 
 /** Text for people, which RESP3 marks as such. */

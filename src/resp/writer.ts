@@ -6,7 +6,7 @@ export class Writer {
   buffer: Buffer;
   length = 0;
 
-  constructor(capacity: number) {
+  constructor(private readonly capacity: number) {
     this.buffer = Buffer.allocUnsafe(capacity);
   }
 
@@ -14,10 +14,18 @@ export class Writer {
     return this.buffer.subarray(0, this.length);
   }
 
+  /** The bytes so far. What is appended next goes after them, and leaves them as they are. */
+  take(): Buffer {
+    const { bytes } = this;
+    this.buffer = this.buffer.subarray(this.length);
+    this.length = 0;
+    return bytes;
+  }
+
   /** Makes room for this many more bytes. */
   reserve(size: number): Buffer {
     if (this.length + size > this.buffer.length) {
-      const grown = Buffer.allocUnsafe(Math.max(2 * this.buffer.length, this.length + size));
+      const grown = Buffer.allocUnsafe(Math.max(2 * this.length, this.length + size, this.capacity));
       this.buffer.copy(grown, 0, 0, this.length);
       this.buffer = grown;
     }

@@ -4,6 +4,7 @@ import { bufferOf } from '../common/bytes.js';
 import type { Glob } from '../common/glob.js';
 import { batchFunction, type Effect } from '../engine/names.js';
 import type { Frame } from '../resp/frame.js';
+import { bulkText } from '../resp/values.js';
 import type { Writer } from '../resp/writer.js';
 import { Packed, Packer } from './packer.js';
 import type { Rewrite } from './rewrites.js';
@@ -89,9 +90,7 @@ export class Batch {
     }
     const name = batchFunction(this.effect);
     const size = head.length + this.packer.length;
-    output.text(
-      `*5\r\n$5\r\nFCALL\r\n$${name.length}\r\n${name}\r\n$1\r\n0\r\n$${memberId.length}\r\n${memberId}\r\n$${size}\r\n`,
-    );
+    output.text(`*5\r\n${bulkText('FCALL')}${bulkText(name)}${bulkText(0)}${bulkText(memberId)}$${size}\r\n`);
     output.append(head.buffer, 0, head.length);
     output.append(this.packer.buffer, 0, this.packer.length);
     output.append(CRLF);

@@ -1,4 +1,4 @@
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import { type Bytes, bufferOf } from '../common/bytes.js';
 import { prelude } from '../engine/bundle.js';
 import type { Engine } from '../engine/engine.js';
@@ -15,7 +15,7 @@ const RUNNER =
   "if not run then return { err = 'ERR Error compiling script (new function): ' .. problem } end return run(redis)";
 
 export function digestOf(body: Buffer): string {
-  return createHash('sha1').update(body).digest('hex');
+  return hash('sha1', body);
 }
 
 /** A client's script, which Redis knows by the digest of its wrapped form. */

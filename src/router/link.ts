@@ -9,7 +9,9 @@ import { Batch } from '../rewrite/batch.js';
 import { flushOutputs } from './output.js';
 
 /** Larger requests are written from where they are, and not copied. */
-const LARGE_BYTES = 16 * 1024;
+const LARGE_BYTES = 2048;
+/** All links write through one slab. */
+const output = new Writer(256 * 1024);
 const LATENCY_SAMPLE_EVERY = 16;
 
 /** One or more commands, as a range of bytes, and what takes their replies. */
@@ -185,7 +187,6 @@ export class Link {
     if (this.sent.length === 0 && ++this.progress % LATENCY_SAMPLE_EVERY < 2 && !this.options.takePush) {
       segments[0].sentAt = performance.now();
     }
-    let output = new Writer(2048);
     for (const segment of segments) {
       this.sent.push(segment);
       if (segment.batch) {
@@ -198,12 +199,11 @@ export class Link {
           continue;
         }
         if (!socket.writableCorked) socket.cork();
-        socket.write(output.bytes);
+        if (output.length > 0) socket.write(output.take());
         socket.write(buffer.subarray(start, end));
-        output = new Writer(2048);
       }
     }
-    socket.write(output.bytes);
+    if (output.length > 0) socket.write(output.take());
     socket.uncork();
   }
 

@@ -1,7 +1,7 @@
-import { bufferOf } from '../common/bytes.js';
 import { stats } from '../common/stats.js';
 import type { Frame } from '../resp/frame.js';
-import { bulk, encodeCommand, error } from '../resp/values.js';
+import { bulk, bulkText, encodeCommand, error } from '../resp/values.js';
+import { Writer } from '../resp/writer.js';
 import type { Command } from '../rewrite/catalog.js';
 import { countIn } from '../rewrite/key-specs.js';
 import { digestOf, type Script } from '../rewrite/scripts.js';
@@ -44,12 +44,13 @@ function callOf(
   const name = `${byDigest ? 'EVALSHA' : 'EVAL'}${command.name.endsWith('_ro') ? '_RO' : ''}`;
   const added = [node.engine.view.scriptContext, db, Number(client.session.user.reach === 'restricted')];
   if (script?.code !== undefined) added.unshift(script.code);
-  return Buffer.concat([
-    bufferOf(`*${frame.count + added.length}\r\n$${name.length}\r\n${name}\r\n`),
-    bulk(byDigest ? (script?.wrappedDigest ?? NO_DIGEST) : node.scripts.sourceOf(script, frame.slice(1))),
-    frame.buffer.subarray(frame.endOf(1) + 2, frame.end),
-    ...added.map(bulk),
-  ]);
+  const call = new Writer(512);
+  call.text(`*${frame.count + added.length}\r\n${bulkText(name)}`);
+  if (byDigest) call.text(bulkText(script?.wrappedDigest ?? NO_DIGEST));
+  else call.append(bulk(node.scripts.sourceOf(script, frame.slice(1))));
+  call.append(frame.buffer, frame.endOf(1) + 2, frame.end);
+  call.text(added.map(bulkText).join(''));
+  return call.bytes;
 }
 
 /** In a transaction nothing can be sent again, so EVAL goes with its body. */
