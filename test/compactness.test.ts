@@ -65,8 +65,7 @@ describe.for([
       );
     }
     await expectPacked(stack.direct, PACKED_KEYS);
-    // The hash and the set may each have a remainder.
-    expect((await looseKeys(stack.direct)).length).toBeLessThanOrEqual(2);
+    expect(await looseKeys(stack.direct)).toEqual([]);
     await stack.b.checkDatabase();
   });
 

@@ -77,7 +77,8 @@ function coding.chunkOwner(stored)
   if #stored ~= 16 and (byte(stored) or 0) >= FIELD_CHUNK then return sub(fieldBody(stored), 2) end
 end
 
--- Symbols by table id. The id is a digest of the table, so a cached one is never the wrong one.
+-- What each code, or escape and byte, stands for, by table id.
+-- The id is a digest of the table, so a cached one is never the wrong one.
 local symbolCache, cachedTables = {}, 0
 
 local function symbolsOf(store, slot)
@@ -90,30 +91,13 @@ local function symbolsOf(store, slot)
     starts[code], at = at, at + byte(bytes, at) + 1
   end
   -- A script keeps no cache and needs few of the symbols, so each is cut out when it is first used.
-  symbols = setmetatable({ [255] = false }, { __index = function(known, code)
-    known[code] = struct.unpack('Bc0', bytes, starts[code])
+  symbols = setmetatable({}, { __index = function(known, code)
+    known[code] = #code == 2 and sub(code, 2) or struct.unpack('Bc0', bytes, starts[byte(code)])
     return known[code]
   end })
   if cachedTables == 128 then symbolCache, cachedTables = {}, 0 end
   symbolCache[id], cachedTables = symbols, cachedTables + 1
   return symbols
-end
-
-local pieces = {}
-
-local function expand(symbols, stored)
-  local size, count, at = #stored, 0, 2
-  local codes = { byte(stored, 1, size) }
-  while at <= size do
-    local symbol = symbols[codes[at]]
-    if not symbol then
-      at = at + 1
-      symbol = char(codes[at])
-    end
-    count, at = count + 1, at + 1
-    pieces[count] = symbol
-  end
-  return table.concat(pieces, '', 1, count)
 end
 
 -- The slot of the symbol table that a stored value needs, if any.
@@ -125,8 +109,8 @@ end
 function coding.decodeValue(store, stored)
   local tag = byte(stored)
   if not tag or tag < RAW then return stored end
-  if tag >= FIRST_TABLE then return expand(symbolsOf(store, tag - FIRST_TABLE + 1), stored) end
   local body = sub(stored, 2)
+  if tag >= FIRST_TABLE then return (gsub(body, '\255?.', symbolsOf(store, tag - FIRST_TABLE + 1))) end
   if tag == RAW then return body end
   local text = (tag == UUID or tag == UPPER_UUID) and toUuid(body) or toHex(body)
   return tag >= UPPER_UUID and string.upper(text) or text

@@ -18,9 +18,9 @@ export async function expectPacked(direct: WireClient, keys: string[]): Promise<
   expect(await packedAmong(direct, keys), 'keys that are packed').toEqual(keys);
 }
 
-/** The shards and remainders that are hash tables. Only a remainder may be one. */
+/** The shards that are hash tables. */
 export async function looseKeys(direct: WireClient): Promise<string[]> {
-  const keys = (await physicalKeys(direct)).filter((key) => /^.{4}[0-9a-f]{10}([axi]\d+|r)$/.test(key));
+  const keys = (await physicalKeys(direct)).filter((key) => /^.{4}[0-9a-f]{10}[axi]\d+$/.test(key));
   const encodings = await direct.callAll(keys.map((key) => ['OBJECT', 'ENCODING', key]));
   return keys.filter((_, at) => encodings[at] === 'hashtable');
 }
