@@ -1,4 +1,4 @@
-import { createHash } from 'node:crypto';
+import { createHash, hash } from 'node:crypto';
 import { describe, expect, test } from 'vitest';
 import { PACKED_KEYS } from './support/samples.js';
 import { TINY_SHARDS } from './support/servers.js';
@@ -143,4 +143,34 @@ redis.register_function('bump', function(keys) return redis.call('HINCRBY', keys
       ]);
     });
   });
+});
+
+describe('past the scripts that get a prelude of their own', () => {
+  test('scripts answer the same, and cost Redis next to no memory', async () => {
+    const script = (index: number) => `return { ${index}, redis.call('HGET', KEYS[1], ARGV[1]), #ARGV }`;
+    const run = (from: number) =>
+      Array.from({ length: 100 }, (_, index) => ['EVAL', script(from + index), 1, 'ns:hash', 'f1']);
+    const cached = async () =>
+      Number(/used_memory_scripts_eval:(\d+)/.exec(await stack.direct.call('INFO', 'memory'))?.[1]);
+    await stack.a.check(...run(0));
+    const before = await cached();
+    await stack.a.check(
+      ...run(100),
+      ['EVAL', 'return (', 0],
+      ['EVAL', '#!lua flags=no-writes\nerror("x")', 0],
+    );
+    expect((await cached()) - before).toBeLessThan(300_000);
+    await stack.b.check(['EVALSHA', hash('sha1', script(150)), 1, 'ns:hash', 'f2']);
+    await stack.a.check(['SCRIPT', 'FLUSH']);
+  });
+});
+
+test('only a script that can run no command goes without the prelude', async () => {
+  await stack.a.check(
+    ['EVAL', 'return { #ARGV, redis.sha1hex(ARGV[1]) }', 0, 'text'],
+    ['EVAL', 'redis = 1', 0],
+    ['EVAL', "return redis['ca' .. 'll']('GET', 'ns:1')", 0],
+    ['EVAL', "local api = redis return api[ARGV[1]]('GET', 'ns:1')", 0, 'call'],
+    ['EVAL', "return redis . pcall('GET', 'ns:1')", 0],
+  );
 });

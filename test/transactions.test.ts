@@ -186,3 +186,13 @@ describe('WATCH', () => {
     expect(await stack.a.subject.call('GET', 'ns:0')).toBe('160');
   });
 });
+
+test('reads that were queued before Redis filled up still run', async () => {
+  await stack.a.check(['MULTI'], ['GET', 'ns:1'], ['PING']);
+  await stack.b.check(['CONFIG', 'SET', 'maxmemory', 1]);
+  try {
+    await stack.a.check(['EXEC']);
+  } finally {
+    await stack.b.check(['CONFIG', 'SET', 'maxmemory', 0]);
+  }
+});

@@ -19,7 +19,7 @@ import {
 const ENTRIES = 100_000;
 const LONGEST_STEP_MS = 5;
 const LOGGED_FROM_US = 500;
-const WATCH_MS = 5000;
+const WATCH_MS = 15_000;
 const EXPIRY_MS = 2000;
 const BACKGROUND = { backgroundCompaction: true };
 /** Redis is taken to have done some work if it freed this share of its memory. */

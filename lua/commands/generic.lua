@@ -9,6 +9,9 @@ local stores = require('storage.stores')
 local call, native = redis.call, context.native
 local generic = {}
 
+-- In a transaction, so that it need not split a batch.
+generic.PING = native
+
 function generic.TYPE(argv, namespace, hash)
   return { ok = keys.typeOf(keys.locate(argv[2], namespace, hash)) }
 end

@@ -21,7 +21,7 @@ local GROUPS = {
   { 'sets', ' SADD ', ADD },
   { 'sets', ' SREM SPOP ', ONE },
   { 'sets', ' SMOVE ', { last = 3, step = 1 } },
-  { 'generic', ' TYPE EXISTS TOUCH TTL PTTL EXPIRETIME PEXPIRETIME OBJECT MEMORY SORT SORT_RO ' },
+  { 'generic', ' TYPE EXISTS TOUCH TTL PTTL EXPIRETIME PEXPIRETIME OBJECT MEMORY SORT SORT_RO PING ' },
   { 'generic', ' EXPIRE PEXPIRE EXPIREAT PEXPIREAT PERSIST ', { last = 2, step = 1, outer = true } },
   { 'generic', ' DEL UNLINK RENAME RENAMENX ', { last = 0, step = 1, outer = true } },
   { 'ranges', ' STRLEN GETRANGE SUBSTR GETBIT BITCOUNT BITPOS ' },

@@ -11,7 +11,7 @@ local runs = require('entry.runs')
 local stores = require('storage.stores')
 
 local attempt = context.attempt
-local KEY_AT = { OBJECT = 3, MEMORY = 3, SINTERCARD = 3, SLOTS = 0 }
+local KEY_AT = { OBJECT = 3, MEMORY = 3, SINTERCARD = 3, SLOTS = 0, PING = 0 }
 
 local function isStable(argv, known)
   local key = argv[KEY_AT[argv[1]] or 2]

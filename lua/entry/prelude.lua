@@ -61,7 +61,7 @@ local function intercept(argv)
   local named = { argv[2] }
   if #argv > 7000 then
     -- With two more words, the command might not fit on Lua's stack.
-    named = { unpack(argv, 2) }
+    for index = 3, #argv do named[index - 1] = argv[index] end
   elseif not restricted or real.acl_check_cmd('COMMAND', 'GETKEYS', 'GET', 'key') then
     named = real.pcall('COMMAND', 'GETKEYS', unpack(argv))
   end

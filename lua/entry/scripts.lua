@@ -5,18 +5,18 @@ local scripts = { era = 0 }
 local MOST_OWN, MOST_SHARED_BYTES = 64, 32 * 2 ^ 20
 local own, ownCount, shared, sharedBytes = {}, 0, {}, 0
 
--- { digest, own, shared }: returns the script's record. A new script takes one of the two on offer.
+-- { digest, own, shared }: returns the script's record. A new script takes one of those on offer.
 function scripts.find(request)
   local digest = request.digest
-  local record = own[digest] or shared[digest]
+  local record, offered = own[digest] or shared[digest], own[digest] and request.own or request.shared
   -- A proxy of another version wraps differently, and its offer is what Redis is about to load.
-  if not request.own or record and record.wrapped == request[own[digest] and 'own' or 'shared'].wrapped then return record end
-  if own[digest] or ownCount < MOST_OWN then
+  if not offered or record and record.wrapped == offered.wrapped then return record end
+  if request.own and (own[digest] or ownCount < MOST_OWN) then
     own[digest], ownCount = request.own, ownCount + 1
     return request.own
   end
   if sharedBytes > MOST_SHARED_BYTES then shared, sharedBytes = {}, 0 end
-  shared[digest], sharedBytes = request.shared, sharedBytes + #request.shared.code + 200
+  own[digest], shared[digest], sharedBytes = nil, request.shared, sharedBytes + #(request.shared.code or '') + 200
   return request.shared
 end
 

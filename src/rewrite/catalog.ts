@@ -22,6 +22,8 @@ const NO_WORDS: readonly number[] = [];
 const LOWER_CASE = Uint8Array.from({ length: 256 }, (_, byte) =>
   byte >= 65 && byte <= 90 ? byte + 32 : byte,
 );
+/** COMMAND does not say that these take a key. */
+const DEBUG_ON_KEY = /^(object|sdslen|listpack|quicklist|htstats-key|digest-value)$/;
 const BUCKETS = 1024;
 
 /** What the server says of a command, and what the proxy does with it. `Special` is the router's. */
@@ -62,7 +64,12 @@ export class Command<Special = unknown> {
     this.isDangerous = categories.includes('@dangerous');
     this.keySpecs = keySpecs.map(parseKeySpec);
     this.hasChannelKeys = this.keySpecs.some((spec) => spec.isChannel);
-    const isFixed = !flags.includes('movablekeys') && firstKey === lastKey && firstKey <= 1 && arity !== -1;
+    const isFixed =
+      !flags.includes('movablekeys') &&
+      firstKey === lastKey &&
+      firstKey <= 1 &&
+      arity !== -1 &&
+      this.name !== 'debug';
     this.fixedKeys = isFixed ? (firstKey === 1 ? FIRST_WORD : NO_WORDS) : undefined;
     const named = subcommands.map((sub): [string, Command<Special>] => [
       sub[0].split('|')[1].toLowerCase(),
@@ -82,6 +89,7 @@ export class Command<Special = unknown> {
   /** The indexes of the words that are keys. */
   keysOf(frame: Frame): readonly number[] {
     if (this.fixedKeys) return this.fixedKeys;
+    if (this.name === 'debug') return frame.count > 2 && DEBUG_ON_KEY.test(frame.option(1)) ? [2] : NO_WORDS;
     if (this.name.startsWith('sort')) {
       return [
         1,

@@ -14,6 +14,14 @@ const RUNNER =
   "local run, problem = loadstring(table.remove(ARGV), '@user_script') " +
   "if not run then return { err = 'ERR Error compiling script (new function): ' .. problem } end return run(redis)";
 
+/** Takes off the arguments that are meant for the prelude. */
+const NO_PRELUDE = 'for _ = 1, 3 do table.remove(ARGV) end; ';
+
+/** False if each mention of the API only names a member that runs no command, or assigns to it. */
+function mayCallRedis(body: Buffer): boolean {
+  return /\b(redis|server)\b(?!\s*(\.\s*(?!p?call\b)\w|=[^=]))/.test(body.toString('latin1'));
+}
+
 export function digestOf(body: Buffer): string {
   return hash('sha1', body);
 }
@@ -52,10 +60,7 @@ export class Scripts {
   async resolve(digest: string, body?: Buffer): Promise<Script | undefined> {
     const known = this.byDigest.get(digest);
     if (known) return known;
-    const offer = body && {
-      own: { wrapped: digestOf(this.wrap(body, false)) },
-      shared: { wrapped: digestOf(this.wrap(body, true)), code: this.rebind(body, '...') },
-    };
+    const offer = body && this.offerFor(body);
     const { wrapped, code } = await this.engine.read<{ wrapped?: string; code?: Bytes }>(
       'entry.scripts.find',
       { digest, ...offer },
@@ -76,10 +81,18 @@ export class Scripts {
     this.byDigest.clear();
   }
 
+  /** The engine chooses: `own` while it has room for another copy of the prelude, and `shared` after. */
+  private offerFor(body: Buffer): object {
+    const own = { wrapped: digestOf(this.wrap(body, false)) };
+    if (!mayCallRedis(body)) return { shared: own };
+    return { own, shared: { wrapped: digestOf(this.wrap(body, true)), code: this.rebind(body, '...') } };
+  }
+
   private wrap(body: Buffer, shared: boolean): Buffer {
     const flags = flagsOf(body);
     // Redis rejects flags with no line after them.
     if (flags === undefined) return body;
+    if (!mayCallRedis(body)) return bufferOf(flags + NO_PRELUDE + body.toString('latin1', flags.length));
     return bufferOf(
       flags +
         (shared

@@ -98,7 +98,8 @@ export class Plan {
           `ERR Shardlet: a restricted user cannot mix ${command.name.toUpperCase()} with commands that are not rewritten`,
         );
       }
-      if (reachesAll || (rewritten[index] && mayUseEngine && !changesServer))
+      const joinsBatch = command.name === 'ping' && this.open?.batch.effect === 'read';
+      if (reachesAll || joinsBatch || (rewritten[index] && mayUseEngine && !changesServer))
         this.addRewritten(frame, command, this.targets[index], db);
       else await this.addPlain(frame, command, this.targets[index], db);
       if (command.name === 'select') db = await this.selected(frame, db);

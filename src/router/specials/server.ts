@@ -6,11 +6,12 @@ import type { Frame } from '../../resp/frame.js';
 import { elementsOf, isError, Marker, numberOf, splitReplies, textOf } from '../../resp/replies.js';
 import { frameOf } from '../../resp/requests.js';
 import { array, bulk, encodeCommand, error, integer, verbatim } from '../../resp/values.js';
-import type { CommandInfo } from '../../rewrite/catalog.js';
+import type { Command, CommandInfo } from '../../rewrite/catalog.js';
 import { judge } from '../access.js';
 import { type Client, errorReply } from '../client.js';
+import { route } from '../route.js';
 import { verbatimStep } from '../send.js';
-import type { Step } from '../special.js';
+import type { Step, Wait } from '../special.js';
 
 /** The address by which this client reached the proxy. */
 export function ownAddress({ socket }: Client): { host: string; port: number } {
@@ -104,6 +105,12 @@ export async function waitForReplicas(client: Client, frame: Frame): Promise<voi
       0,
     );
   client.reply(replies.find(isError) ?? replies.sort((a, b) => weight(a) - weight(b))[0]);
+}
+
+/** DEBUG may sleep or send pushes, and may name a key. */
+export function debug(client: Client, frame: Frame, command: Command): Wait {
+  client.session.needsOwn = true;
+  return route(client, frame, command);
 }
 
 /** A command that stops a busy script. Any link in use may be stuck behind it, and a busy Redis refuses SELECT. */

@@ -119,7 +119,13 @@ export const specials: ReadonlyMap<string, Special> = new Map([
     refusal: server.refuseRemote('enable-module-command'),
     after: server.learnAgain,
   }),
-  ...each('debug', { note: OWN, refusal: server.refuseRemote('enable-debug-command'), own: true }),
+  ...each('debug', {
+    note: OWN,
+    refusal: server.refuseRemote('enable-debug-command'),
+    own: true,
+    run: server.debug,
+    inTransaction: 'queued',
+  }),
   ...each('sync psync replconf', { note: `${OWN}; keys stay plain while it lasts`, run: replicate }),
   ...each('shardlet', { note: 'answered by the proxy', run: server.administer }),
 ]);
