@@ -1,8 +1,8 @@
 import type { Logger } from 'pino';
+import { Background } from './background/background.js';
 import { Failure, messageOf } from './common/failure.js';
 import type { Config } from './config/schema.js';
 import { Member } from './engine/member.js';
-import { Background } from './maintenance/background.js';
 import { readStatus, type Status } from './maintenance/status.js';
 import { Hub } from './router/hub.js';
 import { Listener } from './router/listener.js';

@@ -1,3 +1,4 @@
+import net from 'node:net';
 import { beforeEach, describe, expect, test } from 'vitest';
 import { lines } from './faults/fixtures.js';
 import { AS_ADMIN, GuardedServers, PASSWORD } from './faults/guarded.js';
@@ -56,6 +57,13 @@ describe('a client that has not authenticated', () => {
     expect(await client.call('SHARDLET', 'STATUS')).toMatch(/^-/);
     expect(await client.call('SHARDLET', 'EXPLAIN', 'user:a:1')).toMatch(/^-/);
     await expectSameData();
+  });
+
+  test('cannot make the proxy hold its unread replies', async () => {
+    const socket = net.connect(servers.proxy.port, '127.0.0.1').on('error', () => {});
+    socket.write('PING\r\n'.repeat(1_000_000));
+    await expect.poll(() => servers.proxy.logs()).toContain('unread');
+    socket.destroy();
   });
 
   test('is let in by AUTH, stays in after a wrong password, and is out after RESET', async () => {

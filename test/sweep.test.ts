@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import slotOf from 'cluster-key-slot';
 import { expect, onTestFinished, test } from 'vitest';
+import { Background } from '../dist/background/background.js';
 import { Member } from '../dist/engine/member.js';
-import { Background } from '../dist/maintenance/background.js';
 import { unpaced } from '../dist/maintenance/pace.js';
 import { readStatus } from '../dist/maintenance/status.js';
 import { sweep } from '../dist/maintenance/sweep.js';

@@ -22,6 +22,7 @@ import type { Watch } from './watch.js';
 const WINDOW = 4096;
 /** While a client waits, this much of its input is read ahead. */
 const MOST_WAITING_BYTES = 1024 * 1024;
+const MOST_UNAUTHENTICATED_OUTPUT = 1024 * 1024;
 const CLOSE_GRACE_MS = 5000;
 
 /** What a client's commands are handed to. */
@@ -71,7 +72,9 @@ export class Client {
     readonly socket: net.Socket,
     private readonly handlers: Handlers,
   ) {
-    this.output = new Output(socket, hub.config, () => {
+    const mostBytes = (): number =>
+      this.session.authenticated ? hub.config.maxOutputBytes : MOST_UNAUTHENTICATED_OUTPUT;
+    this.output = new Output(socket, mostBytes, () => {
       hub.log.warn(
         { client: socket.remoteAddress },
         'closing a client that has more than maxOutputBytes unread',

@@ -18,7 +18,7 @@ export class Output {
 
   constructor(
     private readonly socket: net.Socket,
-    private readonly limits: { maxOutputBytes: number },
+    private readonly mostBytes: () => number,
     private readonly onOverflow: () => void,
   ) {}
 
@@ -43,6 +43,6 @@ export class Output {
       // A slice that has to wait is copied, or it would hold on to other clients' replies.
       socket.write(chunks.length === 1 && !isBehind ? chunks[0] : Buffer.concat(chunks, size));
     }
-    if (socket.writableLength > this.limits.maxOutputBytes) this.onOverflow();
+    if (socket.writableLength > this.mostBytes()) this.onOverflow();
   }
 }

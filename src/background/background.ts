@@ -3,8 +3,8 @@ import type { Logger } from 'pino';
 import { messageOf } from '../common/failure.js';
 import type { Engine } from '../engine/engine.js';
 import type { Member } from '../engine/member.js';
+import { claim, release } from '../maintenance/lease.js';
 import { Compacting, type Duty, Sweeping } from './duties.js';
-import { claim, release } from './lease.js';
 
 const TICK_MS = 300;
 const REST_AFTER_FAILURE_MS = 1000;

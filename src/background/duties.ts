@@ -2,9 +2,9 @@ import type { Logger } from 'pino';
 import { compact } from '../compaction/compact.js';
 import type { Engine } from '../engine/engine.js';
 import type { Member } from '../engine/member.js';
-import type { JobName, Progress, Pulse } from './lease.js';
-import { throttle } from './pace.js';
-import { Sweeper } from './sweep.js';
+import type { JobName, Progress, Pulse } from '../maintenance/lease.js';
+import { throttle } from '../maintenance/pace.js';
+import { Sweeper } from '../maintenance/sweep.js';
 
 /** The part of Redis's time that a job takes, and the most that sweeping takes when much is due. */
 const SHARE = 0.05;
