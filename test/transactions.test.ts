@@ -1,4 +1,5 @@
-import { describe, expect, test } from 'vitest';
+import { describe, expect, test, vi } from 'vitest';
+import { expectPacked } from './support/physical.js';
 import { bigHash, manyStrings, numbered, PACKED_KEYS } from './support/samples.js';
 import { TINY_SHARDS } from './support/servers.js';
 import { usePackedStack, whileRepeating } from './support/stack.js';
@@ -195,4 +196,39 @@ test('reads that were queued before Redis filled up still run', async () => {
   } finally {
     await stack.b.check(['CONFIG', 'SET', 'maxmemory', 0]);
   }
+});
+
+test('a transaction that unpacks the collection it watches is not aborted by that', async () => {
+  const replies = await stack.a.check(
+    ['WATCH', 'ns:set'],
+    ['MULTI'],
+    ['COPY', 'ns:set', 'ns:copy'],
+    ['EXEC'],
+  );
+  expect(replies.at(-1)).toEqual([1]);
+});
+
+describe('WATCH on a large collection', () => {
+  const large = ['HSET', 'ns:large', ...numbered('f', 10_500).flatMap((field) => [field, 'v'])];
+
+  test.for([
+    [null, 'HSET', 'ns:large', 'f1', 'changed'],
+    [null, 'HDEL', 'ns:large', 'f1'],
+    [null, 'EXPIRE', 'ns:large', 1000],
+    [null, 'EVAL', "return redis.call('HINCRBY', 'ns:large', 'n', 1)", 0],
+    [['v'], 'HDEL', 'ns:large', 'absent'],
+    [['v'], 'HLEN', 'ns:large'],
+  ])('keeps it packed, and gives %j after %s', async ([result, ...command]) => {
+    await vi.waitFor(
+      async () => {
+        await stack.a.check(['DEL', 'ns:large'], large);
+        await expectPacked(stack.direct, ['ns:large']);
+      },
+      { timeout: 5000 },
+    );
+    await stack.a.check(['WATCH', 'ns:large']);
+    await stack.b.check(command as Command);
+    expect((await stack.a.check(['MULTI'], ['HGET', 'ns:large', 'f2'], ['EXEC'])).at(-1)).toEqual(result);
+    await expectPacked(stack.direct, ['ns:large']);
+  });
 });

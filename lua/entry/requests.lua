@@ -27,13 +27,24 @@ local function eachKey(request, visit)
   return unstable
 end
 
+-- Unpacking a watched key would trip the watch, so it is done beforehand. A large collection is
+-- spared that, and each write touches its head instead.
+local MOST_WATCHED_ENTRIES, MOST_WATCHED_BYTES = 10000, 8 * 2 ^ 20
+
+-- The key's form, if the request needs it unpacked.
+local function packedForm(request, key)
+  local form, found = keys.locate(key, namespaces.of(key))
+  if form ~= 'head' then return form == 'packed' and form end
+  local isLarge = stores.count(found) > MOST_WATCHED_ENTRIES or (found.state.length or 0) > MOST_WATCHED_BYTES
+  return not (request.watch and isLarge) and form
+end
+
 -- { ticket, keys, dbs, watch }: pins the keys, and lists those that are still packed. Writes nothing.
 function requests.pin(request)
   roster.pin(request.ticket, request.keys, request.watch)
   local packed = {}
   local unstable = eachKey(request, function(key)
-    local form = keys.locate(key, namespaces.of(key))
-    if form == 'packed' or form == 'head' and not request.watch then packed[#packed + 1] = key end
+    if packedForm(request, key) then packed[#packed + 1] = key end
   end)
   return { packed = packed, unstable = unstable }
 end
@@ -47,8 +58,9 @@ end
 function requests.unpack(request)
   local packed, budget = {}, SLICE
   local unstable = eachKey(request, function(key)
-    local isBig = budget > 0 and not request.watch and keys.locate(key, namespaces.of(key)) == 'head'
-    if budget <= 0 or not keys.unpack(key, budget, request.watch) then packed[#packed + 1] = key end
+    local form = budget > 0 and packedForm(request, key)
+    local isBig = form == 'head'
+    if budget <= 0 or form and not keys.unpack(key, budget) then packed[#packed + 1] = key end
     budget = budget - (isBig and SLICE or 4)
     if isBig then
       if unpackedCount == 4096 then requests.unpackedAt, unpackedCount = {}, 0 end

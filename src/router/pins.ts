@@ -56,7 +56,7 @@ export class Pins {
 
   /**
    * Pins and unpacks the keys, and returns a ticket with one user. Keys that are `likely` to be needed
-   * next are pinned too. For a watch, collections stay as they are, since a write touches their head.
+   * next are pinned too. For a watch, large collections stay as they are, since a write touches their head.
    */
   async acquire(
     keys: Bytes[],
