@@ -174,3 +174,7 @@ test('only a script that can run no command goes without the prelude', async () 
     ['EVAL', "return redis . pcall('GET', 'ns:1')", 0],
   );
 });
+
+test('a command whose keys Redis cannot list still finds a packed one', async () => {
+  await stack.a.check(['EVAL', "return redis.pcall('PFMERGE', 'ns:1')", 0], ['GET', 'ns:1']);
+});

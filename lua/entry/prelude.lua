@@ -45,6 +45,18 @@ local function isPacked(key)
   return false
 end
 
+-- The command's keys. Where Redis cannot say, as for PFMERGE with no source, any word may be one.
+local function keysOf(argv)
+  -- With two more words, a long command might not fit on Lua's stack.
+  if #argv <= 7000 and (not restricted or real.acl_check_cmd('COMMAND', 'GETKEYS', 'GET', 'key')) then
+    local named = real.pcall('COMMAND', 'GETKEYS', unpack(argv))
+    if not named.err or not string.find(named.err, 'Invalid arguments') then return named end
+  end
+  local words = {}
+  for index = 2, #argv do words[index - 1] = argv[index] end
+  return words
+end
+
 -- Returns { reply }, or nil where Redis is to run the command as it is.
 local function intercept(argv)
   local name, suspect = argv[1], nil
@@ -58,13 +70,7 @@ local function intercept(argv)
     local known, allowed = pcall(real.acl_check_cmd, unpack(argv))
     if not known or not allowed then return nil end
   end
-  local named = { argv[2] }
-  if #argv > 7000 then
-    -- With two more words, the command might not fit on Lua's stack.
-    for index = 3, #argv do named[index - 1] = argv[index] end
-  elseif not restricted or real.acl_check_cmd('COMMAND', 'GETKEYS', 'GET', 'key') then
-    named = real.pcall('COMMAND', 'GETKEYS', unpack(argv))
-  end
+  local named = keysOf(argv)
   for _, key in ipairs(named) do involved = isPacked(key) or involved end
   if not involved then return nil end
   if restricted then context.refuse("a restricted user's script may reach a namespace only by the keys that it declares") end
