@@ -133,18 +133,19 @@ describe.each(['volatile-lru', 'allkeys-lru'])('under %s', (policy) => {
     const client = await ownClient(proxy.port);
     const lasting = new Sample('user:lasting:');
     await lasting.write(proxy.port);
-    await leaveRoom(redis.port, 800 * KB);
+    // Since Redis 7.4, the engine's Lua heap takes some of this.
+    await leaveRoom(redis.port, 4000 * KB);
 
     const random = new Random(1);
     const current = new Map<string, string>();
     const found = { strings: 0, hashes: 0 };
     // Hot keys are overwritten, by short and long values in turn, so an old value has a place to linger.
-    const stringKey = () => `user:${random.below(random.chance(0.3) ? 500 : 50_000)}`;
+    const stringKey = () => `user:${random.below(random.chance(0.3) ? 500 : 200_000)}`;
     const hashKey = () => `user:hash${random.below(100)}`;
 
     for (let round = 0; round < ROUNDS; round++) {
       if (round === ROUNDS / 2) await runTool('compact', proxy.configFile);
-      const sets = times(100, (id) => {
+      const sets = times(400, (id) => {
         const [key, value] = [stringKey(), noise(`${round}.${id}`).repeat(random.chance(0.2) ? 4 : 1)];
         current.set(key, value);
         return ['SET', key, value, 'EX', 3600];

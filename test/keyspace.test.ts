@@ -8,6 +8,21 @@ import { type Command, connect } from './support/wire.js';
 describe('with packed keys', () => {
   const stack = usePackedStack({ args: TINY_SHARDS });
 
+  test.for(['', '-0', '+0', '00', '-1', ' 0', 'x', '99999999999999999999999'])(
+    'takes or refuses the cursor %j as Redis does',
+    async (cursor) => {
+      const commands = [
+        ['SCAN', cursor],
+        ['HSCAN', 'ns:hash', cursor],
+        ['SSCAN', 'ns:set', cursor],
+      ];
+      const types = await stack.compare(async (open) =>
+        (await (await open()).pipeline(commands)).map(({ type }) => type),
+      );
+      expect(types).toHaveLength(3);
+    },
+  );
+
   /** Database 0 and 1, as the proxy that did not make the change sees them. */
   async function checkDatabases() {
     for (const database of [1, 0]) {

@@ -3,6 +3,7 @@
 -- Compaction moves them back and changes the stamp, and a scan with an old stamp starts again.
 local context = require('context')
 local glob = require('glob')
+local names = require('storage.names')
 local walk = require('storage.walk')
 
 local STAMPS = 4096
@@ -10,9 +11,15 @@ local STAMPS = 4096
 -- `onStep(started, restarted, finished)` lets compaction wait for scans.
 local cursors = { onStep = nil }
 
+-- Redis takes some odd texts for a cursor, such as an empty one. Any that this engine did not give starts a scan.
+local function cursorOf(text, place)
+  if #text <= 16 and string.find(text, '^%d+$') then return tonumber(text) end
+  return not context.isError(redis.pcall('HSCAN', names.scratch(place), text)) and 0
+end
+
 -- Reads `cursor [MATCH pattern] [COUNT n] [TYPE type] [NOVALUES]` from argv[at] on. Nil if malformed.
 function cursors.parse(argv, at)
-  local request = { cursor = #argv[at] < 20 and string.find(argv[at], '^%d+$') and tonumber(argv[at]), count = 10 }
+  local request = { cursor = cursorOf(argv[at], at == 3 and names.placeOf(argv[2]) or names.PREFIX), count = 10 }
   at = at + 1
   while argv[at] do
     local word, value = string.upper(argv[at]), argv[at + 1]

@@ -49,7 +49,7 @@ end
 -- Redis's error for a scan that cursors.parse does not take.
 local function malformed(argv)
   local verdict = context.native(argv)
-  return context.isError(verdict) and verdict or { err = 'ERR invalid cursor' }
+  return context.isError(verdict) and verdict or context.SYNTAX
 end
 
 function keyspace.SCAN(argv)

@@ -149,7 +149,6 @@ end
 -- HSCAN and SSCAN. A plain collection gets the same kind of cursor, since it may be packed between steps.
 function members.scan(kind)
   local function malformed(store, argv)
-    if not string.find(argv[3], '^%d+$') then return { err = 'ERR invalid cursor' } end
     argv[1] = 'HSCAN'
     local verdict = members.runOn(store.key, argv)
     return context.isError(verdict) and not string.find(verdict.err, 'NOVALUES') and verdict or context.SYNTAX

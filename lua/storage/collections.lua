@@ -179,7 +179,9 @@ end
 function collections.grown(key, kind, namespace, before, size)
   local settings = context.settings
   local function passed(limit) return before <= limit and size > limit end
-  if not (passed(collections.leastSize()) or passed(settings.entries) or kind == 'set' and passed(settings.integers))
+  -- Since Redis 7.2 a set of texts has a compact encoding too, up to 128 members unless configured.
+  if not (passed(collections.leastSize()) or passed(settings.entries)
+    or kind == 'set' and (passed(settings.integers) or passed(128)))
     or call('OBJECT', 'ENCODING', key) ~= 'hashtable' or not collections.mayPack(namespace, key) then return end
   -- Large values would be read whole only to stay plain. Compaction reads them in slices.
   if call('MEMORY', 'USAGE', key, 'SAMPLES', 0) > 2 ^ 20 + size * entries.LONGEST_VALUE then return end

@@ -56,7 +56,7 @@ export async function describeServer(primary: Primary): Promise<Server> {
     engineBytes: LIBRARY_BYTES + (countsLua ? LUA_HEAP_BYTES : 0),
     eviction: policy === 'allkeys' ? 'all' : policy ? 'volatile' : 'none',
     isReplica: /^role:slave/m.test(info),
-    configured: await readConfigured(primary.control).catch(() => undefined),
+    configured: await readConfigured(primary.control),
   };
   for (const [, db, keys, expiring] of info.matchAll(/^db(\d+):keys=(\d+),expires=(\d+)/gm))
     server.databases.push({ server, db: Number(db), keys: Number(keys), expiring: Number(expiring) });

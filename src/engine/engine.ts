@@ -17,7 +17,8 @@ import { SpareConnection } from './spare-connection.js';
 /** A heartbeat lets a proxy act on what it learned for this long. The roster waits twice as long for the next. */
 const LEASE_MS = 3000;
 const DEFAULT_BULK_BYTES = 512 * 2 ** 20;
-/** For a replica without CONFIG, where nothing can be probed and nothing is written. */
+const CONFIG_RETRY_MS = 60_000;
+/** For a server without CONFIG that takes no writes, where nothing can be probed and nothing is packed. */
 const STOCK_LIMITS: Limits = { entries: 128, value: 64, integers: 512 };
 
 /** What needs every key plain, and so stops all packing. */
@@ -204,22 +205,18 @@ export class Engine {
 
   private async readLimits(): Promise<Limits> {
     if (Date.now() >= this.configRetryAt) {
-      try {
-        this.configured = await readConfigured(this.primary.control);
-      } catch (error) {
-        if (/^(BUSY|LOADING)/.test(messageOf(error)) || this.primary.control.status !== 'ready') throw error;
-        this.configured = this.probed = undefined;
-        this.configRetryAt = Date.now() + 60_000;
-      }
+      this.configured = await readConfigured(this.primary.control);
+      this.probed = undefined;
+      if (!this.configured) this.configRetryAt = Date.now() + CONFIG_RETRY_MS;
     }
     if (this.configured) return this.configured.limits;
-    this.probed ??= await this.send<Limits>('write', 'entry.requests.probe', { key: this.scratchKey }).catch(
-      (error) => {
-        if (needsSync(messageOf(error))) throw error;
-        return STOCK_LIMITS;
-      },
-    );
-    return this.probed;
+    try {
+      this.probed ??= await this.send<Limits>('write', 'entry.requests.probe', { key: this.scratchKey });
+      return this.probed;
+    } catch (error) {
+      if (!isReplyError(error) || needsSync(error.message)) throw error;
+      return STOCK_LIMITS;
+    }
   }
 
   /** Loads the library unless the server has this one or a newer. A replica makes do with its primary's. */

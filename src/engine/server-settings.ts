@@ -1,4 +1,5 @@
 import type { Redis } from 'ioredis';
+import { messageOf } from '../common/failure.js';
 
 /** The most that a server keeps in a compact encoding, capped at what a shard would use. */
 export interface Limits {
@@ -27,23 +28,23 @@ export interface Dialect {
   version: number;
 }
 
+const OPTIONS = [
+  'hash-max-listpack-entries',
+  'hash-max-listpack-value',
+  'set-max-intset-entries',
+  'proto-max-bulk-len',
+  'notify-keyspace-events',
+];
 const GUARDS = ['enable-debug-command', 'enable-module-command', 'enable-protected-configs'];
 
-export async function readConfigured(redis: Redis): Promise<Configured> {
-  const reply = (await redis.call('CONFIG', [
-    'GET',
-    'hash-max-listpack-entries',
-    'hash-max-listpack-value',
-    'set-max-intset-entries',
-    'proto-max-bulk-len',
-    'notify-keyspace-events',
-    ...GUARDS,
-  ])) as string[];
-  const option = (name: string): string => {
-    const index = reply.indexOf(name);
-    if (index < 0) throw new Error(`CONFIG does not show ${name}`);
-    return reply[index + 1];
-  };
+/** Undefined where CONFIG is disabled or denied. */
+export async function readConfigured(redis: Redis): Promise<Configured | undefined> {
+  const reply = (await redis.call('CONFIG', 'GET', ...OPTIONS, ...GUARDS).catch((error) => {
+    if (!/^(ERR|NOPERM) /.test(messageOf(error))) throw error;
+    return [];
+  })) as string[];
+  if (!OPTIONS.every((name) => reply.includes(name))) return undefined;
+  const option = (name: string): string => reply[reply.indexOf(name) + 1];
   const events = option('notify-keyspace-events');
   return {
     limits: {
@@ -54,7 +55,7 @@ export async function readConfigured(redis: Redis): Promise<Configured> {
     bulk: Number(option('proto-max-bulk-len')),
     // An event needs a kind of channel and a class.
     events: /[KE]/.test(events) && /[^KE]/.test(events),
-    enabledRemotely: GUARDS.filter((name) => reply[reply.indexOf(name) + 1] === 'yes'),
+    enabledRemotely: GUARDS.filter((name) => option(name) === 'yes'),
   };
 }
 

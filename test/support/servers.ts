@@ -1,3 +1,4 @@
+import { execFileSync } from 'node:child_process';
 import { randomInt } from 'node:crypto';
 import { createSocket } from 'node:dgram';
 import { once } from 'node:events';
@@ -13,8 +14,16 @@ export const HOST = '127.0.0.1';
 export const CLI = fileURLToPath(new URL('../../dist/cli/main.js', import.meta.url));
 export const REDIS_SERVER = process.env.SHARDLET_REDIS_SERVER ?? 'redis-server';
 
+const HAS_SET_LISTPACKS = !/v=7\.0\./.test(String(execFileSync(REDIS_SERVER, ['--version'])));
+
 /** Server arguments under which a few dozen entries already need several shards. */
-export const TINY_SHARDS = ['--hash-max-listpack-entries', '8', '--set-max-intset-entries', '8'];
+export const TINY_SHARDS = [
+  '--hash-max-listpack-entries',
+  '8',
+  '--set-max-intset-entries',
+  '8',
+  ...(HAS_SET_LISTPACKS ? ['--set-max-listpack-entries', '8'] : []),
+];
 
 const CLUSTER_BUS_OFFSET = 10_000;
 

@@ -10,10 +10,14 @@ import { Session } from '../session.js';
 import type { Wait } from '../special.js';
 
 const BAD_NAME = error('ERR Client names cannot contain spaces, newlines or special characters.');
-const HELLO_NEEDS_AUTH = error(
-  'NOAUTH HELLO must be called with the client already authenticated, otherwise the HELLO AUTH <user> <pass> ' +
-    'option can be used to authenticate the client and select the RESP protocol version at the same time',
-);
+
+function helloNeedsAuth({ hub }: Client): Buffer {
+  const command = (hub.home.engine.dialect?.version ?? 0) < 702 ? 'HELLO' : 'HELLO <proto>';
+  return error(
+    `NOAUTH HELLO must be called with the client already authenticated, otherwise the ${command} AUTH <user> <pass> ` +
+      'option can be used to authenticate the client and select the RESP protocol version at the same time',
+  );
+}
 
 function isPrintable(name: Bytes): boolean {
   return /^[!-~]*$/.test(name);
@@ -70,7 +74,7 @@ export async function hello(client: Client, frame: Frame): Promise<void> {
   }
   await client.settle();
   const refusal = credentials && (await logIn(client, credentials));
-  if (refusal || !session.authenticated) return client.reply(refusal ?? HELLO_NEEDS_AUTH);
+  if (refusal || !session.authenticated) return client.reply(refusal ?? helloNeedsAuth(client));
   const protocol = Number(version) as Protocol;
   const reply =
     (await tellOwnLinks(client, ['HELLO', protocol, ...(name === undefined ? [] : ['SETNAME', name])])) ??
