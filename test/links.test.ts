@@ -70,15 +70,15 @@ test('a client that leaves after QUIT takes its blocked command with it', async 
 
 test('a client that is reset while WATCH waits leaves no link', async () => {
   const client = await stack.client();
-  await say(client, 'SET ns:key 1', 'CLIENT SETNAME leaver');
+  await say(client, 'SET ns:left 1', 'CLIENT SETNAME leaver');
   await stack.direct.call('CLIENT', 'PAUSE', 5000, 'WRITE');
-  client.write(['WATCH', 'ns:key']);
+  client.write(['WATCH', 'ns:left']);
   await untilBlocked(stack.direct);
   client.socket.resetAndDestroy();
   await say(await stack.client(), 'PING');
   await stack.direct.call('CLIENT', 'UNPAUSE');
-  await expect.poll(() => stack.direct.call('EXISTS', 'ns:key')).toBe(1);
-  await say(await stack.client(), 'WATCH ns:key');
+  await expect.poll(() => stack.direct.call('EXISTS', 'ns:left')).toBe(1);
+  await say(await stack.client(), 'WATCH ns:left');
   expect(await stack.direct.call('CLIENT', 'LIST')).not.toContain('name=leaver');
 });
 

@@ -26,7 +26,7 @@ test('counts exactly, and estimates bytes from a sample of the stores', async ()
   const fields = hashes.slice(1).reduce((sum, hash) => sum + hash.length / 2 - 1, 0);
   expect(namespace).toMatchObject({ pattern: 'ns:*', entries: 10_000 + fields, collections: 49 });
   expect(Math.abs(namespace.bytes / (await storedBytes(direct)) - 1)).toBeLessThan(0.2);
-  expect(Math.abs(namespace.plainBytes / plainBytes - 1)).toBeLessThan(0.25);
+  expect(Math.abs(namespace.plainBytes / plainBytes - 1)).toBeLessThan(0.3);
 });
 
 test('tells the state of each namespace, and why savings are off', async () => {

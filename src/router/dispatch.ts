@@ -56,7 +56,7 @@ export function perform(client: Client, frame: Frame, command: Command<Special> 
   if (session.subscribedOn && !WHILE_SUBSCRIBED.test(command?.name ?? ''))
     return sendAlone(client, session.subscribedOn, frame.bytes);
   if (!command) return performUnknown(client, frame);
-  if (transaction && command.special?.inTransaction !== 'runs')
+  if (transaction && (command.special?.inTransaction !== 'runs' || command.flags.has('no_multi')))
     return queue(client, transaction, frame, command);
   if (command.special) return runSpecial(client, frame, command, command.special);
   return (client.hub.clustered && splitBySlot(client, frame, command)) || route(client, frame, command);
