@@ -178,3 +178,8 @@ test('only a script that can run no command goes without the prelude', async () 
 test('a command whose keys Redis cannot list still finds a packed one', async () => {
   await stack.a.check(['EVAL', "return redis.pcall('PFMERGE', 'ns:1')", 0], ['GET', 'ns:1']);
 });
+
+test.for(['ns:1', 'ns:set'])('a read-only script is told that it cannot unpack %s', async (key) => {
+  const reply = await (await stack.client()).call('EVAL_RO', "return redis.call('DUMP', KEYS[1])", 1, key);
+  expect(reply).toMatch(/^-ERR Shardlet: DUMP needs its keys unpacked/);
+});

@@ -63,15 +63,16 @@ local function run(argv, named)
   if not named[1] then return nil end
   local denial = denialOf(name, named[1])
   if denial then return denial end
+  local unpacks = not commands.handlers[name] or name == 'SORT_RO' and keys.locate(named[1], namespaces.of(named[1])) == 'head'
+  if unpacks and denialOf('DEL', named[1]) then
+    context.refuse(name .. ' needs its keys unpacked, which a read-only script cannot do')
+  end
   if commands.handlers[name] then return commands.run(argv, namespaces.of(named[1])) end
   unpackAll(argv, named)
 end
 
 return function(argv, named, protocol)
   local reply = context.attempt(run, argv, named)
-  if context.isError(reply) and string.find(reply.err, 'read%-only scripts') and not denialOf(argv[1], named[1]) then
-    reply = { err = 'ERR Shardlet: ' .. argv[1] .. ' needs its keys unpacked, which a read-only script cannot do' }
-  end
   stores.saveAll()
   if protocol == 3 and reply ~= nil then return { inResp3(argv, reply) } end
   return reply ~= nil and { reply } or nil
