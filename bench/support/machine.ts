@@ -30,6 +30,11 @@ export function cpuMicroseconds(pids: number[]): number {
   return nanoseconds / 1000;
 }
 
+/** Seconds so far, over all cores, in which this virtual machine was ready to run and its host ran another. */
+export function stolenSeconds(): number {
+  return Number(readFileSync('/proc/stat', 'utf8').split(/\s+/)[8]) / 100;
+}
+
 export function residentBytes(pid: number): number {
   return Number(/VmRSS:\s+(\d+)/.exec(readFileSync(`/proc/${pid}/status`, 'utf8'))?.[1]) * 1024;
 }

@@ -1,8 +1,12 @@
 import type { Job, Timing } from './load.js';
-import { cpuMicroseconds } from './machine.js';
+import { cpuMicroseconds, stolenSeconds } from './machine.js';
 import { figure, type Row } from './report.js';
 import type { Settings } from './section.js';
 import type { Upstream } from './upstream.js';
+
+/** A run is made again if the host took more than this share of its time, unless that goes on for long. */
+const MOST_STOLEN = 0.05;
+const MOST_ATTEMPTS = 20;
 
 /** One way of reaching Redis. */
 export interface Contender {
@@ -47,6 +51,16 @@ async function sample({ pid, upstream }: Contender, job: Job, operations: number
   return { ...timing, rate: timing.operations / timing.seconds, proxyCpu: pid && proxyCpu, redisCpu };
 }
 
+async function undisturbedSample(contender: Contender, job: Job, operations: number): Promise<Sample> {
+  const attempts: { taken: Sample; stolen: number }[] = [];
+  while (attempts.length < MOST_ATTEMPTS && attempts.every(({ stolen }) => stolen > MOST_STOLEN)) {
+    const before = stolenSeconds();
+    const taken = await sample(contender, job, operations);
+    attempts.push({ taken, stolen: (stolenSeconds() - before) / taken.seconds });
+  }
+  return attempts.toSorted((a, b) => a.stolen - b.stolen)[0].taken;
+}
+
 /** Warms up with longer and longer runs, until one is long enough to size the real ones by. */
 export async function estimateRate(job: Job, seconds: number): Promise<number> {
   for (let operations = 1, attempt = 0; ; attempt++) {
@@ -85,7 +99,7 @@ export async function race<C extends Contender>(
   }
   for (let round = 0; round < rounds; round++) {
     for (const lane of lanes) {
-      const taken = await sample(lane.contender, lane.job, lane.rate * seconds);
+      const taken = await undisturbedSample(lane.contender, lane.job, lane.rate * seconds);
       lane.samples.push(taken);
       lane.rate = taken.rate;
     }
