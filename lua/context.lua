@@ -5,14 +5,18 @@ local context = {
   -- Keyspace events or client tracking are on: nothing is packed, and a write unpacks its keys.
   plainOnly = false,
   events = false,
-  -- Inside a client's script, which cannot see the roster and so packs no new key.
+  -- Inside a client's script.
   inScript = false,
+  -- The script has its own copy of these modules, which keeps nothing between calls and cannot see the roster.
+  isFresh = false,
   db = 0,
   -- Key to the number of pins on it. A watched collection stays as it is; a pinned one stays plain.
   pins = {},
   watches = {},
   -- The largest double that is still a 64-bit integer.
   LARGEST = 2 ^ 63 - 1024,
+  -- Stands for a list that was not given.
+  NONE = {},
   OK = { ok = 'OK' },
   WRONGTYPE = { err = 'WRONGTYPE Operation against a key holding the wrong kind of value' },
   SYNTAX = { err = 'ERR syntax error' },
@@ -38,6 +42,13 @@ function context.now()
     now = time[1] * 1000 + math.floor(time[2] / 1000)
   end
   return now
+end
+
+-- used_memory and maxmemory, or zeros for a user who may not ask.
+function context.memory()
+  local info = redis.pcall('INFO', 'memory')
+  if type(info) ~= 'string' then return 0, 0 end
+  return tonumber(string.match(info, 'used_memory:(%d+)')), tonumber(string.match(info, 'maxmemory:(%d+)'))
 end
 
 -- Redis versions differ in how they print a Lua number.

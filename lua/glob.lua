@@ -34,8 +34,9 @@ end
 -- Returns a function that tells whether a key matches, and the literal bytes before the first wildcard.
 function glob.compile(pattern)
   -- Most patterns are this simple, and a script compiles them on every call.
-  local start = string.match(pattern, '^([^*?[\\]*)%*$')
-  if start then return function(key) return string.sub(key, 1, #start) == start end, start end
+  local start, star = string.match(pattern, '^([^*?[\\]*)(%*?)$')
+  if star == '' then return function(key) return key == start end, start end
+  if star then return function(key) return string.sub(key, 1, #start) == start end, start end
   local runs, run, prefix, literal, at = {}, {}, {}, true, 1
   while at <= #pattern do
     local char = string.sub(pattern, at, at)

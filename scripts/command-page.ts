@@ -62,7 +62,7 @@ ${rewritten((rewrite) => rewrite.reachesAll && !rewrite.unpacks)}.
 So are ${rewritten((rewrite) => rewrite.unpacks)} when \`BY\` or \`GET\` has a pattern.
 
 These stay rewritten with any number of words:
-${rewritten((rewrite) => rewrite.long)}.
+${rewritten((rewrite) => rewrite.repeats)}.
 
 ## Every other command
 

@@ -232,3 +232,22 @@ describe('WATCH on a large collection', () => {
     await expectPacked(stack.direct, ['ns:large']);
   });
 });
+
+test('reads and writes by turns are each queued or refused as Redis would', async () => {
+  const byTurns = Array.from({ length: 4 }, (_, id) => [
+    ['SET', `ns:${id}`, 'new'],
+    ['GET', `ns:${id}`],
+    ['DEL', `ns:${id + 1}`],
+    ['MGET', `ns:${id}`, `ns:${id + 1}`],
+  ]).flat();
+  const demandReplicas = (count: number) =>
+    Promise.all(
+      [stack.direct, stack.reference].map((redis) =>
+        redis.call('CONFIG', 'SET', 'min-replicas-to-write', count),
+      ),
+    );
+  await demandReplicas(1);
+  const refused = await stack.a.check(['MULTI'], ...byTurns, ['EXEC']).finally(() => demandReplicas(0));
+  expect(refused.slice(5, 7)).toEqual([expect.stringMatching(/^-NOREPLICAS/), 'QUEUED']);
+  expect((await stack.a.check(['MULTI'], ...byTurns, ['EXEC'])).at(-1)).toHaveLength(byTurns.length);
+});

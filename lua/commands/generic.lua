@@ -16,28 +16,27 @@ function generic.TYPE(argv, namespace, hash)
   return { ok = keys.typeOf(keys.locate(argv[2], namespace, hash)) }
 end
 
-function generic.EXISTS(argv, _, hash)
+function generic.EXISTS(argv, _, hashes)
   local count = 0
   for index = 2, #argv do
     local key = argv[index]
-    if call(argv[1], key) == 1 or keys.getPacked(key, namespaces.of(key), index == 2 and hash or nil) then count = count + 1 end
+    if call(argv[1], key) == 1 or keys.getPacked(key, namespaces.of(key), hashes and hashes[index - 1]) then count = count + 1 end
   end
   return count
 end
 generic.TOUCH = generic.EXISTS
 
-function generic.DEL(argv, _, hash)
+function generic.DEL(argv, _, hashes)
   local count = 0
   for index = 2, #argv do
     local key = argv[index]
-    local namespace = namespaces.of(key)
+    local namespace, hash = namespaces.of(key), hashes and hashes[index - 1]
     local form, found = keys.locate(key, namespace, hash)
     if form ~= 'none' then count = count + 1 end
     if form == 'head' or form == 'plain' then call(argv[1], key) end
     if form == 'head' then collections.reclaim(found) end
     -- A packed value under a plain key, which a client that bypassed the proxy made, must not come back.
     if form ~= 'none' and namespace then keys.removePacked(key, namespace, hash) end
-    hash = nil
   end
   return count
 end

@@ -2,6 +2,7 @@
 local collections = require('storage.collections')
 local context = require('context')
 local entries = require('storage.entries')
+local listings = require('commands.listings')
 local members = require('commands.members')
 
 local call, get = redis.call, members.get
@@ -19,31 +20,26 @@ define('read', function(store, argv, hash) return get(store, argv[3], hash) and 
 define('read', function(store, argv, hash) return #(get(store, argv[3], hash) or '') end, 'HSTRLEN')
 define('read', collections.size, 'HLEN')
 define('read', function(store, argv)
-  return members.all(store, argv[1] ~= 'HVALS', argv[1] ~= 'HKEYS')
+  return listings.reply(store, argv[1] ~= 'HVALS', argv[1] ~= 'HKEYS')
 end, 'HGETALL', 'HKEYS', 'HVALS')
 
-define('read', function(store, argv)
-  local values = {}
-  for index = 3, #argv do values[index - 2] = get(store, argv[index]) end
-  return values
-end, 'HMGET')
+define('read', members.getAll, 'HMGET')
 
 define('read', function(store, argv)
-  local fields, verdict = members.pickFor(store, argv)
+  local fields, verdict = listings.pickFor(store, argv)
   if not fields or not argv[4] then return verdict or argv[3] and fields or fields[1] end
   local items = {}
   for index, field in ipairs(fields) do items[2 * index - 1], items[2 * index] = field, get(store, field) end
   return items
 end, 'HRANDFIELD')
 
-hashes.HSCAN = members.scan('hash')
+function hashes.HSCAN(argv, namespace) return listings.scan('hash', argv, namespace) end
 
 define('write', members.removeAll, 'HDEL')
 
-define('add', function(store, argv, hash)
+define('add', function(store, argv, hashList)
   if #argv % 2 == 1 then return context.native(argv) end
-  local added = members.put(store, argv[3], hash, argv[4])
-  for index = 5, #argv, 2 do added = added + members.put(store, argv[index], nil, argv[index + 1]) end
+  local added = members.putAll(store, argv, hashList)
   return argv[1] == 'HSET' and added or context.OK, true
 end, 'HSET', 'HMSET')
 

@@ -1,22 +1,18 @@
 -- What the hash and set commands share. A set's members are fields with an empty value.
 local collections = require('storage.collections')
 local context = require('context')
-local cursors = require('commands.cursors')
 local entries = require('storage.entries')
 local keys = require('storage.keys')
-local names = require('storage.names')
-local stores = require('storage.stores')
-local walk = require('storage.walk')
+local many = require('storage.many')
 
 local call, native = redis.call, context.native
 local members = {}
-
-local MOST_PICKS = 2 ^ 24
 
 local WORDS = {
   hash = { add = 'HSET', remove = 'HDEL', size = 'HLEN', all = 'HGETALL', random = 'HRANDFIELD', scan = 'HSCAN' },
   set = { add = 'SADD', remove = 'SREM', size = 'SCARD', all = 'SMEMBERS', random = 'SRANDMEMBER', scan = 'SSCAN' },
 }
+members.WORDS = WORDS
 
 -- Lets Redis run the command on another key.
 function members.runOn(key, argv)
@@ -69,22 +65,46 @@ function members.get(store, field, hash)
   return entries.get(store, field, hash) or collections.hasRemainder(store) and members.getPlain(store, field)
 end
 
+-- Appends a reply for each word after the key: a hash's value or false, or a set's 1 or 0.
+function members.getEach(store, argv, hashes, replies)
+  local get, before, isSet = many.reader(store), #replies - 2, store.state.kind == 'set'
+  local hasRemainder = collections.hasRemainder(store)
+  for index = 3, #argv do
+    local value = get(store, argv[index], hashes[index - 2]) or hasRemainder and members.getPlain(store, argv[index])
+    replies[before + index] = isSet and (value and 1 or 0) or value
+  end
+end
+
+-- HMGET and SMISMEMBER.
+function members.getAll(store, argv, hashes)
+  local replies = {}
+  members.getEach(store, argv, hashes or context.NONE, replies)
+  return replies
+end
+
 -- Returns 1 for a new field and 0 for one that was there. A field in the remainder stays in it.
--- `writer` is from entries.writer, for a caller that has one.
-function members.put(store, field, hash, value, writer)
+-- `put` is from many.writer, for a caller that has one.
+function members.put(store, field, hash, value, put)
   local isSet, existed = store.state.kind == 'set', false
   if not collections.hasRemainder(store) or call(isSet and 'SISMEMBER' or 'HEXISTS', store.remainder, field) == 0 then
     local packed
-    if writer then
-      packed, existed = writer(field, hash, value)
-    else
-      packed, existed = entries.put(store, field, hash, value)
-    end
+    packed, existed = (put or entries.put)(store, field, hash, value)
     if packed then return existed and 0 or 1 end
   end
   store.hasRemainder = true
   local added = isSet and call('SADD', store.remainder, field) or call('HSET', store.remainder, field, value)
   return existed and 0 or added
+end
+
+-- HSET and SADD. Returns how many fields are new.
+function members.putAll(store, argv, hashes)
+  local step = store.state.kind == 'set' and 1 or 2
+  local added, put = 0, argv[3 + step] and many.writer(store)
+  for index = 3, #argv, step do
+    local hash = hashes and hashes[(index - 3) / step + 1]
+    added = added + members.put(store, argv[index], hash, step == 1 and '' or argv[index + 1], put)
+  end
+  return added
 end
 
 function members.remove(store, field, hash)
@@ -93,85 +113,10 @@ function members.remove(store, field, hash)
 end
 
 -- HDEL and SREM.
-function members.removeAll(store, argv, hash)
+function members.removeAll(store, argv, hashes)
   local removed = 0
-  for index = 3, #argv do removed = removed + members.remove(store, argv[index], index == 3 and hash or nil) end
+  for index = 3, #argv do removed = removed + members.remove(store, argv[index], hashes and hashes[index - 2]) end
   return removed, removed > 0
-end
-
--- The fields, the values, or both in turn.
-function members.all(store, withFields, withValues)
-  local items, count = {}, 0
-  local function add(field, value)
-    if withFields then count = count + 1; items[count] = field end
-    if withValues then count = count + 1; items[count] = value end
-  end
-  walk.all(store, withValues, add)
-  local plain = call(WORDS[store.state.kind].all, store.remainder)
-  for at = 1, #plain, store.state.kind == 'set' and 1 or 2 do add(plain[at], plain[at + 1]) end
-  return items
-end
-
--- Picks without reading the whole collection. Nil if too many tries fail, as when most pages are empty.
-local function sample(store, size, count)
-  local picks, taken, wanted, packed = {}, {}, math.abs(count), stores.count(store)
-  for _ = 1, 200 + 20 * wanted do
-    if #picks == wanted then return picks end
-    local fields = math.random() * size < packed and walk.randomFields(store)
-      or { call(WORDS[store.state.kind].random, store.remainder) or nil }
-    local field = fields[1] and fields[math.random(#fields)]
-    if field and (count < 0 or not taken[field]) then picks[#picks + 1], taken[field] = field, true end
-  end
-end
-
--- Random fields: `count` distinct ones, or minus `count` that may repeat.
-function members.pick(store, count)
-  if count < -MOST_PICKS then context.refuse('too many random picks; the most is ' .. MOST_PICKS) end
-  local size = collections.size(store)
-  local sampled = math.abs(count) * 8 <= size and sample(store, size, count)
-  if sampled then return sampled end
-  local all, picks = members.all(store, true), {}
-  for index = 1, count < 0 and #all > 0 and -count or math.min(count, #all) do
-    local chosen = math.random(count < 0 and 1 or index, #all)
-    picks[index] = all[chosen]
-    if count > 0 then all[chosen] = all[index] end
-  end
-  return picks
-end
-
--- HRANDFIELD, SRANDMEMBER and SPOP: the picks, or nil and Redis's error for bad arguments.
-function members.pickFor(store, argv)
-  local verdict = argv[3] and members.runOn(names.scratch(store.place), argv)
-  if context.isError(verdict) then return nil, verdict end
-  return members.pick(store, tonumber(argv[3] or 1))
-end
-
--- HSCAN and SSCAN. A plain collection gets the same kind of cursor, since it may be packed between steps.
-function members.scan(kind)
-  local function malformed(store, argv)
-    argv[1] = 'HSCAN'
-    local verdict = members.runOn(store.key, argv)
-    return context.isError(verdict) and not string.find(verdict.err, 'NOVALUES') and verdict or context.SYNTAX
-  end
-  local otherwise = members.command(kind, 'read', malformed)
-  return function(argv, namespace)
-    local request = cursors.parse(argv, 3)
-    local form, found = keys.locate(argv[2], namespace)
-    if not request or keys.typeOf(form, found) ~= kind then return otherwise(argv, namespace) end
-    local store, items = form == 'head' and found, {}
-    local withValues = kind == 'hash' and not request.noValues
-    local function add(field, value)
-      items[#items + 1] = field
-      if withValues then items[#items + 1] = value end
-    end
-    local sources, stamp = { { store = store, prefix = '' } }, store and store.state.moves or 0
-    local cursor = cursors.step(request, sources, stamp, withValues, add, function(...)
-      local reply = call(WORDS[kind].scan, store and store.remainder or argv[2], ...)
-      for at = 1, #reply[2], kind == 'set' and 1 or 2 do add(reply[2][at], reply[2][at + 1]) end
-      return reply[1]
-    end)
-    return { cursor, items }
-  end
 end
 
 return members

@@ -2,6 +2,7 @@
 local collections = require('storage.collections')
 local context = require('context')
 local keys = require('storage.keys')
+local listings = require('commands.listings')
 local members = require('commands.members')
 local namespaces = require('namespaces')
 
@@ -13,30 +14,25 @@ local function define(name, role, run)
 end
 
 define('SISMEMBER', 'read', function(store, argv, hash) return get(store, argv[3], hash) and 1 or 0 end)
+define('SMISMEMBER', 'read', members.getAll)
 define('SCARD', 'read', collections.size)
-define('SMEMBERS', 'read', function(store) return members.all(store, true) end)
+define('SMEMBERS', 'read', function(store) return listings.reply(store, true) end)
 define('SREM', 'write', members.removeAll)
-sets.SSCAN = members.scan('set')
 
-define('SMISMEMBER', 'read', function(store, argv)
-  local replies = {}
-  for index = 3, #argv do replies[index - 2] = get(store, argv[index]) and 1 or 0 end
-  return replies
-end)
+function sets.SSCAN(argv, namespace) return listings.scan('set', argv, namespace) end
 
-define('SADD', 'add', function(store, argv, hash)
-  local added = members.put(store, argv[3], hash, '')
-  for index = 4, #argv do added = added + members.put(store, argv[index], nil, '') end
+define('SADD', 'add', function(store, argv, hashes)
+  local added = members.putAll(store, argv, hashes)
   return added, added > 0
 end)
 
 define('SRANDMEMBER', 'read', function(store, argv)
-  local picks, verdict = members.pickFor(store, argv)
+  local picks, verdict = listings.pickFor(store, argv)
   return verdict or argv[3] and picks or picks[1]
 end)
 
 define('SPOP', 'write', function(store, argv)
-  local picks, verdict = members.pickFor(store, argv)
+  local picks, verdict = listings.pickFor(store, argv)
   if verdict then return verdict end
   for _, member in ipairs(picks) do members.remove(store, member) end
   return argv[3] and picks or picks[1], #picks > 0
@@ -61,7 +57,7 @@ local function contains(operand, member)
 end
 
 local function membersOf(operand)
-  return operand.store and members.all(operand.store, true) or call('SMEMBERS', operand.key)
+  return operand.store and listings.all(operand.store, true) or call('SMEMBERS', operand.key)
 end
 
 function sets.SMOVE(argv)

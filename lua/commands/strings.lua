@@ -1,12 +1,15 @@
 -- String commands. Each takes the command's words, the first key's namespace, and the CRC32 of
--- its field if the proxy sent one.
+-- its field if the proxy sent one. One that takes many keys gets a list of those.
 local bitmaps = require('storage.bitmaps')
 local collections = require('storage.collections')
 local context = require('context')
 local keys = require('storage.keys')
+local many = require('storage.many')
+local names = require('storage.names')
 local namespaces = require('namespaces')
+local stores = require('storage.stores')
 
-local call, native, integer, OK = redis.call, context.native, context.integer, context.OK
+local call, sub, native, integer, OK, NONE = redis.call, string.sub, context.native, context.integer, context.OK, context.NONE
 local strings = {}
 
 -- Doubles are exact well past this, so sums of two such numbers are too.
@@ -26,24 +29,34 @@ function strings.GET(argv, namespace, hash)
   return packedValue(form, found) or form ~= 'none' and native(argv)
 end
 
-function strings.MGET(argv)
-  local replies = {}
+-- Appends the value of each key, or false. Where some key is no plain string, `getOne(key, namespace, hash)` answers.
+function strings.getEach(argv, namespace, hashes, replies, getOne)
+  local store = namespace and stores.ofStrings(namespace, names.placeOf(argv[2]))
+  local get, fieldAt, before = store and many.reader(store), store and namespace.fieldAt, #replies - 1
   for first = 2, #argv, context.PART do
     local last = math.min(first + context.PART - 1, #argv)
-    local values, others = call('MGET', unpack(argv, first, last)), call('EXISTS', unpack(argv, first, last))
-    for _, value in ipairs(values) do others = others - (value and 1 or 0) end
+    local others = call('EXISTS', unpack(argv, first, last))
+    local values = others > 0 and call('MGET', unpack(argv, first, last)) or NONE
+    for index = 1, #values do others = others - (values[index] and 1 or 0) end
     for index = first, last do
-      local key, value = argv[index], values[index - first + 1]
-      local namespace = not value and namespaces.of(key)
-      -- A key that exists and is no string may be a bitmap's head.
-      if namespace and others > 0 then
-        value = packedValue(keys.locate(key, namespace))
-      elseif namespace then
-        value = keys.getPacked(key, namespace) or false
+      local key, hash, value = argv[index], hashes[index - 1], values[index - first + 1]
+      if not value and (others > 0 or not hash) then
+        value = getOne(key, hash and namespace or namespaces.of(key), hash)
+      elseif not value and store then
+        value = get(store, sub(key, fieldAt), hash)
       end
-      replies[index - 1] = value
+      replies[before + index] = value or false
     end
   end
+end
+
+local function getString(key, namespace, hash)
+  return namespace and packedValue(keys.locate(key, namespace, hash))
+end
+
+function strings.MGET(argv, namespace, hashes)
+  local replies = {}
+  strings.getEach(argv, namespace, hashes or NONE, replies, getString)
   return replies
 end
 
@@ -125,31 +138,41 @@ function strings.SETNX(argv, namespace, hash)
   return 1
 end
 
-function strings.MSET(argv)
-  if #argv % 2 == 0 then return redis.pcall(argv[1], argv[2], '', argv[2]) end
-  local named = {}
+-- Sets each key to the word after it, and appends OK for each.
+function strings.setEach(argv, namespace, hashes, replies)
+  local named, before, pins, watches = {}, #replies, context.pins, context.watches
   for index = 2, #argv, 2 do named[index / 2] = argv[index] end
+  -- The command may name a key again after making it plain, so this can turn false.
   local nonePlain = context.callWith('EXISTS', argv[2], named) == 0
-  for index = 2, #argv, 2 do
-    local key, value = argv[index], argv[index + 1]
-    local namespace = namespaces.of(key)
-    if nonePlain or call('EXISTS', key) == 0 then
-      -- The command may name a key again after making it plain.
-      nonePlain = keys.putString(key, namespace, nil, value) and nonePlain
-    else
-      local form, found = keys.locate(key, namespace)
+  local store = namespace and namespace.packing and stores.ofStrings(namespace, names.placeOf(argv[2]))
+  local put = store and many.writer(store)
+  for number = 1, #named do
+    local key, value, hash = named[number], argv[2 * number + 1], hashes[number]
+    if not nonePlain and call('EXISTS', key) == 1 then
+      local form, found = keys.locate(key, hash and namespace or namespaces.of(key))
       call('SET', key, value)
       if form == 'head' then collections.reclaim(found) end
+    elseif not (put and hash) or pins[key] or watches[key] then
+      nonePlain = keys.putString(key, hash and namespace or namespaces.of(key), hash, value) and nonePlain
+    elseif not put(store, sub(key, namespace.fieldAt), hash, value) then
+      keys.setPlain(key, value)
+      nonePlain = false
     end
+    replies[before + number] = OK
   end
+end
+
+function strings.MSET(argv, namespace, hashes)
+  if #argv % 2 == 0 then return redis.pcall(argv[1], argv[2], '', argv[2]) end
+  strings.setEach(argv, namespace, hashes or NONE, {})
   return OK
 end
 
-function strings.MSETNX(argv)
+function strings.MSETNX(argv, namespace, hashes)
   for index = 2, #argv % 2 == 1 and #argv or 0, 2 do
-    if keys.locate(argv[index], namespaces.of(argv[index])) ~= 'none' then return 0 end
+    if keys.locate(argv[index], namespaces.of(argv[index]), hashes and hashes[index / 2]) ~= 'none' then return 0 end
   end
-  local reply = strings.MSET(argv)
+  local reply = strings.MSET(argv, namespace, hashes)
   return reply == OK and 1 or reply
 end
 

@@ -1,7 +1,8 @@
 -- Runs a batch of clients' commands and returns their replies.
--- Argument: MessagePack of { db, codes, pattern, hash, words, pattern, hash, words, ... }.
--- `codes` maps a symbol table's id to coded values. A command comes with its first key's namespace
--- and the CRC32 of the field that it looks up; either may be false. A hash of `true` marks a run.
+-- Argument: MessagePack of { db, codes, pattern, words, hash, pattern, words, hash, ... }.
+-- `codes` maps a symbol table's id to coded values. A command comes with its first key's namespace and the
+-- CRC32 of the field that it looks up; any of the three may be false. A run, or a command that takes many
+-- keys or fields, has a list of hashes instead, with false for a key of another namespace.
 local coding = require('storage.coding')
 local commands = require('commands.table')
 local context = require('context')
@@ -22,13 +23,12 @@ end
 
 return function(bytes)
   local batch, replies, stable = cmsgpack.unpack(bytes), {}, context.settings.clustered and {}
-  context.db, coding.offered = batch[1], batch[2]
+  context.db, coding.offered = batch[1], batch[2] or {}
   for at = 3, #batch, 3 do
-    local namespace, hash, words = namespaces.byPattern[batch[at]], batch[at + 1], batch[at + 2]
-    if hash == true then
-      local last = #replies + (#words - 2) / runs.STRIDES[words[1]]
-      local failure = attempt(runs.run, words, namespace, replies)
-      for index = #replies + 1, last do replies[index] = failure end
+    local namespace, words, hash = namespaces.byPattern[batch[at]], batch[at + 1], batch[at + 2]
+    local run = runs[words[1]]
+    if run then
+      run(words, namespace, hash, replies)
     elseif stable and not isStable(words, stable) then
       replies[#replies + 1] = names.UNSTABLE
     else

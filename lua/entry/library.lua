@@ -1,8 +1,9 @@
--- The functions of the library. Each takes the caller's member id first.
+-- The functions of the library. Each takes the caller's member id.
 local batch = require('entry.batch')
 local coding = require('storage.coding')
 local context = require('context')
 local roster = require('entry.roster')
+local short = require('entry.short')
 local stores = require('storage.stores')
 
 local library = {}
@@ -23,6 +24,7 @@ local function tidyUp(isLeaving)
 end
 
 local function enter(id)
+  context.inScript = false
   context.reset()
   roster.caller = roster.members[id]
   return roster.caller
@@ -32,6 +34,17 @@ end
 function library.batch(args)
   lastWorkAt = nil
   return enter(args[1]) and batch(args[2]) or UNKNOWN_MEMBER
+end
+
+-- The script's own keys and arguments, then its digest, the database and the member.
+-- With 'check' for the database, returns whether the script may be sent this way.
+function library.script(args, keys)
+  if not enter(table.remove(args)) then return UNKNOWN_MEMBER end
+  local db = tonumber(table.remove(args))
+  local digest = table.remove(args)
+  if not db then return short.mayRun(digest) end
+  lastWorkAt, context.db = nil, db
+  return short.run(digest, keys, args)
 end
 
 -- member, 'module.function', JSON of a request. Strings in the JSON are bytes.

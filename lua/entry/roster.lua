@@ -130,11 +130,13 @@ function roster.sync(id, request)
     had[use.id] = true
   end
   member.tables, member.tableCount = {}, 0
+  local prefixes = {}
+  for index, pattern in ipairs(served) do prefixes[index] = namespaces.byPattern[pattern].prefix end
   return {
     session = member.session, format = format, served = served, packing = packing, others = others, tables = tables,
     plainBecause = context.events and 'events' or context.plainOnly or nil, eviction = context.settings.eviction,
     scriptEra = scripts.era,
-    scriptContext = cmsgpack.pack(context.settings, served, context.plainOnly and true, context.events),
+    scriptContext = cmsgpack.pack(context.settings, served, prefixes, context.plainOnly and true, context.events),
   }
 end
 

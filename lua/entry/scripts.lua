@@ -5,6 +5,10 @@ local scripts = { era = 0 }
 local MOST_OWN, MOST_SHARED_BYTES = 64, 32 * 2 ^ 20
 local own, ownCount, shared, sharedBytes = {}, 0, {}, 0
 
+local function bytesOf(record)
+  return #(record.code or '') + #(record.short or '') + 200
+end
+
 -- { digest, own, shared }: returns the script's record. A new script takes one of those on offer.
 function scripts.find(request)
   local digest = request.digest
@@ -16,7 +20,7 @@ function scripts.find(request)
     return request.own
   end
   if sharedBytes > MOST_SHARED_BYTES then shared, sharedBytes = {}, 0 end
-  own[digest], shared[digest], sharedBytes = nil, request.shared, sharedBytes + #(request.shared.code or '') + 200
+  own[digest], shared[digest], sharedBytes = nil, request.shared, sharedBytes + bytesOf(request.shared)
   return request.shared
 end
 

@@ -3,6 +3,7 @@
 local context = require('context')
 
 local byte, char, find, format, gsub, sub = string.byte, string.char, string.find, string.format, string.gsub, string.sub
+local lower = string.lower
 
 local coding = {
   -- This one marks a value in chunks.
@@ -16,7 +17,8 @@ local coding = {
 -- The upper-case form of a UUID or of hex text has the tag of the lower-case one plus 2.
 local RAW, UUID, HEX, UPPER_UUID, FIRST_TABLE = 248, 249, 250, 251, 253
 local FIELD_RAW, FIELD_HEX, FIELD_CHUNK = 248, 250, 252
-local UUID_TEXT = '^%x%x%x%x%x%x%x%x%-%x%x%x%x%-%x%x%x%x%-%x%x%x%x%-%x%x%x%x%x%x%x%x%x%x%x%x$'
+local UUID_TEXT = '^(%x%x%x%x%x%x%x%x)%-(%x%x%x%x)%-(%x%x%x%x)%-(%x%x%x%x)%-(%x%x%x%x%x%x%x%x%x%x%x%x)$'
+local UUID_BYTES = '>I4I2I2I2I6'
 
 local pairBytes = setmetatable({}, { __index = function(known, pair)
   known[pair] = char(tonumber(pair, 16))
@@ -28,15 +30,21 @@ local bytePairs = setmetatable({}, { __index = function(known, one)
 end })
 
 local function fromHex(text)
-  return (gsub(text, '%-?(%x%x)', pairBytes))
+  return (gsub(text, '..', pairBytes))
 end
 
 local function toHex(bytes)
   return (gsub(bytes, '.', bytePairs))
 end
 
+-- Nil for text that is no UUID.
+local function fromUuid(text)
+  local a, b, c, d, e = string.match(text, UUID_TEXT)
+  return a and struct.pack(UUID_BYTES, tonumber(a, 16), tonumber(b, 16), tonumber(c, 16), tonumber(d, 16), tonumber(e, 16))
+end
+
 local function toUuid(bytes)
-  return format('%08x-%04x-%04x-%04x-%012x', struct.unpack('>I4I2I2I2I6', bytes))
+  return format('%08x-%04x-%04x-%04x-%012x', struct.unpack(UUID_BYTES, bytes))
 end
 
 local function isHex(text)
@@ -54,8 +62,9 @@ end
 
 function coding.encodeField(field)
   local size = #field
-  if size == 36 and find(field, UUID_TEXT) and not find(field, '[A-F]') then return fromHex(field) end
-  if size >= 16 and isHex(field) and not find(field, '[A-F]') then return tagField(FIELD_HEX, fromHex(field)) end
+  local uuid = size == 36 and fromUuid(field)
+  if uuid and lower(field) == field then return uuid end
+  if size >= 16 and isHex(field) and lower(field) == field then return tagField(FIELD_HEX, fromHex(field)) end
   if size == 16 or size > 0 and byte(field) >= FIELD_RAW then return tagField(FIELD_RAW, field) end
   return field
 end
@@ -132,12 +141,10 @@ function coding.encodeValue(store, value)
   if byte(value) >= coding.FIRST_TAG then
     best = char(RAW) .. value
   elseif size >= 8 then
-    local tag = size == 36 and find(value, UUID_TEXT) and UUID or isHex(value) and HEX
-    if tag and not find(value, '[A-F]') then
-      best = char(tag) .. fromHex(value)
-    elseif tag and not find(value, '[a-f]') then
-      best = char(tag + 2) .. fromHex(value)
-    end
+    local uuid = size == 36 and fromUuid(value)
+    local tag = uuid and UUID or isHex(value) and HEX
+    tag = tag and (lower(value) == value and tag or string.upper(value) == value and tag + 2)
+    if tag then best = char(tag) .. (uuid or fromHex(value)) end
   end
   local slot = store.state.tableSlot
   if not slot then return best end

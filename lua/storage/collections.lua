@@ -121,9 +121,7 @@ function collections.checkRoom(store)
   local state = store.state
   local needed = state.kind == 'bitmap' and state.length - call('STRLEN', store.remainder) or stores.count(store) * 80
   if needed < 65536 or collections.isEvictable(state.owner) then return end
-  local memory = redis.pcall('INFO', 'memory')
-  if type(memory) ~= 'string' then return end
-  local used, most = tonumber(string.match(memory, 'used_memory:(%d+)')), tonumber(string.match(memory, 'maxmemory:(%d+)'))
+  local used, most = context.memory()
   if most > 0 and used + needed > most then
     error({ err = "OOM Shardlet: this command needs the key unpacked, which would pass 'maxmemory'" })
   end

@@ -21,11 +21,6 @@ local function address(store, field, hash)
   return stored, stored == field and hash or crc32(stored), 'a'
 end
 
-local function occupied(store, id)
-  local lane = store.state.lanes[id]
-  return lane and lane.count > 0 and lane
-end
-
 -- Returns the value and its expiry, or nil. Pass `forWrite` if the value may be written back.
 function entries.get(store, field, hash, forWrite)
   local state = store.state
@@ -50,28 +45,8 @@ function entries.get(store, field, hash, forWrite)
   return value, expiresAt
 end
 
--- A function of (field, hash) that gives what entries.get would, for many reads with no write between.
--- Where one lane of lasting entries holds everything, it goes straight to the shard.
-function entries.reader(store)
-  local function get(field, hash) return (entries.get(store, field, hash)) end
-  local texts, integers = occupied(store, 'a'), occupied(store, 'i')
-  local lane = texts or integers
-  if not lane or texts and integers or occupied(store, 'x') or store.state.sheets[1] then return get end
-  local call, byte, shardOf = redis.call, string.byte, lanes.shardOf
-  if integers then
-    return function(member, hash) return call('SISMEMBER', shardOf(store, lane, hash), member) == 1 and '' end
-  end
-  return function(field, hash)
-    if #field >= 16 or (byte(field) or 0) >= coding.FIRST_TAG then return get(field, hash) end
-    local stored = call('HGET', shardOf(store, lane, hash), field)
-    local tag = stored and byte(stored)
-    if not tag or tag < coding.FIRST_TAG then return stored end
-    return tag == coding.FIRST_TAG and get(field, hash) or coding.decodeValue(store, stored)
-  end
-end
-
 local function eraseFrom(store, id, field, hash)
-  local lane = occupied(store, id)
+  local lane = lanes.occupied(store, id)
   return lane and shards.erase(store, lane, field, hash) or false
 end
 
@@ -113,7 +88,7 @@ function entries.put(store, field, hash, value, expiresAt)
       existed = old ~= layout.blank
       if cell and not existed then
         local stored, storedHash, id = address(store, field, hash)
-        local lasting, expiring = occupied(store, id), occupied(store, 'x')
+        local lasting, expiring = lanes.occupied(store, id), lanes.occupied(store, 'x')
         if lasting and shards.read(store, lasting, stored, storedHash)
           or expiring and shards.read(store, expiring, stored, storedHash) then cell = nil end
       end
@@ -138,26 +113,6 @@ function entries.put(store, field, hash, value, expiresAt)
   if replaced then return true, true end
   existed = not written and eraseFrom(store, id, field, hash) or eraseFrom(store, other, field, hash) or existed
   return written or false, existed
-end
-
--- A function of (field, hash, value) that does what entries.put would, for many writes with no expiry.
--- Where one lane of lasting entries holds everything, it goes straight to the shard.
-function entries.writer(store)
-  local function put(field, hash, value) return entries.put(store, field, hash, value) end
-  local state, lane, longest = store.state, occupied(store, 'a'), context.settings.value
-  if not lane or state.kind == 'set' or occupied(store, 'x') or state.sheets[1] or state.draining or longest < 16 then
-    return put
-  end
-  local byte, encode, write = string.byte, coding.encodeValue, shards.write
-  return function(field, hash, value)
-    local stored = #field < 16 and (byte(field) or 0) < coding.FIRST_TAG
-      and #value <= entries.LONGEST_VALUE and encode(store, value)
-    if stored and #stored <= longest then
-      local written, existed = write(store, lane, field, hash, stored)
-      if written then return true, existed end
-    end
-    return put(field, hash, value)
-  end
 end
 
 -- Calls visit(field, value, expiresAt, stored value) for a shard's live entries. Without `withValues` the value is nil.

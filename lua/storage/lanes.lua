@@ -18,6 +18,12 @@ function lanes.open(store, id)
   return lane
 end
 
+-- The lane, if it has any entry.
+function lanes.occupied(store, id)
+  local lane = store.state.lanes[id]
+  return lane and lane.count > 0 and lane
+end
+
 function lanes.nameOf(store, lane, index)
   local known = store.shardNames[lane.id]
   local name = known[index]

@@ -21,6 +21,8 @@ export function requestFunction(effect: 'read' | 'write'): string {
   return `${LIBRARY}_request_${effect}`;
 }
 
+export const SCRIPT_FUNCTION = `${LIBRARY}_script`;
+
 export function isPhysical(buffer: Buffer, start = 0, end = buffer.length): boolean {
   return (
     buffer[start] === 0xff && buffer.toString('latin1', start, Math.min(end, start + 4)) === PHYSICAL_PREFIX

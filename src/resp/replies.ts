@@ -35,7 +35,10 @@ export class ReplyReader {
       next += 2;
       if (marker === Marker.bulk || marker === Marker.verbatim || marker === Marker.bulkError) {
         if (buffer[at + 1] !== 45) next += (size >>> 0) + 2;
-        if (next > end) break;
+        if (next > end) {
+          this.input.awaited = next - end;
+          break;
+        }
       } else if (next > end) {
         break;
       } else if (marker === Marker.array || marker === Marker.set || marker === Marker.push) {

@@ -98,6 +98,7 @@ export class RequestReader {
       if (from < 0 || from + size + 2 > end) {
         if (end - start > Math.max(MOST_REQUEST_BYTES, 2 * this.mostBulkBytes))
           throw new ProtocolError('too big request');
+        this.input.awaited = from < 0 ? 0 : from + size + 2 - end;
         this.wordsRead = word;
         this.bytesRead = at - start;
         return false;

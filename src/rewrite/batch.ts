@@ -17,36 +17,49 @@ const LONGEST_CODED = 2048;
 const SHORTEST_CODED = 4;
 
 const CRLF = bufferOf('\r\n');
+const CALLS = Object.fromEntries(
+  (['read', 'write', 'grow'] as const).map((effect) => [
+    effect,
+    `*5\r\n${bulkText('FCALL')}${bulkText(batchFunction(effect))}${bulkText(0)}`,
+  ]),
+);
+const head = new Packer(1024);
 const scratch = Buffer.allocUnsafe(2 * LONGEST_CODED);
 const patternBytes = new WeakMap<Glob, Buffer>();
 /** A view of each short length, so that hashing a field makes no slice. */
 const fieldViews = Array.from({ length: 65 }, (_, length) => scratch.subarray(0, length));
 
-function hashOf(buffer: Buffer, start: number, end: number): number {
+/** The hash of a word's field. A string's field is its key less the namespace's prefix. */
+function hashOf({ buffer, bounds }: Frame, index: number, skipped: number): number {
+  const start = bounds[2 * index] + skipped;
+  const end = bounds[2 * index + 1];
   if (end - start >= fieldViews.length) return CRC32.buf(buffer.subarray(start, end));
   for (let at = start; at < end; at++) scratch[at - start] = buffer[at];
   return CRC32.buf(fieldViews[end - start]);
 }
 
-/** A rewritten command: its name for the engine, and its entry in the table. */
+/** A rewritten command: its names for the engine, and its entry in the table. */
 export interface Rewritten {
   engineName: Buffer;
+  runName?: Buffer;
   rewrite: Rewrite | undefined;
 }
 
+/** Neighbouring commands of one name, which go as one long command. */
 interface Run {
   command: Rewritten;
   namespace: Glob;
   /** The collection's key, for a command on fields. */
   key: Buffer | undefined;
-  /** Where its array starts, and the array's length. */
+  /** Where its array of words starts, and the array's length. */
   at: number;
   length: number;
+  hashes: number[];
 }
 
 /** Commands of any clients that go to the engine in one call. lua/entry/batch.lua describes the format. */
 export class Batch {
-  private readonly packer = new Packer(1024);
+  private readonly packer = new Packer(256);
   private codes: Map<SymbolTable, { packer: Packer; count: number }> | undefined;
   private commands = 0;
   private entries = 0;
@@ -79,18 +92,18 @@ export class Batch {
 
   /** Appends the FCALL. */
   writeTo(output: Writer, memberId: string, db: number): void {
-    const head = new Packer(32);
+    this.endRun();
+    head.length = 0;
     head.wide(Packed.array32, 2 + 3 * this.entries);
     head.wide(Packed.uint32, db);
-    head.wide(Packed.map32, this.codes?.size ?? 0);
+    if (!this.codes) head.byte(Packed.false);
+    else head.wide(Packed.map32, this.codes.size);
     for (const [table, { packer, count }] of this.codes ?? []) {
       head.string(bufferOf(table.id));
       head.wide(Packed.map32, count);
       head.append(packer.buffer, 0, packer.length);
     }
-    const name = batchFunction(this.effect);
-    const size = head.length + this.packer.length;
-    output.text(`*5\r\n${bulkText('FCALL')}${bulkText(name)}${bulkText(0)}${bulkText(memberId)}$${size}\r\n`);
+    output.text(`${CALLS[this.effect]}${bulkText(memberId)}$${head.length + this.packer.length}\r\n`);
     output.append(head.buffer, 0, head.length);
     output.append(this.packer.buffer, 0, this.packer.length);
     output.append(CRLF);
@@ -98,17 +111,31 @@ export class Batch {
 
   private addAlone(frame: Frame, { engineName, rewrite }: Rewritten, namespace: Glob | undefined): void {
     const { packer } = this;
-    this.run = undefined;
     this.begin(namespace);
-    if (namespace && rewrite?.finds) this.addHash(frame, namespace, rewrite.finds === 'field');
-    else packer.byte(Packed.false);
     packer.wide(Packed.array32, frame.count);
     packer.string(engineName);
     this.addWords(frame, 1);
+    if (!namespace || !rewrite?.finds) {
+      packer.byte(Packed.false);
+      return;
+    }
+    const isOnField = rewrite.finds === 'field';
+    const first = isOnField ? 2 : 1;
+    const skipped = isOnField ? 0 : namespace.prefix.length;
+    if (!rewrite.repeats) {
+      packer.wide(Packed.uint32, hashOf(frame, first, skipped));
+      return;
+    }
+    packer.wide(Packed.array32, Math.ceil((frame.count - first) / rewrite.repeats));
+    for (let index = first; index < frame.count; index += rewrite.repeats) {
+      if (isOnField || namespace.matches(frame.buffer, frame.startOf(index), frame.endOf(index)))
+        packer.wide(Packed.uint32, hashOf(frame, index, skipped));
+      else packer.byte(Packed.false);
+    }
   }
 
   private addToRun(frame: Frame, command: Rewritten, namespace: Glob, isOnField: boolean): void {
-    const { packer } = this;
+    const first = isOnField ? 2 : 1;
     let { run } = this;
     if (
       !run ||
@@ -116,28 +143,30 @@ export class Batch {
       run.namespace !== namespace ||
       (run.key && !frame.hasWord(1, run.key))
     ) {
+      const { packer } = this;
       this.begin(namespace);
-      packer.byte(Packed.true);
-      run = this.run = {
-        command,
-        namespace,
-        key: isOnField ? frame.slice(1) : undefined,
-        at: packer.length,
-        length: 2,
-      };
+      const key = isOnField ? frame.slice(1) : undefined;
+      run = this.run = { command, namespace, key, at: packer.length, length: first, hashes: [] };
       packer.wide(Packed.array32, 0);
-      packer.string(command.engineName);
-      if (run.key) packer.string(run.key);
-      else packer.byte(Packed.false);
+      packer.string(command.runName as Buffer);
+      if (key) packer.string(key);
     }
-    const first = isOnField ? 2 : 1;
-    this.addHash(frame, namespace, isOnField);
+    run.hashes.push(hashOf(frame, first, isOnField ? 0 : namespace.prefix.length));
+    run.length += frame.count - first;
     this.addWords(frame, first);
-    run.length += 1 + frame.count - first;
+  }
+
+  private endRun(): void {
+    const { packer, run } = this;
+    if (!run) return;
+    this.run = undefined;
     packer.setWide(run.at, run.length);
+    packer.wide(Packed.array32, run.hashes.length);
+    for (const hash of run.hashes) packer.wide(Packed.uint32, hash);
   }
 
   private begin(namespace: Glob | undefined): void {
+    this.endRun();
     this.entries++;
     if (!namespace) {
       this.packer.byte(Packed.false);
@@ -145,14 +174,6 @@ export class Batch {
     }
     if (!patternBytes.has(namespace)) patternBytes.set(namespace, bufferOf(namespace.pattern));
     this.packer.string(patternBytes.get(namespace) as Buffer);
-  }
-
-  /** A string's field is its key less the namespace's prefix. */
-  private addHash({ buffer, bounds }: Frame, namespace: Glob, isOnField: boolean): void {
-    const hash = isOnField
-      ? hashOf(buffer, bounds[4], bounds[5])
-      : hashOf(buffer, bounds[2] + namespace.prefix.length, bounds[3]);
-    this.packer.wide(Packed.uint32, hash);
   }
 
   private addWords({ buffer, bounds, count }: Frame, first: number): void {

@@ -42,6 +42,8 @@ export class Command<Special = unknown> {
   readonly subcommands: Map<string, Command<Special>> | undefined;
   /** The first word as the engine expects it. */
   readonly engineName: Buffer;
+  /** The same for a run of such commands. */
+  readonly runName: Buffer;
   private readonly arity: number;
   private readonly keySpecs: KeySpec[];
   private readonly fixedKeys: readonly number[] | undefined;
@@ -54,6 +56,7 @@ export class Command<Special = unknown> {
     this.rewrite = rewrites.get(this.name);
     this.special = specialFor(this.name);
     this.engineName = Buffer.from(name.split('|')[0].toUpperCase());
+    this.runName = Buffer.from(this.name);
     this.effect = flags.includes('denyoom')
       ? 'grow'
       : flags.includes('write') || this.rewrite?.unpacks

@@ -1,4 +1,4 @@
-import { asIntegers, asMap, asPairs, asSet, type Shape } from './shapes.js';
+import { asIntegers, asList, asMap, asPairs, asSet, type Shape } from './shapes.js';
 
 /** How a command on a namespace's key goes to the engine, which has a handler of the same name in lua/commands. */
 export interface Rewrite {
@@ -9,8 +9,8 @@ export interface Rewrite {
   shape?: Shape;
   /** With exactly this many words, neighbours like it go to lua/entry/runs.lua together. */
   runsWith?: number;
-  /** It takes any number of words. With more than a few thousand, other commands are unpacked instead. */
-  long?: true;
+  /** It finds any number of keys or fields, this many words apart. Other commands of thousands of words are unpacked. */
+  repeats?: number;
   /** It replaces the value. A large one goes straight to Redis, as it would stay plain anyway. */
   replaces?: true;
   /** It concerns keys that it does not name, so it is rewritten whenever there is a namespace. */
@@ -38,19 +38,20 @@ export const rewrites: ReadonlyMap<string, Rewrite> = new Map([
   ...each('set', { finds: 'key', values: [2, ONCE], replaces: true, runsWith: 3 }),
   ...each('setnx getset', { finds: 'key', values: [2, ONCE] }),
   ...each('setex psetex', { finds: 'key', values: [3, ONCE], replaces: true }),
-  ...each('mget', { long: true }),
-  ...each('mset msetnx', { values: [2, 2], long: true }),
+  ...each('mget', { finds: 'key', repeats: 1 }),
+  ...each('mset msetnx', { finds: 'key', values: [2, 2], repeats: 2 }),
   ...each('incr decr incrby decrby bitfield bitfield_ro', { finds: 'key', shape: asIntegers }),
 
   ...each('hget sismember', { finds: 'field', runsWith: 3 }),
-  ...each('hset', { finds: 'field', values: [3, 2], long: true, runsWith: 4 }),
-  ...each('sadd', { finds: 'field', long: true, runsWith: 3 }),
+  ...each('hset', { finds: 'field', values: [3, 2], repeats: 2, runsWith: 4 }),
+  ...each('sadd', { finds: 'field', repeats: 1, runsWith: 3 }),
   ...each('hexists hstrlen hincrbyfloat', byField),
   ...each('hincrby', { finds: 'field', shape: asIntegers }),
-  ...each('hmset hsetnx', { finds: 'field', values: [3, 2], long: true }),
-  ...each('hdel srem', { finds: 'field', long: true }),
-  ...each('hmget smismember', { long: true }),
-  ...each('hlen hkeys hvals hscan', whole),
+  ...each('hmset', { finds: 'field', values: [3, 2], repeats: 2 }),
+  ...each('hsetnx', { finds: 'field', values: [3, ONCE] }),
+  ...each('hdel srem hmget smismember', { finds: 'field', repeats: 1 }),
+  ...each('hlen hscan', whole),
+  ...each('hkeys hvals', { shape: asList }),
   ...each('hgetall', { shape: asMap }),
   ...each('hrandfield', { shape: asPairs }),
   ...each('hexpire hpexpire hexpireat hpexpireat hpersist httl hpttl hexpiretime hpexpiretime', whole),
@@ -59,7 +60,7 @@ export const rewrites: ReadonlyMap<string, Rewrite> = new Map([
   ...each('smembers spop sinter sunion sdiff', { shape: asSet }),
 
   ...each('type ttl pttl expiretime pexpiretime expire pexpire expireat pexpireat persist', byKey),
-  ...each('del unlink exists touch', { finds: 'key', long: true }),
+  ...each('del unlink exists touch', { finds: 'key', repeats: 1 }),
   ...each('rename renamenx', { renames: true }),
   ...each('object|encoding object|refcount object|idletime object|freq memory|usage', whole),
   ...each('scan keys dbsize randomkey swapdb', { reachesAll: true }),

@@ -3,6 +3,7 @@ import { type Bytes, bufferOf } from '../common/bytes.js';
 import { prelude } from '../engine/bundle.js';
 import type { Engine } from '../engine/engine.js';
 import { isError } from '../resp/replies.js';
+import { isShort, Shortcut } from './short-scripts.js';
 
 const MOST_SCRIPTS = 10_000;
 
@@ -36,6 +37,7 @@ export class Script {
     readonly wrappedDigest: string,
     /** The runner's argument, if the script has no wrapped form of its own. */
     readonly code: Bytes | undefined,
+    readonly shortcut: Shortcut | undefined,
   ) {}
 
   /** Errors name the script, and the client should see its own digest. */
@@ -61,12 +63,14 @@ export class Scripts {
     const known = this.byDigest.get(digest);
     if (known) return known;
     const offer = body && this.offerFor(body);
-    const { wrapped, code } = await this.engine.read<{ wrapped?: string; code?: Bytes }>(
-      'entry.scripts.find',
-      { digest, ...offer },
-    );
+    const { wrapped, code, short } = await this.engine.read<{
+      wrapped?: string;
+      code?: Bytes;
+      short?: Bytes;
+    }>('entry.scripts.find', { digest, ...offer });
     if (!wrapped) return undefined;
-    const script = new Script(digest, wrapped, code);
+    const shortcut = short && !this.engine.clustered ? new Shortcut(this.engine, digest, wrapped) : undefined;
+    const script = new Script(digest, wrapped, code, shortcut);
     if (this.byDigest.size >= MOST_SCRIPTS) this.forget();
     this.byDigest.set(digest, script);
     return script;
@@ -83,9 +87,11 @@ export class Scripts {
 
   /** The engine chooses: `own` while it has room for another copy of the prelude, and `shared` after. */
   private offerFor(body: Buffer): object {
-    const own = { wrapped: digestOf(this.wrap(body, false)) };
-    if (!mayCallRedis(body)) return { shared: own };
-    return { own, shared: { wrapped: digestOf(this.wrap(body, true)), code: this.rebind(body, '...') } };
+    const wrapped = digestOf(this.wrap(body, false));
+    if (!mayCallRedis(body)) return { shared: { wrapped } };
+    const short = isShort(body) ? body.toString('latin1') : undefined;
+    const shared = { wrapped: digestOf(this.wrap(body, true)), code: this.rebind(body, '...'), short };
+    return { own: { wrapped, short }, shared };
   }
 
   private wrap(body: Buffer, shared: boolean): Buffer {

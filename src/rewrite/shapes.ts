@@ -9,15 +9,21 @@ export type Shaper = (reply: Buffer) => Buffer;
 /** Chooses a command's shaper. The engine answers in RESP2's types, which are mostly right as they are. */
 export type Shape = (frame: Frame, protocol: Protocol) => Shaper | undefined;
 
-function retyped(marker: string, elementsEach: number): Shaper {
-  return (reply) =>
-    reply[0] === Marker.array
-      ? Buffer.concat([bufferOf(`${marker}${numberOf(reply) / elementsEach}\r\n`), contentOf(reply)])
-      : reply;
+/** Gives a list its type. A packed collection's comes as a count and runs of elements: see lua/commands/listings.lua. */
+function listed(marker: string, elementsEach: number): Shaper {
+  const header = (count: number): Buffer => bufferOf(`${marker}${count / elementsEach}\r\n`);
+  return (reply) => {
+    if (reply[0] !== Marker.array) return reply;
+    if (reply[reply.indexOf(10) + 1] !== Marker.integer)
+      return marker === '*' ? reply : Buffer.concat([header(numberOf(reply)), contentOf(reply)]);
+    const [count, ...runs] = elementsOf(reply);
+    return Buffer.concat([header(numberOf(count)), ...runs.map(contentOf)]);
+  };
 }
 
-const toMap = retyped('%', 2);
-const toSet = retyped('~', 1);
+const toList = listed('*', 1);
+const toMap = listed('%', 2);
+const toSet = listed('~', 1);
 
 const toPairs: Shaper = (reply) => {
   if (reply[0] !== Marker.array) return reply;
@@ -31,8 +37,9 @@ const toIntegers: Shaper = (reply) => {
   return reply[0] === Marker.bulk && numberOf(reply) >= 0 ? integer(textOf(reply)) : reply;
 };
 
-export const asMap: Shape = (_, protocol) => (protocol === 3 ? toMap : undefined);
-export const asSet: Shape = (_, protocol) => (protocol === 3 ? toSet : undefined);
+export const asList: Shape = () => toList;
+export const asMap: Shape = (_, protocol) => (protocol === 3 ? toMap : toList);
+export const asSet: Shape = (_, protocol) => (protocol === 3 ? toSet : toList);
 export const asPairs: Shape = (frame, protocol) =>
   protocol === 3 && frame.count === 4 ? toPairs : undefined;
 export const asIntegers: Shape = () => toIntegers;

@@ -1,5 +1,6 @@
 import type { Bytes } from '../common/bytes.js';
 import { stats } from '../common/stats.js';
+import type { Effect } from '../engine/names.js';
 import { keyInSlot } from '../engine/slots.js';
 import type { Frame } from '../resp/frame.js';
 import { elementsOf, isError, Marker, numberOf, textOf } from '../resp/replies.js';
@@ -21,6 +22,8 @@ import { CROSS_SLOT, Target } from './target.js';
 
 const MULTI = encodeCommand(['MULTI']);
 const EXEC = encodeCommand(['EXEC']);
+/** A call with one effect may do all that one with a lesser effect may. */
+const REACH: Record<Effect, number> = { read: 0, write: 1, grow: 2 };
 
 export interface Queued {
   frame: Frame;
@@ -30,7 +33,6 @@ export interface Queued {
 /** Some of a transaction's commands: how many Redis gets, and how their replies become the client's. */
 interface Part {
   sent: number;
-  logical: number;
   expand(replies: Buffer[]): Buffer[];
 }
 
@@ -48,6 +50,9 @@ export class Plan {
   private readonly toUnpack = new Map<number, Bytes[]>();
   private readonly slots: Set<number>;
   private open: { batch: Batch; shapers: (Shaper | undefined)[]; db: number } | undefined;
+  /** For each of the client's commands, the part that Redis accepts or refuses as it would that command. */
+  private readonly standIns: number[] = [];
+  private readonly partWith: Partial<Record<Effect, number>> = {};
   private isBare = false;
   private results: Buffer[] = [];
 
@@ -125,9 +130,8 @@ export class Plan {
     const executed = replies[replies.length - 1];
     if (this.isBare) return { queueReplies: replies, result: array(this.parts[0].expand(replies)) };
     const redirection = replies.find((reply) => isError(reply) && REDIRECTED.test(textOf(reply)));
-    const queueReplies = this.divide(replies.slice(1, -1), (part, own) =>
-      Array(part.logical).fill(redirection ? QUEUED : agreed(own)),
-    );
+    const verdicts = this.divide(replies.slice(1, -1), (_, own) => [redirection ? QUEUED : agreed(own)]);
+    const queueReplies = this.standIns.map((part) => verdicts[part]);
     if (executed[0] !== Marker.array || numberOf(executed) < 0)
       return { queueReplies, result: redirection ?? executed };
     this.results = this.divide(elementsOf(executed), (part, own) => part.expand(own));
@@ -173,7 +177,7 @@ export class Plan {
     );
     if (slot === undefined || !needsShards) return;
     this.output.append(encodeCommand(['EXISTS', keyInSlot(slot)]));
-    this.parts.push({ sent: 1, logical: 0, expand: () => [] });
+    this.parts.push({ sent: 1, expand: () => [] });
   }
 
   private async addPlain(frame: Frame, command: Command<Special>, target: Target, db: number): Promise<void> {
@@ -197,15 +201,20 @@ export class Plan {
     this.closeBatch();
     stats.passedCommands++;
     for (const command of commands) this.output.append(command);
-    this.parts.push({ sent: commands.length, logical: 1, expand: (replies) => [merge(replies)] });
+    this.standIns.push(this.parts.length);
+    this.parts.push({ sent: commands.length, expand: (replies) => [merge(replies)] });
   }
 
   private addRewritten(frame: Frame, command: Command, target: Target, db: number): void {
     const { rewrite = {}, effect } = command;
-    if (this.open?.batch.effect !== effect || this.open.batch.isFull) {
+    // Once a call with this effect stands in the transaction, its verdict is known, and a greater one will do.
+    const isKnown = this.partWith[effect] !== undefined;
+    if (!this.open || this.open.batch.isFull || !isKnown || REACH[this.open.batch.effect] < REACH[effect]) {
       this.closeBatch();
       this.open = { batch: new Batch(effect), shapers: [], db };
+      this.partWith[effect] ??= this.parts.length;
     }
+    this.standIns.push(this.partWith[effect] as number);
     this.client.hub.addToBatch(this.open.batch, db, frame, command, target.namespace);
     this.open.shapers.push(rewrite.shape?.(frame, this.client.session.protocol));
   }
@@ -219,6 +228,6 @@ export class Plan {
       isError(reply)
         ? shapers.map(() => reply)
         : elementsOf(reply).map((element, index) => shapers[index]?.(element) ?? element);
-    this.parts.push({ sent: 1, logical: shapers.length, expand });
+    this.parts.push({ sent: 1, expand });
   }
 }

@@ -12,6 +12,9 @@ import { REDIRECTED } from './route.js';
 import { Target } from './target.js';
 
 const ASKING = encodeCommand(['ASKING']);
+const CODE_LOST = error(
+  'ERR Shardlet: the command was not run, because Redis had just lost its code; send it again',
+);
 
 /** Follows ASK for a command on plain keys. One that involves a namespace waits for the migration to end. */
 async function followAsk(client: Client, frame: Frame, reason: string): Promise<Buffer | undefined> {
@@ -50,6 +53,12 @@ function wasOvertaken(client: Client, slot: Slot): boolean {
   return false;
 }
 
+/** For a command that cannot be sent again. Redis's own reason stands if the client could have had it from Redis. */
+function unrunReply(frame: Frame, reason: string): Buffer {
+  const isOurs = needsSync(reason) || (reason.startsWith('NOSCRIPT') && frame.option(0) !== 'evalsha');
+  return isOurs ? CODE_LOST : error(reason);
+}
+
 /** Sends the commands of a bounced slot again, one at a time. */
 export async function retry(client: Client, slot: Slot): Promise<void> {
   const reason = slot.bounce ?? '';
@@ -60,10 +69,7 @@ export async function retry(client: Client, slot: Slot): Promise<void> {
   try {
     while (reader.next()) {
       if (!overtaken) replies.push(...(await retryOne(client, reader.frame, reason)));
-      else
-        replies.push(
-          error('ERR Shardlet: the command was not run, because Redis had just lost its code; send it again'),
-        );
+      else replies.push(unrunReply(reader.frame, reason));
     }
   } finally {
     client.isRetrying = false;

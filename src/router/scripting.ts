@@ -1,10 +1,13 @@
+import { type Bytes, bufferOf } from '../common/bytes.js';
 import { stats } from '../common/stats.js';
+import { SCRIPT_FUNCTION } from '../engine/names.js';
 import type { Frame } from '../resp/frame.js';
 import { bulk, bulkText, encodeCommand, error } from '../resp/values.js';
 import { Writer } from '../resp/writer.js';
 import type { Command } from '../rewrite/catalog.js';
 import { countIn } from '../rewrite/key-specs.js';
 import { digestOf, type Script } from '../rewrite/scripts.js';
+import { NOT_STARTED } from '../rewrite/short-scripts.js';
 import type { Client } from './client.js';
 import type { Node } from './node.js';
 import type { Ticket } from './pins.js';
@@ -31,6 +34,17 @@ export function needsPrelude(client: Client, frame: Frame): boolean {
   return client.hub.member.served.length > 0 && (countIn(frame.word(2)) ?? frame.count) <= frame.count - 3;
 }
 
+/** A client's call with other first words, and more arguments after its own. */
+function recall(frame: Frame, name: string, script: Buffer | Bytes, added: (Bytes | number)[]): Buffer {
+  const start = `*${frame.count + added.length}\r\n${bulkText(name)}`;
+  const call = new Writer(frame.end - frame.endOf(1) + 256);
+  if (typeof script === 'string') call.text(start + bulkText(script));
+  else call.append(Buffer.concat([bufferOf(start), bulk(script)]));
+  call.append(frame.buffer, frame.endOf(1) + 2, frame.end);
+  call.text(added.map(bulkText).join(''));
+  return call.bytes;
+}
+
 /** The call of the wrapped script, with the arguments that lua/entry/prelude.lua takes off again. */
 function callOf(
   client: Client,
@@ -44,13 +58,10 @@ function callOf(
   const name = `${byDigest ? 'EVALSHA' : 'EVAL'}${command.name.endsWith('_ro') ? '_RO' : ''}`;
   const added = [node.engine.view.scriptContext, db, Number(client.session.user.reach === 'restricted')];
   if (script?.code !== undefined) added.unshift(script.code);
-  const call = new Writer(512);
-  call.text(`*${frame.count + added.length}\r\n${bulkText(name)}`);
-  if (byDigest) call.text(bulkText(script?.wrappedDigest ?? NO_DIGEST));
-  else call.append(bulk(node.scripts.sourceOf(script, frame.slice(1))));
-  call.append(frame.buffer, frame.endOf(1) + 2, frame.end);
-  call.text(added.map(bulkText).join(''));
-  return call.bytes;
+  const source = byDigest
+    ? (script?.wrappedDigest ?? NO_DIGEST)
+    : node.scripts.sourceOf(script, frame.slice(1));
+  return recall(frame, name, source, added);
 }
 
 /** In a transaction nothing can be sent again, so EVAL goes with its body. */
@@ -118,6 +129,15 @@ function send(
   }
   stats.rewrittenCommands++;
   const sendsBody = hasBody(command) && !mayMiss;
+  if (client.isRetrying) script?.shortcut?.close();
+  const mayBeShort = !sendsBody && !command.name.endsWith('_ro') && session.user.reach !== 'restricted';
+  if (mayBeShort && script?.shortcut?.takes(client.now)) {
+    const call = recall(frame, 'FCALL', SCRIPT_FUNCTION, [script.digest, session.db, node.engine.memberId]);
+    const slot = enqueue(client, link, call, 1, script.shortcut.shape);
+    slot.original = frame.bytes;
+    slot.retryOn = NOT_STARTED;
+    return undefined;
+  }
   const slot = enqueue(
     client,
     link,

@@ -68,7 +68,7 @@ export class Target {
       if (rewrite.replaces || size > (hub.home.engine.configured?.bulk ?? DEFAULT_BULK_BYTES) / 4)
         return false;
     }
-    if (frame.count > MOST_WORDS && !rewrite.long) return false;
+    if (frame.count > MOST_WORDS && !rewrite.repeats) return false;
     // These have a big collection unpacked, which is better done in slices.
     if (rewrite.renames) return hub.namespaceOf(frame, 2) !== undefined;
     return command.effect === 'read' || !hub.home.engine.view.plainBecause || rewrite.finds !== 'field';

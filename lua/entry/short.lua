@@ -1,0 +1,41 @@
+-- Runs a client's short script inside the library, where nothing has to be loaded first.
+-- src/rewrite/short-scripts.ts says which scripts those are.
+local context = require('context')
+local namespaces = require('namespaces')
+local scripts = require('entry.scripts')
+local shadow = require('entry.shadow')
+
+local short = {}
+
+local NO_SCRIPT = { err = 'NOSCRIPT No matching script. Please use EVAL.' }
+-- Above this share of maxmemory, Redis may be full before the proxy asks again.
+local NEARLY_FULL = 0.9
+
+local compiled = setmetatable({}, { __mode = 'k' })
+
+local function namespaceOf(word)
+  return word and namespaces.of(word)
+end
+
+local function functionOf(digest)
+  local record = scripts.find({ digest = digest })
+  if not record or not record.short then return nil end
+  compiled[record] = compiled[record] or loadstring('local redis, KEYS, ARGV = ... ' .. record.short, '@user_script')
+  return compiled[record]
+end
+
+-- Unlike a script, a function that may write does not even start while Redis is full.
+function short.mayRun(digest)
+  local used, most = context.memory()
+  return functionOf(digest) ~= nil and (most == 0 or used < most * NEARLY_FULL or context.settings.eviction == 'all')
+end
+
+-- Returns { result }, so that the proxy can tell an error that the script returns from a refusal to run it.
+function short.run(digest, keys, args)
+  local script = functionOf(digest)
+  if not script then return NO_SCRIPT end
+  context.inScript = true
+  return { script(shadow.open(namespaceOf), keys, args) or false }
+end
+
+return short

@@ -1,0 +1,53 @@
+-- Many reads or writes of one store in a row. Where one lane of lasting entries holds everything, they
+-- go straight to the shard. Anything unusual is left to storage.entries.
+local coding = require('storage.coding')
+local context = require('context')
+local entries = require('storage.entries')
+local lanes = require('storage.lanes')
+local shards = require('storage.shards')
+
+local call, byte, shardOf, FIRST_TAG = redis.call, string.byte, lanes.shardOf, coding.FIRST_TAG
+local many = {}
+
+local function soleLane(store)
+  local texts, integers = lanes.occupied(store, 'a'), lanes.occupied(store, 'i')
+  if texts and integers or lanes.occupied(store, 'x') or store.state.sheets[1] then return nil end
+  return texts or integers
+end
+
+-- Returns a function like entries.get that gives only the value. No write may come between its calls.
+function many.reader(store)
+  local lane = soleLane(store)
+  if not lane then return entries.get end
+  if lane.id == 'i' then
+    return function(_, member, hash)
+      if not hash then return entries.get(store, member) end
+      return call('SISMEMBER', shardOf(store, lane, hash), member) == 1 and ''
+    end
+  end
+  return function(_, field, hash)
+    if not hash or #field >= 16 or (byte(field) or 0) >= FIRST_TAG then return entries.get(store, field, hash) end
+    local stored = call('HGET', shardOf(store, lane, hash), field)
+    local tag = stored and byte(stored)
+    if not tag or tag < FIRST_TAG then return stored end
+    if tag == FIRST_TAG then return entries.get(store, field, hash) end
+    return coding.decodeValue(store, stored)
+  end
+end
+
+-- Returns a function like entries.put, for entries with no expiry.
+function many.writer(store)
+  local state, lane, longest = store.state, soleLane(store), context.settings.value
+  if not lane or state.draining or longest < 16 or state.kind == 'set' then return entries.put end
+  local encode, write, LONGEST_VALUE = coding.encodeValue, shards.write, entries.LONGEST_VALUE
+  return function(_, field, hash, value)
+    local stored = hash and #field < 16 and (byte(field) or 0) < FIRST_TAG and #value <= LONGEST_VALUE and encode(store, value)
+    if stored and #stored <= longest then
+      local written, existed = write(store, lane, field, hash, stored)
+      if written then return true, existed end
+    end
+    return entries.put(store, field, hash, value)
+  end
+end
+
+return many
