@@ -65,7 +65,7 @@ export class Batch {
   private entries = 0;
   private run: Run | undefined;
 
-  constructor(readonly effect: Effect) {}
+  constructor(public effect: Effect) {}
 
   get isFull(): boolean {
     return this.commands >= MOST_COMMANDS || this.packer.length >= MOST_BYTES;

@@ -22,8 +22,8 @@ import { CROSS_SLOT, Target } from './target.js';
 
 const MULTI = encodeCommand(['MULTI']);
 const EXEC = encodeCommand(['EXEC']);
-/** A call with one effect may do all that one with a lesser effect may. */
-const REACH: Record<Effect, number> = { read: 0, write: 1, grow: 2 };
+/** Redis queues or refuses this just as it would any other read. */
+const ANY_READ = encodeCommand(['DBSIZE']);
 
 export interface Queued {
   frame: Frame;
@@ -44,14 +44,14 @@ export class Plan {
   /** The proxy has to see the result before the client's next command. */
   changesState = false;
 
-  private readonly output = new Writer(1024);
+  private readonly output = new Writer(256);
   private readonly parts: Part[] = [];
   private readonly targets: Target[];
   private readonly toUnpack = new Map<number, Bytes[]>();
   private readonly slots: Set<number>;
   private open: { batch: Batch; shapers: (Shaper | undefined)[]; db: number } | undefined;
-  /** For each of the client's commands, the part that Redis accepts or refuses as it would that command. */
-  private readonly standIns: number[] = [];
+  /** For each of the client's commands, the part, or the effect of a part, that Redis queues or refuses as it would. */
+  private readonly standIns: (number | Effect)[] = [];
   private readonly partWith: Partial<Record<Effect, number>> = {};
   private isBare = false;
   private results: Buffer[] = [];
@@ -112,6 +112,7 @@ export class Plan {
     // One call of reads is atomic by itself, and a full Redis 7.0 would refuse to queue it.
     this.isBare = this.mayGoBare && this.parts.length === 0 && this.open?.batch.effect === 'read';
     this.closeBatch();
+    if (this.standIns.includes('read')) this.partWith.read ??= this.addUnseen(ANY_READ);
     this.output.append(EXEC);
     for (const [each, keys] of this.toUnpack) {
       const covering = node.pins.covering(keys, [each]);
@@ -131,7 +132,9 @@ export class Plan {
     if (this.isBare) return { queueReplies: replies, result: array(this.parts[0].expand(replies)) };
     const redirection = replies.find((reply) => isError(reply) && REDIRECTED.test(textOf(reply)));
     const verdicts = this.divide(replies.slice(1, -1), (_, own) => [redirection ? QUEUED : agreed(own)]);
-    const queueReplies = this.standIns.map((part) => verdicts[part]);
+    const queueReplies = this.standIns.map(
+      (part) => verdicts[typeof part === 'number' ? part : (this.partWith[part] as number)],
+    );
     if (executed[0] !== Marker.array || numberOf(executed) < 0)
       return { queueReplies, result: redirection ?? executed };
     this.results = this.divide(elementsOf(executed), (part, own) => part.expand(own));
@@ -175,9 +178,13 @@ export class Plan {
     const needsShards = this.queued.some(
       ({ command }, index) => this.targets[index].inNamespace || command.name.startsWith('eval'),
     );
-    if (slot === undefined || !needsShards) return;
-    this.output.append(encodeCommand(['EXISTS', keyInSlot(slot)]));
-    this.parts.push({ sent: 1, expand: () => [] });
+    if (slot !== undefined && needsShards) this.addUnseen(encodeCommand(['EXISTS', keyInSlot(slot)]));
+  }
+
+  /** Adds a command whose result the client does not get. Returns its part's index. */
+  private addUnseen(command: Buffer): number {
+    this.output.append(command);
+    return this.parts.push({ sent: 1, expand: () => [] }) - 1;
   }
 
   private async addPlain(frame: Frame, command: Command<Special>, target: Target, db: number): Promise<void> {
@@ -207,22 +214,28 @@ export class Plan {
 
   private addRewritten(frame: Frame, command: Command, target: Target, db: number): void {
     const { rewrite = {}, effect } = command;
-    // Once a call with this effect stands in the transaction, its verdict is known, and a greater one will do.
-    const isKnown = this.partWith[effect] !== undefined;
-    if (!this.open || this.open.batch.isFull || !isKnown || REACH[this.open.batch.effect] < REACH[effect]) {
+    if (!this.open || !this.mayJoin(this.open.batch, effect)) {
       this.closeBatch();
       this.open = { batch: new Batch(effect), shapers: [], db };
-      this.partWith[effect] ??= this.parts.length;
     }
-    this.standIns.push(this.partWith[effect] as number);
+    if (this.open.batch.effect === 'read') this.open.batch.effect = effect;
+    this.standIns.push(effect);
     this.client.hub.addToBatch(this.open.batch, db, frame, command, target.namespace);
     this.open.shapers.push(rewrite.shape?.(frame, this.client.session.protocol));
+  }
+
+  /** Calls are costly, so effects share one, as long as each effect still gets a verdict of its own from Redis. */
+  private mayJoin(batch: Batch, effect: Effect): boolean {
+    if (batch.isFull) return false;
+    if (batch.effect === 'grow' && effect === 'write') return this.partWith.write !== undefined;
+    return batch.effect !== 'write' || effect !== 'grow';
   }
 
   private closeBatch(): void {
     if (!this.open) return;
     const { batch, shapers, db } = this.open;
     this.open = undefined;
+    this.partWith[batch.effect] ??= this.parts.length;
     batch.writeTo(this.output, this.node.engine.memberId, db);
     const expand = ([reply]: Buffer[]): Buffer[] =>
       isError(reply)

@@ -117,8 +117,12 @@ export class ReplyQueue {
   /** Writes the replies whose turn has come. */
   advance(): void {
     let { head } = this;
-    for (; head?.isDone; head = head.next) {
-      if (head.held && !head.muted) for (const bytes of head.held) this.write(bytes);
+    while (head?.isDone) {
+      const done: Slot = head;
+      if (done.held && !done.muted) for (const bytes of done.held) this.write(bytes);
+      head = done.next;
+      // Once a slot is in V8's old space, what it refers to outlives every quick collection.
+      done.next = done.shaper = done.held = undefined;
     }
     this.head = head;
     if (!head) this.tail = undefined;
