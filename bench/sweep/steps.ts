@@ -19,7 +19,8 @@ import {
 const ENTRIES = 100_000;
 const LONGEST_STEP_MS = 5;
 const LOGGED_FROM_US = 500;
-const WATCH_MS = 15_000;
+/** Compaction in the background is throttled, and takes a while to get past its survey. */
+const WATCH_MS = { reclaiming: 15_000, compacting: 60_000 };
 const EXPIRY_MS = 2000;
 const BACKGROUND = { backgroundCompaction: true };
 /** Redis is taken to have done some work if it freed this share of its memory. */
@@ -44,7 +45,7 @@ function patternsOf(data: Workload[]): string[] {
   return data.map(({ pattern }) => pattern);
 }
 
-/** The longest command that Redis ran during `work`, and proof that the work did something. */
+/** The longest steps that Redis ran during `work`, and proof that the work did something. */
 async function watch({ port }: SingleUpstream, work: () => Promise<unknown>): Promise<Row> {
   const usedMemory = async (): Promise<number> => infoField(await ask(port, 'INFO', 'memory'), 'used_memory');
   await ask(port, 'SLOWLOG', 'RESET');
@@ -54,16 +55,20 @@ async function watch({ port }: SingleUpstream, work: () => Promise<unknown>): Pr
   const log = await ask<SlowlogEntry[]>(port, 'SLOWLOG', 'GET', '-1');
   await ask(port, 'SLOWLOG', 'RESET');
   const after = await usedMemory();
-  const [longest] = log.toSorted((a, b) => b[2] - a[2]);
-  const overLimit = log.filter(([, , microseconds]) => microseconds > LONGEST_STEP_MS * 1000).length;
+  const stepsMs = log
+    .filter(([, , , [name]]) => name.toUpperCase() === 'FCALL')
+    .map(([, , microseconds]) => microseconds / 1000)
+    .sort((a, b) => b - a);
+  const overLimit = stepsMs.filter((ms) => ms > LONGEST_STEP_MS).length;
+  const msAt = (place: number): string => (place in stepsMs ? `${figure(stepsMs[place])} ms` : '');
   const worked = after < before * (1 - VISIBLE_SHRINKING);
   return {
     Seconds: figure(seconds),
     Memory: `${megabytes(before)} to ${megabytes(after)}`,
-    'Longest step': longest ? `${figure(longest[2] / 1000)} ms` : `under ${LOGGED_FROM_US / 1000} ms`,
-    'Its command':
-      longest?.[3].slice(0, longest[3][0].toUpperCase().startsWith('FCALL') ? 2 : 1).join(' ') ?? '',
-    'Steps over the limit': String(overLimit),
+    [`Steps over ${LOGGED_FROM_US / 1000} ms`]: figure(stepsMs.length),
+    'Their 99th percentile': msAt(Math.floor(stepsMs.length / 100)),
+    Longest: msAt(0),
+    'Over the limit': String(overLimit),
     Target: `${LONGEST_STEP_MS} ms: ${worked ? verdict(overLimit === 0) : '**no work seen**'}`,
   };
 }
@@ -78,7 +83,7 @@ const STEPS: Record<string, (redis: SingleUpstream, entries: number) => Promise<
   async 'steps-background'(redis, entries) {
     const data = workloads(entries);
     await writeAll(redis.port, data);
-    return watch(redis, () => throughShardlet(redis, patternsOf(data), () => sleep(WATCH_MS), BACKGROUND));
+    return watch(redis, () => throughShardlet(redis, patternsOf(data), () => sleep(WATCH_MS.compacting), BACKGROUND));
   },
 
   async 'steps-reclaim'(redis, entries) {
@@ -86,7 +91,7 @@ const STEPS: Record<string, (redis: SingleUpstream, entries: number) => Promise<
     const namespaces = patternsOf([users, ...collections]);
     const deleteAll = async (port: number): Promise<void> => {
       await ask(port, 'DEL', ...patternsOf(collections));
-      await sleep(WATCH_MS);
+      await sleep(WATCH_MS.reclaiming);
     };
     const data = [...collections, expiring(users, () => Date.now() + EXPIRY_MS)];
     await throughShardlet(redis, namespaces, (port) => writeAll(port, data));

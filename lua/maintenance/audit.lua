@@ -12,7 +12,7 @@ local stores = require('storage.stores')
 local call = redis.call
 local audit = {}
 
-local BUDGET, SHARD_COST, UNPACK_COST, MERGE_COST = 300, 8, 24, 150
+local BUDGET, SHARD_COST, UNPACK_COST, MERGE_COST = 200, 8, 24, 100
 local LEAST_FILL = 0.6
 
 -- Writes a string out as a plain key, unless a client that bypassed the proxy has made one.
