@@ -1,3 +1,4 @@
+import v8 from 'node:v8';
 import type { Logger } from 'pino';
 import { Background } from './background/background.js';
 import { Failure, messageOf } from './common/failure.js';
@@ -20,6 +21,8 @@ export interface Server {
 
 /** Joins the upstream's roster, and then takes clients. */
 export async function startServer(initial: Config, log: Logger): Promise<Server> {
+  // Network buffers hardly count towards V8's next quick collection, and would pile up until a full one.
+  v8.setFlagsFromString('--minor-gc-task-trigger=30');
   const config = { ...initial };
   const topology = await Topology.discover(config, log);
   const member = new Member(topology, log);
