@@ -51,6 +51,7 @@ describe.for([2, 3] as const)('in RESP%i, the engine answers as Redis does for a
     ],
     ['fails in a call', "redis.call('INCR', KEYS[1]) redis.call('LPUSH', KEYS[2], 'x')"],
     ['fails in Lua', "redis.call('INCR', KEYS[1])\n\nreturn 1 + {}"],
+    ['misuses its keys', "redis.call('GET', KEYS[1]) return KEYS .. 'x'"],
     ['reads an unknown global', "return redis.call('GET', unknown)"],
     ['sets a global', "leak = redis.call('GET', KEYS[1])"],
     [
@@ -95,6 +96,33 @@ test('a busy script that only deletes goes on working when Redis fills up', asyn
   } finally {
     await limit(0);
   }
+});
+
+test('no later command overtakes a busy script that Redis turns away', async () => {
+  const script = "return redis.call('GET', KEYS[1])";
+  const read = ['EVALSHA', hash('sha1', script), 1, 'ns:1'];
+  await stack.a.check(['SCRIPT', 'LOAD', script]);
+  await heat(read);
+  const demandReplicas = (count: number) =>
+    Promise.all(
+      [stack.direct, stack.reference].map((redis) =>
+        redis.call('CONFIG', 'SET', 'min-replicas-to-write', count),
+      ),
+    );
+  await demandReplicas(1);
+  const replies = await stack.a.check(read, read, ['GET', 'ns:2'], read).finally(() => demandReplicas(0));
+  expect(replies).toEqual(['1', '1', '2', '1']);
+});
+
+test('a call with many arguments can be killed as a script', async () => {
+  const script = "for i = 1, #ARGV do for j = 1, #ARGV do redis.call('GET', KEYS[1]) end end";
+  await heat(['EVAL', script, 1, 'plain']);
+  await stack.direct.call('CONFIG', 'SET', 'busy-reply-threshold', 50);
+  const [caller, killer] = [await stack.client(), await stack.client()];
+  const call = caller.call('EVAL', script, 1, 'plain', ...Array(1500).fill('x'));
+  await vi.waitFor(async () => expect(await killer.call('SCRIPT', 'KILL')).toBe('OK'), 3000);
+  expect(await call).toMatch(/killed by user/);
+  await stack.direct.call('CONFIG', 'SET', 'busy-reply-threshold', 5000);
 });
 
 test('a watch sees the write of a busy script', async () => {

@@ -83,7 +83,9 @@ const STEPS: Record<string, (redis: SingleUpstream, entries: number) => Promise<
   async 'steps-background'(redis, entries) {
     const data = workloads(entries);
     await writeAll(redis.port, data);
-    return watch(redis, () => throughShardlet(redis, patternsOf(data), () => sleep(WATCH_MS.compacting), BACKGROUND));
+    return watch(redis, () =>
+      throughShardlet(redis, patternsOf(data), () => sleep(WATCH_MS.compacting), BACKGROUND),
+    );
   },
 
   async 'steps-reclaim'(redis, entries) {

@@ -12,7 +12,7 @@ local call, WORDS = redis.call, members.WORDS
 local listings = {}
 
 local MOST_PICKS = 2 ^ 24
-local MOST_JOINED = 1024
+local MOST_JOINED_BYTES = 16384
 
 local function each(store, withValues, visit)
   walk.all(store, withValues, visit)
@@ -34,18 +34,20 @@ end
 -- of them that are already in RESP, each less its last line end.
 function listings.reply(store, withFields, withValues)
   if context.inScript then return listings.all(store, withFields, withValues) end
-  local reply, lines, count = { 0 }, {}, 0
+  local reply, lines, count, bytes = { 0 }, {}, 0, 0
   local sizeLines = setmetatable({}, { __index = function(known, size)
     known[size] = '$' .. size
     return known[size]
   end })
   local function join()
-    reply[1], reply[#reply + 1], count = reply[1] + count / 2, table.concat(lines, '\r\n', 1, count), 0
+    reply[1], reply[#reply + 1] = reply[1] + count / 2, table.concat(lines, '\r\n', 1, count)
+    count, bytes = 0, 0
   end
   each(store, withValues, function(field, value)
     if withFields then lines[count + 1], lines[count + 2], count = sizeLines[#field], field, count + 2 end
     if withValues then lines[count + 1], lines[count + 2], count = sizeLines[#value], value, count + 2 end
-    if count >= MOST_JOINED then join() end
+    bytes = bytes + #field + (withValues and #value or 0) + 8
+    if bytes >= MOST_JOINED_BYTES then join() end
   end)
   if count > 0 then join() end
   return reply

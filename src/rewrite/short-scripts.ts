@@ -38,7 +38,7 @@ export class Shortcut {
 
   constructor(
     private readonly engine: Engine,
-    private readonly digest: string,
+    readonly digest: string,
     private readonly wrappedDigest: string,
   ) {}
 
@@ -55,7 +55,8 @@ export class Shortcut {
   readonly shape = (reply: Buffer): Buffer => {
     if (!isError(reply)) return contentOf(reply);
     const place = (_: string, line = '1'): string => ` script: ${this.digest}, on @user_script:${line}.\r\n`;
-    return bufferOf(reply.toString('latin1').replace(RAISED_AT, place));
+    const text = reply.toString('latin1').replace(/ local ('KEYS'|'ARGV') \(/, ' global $1 (');
+    return bufferOf(text.replace(RAISED_AT, place));
   };
 
   private async check(now: number): Promise<void> {

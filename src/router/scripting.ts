@@ -7,7 +7,7 @@ import { Writer } from '../resp/writer.js';
 import type { Command } from '../rewrite/catalog.js';
 import { countIn } from '../rewrite/key-specs.js';
 import { digestOf, type Script } from '../rewrite/scripts.js';
-import { NOT_STARTED } from '../rewrite/short-scripts.js';
+import { NOT_STARTED, type Shortcut } from '../rewrite/short-scripts.js';
 import type { Client } from './client.js';
 import type { Node } from './node.js';
 import type { Ticket } from './pins.js';
@@ -18,6 +18,8 @@ import { CROSS_SLOT, RESERVED, Target } from './target.js';
 
 const NO_SCRIPT = /^NOSCRIPT No matching script/;
 const NO_SCRIPT_OR_REDIRECTED = new RegExp(`${NO_SCRIPT.source}|${REDIRECTED.source}`);
+/** This bounds the loops of a short script. */
+const MOST_SHORT_WORDS = 64;
 /** No script has this digest, so Redis gives its own answer for an unknown one. */
 const NO_DIGEST = '0'.repeat(40);
 
@@ -102,6 +104,37 @@ export function runScript(client: Client, frame: Frame, command: Command): Wait 
   );
 }
 
+function mayBeShort({ session, reader }: Client, frame: Frame, command: Command): boolean {
+  if (frame.count > MOST_SHORT_WORDS || command.name.endsWith('_ro') || session.user.reach === 'restricted')
+    return false;
+  // The call may come back, so any other command behind it would have to wait. After EVAL it waits anyway.
+  const { buffer, start, end } = reader.input;
+  const opening = frame.buffer.subarray(frame.start, frame.endOf(1));
+  return (
+    hasBody(command) ||
+    end - start < opening.length ||
+    opening.compare(buffer, start, start + opening.length) === 0
+  );
+}
+
+function sendShort(
+  client: Client,
+  frame: Frame,
+  command: Command,
+  node: Node,
+  { digest, shape }: Shortcut,
+): Wait {
+  const link = client.session.scriptLink(node);
+  if (!admits(client, link, -1, `short ${digest}`))
+    return again(client, frame, command, client.settle(), runScript);
+  stats.rewrittenCommands++;
+  const call = recall(frame, 'FCALL', SCRIPT_FUNCTION, [digest, client.session.db, node.engine.memberId]);
+  const slot = enqueue(client, link, call, 1, shape);
+  slot.original = frame.bytes;
+  slot.retryOn = NOT_STARTED;
+  return undefined;
+}
+
 function send(
   client: Client,
   frame: Frame,
@@ -117,9 +150,18 @@ function send(
     tickets = node.pins.covering(target.namespaced(hub, frame), [session.db]);
     if (!tickets) return again(client, frame, command, pin(client, frame, command, target, node), runScript);
   }
-  const link = session.scriptLink(node);
   // EVAL goes by digest when Redis is thought to have the script, and comes back if it has not.
   const mayMiss = hasBody(command) && script?.loaded && !client.isRetrying;
+  const sendsBody = hasBody(command) && !mayMiss;
+  if (client.isRetrying) script?.shortcut?.close();
+  if (
+    script?.shortcut &&
+    !sendsBody &&
+    mayBeShort(client, frame, command) &&
+    script.shortcut.takes(client.now)
+  )
+    return sendShort(client, frame, command, node, script.shortcut);
+  const link = session.scriptLink(node);
   const kind =
     mayMiss || (hub.clustered && target.keys.length <= 1)
       ? `${script?.digest}${hub.clustered ? frame.word(3) : ''}`
@@ -128,16 +170,6 @@ function send(
     return again(client, frame, command, client.settle(), runScript);
   }
   stats.rewrittenCommands++;
-  const sendsBody = hasBody(command) && !mayMiss;
-  if (client.isRetrying) script?.shortcut?.close();
-  const mayBeShort = !sendsBody && !command.name.endsWith('_ro') && session.user.reach !== 'restricted';
-  if (mayBeShort && script?.shortcut?.takes(client.now)) {
-    const call = recall(frame, 'FCALL', SCRIPT_FUNCTION, [script.digest, session.db, node.engine.memberId]);
-    const slot = enqueue(client, link, call, 1, script.shortcut.shape);
-    slot.original = frame.bytes;
-    slot.retryOn = NOT_STARTED;
-    return undefined;
-  }
   const slot = enqueue(
     client,
     link,
