@@ -216,6 +216,8 @@ export class Client {
   private runCommands(): Wait {
     const { reader, hub, handlers } = this;
     if (this.state === 'finishing' || this.isClosed) return undefined;
+    // A streak does not outlast a wait: other clients may have joined its batch since.
+    this.streak.slot = undefined;
     this.now = Date.now();
     reader.mostBulkBytes = Math.min(
       hub.config.maxBulkBytes,

@@ -90,16 +90,20 @@ export class Load {
   private async perform(client: WireClient, steps: Step[]): Promise<Outcome['kind'][]> {
     const calls = steps.map(({ history, request }) => history.start(request));
     client.write(...steps.flatMap(({ request }) => request.commands));
-    const kinds: Outcome['kind'][] = [];
-    for (const [index, { history, request }] of steps.entries()) {
-      const call = calls[index];
-      const outcome = await outcomeOf(client, request);
-      history.finish(call, outcome);
+    const outcomes: Outcome[] = [];
+    for (const { request } of steps) outcomes.push(await outcomeOf(client, request));
+    for (const [index, { history }] of steps.entries()) {
+      const [call, outcome] = [calls[index], outcomes[index]];
+      try {
+        history.finish(call, outcome);
+      } catch (cause) {
+        const pipeline = steps.map(({ request }, at) => `${request.name}: ${JSON.stringify(outcomes[at])}`);
+        throw new Error(`after this pipeline:\n${pipeline.join('\n')}`, { cause });
+      }
       if (outcome.kind === 'unknown') this.inDoubt.push({ history, call, until: Date.now() + DOUBT_MS });
       this.outcomes[outcome.kind]++;
-      kinds.push(outcome.kind);
     }
-    return kinds;
+    return outcomes.map(({ kind }) => kind);
   }
 
   private retireBefore(time: number): void {
