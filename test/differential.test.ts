@@ -38,7 +38,8 @@ test.for(VARIANTS)('answers as Redis does: $name', { timeout: 60_000 + COMMANDS 
     let phases = 0;
     const run = () =>
       runDifferential({
-        proxyPorts: stack.proxies.map((proxy) => proxy.port),
+        // Two clients on each proxy, so that they share its links.
+        proxyPorts: stack.proxies.flatMap((proxy) => [proxy.port, proxy.port]),
         oraclePort: stack.oracle.port,
         seed: variant.seed,
         commands: COMMANDS,

@@ -70,7 +70,11 @@ test('a client that leaves after QUIT takes its blocked command with it', async 
 
 test('a client that is reset while WATCH waits leaves no link', async () => {
   const client = await stack.client();
-  await say(client, 'SET ns:left 1', 'CLIENT SETNAME leaver');
+  // After an earlier test, keys may stay plain for a moment.
+  const plainKeys = () =>
+    say(client, 'DEL ns:left', 'SET ns:left 1').then(() => stack.direct.call('EXISTS', 'ns:left'));
+  await expect.poll(plainKeys).toBe(0);
+  await say(client, 'CLIENT SETNAME leaver');
   await stack.direct.call('CLIENT', 'PAUSE', 5000, 'WRITE');
   client.write(['WATCH', 'ns:left']);
   await untilBlocked(stack.direct);

@@ -10,7 +10,7 @@ local stores = require('storage.stores')
 
 local call = redis.call
 
--- Members by id: { session, known, wanted, barred, holdsPlain, tickets, seenTick, seenAt }.
+-- Members by id: { session, told, known, wanted, barred, holdsPlain, tickets, seenTick, seenAt }.
 local roster = { members = {}, caller = nil, scans = { open = 0, quietAt = 0 } }
 
 -- Leases run on a clock that stands still while Redis does, so that a stall expels nobody.
@@ -91,6 +91,13 @@ local function review(served)
   return sortedKeys(served), sortedKeys(packing)
 end
 
+-- A member stops serving a namespace as soon as a reply leaves it out, and only says so a heartbeat later.
+local function forgetUntold(member)
+  for _, patterns in ipairs({ member.known, member.inherited }) do
+    for pattern in pairs(patterns) do patterns[pattern] = member.told[pattern] end
+  end
+end
+
 -- A new member sends nothing before it has read the reply, so it counts as knowing what is packing now.
 local function admit(id)
   local inherited = {}
@@ -109,6 +116,7 @@ function roster.sync(id, request)
   local member = roster.members[id] or admit(id)
   roster.members[id], member.seenTick, member.seenAt = member, tick, now
   member.known, member.wanted, member.barred = setOf(request.known), setOf(request.wanted), setOf(request.barred)
+  if member.told then forgetUntold(member) end
   member.holdsPlain = request.holdsPlain or false
   local others = {}
   for otherId, other in pairs(roster.members) do
@@ -123,6 +131,8 @@ function roster.sync(id, request)
   local stored, format = registered()
   for _, pattern in ipairs(request.registered) do stored[pattern] = true end
   local served, packing = review(stored)
+  member.told = setOf(served)
+  forgetUntold(member)
   local tables, had = {}, setOf(request.tables)
   for _, use in pairs(member.tables) do
     tables[#tables + 1] = { db = use.db, owner = use.owner, ofKey = use.ofKey, id = use.id,

@@ -13,7 +13,7 @@ const PHASES: Phase[] = ['grow', 'churn', 'shrink'];
 const PHASE_COMMANDS = 2500;
 
 export interface DifferentialOptions {
-  /** Up to four proxies in front of one empty Redis, configured with `NAMESPACES` or `*`. */
+  /** A port for each of up to four clients: proxies in front of one empty Redis, configured with `NAMESPACES` or `*`. */
   proxyPorts: number[];
   /** An empty Redis of the same version. */
   oraclePort: number;
@@ -51,7 +51,7 @@ class Run {
     for (const twin of this.twins) await this.checkState(twin);
   }
 
-  /** Either one proxy with every group, or all proxies at once with the groups dealt out among them. */
+  /** Either one client with every group, or all clients at once with the groups dealt out among them. */
   private async round(phase: Phase): Promise<void> {
     const { random, twins } = this;
     const { groups } = this.generator;
@@ -117,7 +117,7 @@ export async function runDifferential(options: DifferentialOptions): Promise<voi
   const journal = new Journal(`seed ${seed}, `);
   const twins = await Promise.all(
     options.proxyPorts.map((port, index) =>
-      Twin.connect(port, options.oraclePort, { protocol, pipelined, journal, name: `proxy ${index + 1}` }),
+      Twin.connect(port, options.oraclePort, { protocol, pipelined, journal, name: `client ${index + 1}` }),
     ),
   );
   try {
