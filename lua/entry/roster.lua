@@ -16,6 +16,8 @@ local roster = { members = {}, caller = nil, scans = { open = 0, quietAt = 0 } }
 -- Leases run on a clock that stands still while Redis does, so that a stall expels nobody.
 local LEASE_TICKS, LONGEST_TICK, LONGEST_SILENCE_MS = 6000, 500, 120000
 local tick, tickedAt = 0, nil
+-- Members of an earlier roster that have not joined this one, each with the tick by which its lease has ended.
+local awaited = {}
 
 local function count(counts, keys, change)
   for _, key in ipairs(keys) do
@@ -67,7 +69,7 @@ local function registered()
   return patterns, format
 end
 
--- A namespace packs only while someone wants it, nobody bars it, and everybody knows it.
+-- A namespace packs only while someone wants it, nobody bars it, and everybody is here and knows it.
 local function review(served)
   local known, wanted = {}, {}
   context.plainOnly, context.events = false, false
@@ -77,9 +79,12 @@ local function review(served)
     context.plainOnly = context.plainOnly or member.holdsPlain
     context.events = context.events or member.holdsPlain == 'events'
   end
+  for id, lastTick in pairs(awaited) do
+    if roster.members[id] or tick > lastTick then awaited[id] = nil end
+  end
   local packing = {}
   for pattern in pairs(wanted) do
-    local agreed = not context.plainOnly
+    local agreed = not context.plainOnly and not next(awaited)
     for _, member in pairs(roster.members) do
       if member.known[pattern] then member.inherited[pattern] = nil end
       agreed = agreed and (member.known[pattern] or member.inherited[pattern]) and not member.barred[pattern]
@@ -99,10 +104,13 @@ local function forgetUntold(member)
 end
 
 -- A new member sends nothing before it has read the reply, so it counts as knowing what is packing now.
-local function admit(id)
+-- One that was on an `earlier` roster has commands under way, and so may the others that it names.
+local function admit(id, earlier)
   local inherited = {}
+  for _, other in ipairs(earlier or {}) do awaited[other] = tick + LEASE_TICKS / 2 end
   for _, namespace in ipairs(namespaces.list) do inherited[namespace.pattern] = namespace.packing or nil end
-  return { session = stores.freshName(id), inherited = inherited, tickets = {}, tables = {}, tableCount = 0 }
+  return { session = stores.freshName(id), told = earlier and {}, inherited = inherited,
+    tickets = {}, tables = {}, tableCount = 0 }
 end
 
 local function evictionOf(policy)
@@ -113,7 +121,7 @@ end
 function roster.sync(id, request)
   local now = context.now()
   tick, tickedAt = tick + math.max(0, math.min(now - (tickedAt or now), LONGEST_TICK)), now
-  local member = roster.members[id] or admit(id)
+  local member = roster.members[id] or admit(id, request.earlier)
   roster.members[id], member.seenTick, member.seenAt = member, tick, now
   member.known, member.wanted, member.barred = setOf(request.known), setOf(request.wanted), setOf(request.barred)
   if member.told then forgetUntold(member) end

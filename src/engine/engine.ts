@@ -17,6 +17,8 @@ import { SpareConnection } from './spare-connection.js';
 /** A heartbeat lets a proxy act on what it learned for this long. The roster waits twice as long for the next. */
 const LEASE_MS = 3000;
 const DEFAULT_BULK_BYTES = 512 * 2 ** 20;
+/** An id that never joins. */
+const UNKNOWN_MEMBER = '?';
 const CONFIG_RETRY_MS = 60_000;
 /** For a server without CONFIG that takes no writes, where nothing can be probed and nothing is packed. */
 const STOCK_LIMITS: Limits = { entries: 128, value: 64, integers: 512 };
@@ -102,10 +104,13 @@ export class Engine {
   configured: Configured | undefined;
   /** Until this time, by Date.now(), the view holds. */
   leaseUntil = 0;
+  /** The last heartbeat found that the roster had forgotten this member. */
+  hasRejoined = false;
 
   /** For Shardlet's own writes and long reads. */
   readonly spare: SpareConnection;
 
+  private hasReplacedLibrary = false;
   private probed: Limits | undefined;
   private configRetryAt = 0;
   private running: Promise<unknown> = Promise.resolve();
@@ -190,8 +195,16 @@ export class Engine {
     const view = await this.send<View & { format: number }>('read', 'sync', {
       ...this.stanceOf(this),
       settings,
+      // Members of an earlier roster may still act on it. One that replaced the library never saw who they were.
+      earlier: this.hasReplacedLibrary
+        ? [UNKNOWN_MEMBER]
+        : this.view.session
+          ? this.view.others.map(({ id }) => id)
+          : undefined,
     });
     refuseNewerFormat(view.format);
+    this.hasReplacedLibrary = false;
+    this.hasRejoined = this.view.session !== '' && this.view.session !== view.session;
     this.view = {
       ...view,
       served: listOf(view.served),
@@ -235,6 +248,7 @@ export class Engine {
     if (code === library || Number(revision) > REVISION) return;
     try {
       await control.call('FUNCTION', 'LOAD', ...(found ? ['REPLACE'] : []), library);
+      this.hasReplacedLibrary = found !== undefined;
     } catch (error) {
       const problem = messageOf(error);
       // Another proxy may have loaded it first, and loading again would empty the roster.

@@ -35,10 +35,11 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
   readonly holds: Record<PlainReason, number> = { events: 0, tracking: 0, replication: 0 };
   /** The symbol tables that this member has. */
   tableIds: () => Bytes[] = () => [];
-  /** Resolves when no command that was routed without the served namespaces is still under way. */
+  /** Resolves when no command that was routed on older knowledge can meet a packed key. If it fails, it is called again. */
   adopt: () => Promise<void> = async () => {};
 
   private known: Bytes[] = [];
+  private mustAdopt = false;
   private conflicting: Bytes[] = [];
   private registered: Bytes[] = [];
   private adopting: Promise<void> = Promise.resolve();
@@ -163,6 +164,19 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
     leaving: this.leaving || undefined,
   });
 
+  private startAdopting(patterns: Bytes[]): void {
+    this.mustAdopt = false;
+    const adopting = this.adopt().then(
+      () => {
+        if (this.adopting === adopting) this.known = patterns;
+      },
+      () => {
+        this.mustAdopt = true;
+      },
+    );
+    this.adopting = adopting;
+  }
+
   private readonly takeView = (engine: Engine): void => {
     const patterns = [...new Set(this.engines.flatMap((one) => one.view.served))].sort();
     if (
@@ -178,11 +192,11 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
           'namespaces overlap, so neither is packed',
         );
       this.known = this.known.filter((pattern) => patterns.includes(pattern));
-      const { served } = this;
-      this.adopting = this.adopt().then(() => {
-        if (this.served === served) this.known = patterns;
-      });
+      this.mustAdopt = true;
     }
+    // Its pins are gone, while commands that counted on them may be under way.
+    if (engine.hasRejoined) [this.known, this.mustAdopt] = [[], true];
+    if (this.mustAdopt) this.startAdopting(patterns);
     this.emit('view', engine);
   };
 }

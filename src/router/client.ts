@@ -109,7 +109,9 @@ export class Client {
   /** Takes the next place in the order of replies. */
   open(buffer: Buffer, start = 0, end = buffer.length): Slot {
     this.streak.slot = undefined;
-    return this.replies.open(buffer, start, end, this.silenced > 0);
+    const slot = this.replies.open(buffer, start, end, this.silenced > 0);
+    slot.hashSlot = this.order.hashSlot;
+    return slot;
   }
 
   reply(bytes: Buffer): undefined {

@@ -36,7 +36,7 @@ export function dispatch(client: Client, frame: Frame): Wait {
     return enforce(client, frame, command);
   const kept = frame.keep();
   client.streak.slot = undefined;
-  return judgeAhead(client, kept).then(() => enforce(client, kept, command));
+  return judgeAhead(client, kept).then(() => (client.isClosed ? undefined : enforce(client, kept, command)));
 }
 
 async function dispatchLater(client: Client, frame: Frame): Promise<void> {

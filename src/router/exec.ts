@@ -4,6 +4,7 @@ import { array, encodeCommand, error, nil, QUEUED } from '../resp/values.js';
 import { judge } from './access.js';
 import { persist } from './attempts.js';
 import type { Client } from './client.js';
+import { LinkLost } from './link.js';
 import { Plan, type Queued } from './plan.js';
 import { admits, hold, REDIRECTED } from './route.js';
 import { enqueue } from './send.js';
@@ -67,7 +68,7 @@ export async function exec(client: Client): Promise<void> {
   const { hub, session, transaction, watch } = client;
   if (!transaction) return client.reply(error('ERR EXEC without MULTI'));
   client.transaction = undefined;
-  if (!transaction.isWhole || watch || hub.clustered) await client.settle();
+  if (!transaction.isWhole || watch || hub.clustered || client.mayBlock) await client.settle();
   if (transaction.isDoomed) return unwatch(client, await abortion(client));
   const denials = session.user.reach === 'full' ? [] : await lateDenials(client, transaction.queued);
   const allowed = transaction.queued.filter((_, index) => !denials[index]);
@@ -78,6 +79,8 @@ export async function exec(client: Client): Promise<void> {
   const attempt = async (plan: Plan): Promise<Buffer> => {
     const refusal = (await plan.prepare()) ?? brokenWatch(client, plan);
     if (refusal) return refusal;
+    if (client.isClosed) throw new LinkLost();
+    plan.checkFresh();
     const finish = (replies: Buffer): Buffer => {
       const outcome = plan.finish(splitReplies(replies));
       queueReplies = outcome.queueReplies;
@@ -93,6 +96,7 @@ export async function exec(client: Client): Promise<void> {
       return SENT;
     }
     await client.settle();
+    plan.checkFresh();
     const result = finish(await plan.link.ask(plan.bytes, plan.replyCount));
     client.forgetWatch();
     await plan.conclude();

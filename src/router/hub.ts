@@ -1,5 +1,5 @@
 import type { Logger } from 'pino';
-import { bytesOfText, textOfBytes } from '../common/bytes.js';
+import { type Bytes, bufferOf, bytesOfText, textOfBytes } from '../common/bytes.js';
 import { messageOf } from '../common/failure.js';
 import type { Glob } from '../common/glob.js';
 import { stats } from '../common/stats.js';
@@ -56,9 +56,7 @@ export class Hub {
     );
     this.home = this.nodeOf(topology.primaries[0]);
     member.tableIds = () => this.tables.ids;
-    member.adopt = async () => {
-      await Promise.allSettled(this.nodes.flatMap((node) => node.busyLinks).map((link) => link.ask(PING)));
-    };
+    member.adopt = () => this.adopt();
     member.on('view', (engine) => this.takeView(engine));
     member.on('beat', () => this.beat());
     topology.onChange(() => this.followTopology());
@@ -108,6 +106,13 @@ export class Hub {
     this.isClosed = true;
     clearInterval(this.watchdog);
     for (const node of this.byPrimary.values()) node.close();
+  }
+
+  private async adopt(): Promise<void> {
+    const isInNamespace = (key: Bytes): boolean =>
+      this.member.served.some((namespace) => namespace.matches(bufferOf(key), 0, key.length));
+    await Promise.allSettled(this.nodes.flatMap((node) => node.busyLinks).map((link) => link.ask(PING)));
+    await Promise.all(this.nodes.map((node) => node.blocked.pinAgain(isInNamespace)));
   }
 
   private nodeOf(primary: Primary): Node {

@@ -2,6 +2,7 @@ import type { Engine } from '../engine/engine.js';
 import { textOf } from '../resp/replies.js';
 import type { Protocol, Word } from '../resp/values.js';
 import { Scripts } from '../rewrite/scripts.js';
+import { BlockedCommands } from './blocked.js';
 import { Link, type LinkOptions } from './link.js';
 import { Pins } from './pins.js';
 import { type Identity, User } from './users.js';
@@ -31,6 +32,7 @@ const MOST_STALLED_LINKS = 16;
 /** One primary on the data path: its links, its pins and its scripts. */
 export class Node {
   readonly pins: Pins;
+  readonly blocked: BlockedCommands;
   readonly scripts: Scripts;
   private readonly shared = new Map<string, Shared>();
   private readonly links = new Set<Link>();
@@ -43,6 +45,7 @@ export class Node {
     private readonly onLinkLost: () => void,
   ) {
     this.pins = new Pins(engine);
+    this.blocked = new BlockedCommands(this.pins);
     this.scripts = new Scripts(engine);
   }
 
@@ -72,6 +75,7 @@ export class Node {
       onClose: (_, wasLost) => {
         this.links.delete(link);
         this.stalled.delete(link);
+        this.blocked.byLink.delete(link);
         // Redis may have restarted, and then it must hear from this proxy before it gets a key.
         if (wasLost) this.engine.leaseUntil = 0;
         if (wasLost) this.onLinkLost();

@@ -8,6 +8,8 @@ export type Kind = string | undefined;
  * itself. The danger is a command that comes back to be sent again after a later one has run.
  */
 export class Order {
+  /** The hash slot of the command that was last asked about. */
+  hashSlot = -1;
   private link: Link | undefined;
   private fence: Kind;
   /** On a Cluster, what is in flight for each slot. */
@@ -24,6 +26,7 @@ export class Order {
   /** On a Cluster, slots go their own ways. A command without a slot (-1) keeps its place among all. */
   admitsInCluster(inFlight: boolean, link: Link, slot: number, kind: Kind): boolean {
     const { slots } = this;
+    this.hashSlot = slot;
     if (!inFlight) slots.clear();
     if (slots.size > 0 && slots.has(-1) !== (slot === -1)) return false;
     const earlier = slots.get(slot);

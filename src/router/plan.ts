@@ -13,7 +13,7 @@ import type { Shaper } from '../rewrite/shapes.js';
 import type { Client } from './client.js';
 import type { Link } from './link.js';
 import type { Node } from './node.js';
-import type { Ticket } from './pins.js';
+import { type Ticket, Unstable } from './pins.js';
 import { databasesOf, MOST_SHARED_BYTES, REDIRECTED } from './route.js';
 import { needsPrelude, scriptStep } from './scripting.js';
 import { agreed, verbatimStep } from './send.js';
@@ -55,6 +55,7 @@ export class Plan {
   private readonly partWith: Partial<Record<Effect, number>> = {};
   private isBare = false;
   private results: Buffer[] = [];
+  private madeFrom: { served: unknown; session: string } | undefined;
 
   constructor(
     private readonly client: Client,
@@ -83,6 +84,7 @@ export class Plan {
     const { hub, session } = client;
     if (this.slots.size > 1) return error(CROSS_SLOT);
     if (Date.now() > node.engine.leaseUntil) await node.engine.sync();
+    this.madeFrom = { served: hub.member.served, session: node.engine.view.session };
     const rewritten = queued.map(({ frame, command }, index) =>
       this.targets[index].read(hub, frame, command).isRewritten(hub, session, frame, command),
     );
@@ -124,6 +126,14 @@ export class Plan {
     const hasScript = queued.some(({ command }) => command.runsScript);
     this.link = hasScript || !mayUseEngine ? session.scriptLink(node) : session.engineLink(node);
     return undefined;
+  }
+
+  /** Throws if, during a wait, the namespaces have changed or the pins may have been lost. */
+  checkFresh(): void {
+    const { view, leaseUntil } = this.node.engine;
+    const isSame =
+      this.madeFrom?.served === this.client.hub.member.served && this.madeFrom.session === view.session;
+    if (!isSame || Date.now() > leaseUntil) throw new Unstable();
   }
 
   /** The client's replies, from Redis's to MULTI, to each command and to EXEC. */

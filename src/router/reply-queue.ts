@@ -17,9 +17,13 @@ export class Slot implements Request {
   original: Buffer | undefined = undefined;
   /** The error, while the slot waits to be sent again. */
   bounce: string | undefined = undefined;
+  /** Redis has answered it, or never will. */
+  hasLanded = false;
   isDone = false;
   /** It was answered without running. */
   isUnrun = false;
+  /** On a Cluster, order is kept among commands of one hash slot. */
+  hashSlot = -1;
   /** Replies that cannot be written yet. */
   held: Buffer[] | undefined = undefined;
 
@@ -79,6 +83,7 @@ export class Slot implements Request {
   }
 
   private land(): void {
+    this.hasLanded = true;
     if (this.tickets) for (const ticket of this.tickets) ticket.users--;
     if (--this.queue.inFlight === 0) this.queue.onLanded();
   }

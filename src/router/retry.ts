@@ -12,6 +12,7 @@ import { REDIRECTED } from './route.js';
 import { Target } from './target.js';
 
 const ASKING = encodeCommand(['ASKING']);
+const SLOT_MOVING = error('TRYAGAIN Shardlet: the slot is elsewhere or is migrating');
 const CODE_LOST = error(
   'ERR Shardlet: the command was not run, because Redis had just lost its code; send it again',
 );
@@ -46,15 +47,16 @@ async function retryOne(client: Client, frame: Frame, firstReason: string): Prom
   }
 }
 
-/** On one server, a command that comes back after a later one has run cannot keep its place. */
-function wasOvertaken(client: Client, slot: Slot): boolean {
-  if (client.hub.clustered) return false;
-  for (let later = slot.next; later; later = later.next) if (later.isDone && !later.isUnrun) return true;
+/** A command that comes back after a later one has run cannot keep its place. */
+function wasOvertaken(slot: Slot): boolean {
+  for (let later = slot.next; later; later = later.next)
+    if (later.isDone && !later.isUnrun && later.hashSlot === slot.hashSlot) return true;
   return false;
 }
 
 /** For a command that cannot be sent again. Redis's own reason stands if the client could have had it from Redis. */
 function unrunReply(frame: Frame, reason: string): Buffer {
+  if (REDIRECTED.test(reason)) return SLOT_MOVING;
   const isOurs = needsSync(reason) || (reason.startsWith('NOSCRIPT') && frame.option(0) !== 'evalsha');
   return isOurs ? CODE_LOST : error(reason);
 }
@@ -63,7 +65,7 @@ function unrunReply(frame: Frame, reason: string): Buffer {
 export async function retry(client: Client, slot: Slot): Promise<void> {
   const reason = slot.bounce ?? '';
   const reader = readerOf(slot.original ?? slot.buffer.subarray(slot.start, slot.end));
-  const overtaken = wasOvertaken(client, slot);
+  const overtaken = wasOvertaken(slot);
   const replies: Buffer[] = [];
   client.isRetrying = true;
   try {

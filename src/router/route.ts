@@ -34,7 +34,11 @@ export function route(client: Client, frame: Frame, command: Command): Wait {
   if (client.now > node.engine.leaseUntil && (target.keys.length > 0 || command.rewrite)) {
     return again(client, frame, command, node.engine.sync(), route);
   }
-  if (command.isBlocking) session.needsOwn = true;
+  if (command.isBlocking) {
+    session.needsOwn = true;
+    // Nobody waits for a link that may block, so no other command may be under way on it.
+    if (client.replies.inFlight > 0) return again(client, frame, command, client.settle(), route);
+  }
   if (command.rewrite && target.isRewritten(hub, session, frame, command)) {
     return rewrite(client, frame, command, command.rewrite, node);
   }
@@ -58,6 +62,12 @@ export function route(client: Client, frame: Frame, command: Command): Wait {
   const { requests } = client.segmentOn(link);
   const slot = slotFor(client, frame, requests, !tickets);
   hold(slot, tickets);
+  if (command.isBlocking)
+    node.blocked.byLink.set(link, {
+      slot,
+      keys: target.keys.map((index) => frame.word(index)),
+      db: session.db,
+    });
   if (hub.clustered) slot.retryOn = REDIRECTED;
   else client.streak.note(slot, frame, !tickets && isRepeatable(client, command) ? command : undefined);
   return undefined;
@@ -99,6 +109,7 @@ function slotFor(client: Client, frame: Frame, requests: Request[], mayShare: bo
 function isRepeatable(client: Client, command: Command): boolean {
   return (
     command.hasOneKey &&
+    !command.isBlocking &&
     !command.special &&
     client.silenced === 0 &&
     client.session.user.reach === 'full' &&

@@ -1,0 +1,113 @@
+// What was decided before a wait must not be acted on once it is stale.
+import { setTimeout as sleep } from 'node:timers/promises';
+import { expect, onTestFinished, test } from 'vitest';
+import { lines, ownClient, ownProxy, ownRedis } from './faults/fixtures.js';
+import { times } from './faults/helpers.js';
+import { bigHash } from './support/samples.js';
+import { startCluster } from './support/topologies.js';
+import { plain, type WireClient } from './support/wire.js';
+
+const CALM = { backgroundCompaction: false };
+const WITH_ITEMS = { ...CALM, namespaces: ['user:*', 'item:*'] };
+
+async function setUp() {
+  const redis = await ownRedis();
+  const proxy = await ownProxy(redis.url, CALM);
+  const other = async (config: object) => ownClient((await ownProxy(redis.url, { ...config })).port);
+  return { client: await ownClient(proxy.port), direct: await ownClient(redis.port), other };
+}
+
+/** What an upgrade does. It empties the roster. */
+async function reloadLibrary(direct: WireClient) {
+  const [found] = await direct.call<string[][]>('FUNCTION', 'LIST', 'LIBRARYNAME', 'shardlet', 'WITHCODE');
+  await direct.call('FUNCTION', 'LOAD', 'REPLACE', found[found.indexOf('library_code') + 1]);
+}
+
+async function setPacked(client: WireClient, direct: WireClient, key: string, value: number) {
+  const plainKeys = () =>
+    client.callAll(lines(`DEL ${key}; SET ${key} ${value}`)).then(() => direct.call('EXISTS', key));
+  await expect.poll(plainKeys).toBe(0);
+}
+
+async function untilBlocked(direct: WireClient, count = 1) {
+  await expect.poll(() => direct.call('INFO', 'clients')).toContain(`blocked_clients:${count}`);
+}
+
+test('a transaction behind a blocked command sees a namespace that was added meanwhile', async () => {
+  const { client, direct, other } = await setUp();
+  const replies = client.callAll(lines('BLPOP queue 0; MULTI; INCR item:1; EXEC'));
+  await untilBlocked(direct);
+  const neighbour = await other(WITH_ITEMS);
+  await setPacked(neighbour, direct, 'item:1', 100);
+  await neighbour.call('RPUSH', 'queue', 'job');
+  expect((await replies).at(-1)).toEqual([101]);
+});
+
+test('a transaction does not run after an earlier command was lost', async () => {
+  const { client, direct } = await setUp();
+  await setPacked(client, direct, 'user:1', 1);
+  await direct.call('CLIENT', 'PAUSE', 5000, 'WRITE');
+  client.write(...lines('SET first 1; MULTI; COPY user:1 second; EXEC'));
+  await untilBlocked(direct, 2);
+  const [, id] = /^id=(\d+) .* cmd=set /m.exec(await direct.call<string>('CLIENT', 'LIST')) ?? [];
+  await direct.call('CLIENT', 'KILL', 'ID', id);
+  await client.closed;
+  await direct.call('CLIENT', 'UNPAUSE');
+  await expect.poll(() => direct.call('EXISTS', 'user:1')).toBe(1);
+  await sleep(200);
+  expect(await direct.call('MGET', 'first', 'second')).toEqual([null, null]);
+});
+
+test('a reload of the library packs no key that another proxy still takes for pinned', async () => {
+  const { client, direct, other } = await setUp();
+  const neighbour = await other(CALM);
+  await client.call('SET', 'source', 'old');
+  for (let round = 0; round < 5; round++) {
+    const key = `user:${round}`;
+    await setPacked(neighbour, direct, 'user:probe', round);
+    await client.call('LLEN', key);
+    await reloadLibrary(direct);
+    await neighbour.call('SET', key, 'new');
+    expect([await client.call('COPY', 'source', key), await neighbour.call('GET', key)]).toEqual([0, 'new']);
+  }
+});
+
+test.for([
+  { change: 'its namespace is added', prefix: 'item:' },
+  { change: 'the library is reloaded', prefix: 'user:' },
+])('a blocked pop takes no head after $change', async ({ prefix }) => {
+  const { client, direct, other } = await setUp();
+  client.write(['BLPOP', `${prefix}hash`, 0]);
+  await untilBlocked(direct);
+  const neighbour = await other(prefix === 'item:' ? WITH_ITEMS : CALM);
+  if (prefix === 'user:') await reloadLibrary(direct);
+  await setPacked(neighbour, direct, `${prefix}probe`, 1);
+  const added = await neighbour.call(...bigHash(`${prefix}hash`));
+  expect(await neighbour.call('HLEN', `${prefix}hash`)).toBe(added);
+  await neighbour.callAll(lines(`DEL ${prefix}hash; RPUSH ${prefix}hash job`));
+  expect(plain(await client.read())).toEqual([`${prefix}hash`, 'job']);
+});
+
+test('on a Cluster, a script that comes back never runs after a later one', async () => {
+  const cluster = await startCluster();
+  onTestFinished(() => cluster.stop());
+  const proxy = await ownProxy(cluster.primaries[0].url, CALM);
+  const until = Date.now() + 3000;
+  const flushing = async () => {
+    for (; Date.now() < until; await sleep(15))
+      await Promise.all(cluster.primaries.map(({ admin }) => admin.call('SCRIPT', 'FLUSH')));
+  };
+  const counting = async (id: number) => {
+    const client = await ownClient(proxy.port);
+    while (Date.now() < until) {
+      await client.call('DEL', `{tag}${id}`);
+      for (let call = 0; call < 8; call++) {
+        client.write(['EVAL', "return redis.call('INCR', KEYS[1])", 1, `{tag}${id}`]);
+        await (call % 2 ? sleep(1) : new Promise(setImmediate));
+      }
+      const ran = (await client.readMany(8)).map(plain).filter((reply) => !/was not run/.test(String(reply)));
+      expect(ran).toEqual(times(ran.length, (index) => index + 1));
+    }
+  };
+  await Promise.all([flushing(), ...times(6, counting)]);
+});
