@@ -1,6 +1,6 @@
 import { HGET, HSET, SADD, SISMEMBER, valueFor } from '../speed/cases.js';
 import { type Command, type Exchange, generate, stream } from '../support/connection.js';
-import { assertPacked, shardlet } from '../support/contenders.js';
+import { assertPacked, direct, shardlet } from '../support/contenders.js';
 import { paddedId, redisBenchmark } from '../support/load.js';
 import { race, rateCell, resultOf } from '../support/race.js';
 import { figure, progress, type Report, type Row, times, verdict } from '../support/report.js';
@@ -40,38 +40,41 @@ function* fill(key: Key, entries: number): Generator<Exchange> {
   }
 }
 
-/** The same commands on a small and on a very large collection, each in a Redis of its own. */
+/** The same commands on a small and on a very large collection, packed and plain, each in a Redis of its own. */
 export async function growth(settings: Settings, report: Report): Promise<void> {
   const keys = KEYS.filter((key) => settings.wants(`growth-${key}`));
   if (keys.length === 0) return;
-  const sizes = [SMALL, scaled(LARGE, settings)];
-  const proxies = [];
-  for (const entries of sizes) {
+  const packed = [];
+  const plain = [];
+  for (const entries of [SMALL, scaled(LARGE, settings)]) {
     const proxy = await shardlet(`${figure(entries)} entries`, await startSingle(), keys);
-    for (const key of keys) await stream(proxy.port, fill(key, entries));
+    const server = direct(await startSingle());
+    for (const { port } of [proxy, server]) for (const key of keys) await stream(port, fill(key, entries));
     await assertPacked(proxy.upstream, keys);
-    proxies.push({ ...proxy, entries });
+    packed.push({ ...proxy, entries });
+    plain.push({ ...server, entries });
     progress(`filled ${proxy.name}`);
   }
 
-  const [small, large] = proxies;
   const rows: Row[] = [];
   for (const command of keys.flatMap((key) => COLLECTIONS[key].commands)) {
+    const contenders = [...packed, ...plain];
     const results = await race(
-      proxies,
+      contenders,
       ({ port, entries }) => redisBenchmark(port, { command, ids: entries, connections: 50, depth: 16 }),
       settings,
     );
-    const [few, many] = [resultOf(results, small), resultOf(results, large)];
+    const [few, many, plainFew, plainMany] = contenders.map((each) => resultOf(results, each));
     rows.push({
       Command: command[0],
-      [`Ops/s at ${small.name}`]: rateCell(few),
-      [`Ops/s at ${large.name}`]: rateCell(many),
+      [`Ops/s at ${packed[0].name}`]: rateCell(few),
+      [`Ops/s at ${packed[1].name}`]: rateCell(many),
       Time: times(few.rate / many.rate),
-      'Redis CPU': times(many.redisCpu / few.redisCpu),
+      'Time in plain Redis': times(plainFew.rate / plainMany.rate),
       Target: `${SAME_TIME}x: ${verdict(few.rate / many.rate <= SAME_TIME)}`,
     });
   }
-  for (const { stop, upstream } of proxies) await stop().then(upstream.stop);
+  for (const { stop } of packed) await stop();
+  for (const { upstream } of [...packed, ...plain]) await upstream.stop();
   report.table('Cost as a collection grows', rows);
 }
