@@ -13,6 +13,8 @@ local context = {
   -- Key to the number of pins on it. A watched collection stays as it is; a pinned one stays plain.
   pins = {},
   watches = {},
+  -- The roster has been lost, and a member may count on pins that it has not taken again.
+  lacksPins = false,
   -- The largest double that is still a 64-bit integer.
   LARGEST = 2 ^ 63 - 1024,
   -- Stands for a list that was not given.

@@ -207,6 +207,7 @@ test('a stalled Redis cannot keep a proxy from stopping', async () => {
   onTestFinished(() => void redis.kill());
   const proxy = await startProxy({ upstream: redis.url, namespaces: ['user:*'], workers: 2 });
   onTestFinished(() => void proxy.kill());
+  await expect.poll(() => proxy.logs().match(/"msg":"listening"/g)).toHaveLength(2);
   redis.signal('SIGSTOP');
   proxy.signal('SIGTERM');
   expect(await proxy.exited).toMatchObject({ code: 1, stderr: expect.stringContaining('waiting for Redis') });

@@ -49,6 +49,14 @@ test('a push on a shared link is nobody’s reply', async () => {
   expect(await say(other, 'SET outside new', 'ECHO one', 'ECHO two')).toEqual(['OK', 'one', 'two']);
 });
 
+test('a read of a stream leaves the shared link only if it may block', async () => {
+  const client = await stack.client();
+  await say(client, 'CLIENT SETNAME reader', 'XADD log 1-1 field value', 'XREAD STREAMS log 0');
+  expect(await stack.direct.call('CLIENT', 'LIST')).not.toContain('name=reader');
+  await say(client, 'XREAD COUNT 1 block 1 STREAMS log $');
+  expect(await stack.direct.call('CLIENT', 'LIST')).toContain('name=reader');
+});
+
 test('QUIT waits for a blocked command', async () => {
   const [client, other] = [await stack.client(), await stack.client()];
   client.write(['BLPOP', 'jobs', 0]);
@@ -107,8 +115,8 @@ test('SORT reads packed keys for a user who lacks SORT_RO', async () => {
 });
 
 test('Redis’s idle timeout on a shared link does not close a user’s subscriber', () =>
-  withStack({ proxies: 1, args: ['--timeout', '1'] }, async ({ client, direct }) => {
-    await say(direct, 'ACL SETUSER app on >secret ~* &* +@all');
+  withStack({ proxies: 1 }, async ({ client, direct }) => {
+    await say(direct, 'ACL SETUSER app on >secret ~* &* +@all', 'CONFIG SET timeout 1');
     const [subscriber, publisher] = [await client(), await client()];
     await say(subscriber, 'AUTH app secret', 'PING', 'SUBSCRIBE news');
     await sleep(3500);
@@ -118,7 +126,8 @@ test('Redis’s idle timeout on a shared link does not close a user’s subscrib
 test('commands after one that could have blocked still run when the client half-closes', async () => {
   await stack.compare(async (open) => {
     const client = await open();
-    client.write(['XREAD', 'STREAMS', 'stream', 0], ['SELECT', 0], ['SET', 'after', 1]);
+    await say(client, 'XADD stream 1-1 field value');
+    client.write(['XREAD', 'BLOCK', 0, 'STREAMS', 'stream', 0], ['SELECT', 0], ['SET', 'after', 1]);
     client.socket.end();
     await client.closed;
     return say(await open(), 'GET after');

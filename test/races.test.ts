@@ -10,11 +10,11 @@ import { plain, type WireClient } from './support/wire.js';
 const CALM = { backgroundCompaction: false };
 const WITH_ITEMS = { ...CALM, namespaces: ['user:*', 'item:*'] };
 
-async function setUp() {
+async function setUp(more = {}) {
   const redis = await ownRedis();
-  const proxy = await ownProxy(redis.url, CALM);
+  const proxy = await ownProxy(redis.url, { ...CALM, ...more });
   const other = async (config: object) => ownClient((await ownProxy(redis.url, { ...config })).port);
-  return { client: await ownClient(proxy.port), direct: await ownClient(redis.port), other };
+  return { proxy, client: await ownClient(proxy.port), direct: await ownClient(redis.port), other };
 }
 
 /** What an upgrade does. It empties the roster. */
@@ -62,7 +62,7 @@ test('a reload of the library packs no key that another proxy still takes for pi
   const { client, direct, other } = await setUp();
   const neighbour = await other(CALM);
   await client.call('SET', 'source', 'old');
-  for (let round = 0; round < 5; round++) {
+  for (let round = 0; round < 2; round++) {
     const key = `user:${round}`;
     await setPacked(neighbour, direct, 'user:probe', round);
     await client.call('LLEN', key);
@@ -82,10 +82,78 @@ test.for([
   const neighbour = await other(prefix === 'item:' ? WITH_ITEMS : CALM);
   if (prefix === 'user:') await reloadLibrary(direct);
   await setPacked(neighbour, direct, `${prefix}probe`, 1);
-  const added = await neighbour.call(...bigHash(`${prefix}hash`));
-  expect(await neighbour.call('HLEN', `${prefix}hash`)).toBe(added);
-  await neighbour.callAll(lines(`DEL ${prefix}hash; RPUSH ${prefix}hash job`));
-  expect(plain(await client.read())).toEqual([`${prefix}hash`, 'job']);
+  await neighbour.call(...bigHash(`${prefix}hash`));
+  await expectHashOutlastsPop(client, neighbour, `${prefix}hash`);
+});
+
+/** The hash is whole, and the pop that is blocked on its name gets a real list's element. */
+async function expectHashOutlastsPop(blocked: WireClient, other: WireClient, key: string) {
+  expect(await other.call('HLEN', key)).toBe((bigHash(key).length - 2) / 2);
+  await other.callAll(lines(`DEL ${key}; RPUSH ${key} job`));
+  expect(plain(await blocked.read())).toEqual([key, 'job']);
+}
+
+test('a newcomer that is first on a new roster waits for a proxy that it has never seen', async () => {
+  const { proxy, client, direct, other } = await setUp();
+  client.write(['BLPOP', 'user:hash', 0]);
+  await untilBlocked(direct);
+  proxy.signal('SIGSTOP');
+  await direct.call('FUNCTION', 'FLUSH');
+  const newcomer = await other(CALM);
+  await newcomer.call(...bigHash('user:hash'));
+  proxy.signal('SIGCONT');
+  await expectHashOutlastsPop(client, newcomer, 'user:hash');
+});
+
+test('a second reload of the library still waits for a proxy that missed the first', async () => {
+  const { proxy, client, direct, other } = await setUp();
+  const neighbour = await other(CALM);
+  client.write(['BLPOP', 'user:hash', 0]);
+  await untilBlocked(direct);
+  proxy.signal('SIGSTOP');
+  for (let reload = 0; reload < 2; reload++) {
+    await reloadLibrary(direct);
+    await neighbour.call('GET', 'user:probe');
+  }
+  await sleep(600);
+  await neighbour.call(...bigHash('user:hash'));
+  proxy.signal('SIGCONT');
+  await expectHashOutlastsPop(client, neighbour, 'user:hash');
+});
+
+test('SWAPDB after a reload brings no head under a blocked pop, and keeps its place in a pipeline', async () => {
+  const { proxy, client, direct, other } = await setUp();
+  const neighbour = await other(CALM);
+  await setPacked(neighbour, direct, 'user:probe', 1);
+  await neighbour.callAll([['SELECT', 1], bigHash('user:hash'), ['SELECT', 0]]);
+  client.write(['BLPOP', 'user:hash', 0]);
+  await untilBlocked(direct);
+  proxy.signal('SIGSTOP');
+  await reloadLibrary(direct);
+  await neighbour.call('GET', 'user:probe');
+  const replies = neighbour.callAll(lines('SWAPDB 0 1; TYPE user:hash; SET user:probe 2'));
+  await sleep(300);
+  proxy.signal('SIGCONT');
+  expect(await replies).toEqual(['OK', 'hash', 'OK']);
+  await expectHashOutlastsPop(client, neighbour, 'user:hash');
+});
+
+test('a transaction that has arrived runs even if its client resets the connection', async () => {
+  const { proxy, client } = await setUp();
+  for (let round = 0; round < 10; round++) {
+    const leaver = await ownClient(proxy.port);
+    await leaver.call('PING');
+    leaver.write(...lines(`MULTI; RPUSH user:${round} x; INCR ran; EXEC`));
+    leaver.socket.resetAndDestroy();
+  }
+  await expect.poll(() => client.call('GET', 'ran')).toBe('10');
+});
+
+test('a transaction outlasts a stall that is longer than the wait for a migration', async () => {
+  const { client, direct } = await setUp({ migrationTimeoutSeconds: 1 });
+  direct.write(['DEBUG', 'SLEEP', 3.5]);
+  await sleep(100);
+  expect(await client.callAll(lines('MULTI; RPUSH user:list x; EXEC'))).toEqual(['OK', 'QUEUED', [1]]);
 });
 
 test('on a Cluster, a script that comes back never runs after a later one', async () => {

@@ -104,6 +104,7 @@ end
 -- A swap must not bring a packed key under a name that a client was promised is plain.
 function keyspace.SWAPDB(argv)
   if context.inScript then context.refuse('a script cannot run SWAPDB') end
+  if context.lacksPins then return { err = 'SHARDLET-SYNC a proxy has yet to rejoin the roster' } end
   for index = 2, 3 do
     stores.inDatabase(argv[index], function()
       for key in pairs(context.pins) do keys.unpack(key) end

@@ -10,14 +10,16 @@ local stores = require('storage.stores')
 
 local call = redis.call
 
--- Members by id: { session, told, known, wanted, barred, holdsPlain, tickets, seenTick, seenAt }.
+-- Members by id: { session, isRejoining, told, known, wanted, barred, holdsPlain, tickets, seenTick, seenAt }.
 local roster = { members = {}, caller = nil, scans = { open = 0, quietAt = 0 } }
 
 -- Leases run on a clock that stands still while Redis does, so that a stall expels nobody.
 local LEASE_TICKS, LONGEST_TICK, LONGEST_SILENCE_MS = 6000, 500, 120000
 local tick, tickedAt = 0, nil
--- Members of an earlier roster that have not joined this one, each with the tick by which its lease has ended.
-local awaited = {}
+-- Members of an earlier roster may act on it until their leases end. There can have been one if a function
+-- has run on this server before, or if a member says that it is rejoining.
+local commandStats = redis.pcall('INFO', 'commandstats')
+local followsAnother = type(commandStats) ~= 'string' or string.find(commandStats, 'cmdstat_fcall:', 1, true)
 
 local function count(counts, keys, change)
   for _, key in ipairs(keys) do
@@ -72,19 +74,19 @@ end
 -- A namespace packs only while someone wants it, nobody bars it, and everybody is here and knows it.
 local function review(served)
   local known, wanted = {}, {}
-  context.plainOnly, context.events = false, false
+  local isEarly = followsAnother and tick <= LEASE_TICKS / 2
+  context.plainOnly, context.events, context.lacksPins = false, false, isEarly
   for _, member in pairs(roster.members) do
+    member.isRejoining = member.isRejoining and not next(member.known)
+    context.lacksPins = context.lacksPins or member.isRejoining
     for pattern in pairs(member.known) do known[pattern] = true end
     for pattern in pairs(member.wanted) do served[pattern], wanted[pattern] = true, true end
     context.plainOnly = context.plainOnly or member.holdsPlain
     context.events = context.events or member.holdsPlain == 'events'
   end
-  for id, lastTick in pairs(awaited) do
-    if roster.members[id] or tick > lastTick then awaited[id] = nil end
-  end
   local packing = {}
   for pattern in pairs(wanted) do
-    local agreed = not context.plainOnly and not next(awaited)
+    local agreed = not context.plainOnly and not isEarly
     for _, member in pairs(roster.members) do
       if member.known[pattern] then member.inherited[pattern] = nil end
       agreed = agreed and (member.known[pattern] or member.inherited[pattern]) and not member.barred[pattern]
@@ -104,12 +106,12 @@ local function forgetUntold(member)
 end
 
 -- A new member sends nothing before it has read the reply, so it counts as knowing what is packing now.
--- One that was on an `earlier` roster has commands under way, and so may the others that it names.
-local function admit(id, earlier)
+-- One that is rejoining has commands under way.
+local function admit(id, isRejoining)
   local inherited = {}
-  for _, other in ipairs(earlier or {}) do awaited[other] = tick + LEASE_TICKS / 2 end
+  followsAnother = followsAnother or isRejoining
   for _, namespace in ipairs(namespaces.list) do inherited[namespace.pattern] = namespace.packing or nil end
-  return { session = stores.freshName(id), told = earlier and {}, inherited = inherited,
+  return { session = stores.freshName(id), isRejoining = isRejoining, told = isRejoining and {}, inherited = inherited,
     tickets = {}, tables = {}, tableCount = 0 }
 end
 
@@ -121,7 +123,7 @@ end
 function roster.sync(id, request)
   local now = context.now()
   tick, tickedAt = tick + math.max(0, math.min(now - (tickedAt or now), LONGEST_TICK)), now
-  local member = roster.members[id] or admit(id, request.earlier)
+  local member = roster.members[id] or admit(id, request.isRejoining)
   roster.members[id], member.seenTick, member.seenAt = member, tick, now
   member.known, member.wanted, member.barred = setOf(request.known), setOf(request.wanted), setOf(request.barred)
   if member.told then forgetUntold(member) end

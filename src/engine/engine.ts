@@ -17,8 +17,6 @@ import { SpareConnection } from './spare-connection.js';
 /** A heartbeat lets a proxy act on what it learned for this long. The roster waits twice as long for the next. */
 const LEASE_MS = 3000;
 const DEFAULT_BULK_BYTES = 512 * 2 ** 20;
-/** An id that never joins. */
-const UNKNOWN_MEMBER = '?';
 const CONFIG_RETRY_MS = 60_000;
 /** For a server without CONFIG that takes no writes, where nothing can be probed and nothing is packed. */
 const STOCK_LIMITS: Limits = { entries: 128, value: 64, integers: 512 };
@@ -110,7 +108,6 @@ export class Engine {
   /** For Shardlet's own writes and long reads. */
   readonly spare: SpareConnection;
 
-  private hasReplacedLibrary = false;
   private probed: Limits | undefined;
   private configRetryAt = 0;
   private running: Promise<unknown> = Promise.resolve();
@@ -195,15 +192,10 @@ export class Engine {
     const view = await this.send<View & { format: number }>('read', 'sync', {
       ...this.stanceOf(this),
       settings,
-      // Members of an earlier roster may still act on it. One that replaced the library never saw who they were.
-      earlier: this.hasReplacedLibrary
-        ? [UNKNOWN_MEMBER]
-        : this.view.session
-          ? this.view.others.map(({ id }) => id)
-          : undefined,
+      // This counts only if the roster does not know the member.
+      isRejoining: this.view.session !== '',
     });
     refuseNewerFormat(view.format);
-    this.hasReplacedLibrary = false;
     this.hasRejoined = this.view.session !== '' && this.view.session !== view.session;
     this.view = {
       ...view,
@@ -248,7 +240,6 @@ export class Engine {
     if (code === library || Number(revision) > REVISION) return;
     try {
       await control.call('FUNCTION', 'LOAD', ...(found ? ['REPLACE'] : []), library);
-      this.hasReplacedLibrary = found !== undefined;
     } catch (error) {
       const problem = messageOf(error);
       // Another proxy may have loaded it first, and loading again would empty the roster.

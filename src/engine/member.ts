@@ -170,7 +170,8 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
       () => {
         if (this.adopting === adopting) this.known = patterns;
       },
-      () => {
+      (error) => {
+        this.log.debug({ problem: messageOf(error) }, 'packing waits until blocked keys can be pinned');
         this.mustAdopt = true;
       },
     );

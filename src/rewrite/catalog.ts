@@ -89,6 +89,13 @@ export class Command<Special = unknown> {
     return this.arity > 0 ? wordCount === this.arity : wordCount >= -this.arity;
   }
 
+  /** For a blocking command. Redis flags the reads of streams as such, whatever their options. */
+  mayBlockWith(frame: Frame): boolean {
+    if (!this.name.startsWith('xread')) return true;
+    for (let at = 1; at < frame.count; at++) if (frame.option(at) === 'block') return true;
+    return false;
+  }
+
   /** The indexes of the words that are keys. */
   keysOf(frame: Frame): readonly number[] {
     if (this.fixedKeys) return this.fixedKeys;

@@ -19,6 +19,8 @@ export interface Rewrite {
   renames?: true;
   /** It may unpack, so it writes whatever Redis's flags say. */
   unpacks?: true;
+  /** The engine may send it back while it runs others, so no other command may follow it. */
+  mayComeBack?: true;
 }
 
 const ONCE = Number.POSITIVE_INFINITY;
@@ -63,6 +65,7 @@ export const rewrites: ReadonlyMap<string, Rewrite> = new Map([
   ...each('del unlink exists touch', { finds: 'key', repeats: 1 }),
   ...each('rename renamenx', { renames: true }),
   ...each('object|encoding object|refcount object|idletime object|freq memory|usage', whole),
-  ...each('scan keys dbsize randomkey swapdb', { reachesAll: true }),
+  ...each('scan keys dbsize randomkey', { reachesAll: true }),
+  ...each('swapdb', { reachesAll: true, mayComeBack: true }),
   ...each('sort sort_ro', { reachesAll: true, unpacks: true }),
 ]);

@@ -24,7 +24,7 @@ export class Attempts {
     const { hub } = this.client;
     const { topology } = hub.member;
     if (this.client.isClosed) throw new LinkLost();
-    if (Date.now() > this.deadline) {
+    if (this.count > 0 && Date.now() > this.deadline) {
       return error(
         `TRYAGAIN Shardlet: the slot was still migrating after ${hub.config.migrationTimeoutSeconds} seconds`,
       );

@@ -79,7 +79,7 @@ export async function exec(client: Client): Promise<void> {
   const attempt = async (plan: Plan): Promise<Buffer> => {
     const refusal = (await plan.prepare()) ?? brokenWatch(client, plan);
     if (refusal) return refusal;
-    if (client.isClosed) throw new LinkLost();
+    if (client.replies.lost) throw new LinkLost();
     plan.checkFresh();
     const finish = (replies: Buffer): Buffer => {
       const outcome = plan.finish(splitReplies(replies));

@@ -34,7 +34,8 @@ export function route(client: Client, frame: Frame, command: Command): Wait {
   if (client.now > node.engine.leaseUntil && (target.keys.length > 0 || command.rewrite)) {
     return again(client, frame, command, node.engine.sync(), route);
   }
-  if (command.isBlocking) {
+  const mayBlock = command.isBlocking && command.mayBlockWith(frame);
+  if (mayBlock) {
     session.needsOwn = true;
     // Nobody waits for a link that may block, so no other command may be under way on it.
     if (client.replies.inFlight > 0) return again(client, frame, command, client.settle(), route);
@@ -49,20 +50,20 @@ export function route(client: Client, frame: Frame, command: Command): Wait {
   }
   const link = command.runsScript ? session.scriptLink(node) : session.link(node);
   // What follows a blocked command waits in the proxy, where it is routed by what is known when its turn comes.
-  const kind = command.isBlocking
+  const kind = mayBlock
     ? ' blocking'
     : hub.clustered && target.keys.length <= 1
       ? frame.word(target.keys[0] ?? frame.count)
       : undefined;
-  if (!admits(client, link, command.isBlocking ? -1 : target.slot, kind))
+  if (!admits(client, link, mayBlock ? -1 : target.slot, kind))
     return again(client, frame, command, client.settle(), route);
-  if (command.isBlocking) client.mayBlock = link.mayBlock = true;
+  if (mayBlock) client.mayBlock = link.mayBlock = true;
   if (tickets) stats.unpackedCommands++;
   else stats.passedCommands++;
   const { requests } = client.segmentOn(link);
   const slot = slotFor(client, frame, requests, !tickets);
   hold(slot, tickets);
-  if (command.isBlocking)
+  if (mayBlock)
     node.blocked.byLink.set(link, {
       slot,
       keys: target.keys.map((index) => frame.word(index)),
@@ -76,7 +77,7 @@ export function route(client: Client, frame: Frame, command: Command): Wait {
 function rewrite(client: Client, frame: Frame, command: Command, how: Rewrite, node: Node): Wait {
   const { hub, session } = client;
   const link = session.engineLink(node);
-  if (!admits(client, link, target.slot, hub.clustered ? ' engine' : undefined)) {
+  if (!admits(client, link, target.slot, hub.clustered ? ' engine' : how.mayComeBack && command.name)) {
     return again(client, frame, command, client.settle(), route);
   }
   const { batch, requests } = client.segmentOn(link, command.effect);
