@@ -121,6 +121,19 @@ test('a second reload of the library still waits for a proxy that missed the fir
   await expectHashOutlastsPop(client, neighbour, 'user:hash');
 });
 
+test('a proxy that stalls past its place on the roster keeps its pins while its pop is blocked', async () => {
+  const { proxy, client, direct, other } = await setUp();
+  const neighbour = await other(CALM);
+  client.write(['BLPOP', 'user:hash', 0]);
+  await untilBlocked(direct);
+  proxy.signal('SIGSTOP');
+  await sleep(7000);
+  await neighbour.call(...bigHash('user:hash'));
+  proxy.signal('SIGCONT');
+  await expectHashOutlastsPop(client, neighbour, 'user:hash');
+  await setPacked(neighbour, direct, 'user:hash', 1);
+});
+
 test('SWAPDB after a reload brings no head under a blocked pop, and keeps its place in a pipeline', async () => {
   const { proxy, client, direct, other } = await setUp();
   const neighbour = await other(CALM);

@@ -42,9 +42,30 @@ function roster.pin(id, keys, isWatch)
   roster.caller.tickets[id] = { counts = counts, keys = keys }
 end
 
-local function expel(id)
-  for ticket in pairs(roster.members[id].tickets) do roster.release(roster.members[id], ticket) end
+-- Members that fell silent, oldest first. One that is stalled or cut off may have left a pop blocked, which would
+-- take a head, so its pins stay until it has taken them again or Redis has no blocked client.
+local silenced, MOST_SILENCED = {}, 16
+
+local function releaseAll(member)
+  for ticket in pairs(member.tickets) do roster.release(member, ticket) end
+end
+
+local function expel(id, isLeaving)
+  local member = roster.members[id]
   roster.members[id] = nil
+  if isLeaving or not next(member.tickets) then return releaseAll(member) end
+  silenced[#silenced + 1] = { id = id, tickets = member.tickets }
+end
+
+local function releaseSilenced()
+  if not silenced[1] then return end
+  local noneBlocked = string.find(call('INFO', 'clients'), '\nblocked_clients:0', 1, true)
+  for index = #silenced, 1, -1 do
+    local returned = roster.members[silenced[index].id]
+    if noneBlocked or returned and not returned.isRejoining or #silenced - index >= MOST_SILENCED then
+      releaseAll(table.remove(silenced, index))
+    end
+  end
 end
 
 local function setOf(list)
@@ -131,7 +152,7 @@ function roster.sync(id, request)
   local others = {}
   for otherId, other in pairs(roster.members) do
     if tick - other.seenTick > LEASE_TICKS or now - other.seenAt > LONGEST_SILENCE_MS or other == member and request.leaving then
-      expel(otherId)
+      expel(otherId, other == member)
     elseif other ~= member then
       others[#others + 1] = { id = otherId, wanted = sortedKeys(other.wanted), silentMs = now - other.seenAt }
     end
@@ -141,6 +162,7 @@ function roster.sync(id, request)
   local stored, format = registered()
   for _, pattern in ipairs(request.registered) do stored[pattern] = true end
   local served, packing = review(stored)
+  releaseSilenced()
   member.told = setOf(served)
   forgetUntold(member)
   local tables, had = {}, setOf(request.tables)
