@@ -26,12 +26,7 @@ end
 
 function lanes.nameOf(store, lane, index)
   local known = store.shardNames[lane.id]
-  local name = known[index]
-  if not name then
-    name = store.base .. lane.id .. index
-    if stores.remember(1) then known[index] = name end
-  end
-  return name
+  return known[index] or stores.rememberName(known, index, store.base .. lane.id .. index)
 end
 
 -- Returns the name and the index of the shard for a hash.

@@ -43,12 +43,7 @@ function pages.sheetOf(store, id)
 end
 
 function pages.nameOf(layout, number)
-  local name = layout.names[number]
-  if not name then
-    name = layout.stem .. number
-    if stores.remember(1) then layout.names[number] = name end
-  end
-  return name
+  return layout.names[number] or stores.rememberName(layout.names, number, layout.stem .. number)
 end
 
 -- The place of each word of a vocabulary.

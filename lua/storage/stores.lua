@@ -7,12 +7,17 @@ local stores = { FORMAT = 1 }
 
 -- Parsed stores by the bytes of their state, which name the generation and so cannot mislead.
 local parsed, parsedWeight, changed = {}, 0, {}
-local MOST_WEIGHT = 65536
+-- A large Lua heap slows every call, so names, which are cheap to build again, get only a little of it.
+local MOST_WEIGHT, MOST_WEIGHT_FOR_NAMES = 131072, 8192
 
--- Bounds what the engine remembers between calls. Returns whether there is still room.
+-- Bounds what the engine remembers between calls.
 function stores.remember(weight)
   parsedWeight = parsedWeight + weight
-  return parsedWeight < MOST_WEIGHT
+end
+
+function stores.rememberName(known, index, name)
+  if parsedWeight < MOST_WEIGHT_FOR_NAMES then known[index], parsedWeight = name, parsedWeight + 1 end
+  return name
 end
 
 function stores.forget()
@@ -21,7 +26,7 @@ end
 
 local function wrap(key, place, state)
   local base = place .. state.generation
-  if parsedWeight >= 2 * MOST_WEIGHT then stores.forget() end
+  if parsedWeight >= MOST_WEIGHT then stores.forget() end
   stores.remember(16)
   return { key = key, place = place, base = base, remainder = base .. 'r', state = state,
     shardNames = { a = {}, x = {}, i = {} }, sheetCache = {} }
