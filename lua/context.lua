@@ -10,6 +10,8 @@ local context = {
   -- The script has its own copy of these modules, which keeps nothing between calls and cannot see the roster.
   isFresh = false,
   db = 0,
+  -- On a Cluster, the place of this command's keys, where the proxy has given their slot.
+  place = false,
   -- Key to the number of pins on it. A watched collection stays as it is; a pinned one stays plain.
   pins = {},
   watches = {},
@@ -35,6 +37,7 @@ function context.reset()
   if not context.inScript then now = nil end
   context.stores = {}
   context.heads = {}
+  context.place = false
 end
 
 -- Redis's clock in milliseconds, still for the whole call.

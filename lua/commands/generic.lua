@@ -124,6 +124,7 @@ end
 -- SORT reads keys that it does not name, so those are unpacked too.
 function generic.SORT(argv)
   local source, patterns, at = argv[2], {}, 3
+  context.place = false
   keys.unpack(source)
   while argv[at] do
     local word = string.upper(argv[at])

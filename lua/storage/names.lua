@@ -41,7 +41,7 @@ end
 
 -- The start of the names that hold a key's data.
 function names.placeOf(key)
-  return context.settings.clustered and names.placeOfSlot(names.slotOf(key)) or PREFIX
+  return context.settings.clustered and (context.place or names.placeOfSlot(names.slotOf(key))) or PREFIX
 end
 
 -- The set that lists the generations of a place's collections.

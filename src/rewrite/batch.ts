@@ -71,19 +71,20 @@ export class Batch {
     return this.commands >= MOST_COMMANDS || this.packer.length >= MOST_BYTES;
   }
 
-  /** `namespace` is that of the first key, and `table` the one that its values are thought to use. */
+  /** `namespace` is the first key's, `table` the one that its values are thought to use, and `slot` -1 if there is none. */
   add(
     frame: Frame,
     command: Rewritten,
     namespace: Glob | undefined,
     table: SymbolTable | undefined,
-    mayRun: boolean,
+    slot: number,
   ): void {
     const { rewrite } = command;
     this.commands++;
-    if (mayRun && namespace && rewrite?.runsWith === frame.count)
+    // On a Cluster, neighbours are in different slots.
+    if (slot < 0 && namespace && rewrite?.runsWith === frame.count)
       this.addToRun(frame, command, namespace, rewrite.finds === 'field');
-    else this.addAlone(frame, command, namespace);
+    else this.addAlone(frame, command, namespace, slot);
     if (!table || !rewrite?.values) return;
     for (let index = rewrite.values[0]; index < frame.count; index += rewrite.values[1]) {
       this.offer(table, frame.buffer, frame.startOf(index), frame.endOf(index));
@@ -94,7 +95,7 @@ export class Batch {
   writeTo(output: Writer, memberId: string, db: number): void {
     this.endRun();
     head.length = 0;
-    head.wide(Packed.array32, 2 + 3 * this.entries);
+    head.wide(Packed.array32, 2 + 4 * this.entries);
     head.wide(Packed.uint32, db);
     if (!this.codes) head.byte(Packed.false);
     else head.wide(Packed.map32, this.codes.size);
@@ -109,9 +110,14 @@ export class Batch {
     output.append(CRLF);
   }
 
-  private addAlone(frame: Frame, { engineName, rewrite }: Rewritten, namespace: Glob | undefined): void {
+  private addAlone(
+    frame: Frame,
+    { engineName, rewrite }: Rewritten,
+    namespace: Glob | undefined,
+    slot: number,
+  ): void {
     const { packer } = this;
-    this.begin(namespace);
+    this.begin(namespace, slot);
     packer.wide(Packed.array32, frame.count);
     packer.string(engineName);
     this.addWords(frame, 1);
@@ -144,7 +150,7 @@ export class Batch {
       (run.key && !frame.hasWord(1, run.key))
     ) {
       const { packer } = this;
-      this.begin(namespace);
+      this.begin(namespace, -1);
       const key = isOnField ? frame.slice(1) : undefined;
       run = this.run = { command, namespace, key, at: packer.length, length: first, hashes: [] };
       packer.wide(Packed.array32, 0);
@@ -165,15 +171,15 @@ export class Batch {
     for (const hash of run.hashes) packer.wide(Packed.uint32, hash);
   }
 
-  private begin(namespace: Glob | undefined): void {
+  private begin(namespace: Glob | undefined, slot: number): void {
+    const { packer } = this;
     this.endRun();
     this.entries++;
-    if (!namespace) {
-      this.packer.byte(Packed.false);
-      return;
-    }
-    if (!patternBytes.has(namespace)) patternBytes.set(namespace, bufferOf(namespace.pattern));
-    this.packer.string(patternBytes.get(namespace) as Buffer);
+    if (namespace && !patternBytes.has(namespace)) patternBytes.set(namespace, bufferOf(namespace.pattern));
+    if (namespace) packer.string(patternBytes.get(namespace) as Buffer);
+    else packer.byte(Packed.false);
+    if (slot >= 0) packer.wide(Packed.uint32, slot);
+    else packer.byte(Packed.false);
   }
 
   private addWords({ buffer, bounds, count }: Frame, first: number): void {

@@ -80,13 +80,19 @@ export class Hub {
     return undefined;
   }
 
-  addToBatch(batch: Batch, db: number, frame: Frame, command: Command, namespace: Glob | undefined): void {
+  addToBatch(
+    batch: Batch,
+    db: number,
+    frame: Frame,
+    command: Command,
+    namespace: Glob | undefined,
+    slot: number,
+  ): void {
     const { rewrite } = command;
     stats.rewrittenCommands++;
     const table =
       namespace && rewrite?.values && this.tables.find(db, namespace, frame, rewrite.finds === 'field');
-    // On a Cluster, neighbours are in different slots.
-    batch.add(frame, command, namespace, table, !this.clustered);
+    batch.add(frame, command, namespace, table, slot);
   }
 
   /** Reads again what the server says of its commands and its users. */

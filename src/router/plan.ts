@@ -230,7 +230,7 @@ export class Plan {
     }
     if (this.open.batch.effect === 'read') this.open.batch.effect = effect;
     this.standIns.push(effect);
-    this.client.hub.addToBatch(this.open.batch, db, frame, command, target.namespace);
+    this.client.hub.addToBatch(this.open.batch, db, frame, command, target.namespace, target.slot);
     this.open.shapers.push(rewrite.shape?.(frame, this.client.session.protocol));
   }
 

@@ -81,7 +81,7 @@ function rewrite(client: Client, frame: Frame, command: Command, how: Rewrite, n
     return again(client, frame, command, client.settle(), route);
   }
   const { batch, requests } = client.segmentOn(link, command.effect);
-  if (batch) hub.addToBatch(batch, session.db, frame, command, target.namespace);
+  if (batch) hub.addToBatch(batch, session.db, frame, command, target.namespace, target.slot);
   const shaper = how.shape?.(frame, session.protocol);
   const slot = slotFor(client, frame, requests, !shaper);
   slot.shaper = shaper;

@@ -53,7 +53,7 @@ export class Streak {
       if (buffer[at++] !== buffer[other++]) return false;
     if (buffer[frame.bounds[2]] === 0xff || hub.namespaceOf(frame, 1) !== namespace || !grow(slot, frame))
       return false;
-    if (batch) hub.addToBatch(batch, db, frame, command, namespace);
+    if (batch) hub.addToBatch(batch, db, frame, command, namespace, -1);
     else stats.passedCommands++;
     return true;
   }

@@ -84,7 +84,7 @@ async function step(client: Client, first: number, last: number, words: Word[]):
       { engineName: Buffer.from('SLOTS'), rewrite: undefined },
       undefined,
       undefined,
-      false,
+      -1,
     );
     batch.writeTo(call, hub.member.id, 0);
     const reply = await session.engineLink(node).ask(call.bytes);
