@@ -276,8 +276,10 @@ export async function startSentinelGroup(options: SentinelOptions = {}): Promise
       return replicas.includes('master-link-status,ok') && (await admin.info()).includes('sentinels=3');
     });
   }
-  // After four of these periods, the other Sentinels would undo a promotion that they have not heard of.
-  for (const { admin } of sentinels) await admin.call('SENTINEL', 'DEBUG', 'publish-period', 2000);
+  // After four publish periods, the other Sentinels would undo a promotion that they have not heard of.
+  // A replica is promoted only if its INFO, read each second in a failover, is under five ping periods old.
+  for (const { admin } of sentinels)
+    await admin.call('SENTINEL', 'DEBUG', 'publish-period', 2000, 'ping-period', 500);
   const hosts = sentinels.map(({ name }) => name).join(',');
   const query = options.sentinelPassword ? `?sentinelPassword=${options.sentinelPassword}` : '';
   return {
