@@ -251,3 +251,23 @@ test('reads and writes by turns are each queued or refused as Redis would', asyn
   expect(refused.slice(5, 7)).toEqual([expect.stringMatching(/^-NOREPLICAS/), 'QUEUED']);
   expect((await stack.a.check(['MULTI'], ...byTurns, ['EXEC'])).at(-1)).toHaveLength(byTurns.length);
 });
+
+test.for([
+  { form: 'a plain string', last: 64 },
+  { form: 'a large bitmap', last: 2 ** 27 },
+])('BITFIELD trips a watch on $form only when Redis would', async ({ last }) => {
+  const writes: Command[] = [
+    ['OVERFLOW', 'FAIL', 'SET', 'u8', last + 800, 256, 'GET', 'u63', 0],
+    ['SET', 'u63', 0, 0, 'INCRBY', 'i64', 0, 0],
+    ['SET', 'i64', 0, -1, 'INCRBY', 'u63', 4, 1, 'GET', 'i64', 0],
+    ['SET', 'u63', last + 1600, 0],
+  ];
+  await stack.a.check(['SETBIT', 'ns:flags', last, 1]);
+  const aborted = [];
+  for (const words of writes) {
+    await stack.a.check(['WATCH', 'ns:flags']);
+    await stack.b.check(['BITFIELD', 'ns:flags', ...words], ['STRLEN', 'ns:flags']);
+    aborted.push((await exec(['PING'])) === null);
+  }
+  expect(aborted).toEqual([false, false, true, true]);
+});

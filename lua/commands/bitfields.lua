@@ -65,6 +65,7 @@ local function apply(view, field, scratch)
   local done = call('BITFIELD', scratch, 'OVERFLOW', field.overflow, field.verb, field.type, field.skip, field.amount)[1]
   local after = call('GETDEL', scratch)
   view.write(field.first, after)
+  field.isDone, field.isChanged = done, after ~= before
   return done and valueOf(field, field.verb == 'SET' and before or after)
 end
 
@@ -81,18 +82,23 @@ function bitfields.BITFIELD(argv, namespace, hash)
   local isString = form == 'none' or keys.typeOf(form, found) == 'string'
   -- Redis judges the words before the key, so it changes nothing here.
   if not fields or not isString then return context.native(argv) end
-  if lastWritten < 0 then return applyAll(views.ofPacked(form, found) or views.ofPlain(key), fields, key) end
+  if lastWritten < 0 then return applyAll(views.ofPacked(form, found) or views.draftOf(key), fields, key) end
   local view = views.ofBitmapFor(key, namespace, lastWritten, form, found, expiresAt)
   if view then
+    local grows, changed = lastWritten >= view.length, false
     local replies = applyAll(view, fields, key)
-    collections.written(view.store)
+    -- A write that overflows and fails trips no watch, even if the string grew for it.
+    for _, field in ipairs(fields) do changed = changed or field.isChanged or grows and field.isDone end
+    if changed then collections.written(view.store) end
     return replies
   end
   local narrow = true
   for _, field in ipairs(fields) do narrow = narrow and field.width <= 52 end
   if narrow or context.inScript then return keys.runPlain(argv, namespace, hash, form, found, expiresAt) end
   if form == 'packed' then keys.unpackString(key, namespace, hash, found, expiresAt) end
-  return applyAll(views.ofPlain(key), fields, key)
+  local replies = applyAll(views.draftOf(key), fields, key)
+  local reply = context.native(argv)
+  return context.isError(reply) and reply or replies
 end
 
 bitfields.BITFIELD_RO = bitfields.BITFIELD

@@ -37,18 +37,17 @@ function views.ofPacked(form, found)
   }
 end
 
-function views.ofPlain(key)
+-- A draft of a plain string: reads see the view's writes, and Redis does not.
+function views.draftOf(key)
+  local written = {}
   return {
-    read = function(first, last) return padded(call('GETRANGE', key, decimal(first), decimal(last)), first, last) end,
-    -- Only BITFIELD writes through this view, and its event should be that command's.
+    read = function(first, last)
+      local stored, bytes = call('GETRANGE', key, decimal(first), decimal(last)), {}
+      for at = 1, last - first + 1 do bytes[at] = written[first + at - 1] or string.byte(stored, at) or 0 end
+      return string.char(unpack(bytes))
+    end,
     write = function(offset, bytes)
-      local words = {}
-      for at = 1, #bytes do
-        for _, word in ipairs({ 'SET', 'u8', '#' .. decimal(offset + at - 1), string.byte(bytes, at) }) do
-          words[#words + 1] = word
-        end
-      end
-      call('BITFIELD', key, unpack(words))
+      for at = 1, #bytes do written[offset + at - 1] = string.byte(bytes, at) end
     end,
   }
 end
