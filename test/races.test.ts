@@ -14,7 +14,7 @@ async function setUp(more = {}) {
   const redis = await ownRedis();
   const proxy = await ownProxy(redis.url, { ...CALM, ...more });
   const other = async (config: object) => ownClient((await ownProxy(redis.url, { ...config })).port);
-  return { proxy, client: await ownClient(proxy.port), direct: await ownClient(redis.port), other };
+  return { redis, proxy, client: await ownClient(proxy.port), direct: await ownClient(redis.port), other };
 }
 
 /** What an upgrade does. It empties the roster. */
@@ -132,6 +132,41 @@ test('a proxy that stalls past its place on the roster keeps its pins while its 
   proxy.signal('SIGCONT');
   await expectHashOutlastsPop(client, neighbour, 'user:hash');
   await setPacked(neighbour, direct, 'user:hash', 1);
+});
+
+test.for([
+  { change: 'the library is reloaded', prefix: 'user:', stallMs: 0, waitMs: 4500 },
+  { change: 'its namespace is added', prefix: 'item:', stallMs: 7000, waitMs: 1000 },
+])('a proxy that stays stalled keeps its blocked pop from a head after $change', async (how) => {
+  const { proxy, client, direct, other } = await setUp();
+  await other(CALM);
+  const key = `${how.prefix}hash`;
+  client.write(['BLPOP', key, 0]);
+  await untilBlocked(direct);
+  proxy.signal('SIGSTOP');
+  await sleep(how.stallMs);
+  if (how.prefix === 'user:') await reloadLibrary(direct);
+  const neighbour = await other(WITH_ITEMS);
+  await sleep(how.waitMs);
+  await neighbour.call(...bigHash(key));
+  proxy.signal('SIGCONT');
+  await setPacked(neighbour, direct, `${how.prefix}probe`, 1);
+  await expectHashOutlastsPop(client, neighbour, key);
+});
+
+test('packing goes on after a reload once a stalled proxy is gone, though other clients stay blocked', async () => {
+  const { proxy, direct, redis } = await setUp();
+  (await ownClient(redis.port)).write(['BLPOP', 'queue', 0]);
+  await untilBlocked(direct);
+  const watcher = await ownProxy(redis.url, CALM);
+  const neighbour = await ownClient(watcher.port);
+  proxy.signal('SIGSTOP');
+  await reloadLibrary(direct);
+  await sleep(4500);
+  expect([await neighbour.call('SET', 'user:1', 1), await direct.call('GET', 'user:1')]).toEqual(['OK', '1']);
+  await expect.poll(() => watcher.logs()).toContain('packing waits');
+  proxy.signal('SIGKILL');
+  await setPacked(neighbour, direct, 'user:1', 1);
 });
 
 test('SWAPDB after a reload brings no head under a blocked pop, and keeps its place in a pipeline', async () => {

@@ -20,6 +20,9 @@ local tick, tickedAt = 0, nil
 -- has run on this server before, or if a member says that it is rejoining.
 local commandStats = redis.pcall('INFO', 'commandstats')
 local followsAnother = type(commandStats) ~= 'string' or string.find(commandStats, 'cmdstat_fcall:', 1, true)
+-- A member that is not on the roster may have left a pop blocked, which would take a head. No namespace starts to
+-- pack until Redis has no blocked client or no such member. 'unpinned' if its pins were lost with an earlier roster.
+local absentee = followsAnother and 'unpinned'
 
 local function count(counts, keys, change)
   for _, key in ipairs(keys) do
@@ -42,8 +45,7 @@ function roster.pin(id, keys, isWatch)
   roster.caller.tickets[id] = { counts = counts, keys = keys }
 end
 
--- Members that fell silent, oldest first. One that is stalled or cut off may have left a pop blocked, which would
--- take a head, so its pins stay until it has taken them again or Redis has no blocked client.
+-- Members that fell silent, oldest first. Their pins stay until they have taken them again or no client is blocked.
 local silenced, MOST_SILENCED = {}, 16
 
 local function releaseAll(member)
@@ -53,13 +55,27 @@ end
 local function expel(id, isLeaving)
   local member = roster.members[id]
   roster.members[id] = nil
+  absentee = absentee or not isLeaving and 'pinned'
   if isLeaving or not next(member.tickets) then return releaseAll(member) end
   silenced[#silenced + 1] = { id = id, tickets = member.tickets }
 end
 
-local function releaseSilenced()
-  if not silenced[1] then return end
+local function isEarly()
+  return followsAnother and tick <= LEASE_TICKS / 2
+end
+
+local function areAllBack(ids)
+  for _, id in ipairs(ids) do
+    if not roster.members[id] or roster.members[id].isRejoining then return false end
+  end
+  return true
+end
+
+-- `connected` lists the members that Redis has a connection from, if the caller was asked and could tell.
+local function accountForAbsent(connected)
+  if not absentee and not silenced[1] then return end
   local noneBlocked = string.find(call('INFO', 'clients'), '\nblocked_clients:0', 1, true)
+  if not isEarly() and (noneBlocked or connected and areAllBack(connected)) then absentee = false end
   for index = #silenced, 1, -1 do
     local returned = roster.members[silenced[index].id]
     if noneBlocked or returned and not returned.isRejoining or #silenced - index >= MOST_SILENCED then
@@ -95,10 +111,8 @@ end
 -- A namespace packs only while someone wants it, nobody bars it, and everybody is here and knows it.
 local function review(served)
   local known, wanted = {}, {}
-  local isEarly = followsAnother and tick <= LEASE_TICKS / 2
-  context.plainOnly, context.events, context.lacksPins = false, false, isEarly
+  context.plainOnly, context.events, context.lacksPins = false, false, absentee == 'unpinned'
   for _, member in pairs(roster.members) do
-    member.isRejoining = member.isRejoining and not next(member.known)
     context.lacksPins = context.lacksPins or member.isRejoining
     for pattern in pairs(member.known) do known[pattern] = true end
     for pattern in pairs(member.wanted) do served[pattern], wanted[pattern] = true, true end
@@ -107,7 +121,8 @@ local function review(served)
   end
   local packing = {}
   for pattern in pairs(wanted) do
-    local agreed = not context.plainOnly and not isEarly
+    local wasPacking = namespaces.byPattern[pattern] and namespaces.byPattern[pattern].packing
+    local agreed = not context.plainOnly and (not absentee or absentee == 'pinned' and wasPacking)
     for _, member in pairs(roster.members) do
       if member.known[pattern] then member.inherited[pattern] = nil end
       agreed = agreed and (member.known[pattern] or member.inherited[pattern]) and not member.barred[pattern]
@@ -131,6 +146,7 @@ end
 local function admit(id, isRejoining)
   local inherited = {}
   followsAnother = followsAnother or isRejoining
+  if isEarly() then absentee = 'unpinned' end
   for _, namespace in ipairs(namespaces.list) do inherited[namespace.pattern] = namespace.packing or nil end
   return { session = stores.freshName(id), isRejoining = isRejoining, told = isRejoining and {}, inherited = inherited,
     tickets = {}, tables = {}, tableCount = 0 }
@@ -148,7 +164,7 @@ function roster.sync(id, request)
   roster.members[id], member.seenTick, member.seenAt = member, tick, now
   member.known, member.wanted, member.barred = setOf(request.known), setOf(request.wanted), setOf(request.barred)
   if member.told then forgetUntold(member) end
-  member.holdsPlain = request.holdsPlain or false
+  member.holdsPlain, member.isRejoining = request.holdsPlain or false, member.isRejoining and not next(member.known)
   local others = {}
   for otherId, other in pairs(roster.members) do
     if tick - other.seenTick > LEASE_TICKS or now - other.seenAt > LONGEST_SILENCE_MS or other == member and request.leaving then
@@ -161,8 +177,8 @@ function roster.sync(id, request)
   context.settings.eviction = evictionOf(string.match(call('INFO', 'memory'), 'maxmemory_policy:(%S+)') or '')
   local stored, format = registered()
   for _, pattern in ipairs(request.registered) do stored[pattern] = true end
+  accountForAbsent(request.connected)
   local served, packing = review(stored)
-  releaseSilenced()
   member.told = setOf(served)
   forgetUntold(member)
   local tables, had = {}, setOf(request.tables)
@@ -177,7 +193,7 @@ function roster.sync(id, request)
   return {
     session = member.session, format = format, served = served, packing = packing, others = others, tables = tables,
     plainBecause = context.events and 'events' or context.plainOnly or nil, eviction = context.settings.eviction,
-    scriptEra = scripts.era,
+    scriptEra = scripts.era, callsRoll = absentee and not isEarly() and (context.lacksPins or #packing < #served) or nil,
     scriptContext = cmsgpack.pack(context.settings, served, prefixes, context.plainOnly and true, context.events),
   }
 end

@@ -4,6 +4,7 @@ import { Failure, messageOf } from '../common/failure.js';
 import type { Primary } from '../upstream/topology.js';
 import { library, REVISION } from './bundle.js';
 import { LIBRARY, requestFunction, STORAGE_FORMAT } from './names.js';
+import { answerRollCalls, callRoll } from './roll-call.js';
 import {
   type Configured,
   type Dialect,
@@ -60,6 +61,8 @@ export interface View {
   others: { id: string; wanted: Bytes[]; silentMs: number }[];
   tables: TableUse[];
   plainBecause?: PlainReason;
+  /** Packing waits for a member that may have left a command blocked. The next heartbeat says who is connected. */
+  callsRoll?: true;
   eviction: 'none' | 'volatile' | 'all';
   /** It changes with each SCRIPT FLUSH. */
   scriptEra?: number;
@@ -121,6 +124,7 @@ export class Engine {
     private readonly onView: (engine: Engine) => void,
   ) {
     this.spare = new SpareConnection(primary.control);
+    answerRollCalls(primary.control, memberId);
   }
 
   /** Calls `module.function` of lua/ with a request that writes nothing. Strings are bytes, both ways. */
@@ -188,10 +192,12 @@ export class Engine {
       bulk: this.configured?.bulk ?? DEFAULT_BULK_BYTES,
       clustered: this.clustered,
     };
+    const connected = this.view.callsRoll && (await callRoll(this.primary.control));
     const sentAt = Date.now();
     const view = await this.send<View & { format: number }>('read', 'sync', {
       ...this.stanceOf(this),
       settings,
+      connected,
       // This counts only if the roster does not know the member.
       isRejoining: this.view.session !== '',
     });

@@ -18,6 +18,7 @@ import type { Special } from './special.js';
 import { Users } from './users.js';
 
 const WATCH_INTERVAL_MS = 50;
+const QUIET_ROLL_CALLS = 4;
 const PING = encodeCommand(['PING']);
 
 /** What all clients of one proxy share. */
@@ -36,6 +37,7 @@ export class Hub {
   private isClosed = false;
   private plainBecause: string | undefined;
   private packing = '';
+  private rollCalls = 0;
 
   constructor(
     readonly member: Member,
@@ -163,10 +165,13 @@ export class Hub {
   }
 
   private takeView(engine: Engine): void {
-    const { tables, plainBecause, packing } = engine.view;
+    const { tables, plainBecause, packing, callsRoll } = engine.view;
     this.tables.learn(tables);
     this.byPrimary.get(engine.primary)?.noteSession();
     if (engine !== this.home.engine) return;
+    this.rollCalls = callsRoll ? this.rollCalls + 1 : 0;
+    if (this.rollCalls === QUIET_ROLL_CALLS)
+      this.log.warn('packing waits while clients are blocked: a proxy is stalled, or CLIENT LIST is denied');
     if (plainBecause !== this.plainBecause && this.member.served.length > 0) {
       if (plainBecause) this.log.warn(`savings are off: ${plainReasons[plainBecause]}`);
       this.plainBecause = plainBecause;
