@@ -1,4 +1,3 @@
-import v8 from 'node:v8';
 import type { Logger } from 'pino';
 import { Background } from './background/background.js';
 import { Failure, messageOf } from './common/failure.js';
@@ -21,8 +20,8 @@ export interface Server {
 
 /** Joins the upstream's roster, and then takes clients. */
 export async function startServer(initial: Config, log: Logger): Promise<Server> {
-  // Network buffers hardly count towards V8's next quick collection, and would pile up until a full one.
-  v8.setFlagsFromString('--minor-gc-task-trigger=30');
+  // Each read is copied to the pool, and a pipeline's should fit.
+  Buffer.poolSize = 64 * 1024;
   const config = { ...initial };
   const topology = await Topology.discover(config, log);
   const member = new Member(topology, log);

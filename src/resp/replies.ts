@@ -71,7 +71,7 @@ export class ReplyReader {
 /** Each of a run of whole replies. */
 export function splitReplies(bytes: Buffer): Buffer[] {
   const reader = new ReplyReader();
-  reader.input.append(bytes);
+  reader.input.adopt(bytes);
   const replies: Buffer[] = [];
   for (let start = 0; reader.skip(); start = reader.input.start) {
     replies.push(bytes.subarray(start, reader.input.start));

@@ -160,7 +160,7 @@ export class RequestReader {
 
 export function readerOf(bytes: Buffer): RequestReader {
   const reader = new RequestReader();
-  reader.input.append(bytes);
+  reader.input.adopt(bytes);
   return reader;
 }
 

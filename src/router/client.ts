@@ -1,6 +1,7 @@
 import type net from 'node:net';
 import { bytesOfText } from '../common/bytes.js';
 import { messageOf } from '../common/failure.js';
+import { readAccepted } from '../common/reading.js';
 import { stats } from '../common/stats.js';
 import { isReplyError } from '../engine/engine.js';
 import type { Effect } from '../engine/names.js';
@@ -40,6 +41,7 @@ export function errorReply(cause: unknown): Buffer {
 
 /** One client connection: it reads commands, keeps them in order, and writes the replies. */
 export class Client {
+  readonly socket: net.Socket;
   readonly reader = new RequestReader();
   readonly order = new Order();
   session: Session;
@@ -69,9 +71,11 @@ export class Client {
 
   constructor(
     readonly hub: Hub,
-    readonly socket: net.Socket,
+    accepted: net.Socket,
     private readonly handlers: Handlers,
   ) {
+    const socket = readAccepted(accepted, (chunk) => this.read(chunk));
+    this.socket = socket;
     const mostBytes = (): number =>
       this.session.authenticated ? hub.config.maxOutputBytes : MOST_UNAUTHENTICATED_OUTPUT;
     this.output = new Output(socket, mostBytes, () => {
@@ -86,7 +90,6 @@ export class Client {
       (bytes) => this.output.write(bytes),
       () => this.landed(),
     );
-    socket.on('data', (chunk: Buffer) => this.read(chunk));
     socket.on('end', () => this.end());
     // A close follows.
     socket.on('error', () => {});

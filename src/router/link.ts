@@ -1,5 +1,6 @@
 import type net from 'node:net';
 import { messageOf } from '../common/failure.js';
+import { type Receiver, readingInto } from '../common/reading.js';
 import { observeLatency, stats } from '../common/stats.js';
 import type { Effect } from '../engine/names.js';
 import { isError, Marker, ReplyReader, textOf } from '../resp/replies.js';
@@ -47,7 +48,7 @@ export interface Position {
 }
 
 export interface LinkOptions {
-  socket: net.Socket;
+  dial(onread: net.OnReadOpts): net.Socket;
   /** Commands that set the connection up. Each is sent with nothing else in flight. */
   setup: Word[][];
   db: number;
@@ -73,6 +74,8 @@ export class Link {
   /** The engine is told which database the connection is in, and returns there after visiting another. */
   db: number;
 
+  private readonly socket: net.Socket;
+  private receive: Receiver = (chunk) => this.read(chunk);
   private readonly reader = new ReplyReader();
   private gathered: Segment[] = [];
   private readonly sent: Segment[] = [];
@@ -84,8 +87,8 @@ export class Link {
   constructor(private readonly options: LinkOptions) {
     stats.links++;
     this.db = options.db;
-    const { socket } = options;
-    socket.on('data', (chunk: Buffer) => this.read(chunk));
+    const socket = options.dial(readingInto((chunk) => this.receive(chunk)));
+    this.socket = socket;
     socket.on('error', (cause) => {
       this.problem ??= error(`ERR Shardlet cannot reach Redis: ${messageOf(cause)}`);
     });
@@ -129,13 +132,14 @@ export class Link {
 
   /** Stops reading replies, and sends all that Redis says straight to a client. Returns the way to Redis. */
   handOver(client: net.Socket): net.Socket {
-    this.options.socket.removeAllListeners('data').pipe(client);
-    return this.options.socket;
+    this.receive = (chunk) => client.write(Buffer.from(chunk)) || this.socket.pause();
+    client.on('drain', () => this.socket.resume());
+    return this.socket;
   }
 
   /** Keeps Redis's `timeout` from closing the link. Redis does not answer an empty line. */
   nudge(): void {
-    if (this.isOpen && !this.retired) this.options.socket.write('\r\n');
+    if (this.isOpen && !this.retired) this.socket.write('\r\n');
   }
 
   retire(): void {
@@ -145,7 +149,7 @@ export class Link {
 
   destroy(): void {
     this.retired = true;
-    this.options.socket.destroy();
+    this.socket.destroy();
   }
 
   private async setUp(): Promise<Buffer | undefined> {
@@ -179,18 +183,18 @@ export class Link {
       return;
     }
     if (segments.length > 0) this.write(segments);
-    if (this.ending) this.options.socket.end();
+    if (this.ending) this.socket.end();
   };
 
   private write(segments: Segment[]): void {
-    const { socket, memberId } = this.options;
+    const { socket } = this;
     if (this.sent.length === 0 && ++this.progress % LATENCY_SAMPLE_EVERY < 2 && !this.options.takePush) {
       segments[0].sentAt = performance.now();
     }
     for (const segment of segments) {
       this.sent.push(segment);
       if (segment.batch) {
-        segment.batch.writeTo(output, memberId, this.db);
+        segment.batch.writeTo(output, this.options.memberId, this.db);
         continue;
       }
       for (const { buffer, start, end } of segment.requests) {

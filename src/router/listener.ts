@@ -45,7 +45,7 @@ export class Listener {
           },
           accept,
         )
-      : net.createServer(options, accept);
+      : net.createServer({ ...options, pauseOnConnect: true }, accept);
     this.server.on('tlsClientError', (_, socket: net.Socket) => socket.destroy());
   }
 
@@ -91,7 +91,7 @@ export class Listener {
     const isDenied = config.protectedMode && users.default.isOpen && !isLoopback(socket.remoteAddress);
     if (isDenied || this.clients.size >= config.maxClients) {
       stats.rejectedConnections++;
-      socket.on('error', () => {});
+      socket.on('error', () => {}).resume();
       socket.end(isDenied ? error(`DENIED ${PROTECTED}`) : TOO_MANY_CLIENTS, () => socket.destroy());
       return;
     }
@@ -99,7 +99,7 @@ export class Listener {
     this.clients.add(client);
     stats.connections++;
     stats.clients++;
-    socket.once('close', () => {
+    client.socket.once('close', () => {
       this.clients.delete(client);
       stats.clients--;
     });

@@ -67,7 +67,7 @@ export class Node {
     hooks: Pick<LinkOptions, 'takePush' | 'onClose'>,
   ): Link {
     const link: Link = new Link({
-      socket: this.engine.primary.dial(),
+      dial: (onread) => this.engine.primary.dial(onread),
       setup: [...(profile ? this.setupFor(profile) : []), ...more],
       db: profile?.db ?? 0,
       memberId: this.engine.memberId,

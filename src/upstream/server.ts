@@ -63,8 +63,9 @@ export class Server {
   }
 
   /** A new connection. It can be written to at once; nothing has been sent on it. */
-  dial(): net.Socket {
-    const socket = this.tls ? tls.connect({ ...this.endpoint, ...this.tls }) : net.connect(this.endpoint);
+  dial(onread?: net.OnReadOpts): net.Socket {
+    const options = { ...this.endpoint, onread };
+    const socket = this.tls ? tls.connect({ ...options, ...this.tls }) : net.connect(options);
     const timer = setTimeout(() => socket.destroy(new Error('connect ETIMEDOUT')), CONNECT_TIMEOUT_MS);
     socket.once('close', () => clearTimeout(timer));
     socket.once(this.tls ? 'secureConnect' : 'connect', () => {

@@ -25,7 +25,7 @@ export interface Primary {
   /** Inclusive ranges. Every slot on a single server; none on a node that is importing its first. */
   readonly slots: readonly [number, number][];
   /** A new connection. It can be written to at once; nothing has been sent on it. */
-  dial(): net.Socket;
+  dial(onread?: net.OnReadOpts): net.Socket;
 }
 
 /** Which servers are the primaries, and which of them owns a slot: for one server, Sentinel or a Cluster. */
