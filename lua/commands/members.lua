@@ -6,7 +6,10 @@ local keys = require('storage.keys')
 local many = require('storage.many')
 
 local call, native = redis.call, context.native
-local members = {}
+local members = {
+  -- Called with each store of which entries are read by name.
+  onRead = nil,
+}
 
 local WORDS = {
   hash = { add = 'HSET', remove = 'HDEL', size = 'HLEN', all = 'HGETALL', random = 'HRANDFIELD', scan = 'HSCAN' },
@@ -69,6 +72,7 @@ end
 function members.getEach(store, argv, hashes, replies)
   local get, before, isSet = many.reader(store), #replies - 2, store.state.kind == 'set'
   local hasRemainder = collections.hasRemainder(store)
+  if members.onRead then members.onRead(store) end
   for index = 3, #argv do
     local value = get(store, argv[index], hashes[index - 2]) or hasRemainder and members.getPlain(store, argv[index])
     replies[before + index] = isSet and (value and 1 or 0) or value

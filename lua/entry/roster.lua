@@ -3,6 +3,7 @@
 local coding = require('storage.coding')
 local context = require('context')
 local cursors = require('commands.cursors')
+local members = require('commands.members')
 local names = require('storage.names')
 local namespaces = require('namespaces')
 local scripts = require('entry.scripts')
@@ -149,7 +150,7 @@ local function admit(id, isRejoining)
   if isEarly() then absentee = 'unpinned' end
   for _, namespace in ipairs(namespaces.list) do inherited[namespace.pattern] = namespace.packing or nil end
   return { session = stores.freshName(id), isRejoining = isRejoining, told = isRejoining and {}, inherited = inherited,
-    tickets = {}, tables = {}, tableCount = 0 }
+    tickets = {}, tables = {}, tableCount = 0, reads = {}, isRead = {} }
 end
 
 local function evictionOf(policy)
@@ -188,11 +189,12 @@ function roster.sync(id, request)
     had[use.id] = true
   end
   member.tables, member.tableCount = {}, 0
-  local prefixes = {}
+  local prefixes, reads = {}, member.reads
+  member.reads, member.isRead = {}, {}
   for index, pattern in ipairs(served) do prefixes[index] = namespaces.byPattern[pattern].prefix end
   return {
     session = member.session, format = format, served = served, packing = packing, others = others, tables = tables,
-    plainBecause = context.events and 'events' or context.plainOnly or nil, eviction = context.settings.eviction,
+    reads = reads, plainBecause = context.events and 'events' or context.plainOnly or nil, eviction = context.settings.eviction,
     scriptEra = scripts.era, callsRoll = absentee and not isEarly() and (context.lacksPins or #packing < #served) or nil,
     scriptContext = cmsgpack.pack(context.settings, served, prefixes, context.plainOnly and true, context.events),
   }
@@ -206,6 +208,14 @@ function coding.onTableUse(store)
   member.tableCount = member.tableCount + 1
   member.tables[name] = { db = context.db, owner = state.owner, ofKey = state.kind ~= 'strings',
     id = state.tables[state.tableSlot], bytes = call('HGET', store.key, 'table' .. state.tableSlot) }
+end
+
+-- It also tells which collections the caller has read, so that it can look their entries up by itself.
+function members.onRead(store)
+  local member, state = roster.caller, store.state
+  if member.isRead[store] or member.reads[32] or context.settings.clustered or #state.owner > 1024 then return end
+  member.isRead[store] = true
+  member.reads[#member.reads + 1] = { db = context.db, kind = state.kind, owner = state.owner, record = store.key }
 end
 
 -- Compaction makes a scan start again, so it waits while scans go on: briefly for one that may

@@ -4,8 +4,27 @@ import { Failure } from '../common/failure.js';
 import { choices, MAX_PARSE_LENGTH, MAX_SYMBOL_LENGTH, NO_SYMBOL, Parser } from './parser.js';
 
 export const MAX_SYMBOLS = 255;
-const ESCAPE_CODE = 255;
+export const ESCAPE_CODE = 255;
 const ID_LENGTH = 16;
+
+/** The symbols of a stored table. */
+export function symbolsOf(bytes: Buffer): Bytes[] {
+  const symbols: Bytes[] = [];
+  for (let at = 0; at < bytes.length; ) {
+    const length = bytes[at++];
+    if (
+      length < 1 ||
+      length > MAX_SYMBOL_LENGTH ||
+      at + length > bytes.length ||
+      symbols.length === MAX_SYMBOLS
+    ) {
+      throw new Failure(`A symbol table is damaged at byte ${at - 1}.`);
+    }
+    symbols.push(bytes.toString('latin1', at, at + length));
+    at += length;
+  }
+  return symbols;
+}
 
 /** Codes 0 to 254 each stand for a symbol of 1 to 32 bytes. Code 255 is followed by one literal byte. */
 export class SymbolTable {
@@ -23,22 +42,8 @@ export class SymbolTable {
   }
 
   static parse(bytes: Buffer): SymbolTable {
-    const symbols: Bytes[] = [];
-    for (let at = 0; at < bytes.length; ) {
-      const length = bytes[at++];
-      if (
-        length < 1 ||
-        length > MAX_SYMBOL_LENGTH ||
-        at + length > bytes.length ||
-        symbols.length === MAX_SYMBOLS
-      ) {
-        throw new Failure(`A symbol table is damaged at byte ${at - 1}.`);
-      }
-      symbols.push(bytes.toString('latin1', at, at + length));
-      at += length;
-    }
     // A copy, because the argument may be a slice of a large or reused network buffer.
-    return new SymbolTable(Buffer.from(bytes), symbols);
+    return new SymbolTable(Buffer.from(bytes), symbolsOf(bytes));
   }
 
   static of(symbols: readonly Bytes[]): SymbolTable {

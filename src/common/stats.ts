@@ -4,6 +4,8 @@ export const statistics = {
   rejectedConnections: { kind: 'counter', description: 'Client connections turned away' },
   passedCommands: { kind: 'counter', description: 'Commands passed to Redis unchanged' },
   rewrittenCommands: { kind: 'counter', description: 'Commands rewritten onto shards' },
+  lookups: { kind: 'counter', description: 'Rewritten reads sent as lookups, with no Lua' },
+  repeatedLookups: { kind: 'counter', description: 'Lookups that the engine had to answer after all' },
   unpackedCommands: { kind: 'counter', description: 'Commands run after their keys were made plain' },
   refusedCommands: { kind: 'counter', description: 'Commands that the proxy refused' },
   protocolErrors: { kind: 'counter', description: 'Requests that were not valid RESP' },

@@ -1,5 +1,6 @@
 // Which sheets suit a sample. Nothing here talks to Redis.
 import type { Bytes } from '../common/bytes.js';
+import { PAGE_SIZE } from '../engine/names.js';
 import { type Entry, isInteger, sumOf } from './costs.js';
 import type { Sample, Sheet } from './sample.js';
 
@@ -29,7 +30,6 @@ export interface Plan {
 type CostOf = (entry: Entry) => number;
 
 /** As `pages.SIZE` in lua/storage. */
-const PAGE_SIZE = 4080;
 /** With its key and its place in the directory. */
 export const PAGE_COST = 4220;
 

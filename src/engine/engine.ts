@@ -52,6 +52,14 @@ export interface TableUse {
   bytes?: Bytes;
 }
 
+/** A packed hash or set that the engine has read for this member. */
+export interface CollectionRead {
+  db: number;
+  kind: 'hash' | 'set';
+  owner: Bytes;
+  record: Bytes;
+}
+
 /** What the roster answers. */
 export interface View {
   /** It changes when the roster has forgotten this member, and so its pins. */
@@ -60,6 +68,7 @@ export interface View {
   packing: Bytes[];
   others: { id: string; wanted: Bytes[]; silentMs: number }[];
   tables: TableUse[];
+  reads: CollectionRead[];
   plainBecause?: PlainReason;
   /** Packing waits for a member that may have left a command blocked. The next heartbeat says who is connected. */
   callsRoll?: true;
@@ -98,6 +107,7 @@ export class Engine {
     packing: [],
     others: [],
     tables: [],
+    reads: [],
     eviction: 'none',
     scriptContext: '',
   };
@@ -208,6 +218,7 @@ export class Engine {
       served: listOf(view.served),
       packing: listOf(view.packing),
       tables: listOf(view.tables),
+      reads: listOf(view.reads),
       others: listOf(view.others).map((other) => ({ ...other, wanted: listOf(other.wanted) })),
     };
     this.onView(this);

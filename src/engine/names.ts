@@ -8,6 +8,8 @@ export const REGISTRY: Buffer = bufferOf(`${PHYSICAL_PREFIX}namespaces`);
 
 export const STORAGE_FORMAT = 1;
 
+export const PAGE_SIZE = 4080;
+
 export const LIBRARY = 'shardlet';
 
 /** What a call may do. Redis refuses `grow` when it is full, and all but `read` on a replica. */

@@ -1,5 +1,18 @@
-/** Below this, a loop is quicker than a call into the runtime. */
-const SHORT_COPY_BYTES = 48;
+import { Marker } from './replies.js';
+
+/** Up to these sizes, a loop is quicker than the runtime's copy of a part of a buffer, and of a whole one. */
+const SHORT_COPY_BYTES = 80;
+const SHORT_WHOLE_BYTES = 16;
+const MOST_SPARES = 16;
+const MOST_SPARE_BYTES = 256 * 1024;
+
+const NOTHING = Buffer.alloc(0);
+
+function digitsOf(value: number): number {
+  let digits = 1;
+  for (let limit = 10; value >= limit; limit *= 10) digits++;
+  return digits;
+}
 
 /** Bytes appended to a buffer that grows. */
 export class Writer {
@@ -32,6 +45,53 @@ export class Writer {
     return this.buffer;
   }
 
+  byte(value: number): void {
+    this.reserve(1)[this.length++] = value;
+  }
+
+  /** The first line of a bulk string, or of what the marker stands for. */
+  header(size: number, marker: number = Marker.bulk): void {
+    this.byte(marker);
+    this.numberLine(size);
+  }
+
+  bulk(source: Buffer, start = 0, end = source.length): void {
+    this.header(end - start);
+    this.append(source, start, end);
+    this.endLine();
+  }
+
+  /** A bulk string of `stem` and a number under 2^31. */
+  bulkNumber(value: number, stem: Buffer = NOTHING): void {
+    this.header(stem.length + digitsOf(value));
+    this.append(stem);
+    this.numberLine(value);
+  }
+
+  /** A bulk string of one byte a character. */
+  bulkText(text: string): void {
+    this.header(text.length);
+    const buffer = this.reserve(text.length);
+    for (let at = 0; at < text.length; at++) buffer[this.length++] = text.charCodeAt(at);
+    this.endLine();
+  }
+
+  endLine(): void {
+    const buffer = this.reserve(2);
+    buffer[this.length++] = 13;
+    buffer[this.length++] = 10;
+  }
+
+  private numberLine(value: number): void {
+    const buffer = this.reserve(12);
+    const end = this.length + digitsOf(value);
+    for (let at = end, left = value | 0; at > this.length; left = (left / 10) | 0)
+      buffer[--at] = 48 + (left % 10);
+    buffer[end] = 13;
+    buffer[end + 1] = 10;
+    this.length = end + 2;
+  }
+
   /** Appends one byte a character. */
   text(text: string): void {
     const buffer = this.reserve(text.length);
@@ -42,7 +102,27 @@ export class Writer {
     const buffer = this.reserve(end - start);
     let at = this.length;
     this.length += end - start;
-    if (end - start > SHORT_COPY_BYTES) source.copy(buffer, at, start, end);
+    if (end - start === source.length && end > SHORT_WHOLE_BYTES) buffer.set(source, at);
+    else if (end - start > SHORT_COPY_BYTES) source.copy(buffer, at, start, end);
     else for (let from = start; from < end; from++) buffer[at++] = source[from];
+  }
+}
+
+/** Writers to use again, since each new buffer brings V8's next full collection closer. */
+export class Spares<W extends Writer> {
+  private readonly writers: W[] = [];
+
+  constructor(private readonly make: () => W) {}
+
+  borrow(): W {
+    return this.writers.pop() ?? this.make();
+  }
+
+  /** Appends a writer's bytes to `output`, and takes the writer back. */
+  drain(writer: W, output: Writer): void {
+    output.append(writer.buffer, 0, writer.length);
+    writer.length = 0;
+    if (this.writers.length < MOST_SPARES && writer.buffer.length <= MOST_SPARE_BYTES)
+      this.writers.push(writer);
   }
 }

@@ -1,11 +1,11 @@
-import CRC32 from 'crc-32';
 import type { SymbolTable } from '../coding/symbol-table.js';
 import { bufferOf } from '../common/bytes.js';
 import type { Glob } from '../common/glob.js';
 import { batchFunction, type Effect } from '../engine/names.js';
+import { shardHash } from '../engine/shard-hash.js';
 import type { Frame } from '../resp/frame.js';
 import { bulkText } from '../resp/values.js';
-import type { Writer } from '../resp/writer.js';
+import { Spares, type Writer } from '../resp/writer.js';
 import { Packed, Packer } from './packer.js';
 import type { Rewrite } from './rewrites.js';
 
@@ -16,26 +16,20 @@ const MOST_BYTES = 128 * 1024;
 const LONGEST_CODED = 2048;
 const SHORTEST_CODED = 4;
 
-const CRLF = bufferOf('\r\n');
 const CALLS = Object.fromEntries(
   (['read', 'write', 'grow'] as const).map((effect) => [
     effect,
-    `*5\r\n${bulkText('FCALL')}${bulkText(batchFunction(effect))}${bulkText(0)}`,
+    bufferOf(`*5\r\n${bulkText('FCALL')}${bulkText(batchFunction(effect))}${bulkText(0)}`),
   ]),
 );
 const head = new Packer(1024);
+const spares = new Spares(() => new Packer(256));
 const scratch = Buffer.allocUnsafe(2 * LONGEST_CODED);
 const patternBytes = new WeakMap<Glob, Buffer>();
-/** A view of each short length, so that hashing a field makes no slice. */
-const fieldViews = Array.from({ length: 65 }, (_, length) => scratch.subarray(0, length));
 
 /** The hash of a word's field. A string's field is its key less the namespace's prefix. */
 function hashOf({ buffer, bounds }: Frame, index: number, skipped: number): number {
-  const start = bounds[2 * index] + skipped;
-  const end = bounds[2 * index + 1];
-  if (end - start >= fieldViews.length) return CRC32.buf(buffer.subarray(start, end));
-  for (let at = start; at < end; at++) scratch[at - start] = buffer[at];
-  return CRC32.buf(fieldViews[end - start]);
+  return shardHash(buffer, bounds[2 * index] + skipped, bounds[2 * index + 1]);
 }
 
 /** A rewritten command: its names for the engine, and its entry in the table. */
@@ -59,7 +53,7 @@ interface Run {
 
 /** Commands of any clients that go to the engine in one call. lua/entry/batch.lua describes the format. */
 export class Batch {
-  private readonly packer = new Packer(256);
+  private readonly packer = spares.borrow();
   private codes: Map<SymbolTable, { packer: Packer; count: number }> | undefined;
   private commands = 0;
   private entries = 0;
@@ -91,7 +85,7 @@ export class Batch {
     }
   }
 
-  /** Appends the FCALL. */
+  /** Appends the FCALL, which ends the batch. */
   writeTo(output: Writer, memberId: string, db: number): void {
     this.endRun();
     head.length = 0;
@@ -104,10 +98,12 @@ export class Batch {
       head.wide(Packed.map32, count);
       head.append(packer.buffer, 0, packer.length);
     }
-    output.text(`${CALLS[this.effect]}${bulkText(memberId)}$${head.length + this.packer.length}\r\n`);
+    output.append(CALLS[this.effect]);
+    output.bulkText(memberId);
+    output.header(head.length + this.packer.length);
     output.append(head.buffer, 0, head.length);
-    output.append(this.packer.buffer, 0, this.packer.length);
-    output.append(CRLF);
+    spares.drain(this.packer, output);
+    output.endLine();
   }
 
   private addAlone(

@@ -13,10 +13,6 @@ const SHORT_STRING = 0xa0;
 
 /** MessagePack, written in place: this is the hot path, and its input is slices of a frame. */
 export class Packer extends Writer {
-  byte(value: number): void {
-    this.reserve(1)[this.length++] = value;
-  }
-
   /** A marker and 32 bits. */
   wide(marker: number, value: number): void {
     this.reserve(5)[this.length] = marker;

@@ -4,15 +4,15 @@ import { messageOf } from '../common/failure.js';
 import { readAccepted } from '../common/reading.js';
 import { stats } from '../common/stats.js';
 import { isReplyError } from '../engine/engine.js';
-import type { Effect } from '../engine/names.js';
 import type { Frame } from '../resp/frame.js';
 import { ProtocolError, RequestReader } from '../resp/requests.js';
 import { error } from '../resp/values.js';
 import type { Hub } from './hub.js';
-import { type Link, LinkLost, type Position, type Segment } from './link.js';
+import { type Link, LinkLost, type Position } from './link.js';
 import { Order } from './order.js';
 import { flushOutputs, Output } from './output.js';
 import { ReplyQueue, type Slot } from './reply-queue.js';
+import type { Segment, Way } from './segment.js';
 import { Session } from './session.js';
 import type { Wait } from './special.js';
 import { Streak } from './streak.js';
@@ -105,8 +105,8 @@ export class Client {
   }
 
   /** The segment of a link's next write that this client's next command joins. */
-  segmentOn(link: Link, effect?: Effect): Segment {
-    return link.segmentFor(effect, this.position, this.replies.inFlight > 0);
+  segmentOn(link: Link, way?: Way): Segment {
+    return link.segmentFor(way, this.position, this.replies.inFlight > 0);
   }
 
   /** Takes the next place in the order of replies. */
@@ -233,7 +233,7 @@ export class Client {
       reader.authenticated = this.session.authenticated;
       if (!reader.next()) break;
       this.sinceIdle++;
-      if (this.streak.repeat(hub, this.session.db, reader.frame)) continue;
+      if (this.streak.repeat(hub, this.session.db, reader.frame, this.now)) continue;
       if (this.silenced > 0) this.silenced--;
       const wait = handlers.dispatch(this, reader.frame);
       if (wait || (this.state !== 'open' && this.state !== 'ending')) return wait;

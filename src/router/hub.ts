@@ -6,6 +6,8 @@ import { stats } from '../common/stats.js';
 import type { Config } from '../config/schema.js';
 import { type Engine, plainReasons } from '../engine/engine.js';
 import type { Member } from '../engine/member.js';
+import type { Lookups } from '../lookup/lookups.js';
+import { type Source, Sources } from '../lookup/sources.js';
 import type { Frame } from '../resp/frame.js';
 import { encodeCommand } from '../resp/values.js';
 import type { Batch } from '../rewrite/batch.js';
@@ -26,6 +28,7 @@ export class Hub {
   readonly clustered: boolean;
   readonly users: Users;
   readonly tables = new Tables();
+  readonly sources = new Sources();
   readonly doorman = new Doorman(this);
   catalog: Catalog<Special>;
   /** Where a command without a key goes: the one server, or a primary that is up. */
@@ -97,6 +100,12 @@ export class Hub {
     batch.add(frame, command, namespace, table, slot);
   }
 
+  addToLookups(lookups: Lookups, frame: Frame, command: Command, source: Source, now: number): void {
+    stats.rewrittenCommands++;
+    stats.lookups++;
+    lookups.add(frame, source, command.rewrite?.repeats !== undefined, now);
+  }
+
   /** Reads again what the server says of its commands and its users. */
   async refresh(): Promise<void> {
     const { control } = this.home.engine.primary;
@@ -165,8 +174,9 @@ export class Hub {
   }
 
   private takeView(engine: Engine): void {
-    const { tables, plainBecause, packing, callsRoll } = engine.view;
+    const { tables, reads, plainBecause, packing, callsRoll } = engine.view;
     this.tables.learn(tables);
+    this.sources.learn(reads);
     this.byPrimary.get(engine.primary)?.noteSession();
     if (engine !== this.home.engine) return;
     this.rollCalls = callsRoll ? this.rollCalls + 1 : 0;

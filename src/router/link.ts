@@ -2,44 +2,19 @@ import type net from 'node:net';
 import { messageOf } from '../common/failure.js';
 import { type Receiver, readingInto } from '../common/reading.js';
 import { observeLatency, stats } from '../common/stats.js';
-import type { Effect } from '../engine/names.js';
+import { Answers } from '../lookup/answers.js';
 import { isError, Marker, ReplyReader, textOf } from '../resp/replies.js';
 import { encodeCommand, error, type Word } from '../resp/values.js';
 import { Writer } from '../resp/writer.js';
-import { Batch } from '../rewrite/batch.js';
 import { flushOutputs } from './output.js';
+import type { Slot } from './reply-queue.js';
+import { type Request, Segment, type Way } from './segment.js';
 
 /** Larger requests are written from where they are, and not copied. */
 const LARGE_BYTES = 2048;
 /** All links write through one slab. */
 const output = new Writer(256 * 1024);
 const LATENCY_SAMPLE_EVERY = 16;
-
-/** One or more commands, as a range of bytes, and what takes their replies. */
-export interface Request {
-  buffer: Buffer;
-  start: number;
-  end: number;
-  /** Replies still to come. It is lowered before each call of receive(). */
-  expected: number;
-  /** Some whole replies. */
-  receive(replies: Buffer): void;
-  /** With a reply, the commands did not run. Without one, nobody knows. */
-  fail(reply?: Buffer): void;
-}
-
-/** Requests that go together: as they are, or as one call of the engine. */
-export class Segment {
-  readonly requests: Request[] = [];
-  readonly batch: Batch | undefined;
-  answered = 0;
-  entered = false;
-  sentAt = 0;
-
-  constructor(readonly effect: Effect | undefined) {
-    this.batch = effect && new Batch(effect);
-  }
-}
 
 /** Where a client's last command went in this turn's write. Its next may not go before that. */
 export interface Position {
@@ -100,15 +75,14 @@ export class Link {
     return this.sent.length === 0 && this.gathered.length === 0;
   }
 
-  /** The first segment of this turn that takes the effect and keeps the client's order. */
-  segmentFor(effect: Effect | undefined, position: Position, hasEarlier: boolean): Segment {
+  /** The first segment of this turn that goes this way and keeps the client's order. */
+  segmentFor(way: Way, position: Position, hasEarlier: boolean): Segment {
     const { gathered } = this;
     if (gathered.length === 0) setImmediate(this.flush);
     let index =
       position.segments === gathered ? position.index : hasEarlier ? Math.max(gathered.length - 1, 0) : 0;
-    while (index < gathered.length && (gathered[index].effect !== effect || gathered[index].batch?.isFull))
-      index++;
-    if (index === gathered.length) gathered.push(new Segment(effect));
+    while (index < gathered.length && (gathered[index].way !== way || gathered[index].isFull)) index++;
+    if (index === gathered.length) gathered.push(new Segment(way));
     position.segments = gathered;
     position.index = index;
     return gathered[index];
@@ -197,6 +171,11 @@ export class Link {
         segment.batch.writeTo(output, this.options.memberId, this.db);
         continue;
       }
+      if (segment.lookups) {
+        const askers = segment as Segment & { requests: Slot[] };
+        segment.answers = new Answers(segment.lookups, segment.lookups.writeTo(output), askers);
+        continue;
+      }
       for (const { buffer, start, end } of segment.requests) {
         if (end - start < LARGE_BYTES) {
           output.append(buffer, start, end);
@@ -207,8 +186,11 @@ export class Link {
         socket.write(buffer.subarray(start, end));
       }
     }
-    if (output.length > 0) socket.write(output.take());
+    if (output.length > 0) socket.write(output.bytes);
     socket.uncork();
+    // Bytes that the kernel has taken can be written over.
+    if (socket.writableLength > 0) output.take();
+    else output.length = 0;
   }
 
   private read(chunk: Buffer): void {
@@ -227,6 +209,7 @@ export class Link {
     const { reader } = this;
     const { buffer, start } = reader.input;
     const segment: Segment | undefined = this.sent[0];
+    if (segment?.answers) return segment.answers.read(reader) && this.conclude(segment);
     if (segment?.batch && !segment.entered && buffer[start] === Marker.array) {
       segment.entered = reader.enter();
       return segment.entered;
@@ -252,10 +235,12 @@ export class Link {
     while (request.expected > 0 && !takePush && buffer[reader.input.start] !== Marker.push && reader.skip())
       request.expected--;
     request.receive(buffer.subarray(start, reader.input.start));
-    if (request.expected === 0 && ++segment.answered === segment.requests.length) {
-      this.sent.shift();
-      if (segment.sentAt > 0) observeLatency((performance.now() - segment.sentAt) / 1000);
-    }
+    return request.expected > 0 || ++segment.answered < segment.requests.length || this.conclude(segment);
+  }
+
+  private conclude({ sentAt }: Segment): true {
+    this.sent.shift();
+    if (sentAt > 0) observeLatency((performance.now() - sentAt) / 1000);
     return true;
   }
 

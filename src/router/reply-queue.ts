@@ -1,10 +1,14 @@
+import type { Asker } from '../lookup/answers.js';
 import { isError, textOf } from '../resp/replies.js';
 import type { Shaper } from '../rewrite/shapes.js';
-import type { Request } from './link.js';
 import type { Ticket } from './pins.js';
+import type { Request } from './segment.js';
+
+/** Why a slot of lookups came back. */
+export const GUESSED_WRONG = 'SHARDLET-GUESS';
 
 /** The place of one reply, or of a run of replies, in a client's order. */
-export class Slot implements Request {
+export class Slot implements Request, Asker {
   expected = 1;
   next: Slot | undefined = undefined;
   /** It is given all of the slot's replies at once. */
@@ -57,6 +61,17 @@ export class Slot implements Request {
     this.receive(copies);
   }
 
+  answer(replies: Buffer[] | undefined): void {
+    // An earlier read will be made again, and this one must not show an older state than that.
+    if (!replies || this.queue.bounced > 0) {
+      this.sendBack(GUESSED_WRONG);
+      return;
+    }
+    this.held = replies;
+    this.expected = 0;
+    this.finish();
+  }
+
   /** Gives a bounced slot its replies. */
   resolve(replies: Buffer[]): void {
     this.held = replies;
@@ -68,10 +83,14 @@ export class Slot implements Request {
 
   private bounces(reply: Buffer): boolean {
     if (!this.retryOn || !isError(reply) || !this.retryOn.test(textOf(reply))) return false;
-    this.bounce = textOf(reply);
+    this.sendBack(textOf(reply));
+    return true;
+  }
+
+  private sendBack(reason: string): void {
+    this.bounce = reason;
     this.queue.bounced++;
     this.land();
-    return true;
   }
 
   private finish(): void {

@@ -1,13 +1,14 @@
+import { stats } from '../common/stats.js';
 import { needsSync } from '../engine/engine.js';
 import type { Frame } from '../resp/frame.js';
 import { isError, splitReplies, textOf } from '../resp/replies.js';
-import { readerOf } from '../resp/requests.js';
+import { type RequestReader, readerOf } from '../resp/requests.js';
 import { encodeCommand, error } from '../resp/values.js';
 import { Attempts } from './attempts.js';
 import type { Client } from './client.js';
 import { perform } from './dispatch.js';
 import { LinkLost } from './link.js';
-import type { Slot } from './reply-queue.js';
+import { GUESSED_WRONG, type Slot } from './reply-queue.js';
 import { REDIRECTED } from './route.js';
 import { Target } from './target.js';
 
@@ -47,6 +48,17 @@ async function retryOne(client: Client, frame: Frame, firstReason: string): Prom
   }
 }
 
+/** Lookups that failed go to the engine together. */
+function askEngine(client: Client, reader: RequestReader): Promise<Buffer[]> {
+  return client.capture(async () => {
+    while (reader.next()) {
+      stats.repeatedLookups++;
+      await perform(client, reader.frame, client.hub.catalog.find(reader.frame));
+    }
+    await client.settle();
+  });
+}
+
 /** A command that comes back after a later one has run cannot keep its place. */
 function wasOvertaken(slot: Slot): boolean {
   for (let later = slot.next; later; later = later.next)
@@ -66,9 +78,10 @@ export async function retry(client: Client, slot: Slot): Promise<void> {
   const reason = slot.bounce ?? '';
   const reader = readerOf(slot.original ?? slot.buffer.subarray(slot.start, slot.end));
   const overtaken = wasOvertaken(slot);
-  const replies: Buffer[] = [];
+  let replies: Buffer[] = [];
   client.isRetrying = true;
   try {
+    if (reason === GUESSED_WRONG) replies = await askEngine(client, reader);
     while (reader.next()) {
       if (!overtaken) replies.push(...(await retryOne(client, reader.frame, reason)));
       else replies.push(unrunReply(reader.frame, reason));

@@ -1,6 +1,8 @@
 import type { Bytes } from '../common/bytes.js';
 import { messageOf } from '../common/failure.js';
 import { stats } from '../common/stats.js';
+import type { Lookups } from '../lookup/lookups.js';
+import type { Source } from '../lookup/sources.js';
 import type { Frame } from '../resp/frame.js';
 import { error } from '../resp/values.js';
 import type { Command } from '../rewrite/catalog.js';
@@ -8,11 +10,12 @@ import { otherDatabase } from '../rewrite/key-specs.js';
 import type { Rewrite } from '../rewrite/rewrites.js';
 import { judgeAgain } from './access.js';
 import { type Client, errorReply } from './client.js';
-import { type Link, LinkLost, type Request } from './link.js';
+import { type Link, LinkLost } from './link.js';
 import type { Node } from './node.js';
-import type { Kind } from './order.js';
+import { type Kind, LOOKUPS } from './order.js';
 import { type Ticket, Unstable } from './pins.js';
 import type { Slot } from './reply-queue.js';
+import type { Request } from './segment.js';
 import type { Wait } from './special.js';
 import { CROSS_SLOT, RESERVED, Target } from './target.js';
 
@@ -21,6 +24,8 @@ const NOT_RUN_BY_ENGINE = /^(SHARDLET-SYNC|ERR Function not found|TRYAGAIN Shard
 /** A larger command would hold up the other clients of a shared link, or pass a limit that closes it. */
 export const MOST_SHARED_BYTES = 1024 * 1024;
 const MOST_PINNED_AHEAD = 256;
+/** A command with more words is left to the engine, which answers it with less traffic. */
+const MOST_LOOKUP_WORDS = 1024;
 
 const target = new Target();
 
@@ -60,8 +65,8 @@ export function route(client: Client, frame: Frame, command: Command): Wait {
   if (mayBlock) client.mayBlock = link.mayBlock = true;
   if (tickets) stats.unpackedCommands++;
   else stats.passedCommands++;
-  const { requests } = client.segmentOn(link);
-  const slot = slotFor(client, frame, requests, !tickets);
+  const segment = client.segmentOn(link);
+  const slot = slotFor(client, frame, segment.requests, !tickets);
   hold(slot, tickets);
   if (mayBlock)
     node.blocked.byLink.set(link, {
@@ -70,31 +75,49 @@ export function route(client: Client, frame: Frame, command: Command): Wait {
       db: session.db,
     });
   if (hub.clustered) slot.retryOn = REDIRECTED;
-  else client.streak.note(slot, frame, !tickets && isRepeatable(client, command) ? command : undefined);
+  else client.streak.note(slot, frame, tickets ? undefined : repeatable(client, command), segment);
   return undefined;
 }
 
 function rewrite(client: Client, frame: Frame, command: Command, how: Rewrite, node: Node): Wait {
   const { hub, session } = client;
   const link = session.engineLink(node);
+  const source = sourceFor(client, frame, how, node);
+  if (source && admits(client, link, -1, LOOKUPS)) return lookUp(client, frame, command, source, link);
   if (!admits(client, link, target.slot, hub.clustered ? ' engine' : how.mayComeBack && command.name)) {
     return again(client, frame, command, client.settle(), route);
   }
-  const { batch, requests } = client.segmentOn(link, command.effect);
+  const segment = client.segmentOn(link, command.effect);
+  const { batch, requests } = segment;
   if (batch) hub.addToBatch(batch, session.db, frame, command, target.namespace, target.slot);
   const shaper = how.shape?.(frame, session.protocol);
   const slot = slotFor(client, frame, requests, !shaper);
   slot.shaper = shaper;
   slot.retryOn = NOT_RUN_BY_ENGINE;
   if (!shaper && !hub.clustered)
-    client.streak.note(
-      slot,
-      frame,
-      isRepeatable(client, command) ? command : undefined,
-      target.namespace,
-      batch,
-    );
+    client.streak.note(slot, frame, repeatable(client, command), segment, target.namespace);
   return undefined;
+}
+
+/** The store to read, if the command may go as a lookup. On a link of the client's own, EXEC would end a WATCH. */
+function sourceFor(client: Client, frame: Frame, { looksUp }: Rewrite, node: Node): Source | undefined {
+  const { hub, session, now } = client;
+  const { namespace, keys } = target;
+  if (!looksUp || !namespace || hub.clustered || session.needsOwn || client.isRetrying) return undefined;
+  if (frame.count > MOST_LOOKUP_WORDS || node.engine.view.plainBecause) return undefined;
+  if (!client.order.favoursLookups(client.replies.inFlight > 0, now)) return undefined;
+  for (let at = 1; at < keys.length; at++)
+    if (hub.namespaceOf(frame, keys[at]) !== namespace) return undefined;
+  return hub.sources.find(looksUp, session.db, namespace, frame, now);
+}
+
+function lookUp(client: Client, frame: Frame, command: Command, source: Source, link: Link): undefined {
+  const segment = client.segmentOn(link, 'lookups');
+  const lookups = segment.lookups as Lookups;
+  lookups.protocol = client.session.protocol;
+  client.hub.addToLookups(lookups, frame, command, source, client.now);
+  const slot = slotFor(client, frame, segment.requests, true);
+  client.streak.note(slot, frame, repeatable(client, command), segment, target.namespace, source);
 }
 
 /** The slot of the command before, if this one may share it, or else a new one. */
@@ -106,16 +129,16 @@ function slotFor(client: Client, frame: Frame, requests: Request[], mayShare: bo
   return slot;
 }
 
-/** Whether the way of a command depends on nothing but its name, its length and its one key's namespace. */
-function isRepeatable(client: Client, command: Command): boolean {
-  return (
+/** The command, if its way depends on nothing but its name, its length and its one key's namespace. */
+function repeatable(client: Client, command: Command): Command | undefined {
+  const isSimple =
     command.hasOneKey &&
     !command.isBlocking &&
     !command.special &&
     client.silenced === 0 &&
     client.session.user.reach === 'full' &&
-    client.verdicts.length === 0
-  );
+    client.verdicts.length === 0;
+  return isSimple ? command : undefined;
 }
 
 /** Whether a command may go on this link now, without overtaking one of the client's own. */

@@ -1,10 +1,11 @@
 import type { Glob } from '../common/glob.js';
 import { stats } from '../common/stats.js';
+import type { Source } from '../lookup/sources.js';
 import type { Frame } from '../resp/frame.js';
-import type { Batch } from '../rewrite/batch.js';
 import type { Command } from '../rewrite/catalog.js';
 import type { Hub } from './hub.js';
 import type { Slot } from './reply-queue.js';
+import type { Segment } from './segment.js';
 
 /** A longer command is routed on its own, since its size may matter. */
 const MOST_BYTES = 16 * 1024;
@@ -20,7 +21,8 @@ export class Streak {
   private start = 0;
   private nameEnd = 0;
   private namespace: Glob | undefined = undefined;
-  private batch: Batch | undefined = undefined;
+  private segment: Segment | undefined = undefined;
+  private source: Source | undefined = undefined;
 
   /** Puts a routed command in the open slot, if that is the last of these requests. */
   extend(frame: Frame, requests: unknown[], muted: boolean): boolean {
@@ -34,26 +36,43 @@ export class Streak {
   }
 
   /** Notes how the command that now ends `slot` was routed. Without `command`, the next is routed in full. */
-  note(slot: Slot, frame: Frame, command: Command | undefined, namespace?: Glob, batch?: Batch): void {
+  note(
+    slot: Slot,
+    frame: Frame,
+    command: Command | undefined,
+    segment: Segment,
+    namespace?: Glob,
+    source?: Source,
+  ): void {
     this.slot = slot;
     this.command = command;
     this.start = frame.start;
     this.nameEnd = frame.endOf(0);
     this.namespace = namespace;
-    this.batch = batch;
+    this.segment = segment;
+    this.source = source;
   }
 
   /** Sends a command the way of the last, if it has the same name, length and namespace. */
-  repeat(hub: Hub, db: number, frame: Frame): boolean {
-    const { slot, command, batch, namespace } = this;
+  repeat(hub: Hub, db: number, frame: Frame, now: number): boolean {
+    const { slot, command, segment, namespace, source } = this;
     const { buffer, start } = frame;
-    if (!slot || !command || slot.buffer !== buffer || frame.end - start > MOST_BYTES || batch?.isFull)
+    if (
+      !slot ||
+      !command ||
+      !segment ||
+      slot.buffer !== buffer ||
+      frame.end - start > MOST_BYTES ||
+      segment.isFull
+    )
       return false;
     for (let at = this.start, other = start; at < this.nameEnd; )
       if (buffer[at++] !== buffer[other++]) return false;
+    if (source && source.kind !== 'strings' && !frame.hasWord(1, source.owner)) return false;
     if (buffer[frame.bounds[2]] === 0xff || hub.namespaceOf(frame, 1) !== namespace || !grow(slot, frame))
       return false;
-    if (batch) hub.addToBatch(batch, db, frame, command, namespace, -1);
+    if (segment.batch) hub.addToBatch(segment.batch, db, frame, command, namespace, -1);
+    else if (segment.lookups && source) hub.addToLookups(segment.lookups, frame, command, source, now);
     else stats.passedCommands++;
     return true;
   }

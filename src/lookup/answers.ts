@@ -1,0 +1,157 @@
+import { Marker, type ReplyReader } from '../resp/replies.js';
+import { Reply } from '../resp/reply.js';
+import { integer, nil } from '../resp/values.js';
+import { Writer } from '../resp/writer.js';
+import type { Guard } from './guard.js';
+import type { Lane, Layout } from './layout.js';
+import { type Lookups, Place } from './lookups.js';
+import { expiryOf, isVacant, Tag, writeCell, writeExpiring, writeValue } from './values.js';
+
+/** A longer plain value is passed on as a slice. */
+const MOST_COPIED_BYTES = 4096;
+const [ZERO, ONE] = [integer(0), integer(1)];
+const NILS = { 2: nil(2), 3: nil(3) };
+const element = new Reply();
+/** All replies are made in one slab. */
+const out = new Writer(64 * 1024);
+
+/** Neighbouring commands of one client. */
+export interface Asker {
+  expected: number;
+  /** Takes all of its replies. Without them, its commands have to go to the engine. */
+  answer(replies: Buffer[] | undefined): void;
+}
+
+/** Those who asked, in order, and how many of them have been answered. */
+export interface Askers {
+  requests: Asker[];
+  answered: number;
+}
+
+/** What a probe says of its read. */
+type Finding = 'absent' | 'found' | 'unknown';
+
+/** The place that is probed first among these. */
+function firstOf(places: number): number {
+  const sheets = places & -Place.firstSheet;
+  const next = places & Place.plain || sheets || places;
+  return next & -next;
+}
+
+function laneAt({ integers, lasting, expiring }: Layout, place: number): Lane {
+  return (place === Place.integers ? integers : place === Place.lasting ? lasting : expiring) as Lane;
+}
+
+/** Makes clients' replies of the elements of EXEC's reply, as each arrives. */
+export class Answers {
+  private parts: Buffer[] = [];
+  private now = 0;
+  private elements: Generator<void, void, Reply> | undefined = undefined;
+
+  constructor(
+    private readonly lookups: Lookups,
+    /** Replies that are still to come before EXEC's. */
+    private queued: number,
+    private readonly askers: Askers,
+  ) {}
+
+  /** Reads as far as the bytes go. Returns whether the transaction is over. */
+  read(reader: ReplyReader): boolean {
+    const { input } = reader;
+    while (input.start < input.end) {
+      const { buffer, start } = input;
+      if (!this.elements && this.queued === 0 && buffer[start] === Marker.array) {
+        if (!reader.enter()) break;
+        this.elements = this.takeElements();
+        this.elements.next();
+      } else if (!reader.skip()) {
+        break;
+      } else if (this.elements) {
+        if (this.elements.next(element.at(buffer, start, input.start)).done) return true;
+      } else if (buffer[start] !== Marker.push && this.queued-- === 0) {
+        this.giveUp();
+        return true;
+      }
+    }
+    if (out.length > 0) this.parts.push(out.take());
+    return false;
+  }
+
+  /** Redis has refused the transaction, as one that is full or busy does. */
+  private giveUp(): void {
+    const { askers } = this;
+    while (askers.answered < askers.requests.length) askers.requests[askers.answered++].answer(undefined);
+    for (const guard of this.lookups.guards) guard.conclude();
+  }
+
+  private *takeElements(): Generator<void, void, Reply> {
+    const { guards, sizes, plans, needsTime, protocol } = this.lookups;
+    const { askers } = this;
+    for (const guard of guards) yield* guard.check();
+    if (needsTime) this.readTime(yield);
+    let command = 0;
+    let plan = 0;
+    for (const asker of askers.requests) {
+      let isKnown = true;
+      for (const last = command + asker.expected; command < last; command++) {
+        if (sizes[command] > 0) out.header(sizes[command], Marker.array);
+        for (let reads = sizes[command] || 1; reads > 0; reads--, plan += 3) {
+          const guard = guards[plans[plan]];
+          let finding: Finding = guard.holds ? 'absent' : 'unknown';
+          for (let places = plans[plan + 1]; places !== 0; places ^= firstOf(places)) {
+            const reply = yield;
+            if (finding === 'absent') finding = this.take(guard, firstOf(places), plans[plan + 2], reply);
+          }
+          if (finding === 'absent') out.append(guard.source.kind === 'set' ? ZERO : NILS[protocol]);
+          guard.hasFailed ||= finding === 'unknown';
+          isKnown &&= finding !== 'unknown';
+        }
+      }
+      const { parts } = this;
+      this.parts = [];
+      parts.push(out.take());
+      askers.answered++;
+      asker.answer(isKnown ? parts : undefined);
+    }
+    for (const guard of guards) guard.conclude();
+  }
+
+  private readTime(reply: Reply): void {
+    const [seconds, microseconds] = reply.isArray ? reply.texts() : [];
+    this.now = Number(String(seconds)) * 1000 + Math.floor(Number(String(microseconds)) / 1000);
+  }
+
+  /** Appends the client's reply if the probe has found the entry. */
+  private take(guard: Guard, place: number, hash: number, reply: Reply): Finding {
+    if (reply.isError) return 'unknown';
+    if (place === Place.plain) return this.takePlain(guard, reply);
+    const { codes, source } = guard;
+    const layout = guard.actual as Layout;
+    const { buffer, from, to } = reply;
+    if (place >= Place.firstSheet) {
+      if (isVacant(buffer, from, to)) return 'absent';
+      const sheet = layout.sheets[Math.clz32(Place.firstSheet) - Math.clz32(place)];
+      return writeCell(out, codes, sheet, buffer, from, to) ? 'found' : 'unknown';
+    }
+    // A split or a merge may have moved the entry.
+    if (laneAt(layout, place).indexOf(hash) !== laneAt(guard.planned as Layout, place).indexOf(hash))
+      return 'unknown';
+    if (!reply.isFound) return 'absent';
+    if (source.kind === 'set') {
+      out.append(ONE);
+      return 'found';
+    }
+    if (place === Place.lasting) return writeValue(out, codes, buffer, from, to) ? 'found' : 'unknown';
+    if (Number.isNaN(this.now) || buffer[from] === Tag.chunk) return 'unknown';
+    if (layout.epoch + expiryOf(buffer, from) < this.now) return 'absent';
+    return writeExpiring(out, codes, buffer, from, to) ? 'found' : 'unknown';
+  }
+
+  private takePlain(guard: Guard, { isFound, buffer, start, end }: Reply): Finding {
+    if (!isFound) return 'absent';
+    guard.hasPlain = true;
+    if (end - start <= MOST_COPIED_BYTES) out.append(buffer, start, end);
+    else this.parts.push(out.take(), buffer.subarray(start, end));
+    return 'found';
+  }
+}

@@ -1,0 +1,49 @@
+// How a field is stored, as lua/storage/coding.lua writes it.
+import { bufferOf } from '../common/bytes.js';
+
+const RAW = 0xf8;
+const HEX = 0xfa;
+const UUID_BYTES = 16;
+const UUID = /^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/;
+const MINUS = 45;
+const LARGEST = bufferOf('9223372036854775807');
+const LEAST = bufferOf('9223372036854775808');
+
+/** Whether Redis takes the bytes for a 64-bit integer. */
+export function isInteger(buffer: Buffer, start: number, end: number): boolean {
+  const from = buffer[start] === MINUS ? start + 1 : start;
+  if (from >= end || end - from > LARGEST.length) return false;
+  if (buffer[from] === 48) return end - start === 1;
+  for (let at = from; at < end; at++) if (buffer[at] < 48 || buffer[at] > 57) return false;
+  return end - from < LARGEST.length || (from > start ? LEAST : LARGEST).compare(buffer, from, end) >= 0;
+}
+
+function isLowerHex(buffer: Buffer, start: number, end: number): boolean {
+  for (let at = start; at < end; at++) {
+    const byte = buffer[at];
+    if (byte < 48 || byte > 102 || (byte > 57 && byte < 97)) return false;
+  }
+  return (end - start) % 2 === 0;
+}
+
+function tagged(tag: number, body: Buffer): Buffer {
+  const isPadded = body.length + 1 === UUID_BYTES;
+  const stored = Buffer.allocUnsafe(body.length + (isPadded ? 2 : 1)).fill(' ');
+  stored[0] = isPadded ? tag + 1 : tag;
+  stored.set(body, 1);
+  return stored;
+}
+
+/** The stored form of a field, or undefined if it is stored as it is. */
+export function storedField(buffer: Buffer, start: number, end: number): Buffer | undefined {
+  const size = end - start;
+  if (size === 36 && buffer[start + 8] === MINUS) {
+    const field = buffer.toString('latin1', start, end);
+    if (UUID.test(field)) return Buffer.from(field.replaceAll('-', ''), 'hex');
+  }
+  if (size >= UUID_BYTES && isLowerHex(buffer, start, end) && !isInteger(buffer, start, end))
+    return tagged(HEX, Buffer.from(buffer.toString('latin1', start, end), 'hex'));
+  if (size === UUID_BYTES || (size > 0 && buffer[start] >= RAW))
+    return tagged(RAW, buffer.subarray(start, end));
+  return undefined;
+}

@@ -1,0 +1,107 @@
+import { type Bytes, bufferOf } from '../common/bytes.js';
+import { Marker } from '../resp/replies.js';
+import type { Reply } from '../resp/reply.js';
+import { bulkText } from '../resp/values.js';
+import { Spares, Writer } from '../resp/writer.js';
+import type { Layout } from './layout.js';
+import type { Source } from './sources.js';
+import type { Codes } from './values.js';
+
+const LINDEX = bufferOf(`*3\r\n${bulkText('LINDEX')}`);
+const FIRST = bufferOf(bulkText(0));
+const HMGET = bufferOf(bulkText('HMGET'));
+const STATE = bufferOf(bulkText('state'));
+const EXISTS = bufferOf(bulkText('EXISTS'));
+
+const spares = new Spares(() => new Writer(256));
+
+/** The commands that show whether a guess at one store was right, and their verdict. */
+export class Guard {
+  /** What the reads were planned by. */
+  readonly planned: Layout | undefined;
+  /** Each read asks for a plain entry too. Otherwise one EXISTS shows that there is none. */
+  readonly probesPlain: boolean;
+  /** The store as the transaction found it. Another link may tell the source otherwise meanwhile. */
+  actual: Layout | undefined = undefined;
+  codes: Codes;
+  reads = 0;
+  /** The guess was right, but for the numbers of shards. */
+  holds = false;
+  hasFailed = false;
+  hasPlain = false;
+  private readonly lacking: Bytes[];
+  private keys: Writer | undefined = undefined;
+
+  constructor(
+    readonly source: Source,
+    now: number,
+  ) {
+    this.planned = source.layout;
+    this.probesPlain = source.plainUntil > now || !source.layout;
+    this.codes = source.codes;
+    this.lacking = source.lacking;
+  }
+
+  /** Adds a string's key to those that must not exist plain. */
+  expectNo(buffer: Buffer, start: number, end: number): void {
+    this.keys ??= spares.borrow();
+    this.keys.bulk(buffer, start, end);
+  }
+
+  /** Appends the commands, and returns their number. */
+  writeTo(out: Writer): number {
+    const { source, lacking, keys } = this;
+    const isCollection = source.kind !== 'strings';
+    if (isCollection) {
+      out.append(LINDEX);
+      out.bulk(source.owner);
+      out.append(FIRST);
+    }
+    out.header(3 + lacking.length, Marker.array);
+    out.append(HMGET);
+    out.bulk(source.record);
+    out.append(STATE);
+    for (const field of lacking) out.bulkText(field);
+    if (!this.probesPlain) {
+      out.header(keys ? 1 + this.reads : 2, Marker.array);
+      out.append(EXISTS);
+      if (keys) spares.drain(keys, out);
+      else out.bulk(source.remainder);
+    }
+    return 1 + Number(isCollection) + Number(!this.probesPlain);
+  }
+
+  /** Takes the replies to those commands. */
+  *check(): Generator<void, void, Reply> {
+    const { source } = this;
+    const isOwned = source.kind === 'strings' || (yield).isText(source.record);
+    const isRead = this.readRecord(yield) && source.isReadable;
+    const { layout, codes } = source;
+    this.actual = layout;
+    this.codes = codes;
+    this.hasPlain = !this.probesPlain && !(yield).isZero;
+    source.isGone ||= !isOwned || (source.kind !== 'strings' && !layout);
+    this.holds = isRead && !this.hasPlain && !source.isGone && layout?.shape === this.planned?.shape;
+  }
+
+  /** Tells the source how the reads went. */
+  conclude(): void {
+    if (this.hasPlain) this.source.sawPlain();
+    this.source.account(this.reads, this.hasFailed || !this.holds);
+  }
+
+  private readRecord(reply: Reply): boolean {
+    const { source, lacking } = this;
+    if (!reply.isArray) return false;
+    const [state, ...contents] = reply.texts();
+    try {
+      source.learn(state);
+      for (const [index, content] of contents.entries())
+        if (content) source.learnCodes(lacking[index], content);
+      return true;
+    } catch {
+      // The engine says what is wrong with the record.
+      return false;
+    }
+  }
+}

@@ -1,0 +1,142 @@
+import { Decoder } from '@msgpack/msgpack';
+import { type Bytes, bufferOf } from '../common/bytes.js';
+import { PAGE_SIZE, PHYSICAL_PREFIX, STORAGE_FORMAT } from '../engine/names.js';
+
+const MOST_PAGES = 2 ** 24;
+
+export const messagePack: Decoder = new Decoder({ rawStrings: true });
+
+export type StoreKind = 'strings' | 'hash' | 'set';
+
+/** The part of a record's `state` that a read needs. docs/storage-format.md describes it. */
+interface State {
+  format: number;
+  generation: Buffer;
+  kind: Buffer;
+  owner: Buffer;
+  epoch: number;
+  discarded?: true;
+  lanes: Partial<Record<LaneId, { shards: number; span: number; count: number }>>;
+  sheets: SheetState[];
+  /** An array, or a map from slot 2. */
+  tables: Record<number, Buffer | undefined>;
+}
+
+interface SheetState {
+  id: number;
+  before: Buffer;
+  after: Buffer;
+  digits: number;
+  kind: Buffer;
+  width: number;
+  base?: number;
+  stamp?: Buffer;
+}
+
+type LaneId = 'a' | 'x' | 'i';
+
+function text(bytes: Buffer | undefined): Bytes {
+  return bytes?.toString('latin1') ?? '';
+}
+
+function hasAt(buffer: Buffer, start: number, part: Buffer): boolean {
+  for (let at = 0; at < part.length; at++) if (buffer[start + at] !== part[at]) return false;
+  return true;
+}
+
+export class Lane {
+  constructor(
+    /** The name of a shard, less its index. */
+    readonly stem: Buffer,
+    readonly shards: number,
+    private readonly span: number,
+  ) {}
+
+  indexOf(hash: number): number {
+    const index = hash & (this.span - 1);
+    return index < this.shards ? index : index - this.span / 2;
+  }
+}
+
+export class Sheet {
+  /** The name of a page, less its number. */
+  readonly stem: Buffer;
+  readonly kind: Bytes;
+  readonly cells: number;
+
+  constructor(
+    base: Bytes,
+    readonly state: SheetState,
+  ) {
+    this.stem = bufferOf(`${base}p${state.id}:`);
+    this.kind = text(state.kind);
+    this.cells = Math.floor(PAGE_SIZE / state.width);
+  }
+
+  /** The id in a field of this sheet's shape, or -1. */
+  idOf(buffer: Buffer, start: number, end: number): number {
+    const { before, after, digits } = this.state;
+    const from = start + before.length;
+    const to = end - after.length;
+    if (digits > 0 ? to - from !== digits : to <= from || (to - from > 1 && buffer[from] === 48)) return -1;
+    if (!hasAt(buffer, start, before) || !hasAt(buffer, to, after)) return -1;
+    let id = 0;
+    for (let at = from; at < to; at++) {
+      if (buffer[at] < 48 || buffer[at] > 57) return -1;
+      id = id * 10 + buffer[at] - 48;
+    }
+    return id < MOST_PAGES * this.cells ? id : -1;
+  }
+}
+
+/** Where a store kept its entries at one moment. */
+export class Layout {
+  readonly kind: Bytes;
+  readonly owner: Buffer;
+  readonly epoch: number;
+  readonly isReadable: boolean;
+  /** The lanes that have entries. */
+  readonly lasting: Lane | undefined;
+  readonly expiring: Lane | undefined;
+  readonly integers: Lane | undefined;
+  readonly sheets: Sheet[];
+  /** The record's fields that values refer to, each with a name that changes whenever its content does. */
+  readonly versions = new Map<Bytes, Bytes>();
+  /** Two layouts of one shape differ only in their numbers of shards. */
+  readonly shape: Bytes;
+
+  constructor(readonly bytes: Buffer) {
+    const state = messagePack.decode(bytes) as State;
+    const base = PHYSICAL_PREFIX + text(state.generation);
+    const lane = (id: LaneId): Lane | undefined => {
+      const found = state.lanes[id];
+      return found && found.count > 0 ? new Lane(bufferOf(base + id), found.shards, found.span) : undefined;
+    };
+    this.kind = text(state.kind);
+    this.owner = state.owner;
+    this.epoch = state.epoch;
+    this.isReadable = state.format <= STORAGE_FORMAT && !state.discarded;
+    this.lasting = lane('a');
+    this.expiring = lane('x');
+    this.integers = lane('i');
+    this.sheets = state.sheets.map((sheet) => new Sheet(base, sheet));
+    for (const slot of [1, 2]) {
+      const id = state.tables[Array.isArray(state.tables) ? slot - 1 : slot];
+      if (id) this.versions.set(`table${slot}`, text(id));
+    }
+    for (const { kind, state: sheet } of this.sheets) {
+      if (kind === 'word') this.versions.set(`words${sheet.id}`, text(sheet.stamp));
+    }
+    this.shape = JSON.stringify([
+      base,
+      [this.lasting, this.expiring, this.integers].map(Boolean),
+      state.sheets.map(({ id, before, after, digits, width }) => [
+        id,
+        text(before),
+        text(after),
+        digits,
+        width,
+      ]),
+    ]);
+  }
+}

@@ -1,0 +1,134 @@
+import { symbolsOf } from '../coding/symbol-table.js';
+import { type Bytes, bufferOf } from '../common/bytes.js';
+import type { Glob } from '../common/glob.js';
+import type { CollectionRead } from '../engine/engine.js';
+import { PHYSICAL_PREFIX } from '../engine/names.js';
+import type { Frame } from '../resp/frame.js';
+import { Layout, messagePack, type StoreKind } from './layout.js';
+import { type Codes, Pieces } from './values.js';
+
+const MOST_COLLECTIONS = 128;
+/** After a plain entry was seen, each lookup asks for one for this long. */
+const PLAIN_MS = 10_000;
+/** A failure costs a second round trip. With more than one in this many reads, the engine takes over for a while. */
+const READS_A_FAILURE = 100;
+const MOST_CREDIT = 4 * READS_A_FAILURE;
+const PAUSE_MS = 2000;
+
+/** What the proxy last saw of one store. All of it is a guess, which each lookup checks. */
+export class Source {
+  /** Undefined while there is no record. */
+  layout: Layout | undefined = undefined;
+  /** The record's tables and vocabularies that are at hand, by field. */
+  codes: Codes = new Map();
+  plainUntil = 0;
+  pausedUntil = 0;
+  /** A collection's key no longer leads to this store. */
+  isGone = false;
+  /** The key of a collection's plain entries. */
+  readonly remainder: Buffer;
+  private credit = MOST_CREDIT;
+
+  constructor(
+    readonly kind: StoreKind,
+    /** A namespace's pattern, or a collection's key. */
+    readonly owner: Buffer,
+    /** The record's key. For a collection this is also the content of its head. */
+    readonly record: Buffer,
+    /** The length of the prefix that a string's key has and its field has not. */
+    readonly skipped = 0,
+  ) {
+    this.remainder = Buffer.concat([record, bufferOf('r')]);
+  }
+
+  /** Whether the engine too would take the record for its owner's. */
+  get isReadable(): boolean {
+    const { layout } = this;
+    return !layout || (layout.isReadable && layout.kind === this.kind && layout.owner.equals(this.owner));
+  }
+
+  /** The fields of the record to ask for, after `state`. */
+  get lacking(): Bytes[] {
+    const { layout, codes } = this;
+    if (!layout || layout.versions.size === codes.size) return [];
+    return [...layout.versions.keys()].filter((field) => !codes.has(field));
+  }
+
+  /** Takes the record's `state` as it is now. */
+  learn(state: Buffer | undefined): void {
+    const old = this.layout;
+    if (state && old?.bytes.equals(state)) return;
+    // Outside the pool of buffers, which it would hold on to.
+    const layout = state && new Layout(Buffer.alloc(state.length, state));
+    this.layout = layout;
+    this.codes = new Map(
+      [...this.codes].filter(([field]) => layout?.versions.get(field) === old?.versions.get(field)),
+    );
+  }
+
+  /** Takes another field of the record, which was read together with `state`. */
+  learnCodes(field: Bytes, content: Buffer): void {
+    if (!this.layout?.versions.has(field)) return;
+    const pieces = field.startsWith('table') ? symbolsOf(content).map(bufferOf) : messagePack.decode(content);
+    this.codes = new Map(this.codes).set(field, new Pieces(pieces as Buffer[]));
+  }
+
+  sawPlain(): void {
+    this.plainUntil = Date.now() + PLAIN_MS;
+  }
+
+  account(reads: number, hasFailed: boolean): void {
+    this.credit = hasFailed ? this.credit - READS_A_FAILURE : Math.min(this.credit + reads, MOST_CREDIT);
+    if (this.credit >= 0) return;
+    this.credit = READS_A_FAILURE;
+    this.pausedUntil = Date.now() + PAUSE_MS;
+  }
+}
+
+/** The stores that lookups may read: every namespace's strings, and the collections that were read lately. */
+export class Sources {
+  private readonly strings = new WeakMap<Glob, Source[]>();
+  /** Oldest first. */
+  private readonly collections = new Map<string, Source>();
+
+  /** The source for a read of this kind, unless the engine had better serve it. */
+  find(kind: StoreKind, db: number, namespace: Glob, frame: Frame, now: number): Source | undefined {
+    const source = kind === 'strings' ? this.ofStrings(db, namespace) : this.ofKey(db, frame);
+    return source?.kind === kind && !source.isGone && source.pausedUntil <= now ? source : undefined;
+  }
+
+  /** Takes the packed collections that the engine has read for this proxy since the last heartbeat. */
+  learn(reads: CollectionRead[]): void {
+    for (const { db, kind, owner, record } of reads) {
+      const name = `${db} ${owner}`;
+      const known = this.collections.get(name);
+      const isSame = known && !known.isGone && known.record.equals(bufferOf(record));
+      this.collections.delete(name);
+      this.collections.set(name, isSame ? known : new Source(kind, bufferOf(owner), bufferOf(record)));
+    }
+    for (const name of this.collections.keys()) {
+      if (this.collections.size <= MOST_COLLECTIONS) break;
+      this.collections.delete(name);
+    }
+  }
+
+  private ofKey(db: number, frame: Frame): Source | undefined {
+    return this.collections.size === 0 ? undefined : this.collections.get(`${db} ${frame.word(1)}`);
+  }
+
+  private ofStrings(db: number, namespace: Glob): Source {
+    let byDb = this.strings.get(namespace);
+    if (!byDb) {
+      byDb = [];
+      this.strings.set(namespace, byDb);
+    }
+    const { pattern, prefix } = namespace;
+    byDb[db] ??= new Source(
+      'strings',
+      bufferOf(pattern),
+      bufferOf(`${PHYSICAL_PREFIX}n:${pattern}`),
+      prefix.length,
+    );
+    return byDb[db];
+  }
+}
