@@ -1,4 +1,4 @@
--- String commands. Each takes the command's words, the first key's namespace, and the CRC32 of
+-- String commands. Each takes the command's words, the first key's namespace, and the hash of
 -- its field if the proxy sent one. One that takes many keys gets a list of those.
 local bitmaps = require('storage.bitmaps')
 local collections = require('storage.collections')

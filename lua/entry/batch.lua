@@ -1,8 +1,10 @@
 -- Runs a batch of clients' commands and returns their replies.
 -- Argument: MessagePack of { db, codes, pattern, slot, words, hash, pattern, slot, words, hash, ... }.
 -- `codes` maps a symbol table's id to coded values. A command comes with its first key's namespace, its keys'
--- slot on a Cluster, and the CRC32 of the field that it looks up; any of the four may be false. A run, or a command
+-- slot on a Cluster, and the hash of the field that it looks up; any of the four may be false. A run, or a command
 -- that takes many keys or fields, has a list of hashes instead, with false for a key of another namespace.
+-- A hash is the low 31 bits of the stored field's CRC32. It is negative, by 2^31, for a set's integer, and for a
+-- field that is stored as it is and is followed by a word that would be too, but for symbol coding.
 local coding = require('storage.coding')
 local commands = require('commands.table')
 local context = require('context')

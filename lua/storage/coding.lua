@@ -135,17 +135,18 @@ function coding.keepCode(store, value, stored)
   end
 end
 
-function coding.encodeValue(store, value)
-  local size, best = #value, value
-  if size == 0 then return value end
-  if byte(value) >= coding.FIRST_TAG then
-    best = char(RAW) .. value
-  elseif size >= 8 then
-    local uuid = size == 36 and fromUuid(value)
-    local tag = uuid and UUID or isHex(value) and HEX
-    tag = tag and (lower(value) == value and tag or string.upper(value) == value and tag + 2)
-    if tag then best = char(tag) .. (uuid or fromHex(value)) end
-  end
+local function bareForm(value)
+  if (byte(value) or 0) >= coding.FIRST_TAG then return char(RAW) .. value end
+  if #value < 8 then return value end
+  local uuid = #value == 36 and fromUuid(value)
+  local tag = uuid and UUID or isHex(value) and HEX
+  tag = tag and (lower(value) == value and tag or string.upper(value) == value and tag + 2)
+  return tag and char(tag) .. (uuid or fromHex(value)) or value
+end
+
+-- `isAsIs` says that only a symbol table could change the value.
+function coding.encodeValue(store, value, isAsIs)
+  local best = isAsIs and value or bareForm(value)
   local slot = store.state.tableSlot
   if not slot then return best end
   if not store.tableNoted and coding.onTableUse then

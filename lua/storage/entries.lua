@@ -1,5 +1,5 @@
 -- A store as a map from field to value and expiry. An entry is in one page or one shard, or else
--- it is the caller's to keep plain. `hash` is the CRC32 of the field, where the proxy has sent it.
+-- it is the caller's to keep plain. `hash` is that of the stored field, where the proxy has sent it.
 local coding = require('storage.coding')
 local context = require('context')
 local crc32 = require('storage.crc32')
@@ -18,7 +18,7 @@ entries.EVEN_EXPIRED = {}
 local function address(store, field, hash)
   if store.state.kind == 'set' and context.isInteger(field) then return field, hash or crc32(field), 'i' end
   local stored = coding.encodeField(field)
-  return stored, stored == field and hash or crc32(stored), 'a'
+  return stored, hash or crc32(stored), 'a'
 end
 
 -- Returns the value and its expiry, or nil. Pass `forWrite` if the value may be written back.

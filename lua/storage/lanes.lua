@@ -26,7 +26,7 @@ end
 
 function lanes.nameOf(store, lane, index)
   local known = store.shardNames[lane.id]
-  return known[index] or stores.rememberName(known, index, store.base .. lane.id .. index)
+  return known[index] or stores.rememberName(known, index, store.base .. lane.id .. context.decimal(index))
 end
 
 -- Returns the name and the index of the shard for a hash.
@@ -39,7 +39,8 @@ end
 -- The most fields that a shard may have, and the mean to aim for. A shard that is next to split holds twice the mean.
 function lanes.capacity(lane)
   if lane.id == 'i' then return context.settings.integers, context.settings.integers * 0.42 end
-  return context.settings.entries, math.min(96, context.settings.entries * 0.36)
+  local most = context.settings.entries
+  return most, most > 266 and 96 or most * 0.36
 end
 
 -- Keeps the counts. An audit that is recounting the lane takes in changes to the shards behind it.
@@ -73,38 +74,47 @@ function lanes.outlast(shard, deadline, hasOne)
 end
 
 -- Writes a shard anew, which is the only way back to the compact encoding.
-function lanes.rebuild(store, lane, index, items)
+function lanes.rebuild(store, lane, index)
   local shard = lanes.nameOf(store, lane, index)
-  local deadline = deadlineOf(lane, shard)
-  items = items or lanes.readShard(store, lane, index)
+  local deadline, items = deadlineOf(lane, shard), lanes.readShard(store, lane, index)
   call('DEL', shard)
   fill(lane, shard, items, deadline)
 end
 
-local function transfer(store, lane, from, to, items, step, deadline)
-  local entries = 0
-  for at = 1, #items, step do
-    if step == 1 or not coding.chunkOwner(items[at]) then entries = entries + 1 end
+-- Keeps the counts when every `step`th of these items is a field that changes shards.
+local function countMove(store, lane, from, to, items, step)
+  local fields, entries = #items / step, #items / step
+  for at = 1, store.state.chunked and lane.id ~= 'i' and #items or 0, step do
+    if coding.chunkOwner(items[at]) then entries = entries - 1 end
   end
-  fill(lane, lanes.nameOf(store, lane, to), items, deadline)
-  lanes.adjust(store, lane, from, -entries, -#items / step)
-  lanes.adjust(store, lane, to, entries, #items / step)
+  lanes.adjust(store, lane, from, -entries, -fields)
+  lanes.adjust(store, lane, to, entries, fields)
 end
 
+-- Each half of a copy loses the other's fields, so that no value passes through Lua.
 local function split(store, lane)
-  local from, to = lane.shards - lane.span / 2, lane.shards
-  local items, step = lanes.readShard(store, lane, from)
-  local staying, leaving, chunked = {}, {}, store.state.chunked and step == 2
-  for at = 1, #items, step do
-    local field = items[at]
-    local side = crc32(chunked and coding.chunkOwner(field) or field) % lane.span == to and leaving or staying
-    side[#side + 1] = field
-    if step == 2 then side[#side + 1] = items[at + 1] end
+  local from, to, span, isSet = lane.shards - lane.span / 2, lane.shards, lane.span, lane.id == 'i'
+  local source, target = lanes.nameOf(store, lane, from), lanes.nameOf(store, lane, to)
+  local fields, chunked = call(isSet and 'SMEMBERS' or 'HKEYS', source), store.state.chunked and not isSet
+  local staying, leaving, stayed, left = {}, {}, 0, 0
+  for at = 1, #fields do
+    local field = fields[at]
+    if crc32(chunked and coding.chunkOwner(field) or field) % span == to then
+      left = left + 1
+      leaving[left] = field
+    else
+      stayed = stayed + 1
+      staying[stayed] = field
+    end
   end
-  transfer(store, lane, from, to, leaving, step, deadlineOf(lane, lanes.nameOf(store, lane, from)))
-  lanes.rebuild(store, lane, from, staying)
+  if left > 0 then
+    call('COPY', source, target, 'REPLACE')
+    context.callWith(isSet and 'SREM' or 'HDEL', target, staying)
+    context.callWith(isSet and 'SREM' or 'HDEL', source, leaving)
+  end
+  countMove(store, lane, from, to, leaving, 1)
   lane.shards = lane.shards + 1
-  if lane.shards == lane.span then lane.span = lane.span * 2 end
+  if lane.shards == span then lane.span = span * 2 end
 end
 
 local function merge(store, lane)
@@ -114,7 +124,8 @@ local function merge(store, lane)
   local items, step = lanes.readShard(store, lane, from)
   local present = call(step == 1 and 'SCARD' or 'HLEN', lanes.nameOf(store, lane, to))
   if present + #items / step > lanes.capacity(lane) then return false end
-  transfer(store, lane, from, to, items, step, deadlineOf(lane, source))
+  fill(lane, lanes.nameOf(store, lane, to), items, deadlineOf(lane, source))
+  countMove(store, lane, from, to, items, step)
   call('DEL', source)
   lane.shards, lane.span = from, span
   -- Entries that the audit has not seen may now be behind it.
@@ -126,7 +137,7 @@ end
 -- Splits or merges one shard if the lane is too full, or emptier than `leastFill`. Returns whether it did.
 function lanes.resize(store, lane, leastFill)
   local _, mean = lanes.capacity(lane)
-  mean = math.max(mean, 1)
+  if mean < 1 then mean = 1 end
   if store.state.draining then return false end
   if lane.fields > lane.shards * mean then
     split(store, lane)

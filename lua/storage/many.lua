@@ -35,18 +35,33 @@ function many.reader(store)
   end
 end
 
--- Returns a function like entries.put, for entries with no expiry.
+-- Returns a function like entries.put, for entries with no expiry. A negative hash spares it most checks.
 function many.writer(store)
   local state, lane, longest = store.state, soleLane(store), context.settings.value
-  if not lane or state.draining or longest < 16 or state.kind == 'set' then return entries.put end
-  local encode, write, LONGEST_VALUE = coding.encodeValue, shards.write, entries.LONGEST_VALUE
-  return function(_, field, hash, value)
-    local stored = hash and #field < 16 and (byte(field) or 0) < FIRST_TAG and #value <= LONGEST_VALUE and encode(store, value)
-    if stored and #stored <= longest then
-      local written, existed = write(store, lane, field, hash, stored)
-      if written then return true, existed end
+  if not lane or state.draining or longest < 16 then return entries.put end
+  if lane.id == 'i' then
+    return function(_, member, hash)
+      if not hash or hash >= 0 then return entries.put(store, member, hash, '') end
+      local shard, index = shardOf(store, lane, hash)
+      if call('SADD', shard, member) == 0 then return true, true end
+      return shards.admit(store, lane, shard, index, member), false
     end
-    return entries.put(store, field, hash, value)
+  end
+  if state.kind == 'set' then return entries.put end
+  local encode, LONGEST_VALUE = coding.encodeValue, entries.LONGEST_VALUE
+  return function(_, field, hash, value)
+    local stored = value
+    if not hash or state.chunked or #field > longest or #value > LONGEST_VALUE then
+      stored = nil
+    elseif hash >= 0 then
+      stored = #field < 16 and (byte(field) or 0) < FIRST_TAG and encode(store, value)
+    elseif state.tableSlot then
+      stored = encode(store, value, true)
+    end
+    if not stored or #stored > longest then return entries.put(store, field, hash, value) end
+    local shard, index = shardOf(store, lane, hash)
+    if call('HSET', shard, field, stored) == 0 then return true, true end
+    return shards.admit(store, lane, shard, index, field), false
   end
 end
 

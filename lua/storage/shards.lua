@@ -51,16 +51,30 @@ function shards.erase(store, lane, field, hash)
   return true
 end
 
--- Each of these two returns whether the shard took the entry, and the entries and fields that it added.
-local function admitWhole(store, lane, shard, index, field)
+local function account(store, lane, index, entries, fields)
+  lanes.adjust(store, lane, index, entries, fields)
+  store.state.churn = store.state.churn + 1
+  lanes.resize(store, lane, LEAST_FILL)
+end
+
+-- Takes a new field out again if it has overfilled its shard. Returns whether it may stay.
+local function keeps(store, lane, shard, index, field)
   local isSet, most, mean = lane.id == 'i', lanes.capacity(lane)
   -- With this much room, chance alone never fills a shard.
-  if most > 5 * mean or call(isSet and 'SCARD' or 'HLEN', shard) <= most then return true, 1, 1 end
+  if most > 5 * mean or call(isSet and 'SCARD' or 'HLEN', shard) <= most then return true end
   call(isSet and 'SREM' or 'HDEL', shard, field)
   lanes.rebuild(store, lane, index)
   return false
 end
 
+-- Call after adding a lasting entry to a shard. Returns whether it may stay.
+function shards.admit(store, lane, shard, index, field)
+  if not keeps(store, lane, shard, index, field) then return false end
+  account(store, lane, index, 1, 1)
+  return true
+end
+
+-- Returns whether the shard took the entry, and the entries and fields that it added.
 local function writeChunks(store, lane, shard, field, value)
   local size = context.settings.value
   local count = #value <= size and 1 or math.ceil((#value + 2) / size)
@@ -88,7 +102,7 @@ function shards.write(store, lane, field, hash, value, expiresAt)
   if lane.id ~= 'i' and (store.state.chunked or #value > context.settings.value) then
     written, entries, fields = writeChunks(store, lane, shard, field, value)
   elseif (lane.id == 'i' and call('SADD', shard, field) or call('HSET', shard, field, value)) == 1 then
-    written, entries, fields = admitWhole(store, lane, shard, index, field)
+    written, entries, fields = keeps(store, lane, shard, index, field), 1, 1
   end
   if not written then return false end
   if expiresAt then
@@ -100,11 +114,7 @@ function shards.write(store, lane, field, hash, value, expiresAt)
       if audit then audit.due = math.min(audit.due or expiresAt, expiresAt) end
     end
   end
-  if fields ~= 0 then
-    lanes.adjust(store, lane, index, entries, fields)
-    store.state.churn = store.state.churn + 1
-    lanes.resize(store, lane, LEAST_FILL)
-  end
+  if fields ~= 0 then account(store, lane, index, entries, fields) end
   return true, entries == 0
 end
 

@@ -3,15 +3,13 @@ import { shardHash } from '../engine/shard-hash.js';
 import type { Frame } from '../resp/frame.js';
 import { bulkText, encodeCommand, type Protocol } from '../resp/values.js';
 import { Spares, Writer } from '../resp/writer.js';
-import { isInteger, storedField } from './fields.js';
+import { isInteger, LONGEST_PACKED_FIELD, storedField } from '../coding/fields.js';
 import { Guard } from './guard.js';
 import type { Lane, Layout } from './layout.js';
 import type { Source } from './sources.js';
 
 /** A transaction holds Redis for less than a millisecond, unless one command alone is larger. */
 const MOST_READS = 256;
-/** As in lua/storage/entries.lua. */
-const LONGEST_PACKED_FIELD = 512;
 
 function opening(name: string, words: number): Buffer {
   return bufferOf(`*${words}\r\n${bulkText(name)}`);

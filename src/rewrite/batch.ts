@@ -1,3 +1,4 @@
+import { isInteger, isStoredAsIs, LONGEST_PACKED_FIELD, storedField } from '../coding/fields.js';
 import type { SymbolTable } from '../coding/symbol-table.js';
 import { bufferOf } from '../common/bytes.js';
 import type { Glob } from '../common/glob.js';
@@ -15,6 +16,8 @@ const MOST_BYTES = 128 * 1024;
 /** The engine keeps a longer value plain, and a table gains nothing on a shorter one. */
 const LONGEST_CODED = 2048;
 const SHORTEST_CODED = 4;
+/** A hash's sign bit, which no shard's index depends on. */
+const AS_IS = 1 << 31;
 
 const CALLS = Object.fromEntries(
   (['read', 'write', 'grow'] as const).map((effect) => [
@@ -27,9 +30,19 @@ const spares = new Spares(() => new Packer(256));
 const scratch = Buffer.allocUnsafe(2 * LONGEST_CODED);
 const patternBytes = new WeakMap<Glob, Buffer>();
 
-/** The hash of a word's field. A string's field is its key less the namespace's prefix. */
-function hashOf({ buffer, bounds }: Frame, index: number, skipped: number): number {
-  return shardHash(buffer, bounds[2 * index] + skipped, bounds[2 * index + 1]);
+/**
+ * The hash of a word's field, as lua/entry/batch.lua describes it. A string's field is its key less the
+ * namespace's prefix.
+ */
+function hashOf({ buffer, bounds, count }: Frame, index: number, skipped: number, how: Rewrite): number {
+  const start = bounds[2 * index] + skipped;
+  const end = bounds[2 * index + 1];
+  if (how.ofSet && isInteger(buffer, start, end)) return shardHash(buffer, start, end) | AS_IS;
+  const stored = end - start > LONGEST_PACKED_FIELD ? undefined : storedField(buffer, start, end);
+  if (stored) return shardHash(stored, 0, stored.length) & ~AS_IS;
+  const valueAt = 2 * index + 2;
+  const isAsIs = how.values && index + 1 < count && isStoredAsIs(buffer, bounds[valueAt], bounds[valueAt + 1]);
+  return isAsIs ? shardHash(buffer, start, end) | AS_IS : shardHash(buffer, start, end) & ~AS_IS;
 }
 
 /** A rewritten command: its names for the engine, and its entry in the table. */
@@ -77,7 +90,7 @@ export class Batch {
     this.commands++;
     // On a Cluster, neighbours are in different slots.
     if (slot < 0 && namespace && rewrite?.runsWith === frame.count)
-      this.addToRun(frame, command, namespace, rewrite.finds === 'field');
+      this.addToRun(frame, command, namespace, rewrite);
     else this.addAlone(frame, command, namespace, slot);
     if (!table || !rewrite?.values) return;
     for (let index = rewrite.values[0]; index < frame.count; index += rewrite.values[1]) {
@@ -125,18 +138,19 @@ export class Batch {
     const first = isOnField ? 2 : 1;
     const skipped = isOnField ? 0 : namespace.prefix.length;
     if (!rewrite.repeats) {
-      packer.wide(Packed.uint32, hashOf(frame, first, skipped));
+      packer.wide(Packed.int32, hashOf(frame, first, skipped, rewrite));
       return;
     }
     packer.wide(Packed.array32, Math.ceil((frame.count - first) / rewrite.repeats));
     for (let index = first; index < frame.count; index += rewrite.repeats) {
       if (isOnField || namespace.matches(frame.buffer, frame.startOf(index), frame.endOf(index)))
-        packer.wide(Packed.uint32, hashOf(frame, index, skipped));
+        packer.wide(Packed.int32, hashOf(frame, index, skipped, rewrite));
       else packer.byte(Packed.false);
     }
   }
 
-  private addToRun(frame: Frame, command: Rewritten, namespace: Glob, isOnField: boolean): void {
+  private addToRun(frame: Frame, command: Rewritten, namespace: Glob, how: Rewrite): void {
+    const isOnField = how.finds === 'field';
     const first = isOnField ? 2 : 1;
     let { run } = this;
     if (
@@ -153,7 +167,7 @@ export class Batch {
       packer.string(command.runName as Buffer);
       if (key) packer.string(key);
     }
-    run.hashes.push(hashOf(frame, first, isOnField ? 0 : namespace.prefix.length));
+    run.hashes.push(hashOf(frame, first, isOnField ? 0 : namespace.prefix.length, how));
     run.length += frame.count - first;
     this.addWords(frame, first);
   }
@@ -164,7 +178,7 @@ export class Batch {
     this.run = undefined;
     packer.setWide(run.at, run.length);
     packer.wide(Packed.array32, run.hashes.length);
-    for (const hash of run.hashes) packer.wide(Packed.uint32, hash);
+    for (const hash of run.hashes) packer.wide(Packed.int32, hash);
   }
 
   private begin(namespace: Glob | undefined, slot: number): void {

@@ -4,6 +4,7 @@ export const Packed = {
   false: 0xc2,
   true: 0xc3,
   uint32: 0xce,
+  int32: 0xd2,
   string32: 0xdb,
   array32: 0xdd,
   map32: 0xdf,

@@ -5,6 +5,8 @@ import { asIntegers, asList, asMap, asPairs, asSet, type Shape } from './shapes.
 export interface Rewrite {
   /** What the engine looks up first, so that the proxy can hash it: the key, or the field that follows it. */
   finds?: 'key' | 'field';
+  /** Its fields are members of a set, which keeps integers as they are. */
+  ofSet?: true;
   /** The words that are stored values, which the proxy codes: the first, and the step to the next. */
   values?: readonly [first: number, step: number];
   shape?: Shape;
@@ -29,6 +31,7 @@ export interface Rewrite {
 const ONCE = Number.POSITIVE_INFINITY;
 const byKey: Rewrite = { finds: 'key' };
 const byField: Rewrite = { finds: 'field' };
+const byMember: Rewrite = { finds: 'field', ofSet: true };
 const whole: Rewrite = {};
 
 function each(names: string, rewrite: Rewrite): [string, Rewrite][] {
@@ -48,16 +51,17 @@ export const rewrites: ReadonlyMap<string, Rewrite> = new Map([
   ...each('incr decr incrby decrby bitfield bitfield_ro', { finds: 'key', shape: asIntegers }),
 
   ...each('hget', { finds: 'field', runsWith: 3, looksUp: 'hash' }),
-  ...each('sismember', { finds: 'field', runsWith: 3, looksUp: 'set' }),
+  ...each('sismember', { ...byMember, runsWith: 3, looksUp: 'set' }),
   ...each('hmget', { finds: 'field', repeats: 1, looksUp: 'hash' }),
-  ...each('smismember', { finds: 'field', repeats: 1, looksUp: 'set' }),
+  ...each('smismember', { ...byMember, repeats: 1, looksUp: 'set' }),
   ...each('hset', { finds: 'field', values: [3, 2], repeats: 2, runsWith: 4 }),
-  ...each('sadd', { finds: 'field', repeats: 1, runsWith: 3 }),
+  ...each('sadd', { ...byMember, repeats: 1, runsWith: 3 }),
   ...each('hexists hstrlen hincrbyfloat', byField),
   ...each('hincrby', { finds: 'field', shape: asIntegers }),
   ...each('hmset', { finds: 'field', values: [3, 2], repeats: 2 }),
   ...each('hsetnx', { finds: 'field', values: [3, ONCE] }),
-  ...each('hdel srem', { finds: 'field', repeats: 1 }),
+  ...each('hdel', { finds: 'field', repeats: 1 }),
+  ...each('srem', { ...byMember, repeats: 1 }),
   ...each('hlen hscan', whole),
   ...each('hkeys hvals', { shape: asList }),
   ...each('hgetall', { shape: asMap }),

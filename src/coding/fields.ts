@@ -1,10 +1,16 @@
-// How a field is stored, as lua/storage/coding.lua writes it.
+// How fields and values are stored, as lua/storage/coding.lua writes them.
 import { bufferOf } from '../common/bytes.js';
 
+/** As in lua/storage/entries.lua. */
+export const LONGEST_PACKED_FIELD = 512;
+
+const FIRST_VALUE_TAG = 0xf7;
 const RAW = 0xf8;
 const HEX = 0xfa;
 const UUID_BYTES = 16;
 const UUID = /^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/;
+const IN_UUID = Uint8Array.from({ length: 256 }, (_, byte) => Number(/[\da-f-]/i.test(String.fromCharCode(byte))));
+const SHORTEST_HEX_VALUE = 8;
 const MINUS = 45;
 const LARGEST = bufferOf('9223372036854775807');
 const LEAST = bufferOf('9223372036854775808');
@@ -32,6 +38,13 @@ function tagged(tag: number, body: Buffer): Buffer {
   stored[0] = isPadded ? tag + 1 : tag;
   stored.set(body, 1);
   return stored;
+}
+
+/** True if the value, left uncoded, is surely stored as it is: it needs no tag, and is no UUID or hex text. */
+export function isStoredAsIs(buffer: Buffer, start: number, end: number): boolean {
+  if (start < end && buffer[start] >= FIRST_VALUE_TAG) return false;
+  for (let at = start; at < end; at++) if (!IN_UUID[buffer[at]]) return true;
+  return end - start < SHORTEST_HEX_VALUE || isInteger(buffer, start, end);
 }
 
 /** The stored form of a field, or undefined if it is stored as it is. */
