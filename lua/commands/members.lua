@@ -7,7 +7,7 @@ local many = require('storage.many')
 
 local call, native = redis.call, context.native
 local members = {
-  -- Called with each store of which entries are read by name.
+  -- Called with each store that a command reads.
   onRead = nil,
 }
 
@@ -35,6 +35,7 @@ function members.command(kind, role, run)
     local form, found, expiresAt = 'head', context.heads[key], nil
     if not found then form, found, expiresAt = keys.locate(key, namespace, nil, role ~= 'read') end
     if form == 'head' and found.state.kind == kind then
+      if role == 'read' and members.onRead then members.onRead(found) end
       local reply, changed = run(found, argv, hash)
       if changed then collections.written(found) end
       return reply
@@ -72,7 +73,6 @@ end
 function members.getEach(store, argv, hashes, replies)
   local get, before, isSet = many.reader(store), #replies - 2, store.state.kind == 'set'
   local hasRemainder = collections.hasRemainder(store)
-  if members.onRead then members.onRead(store) end
   for index = 3, #argv do
     local value = get(store, argv[index], hashes[index - 2]) or hasRemainder and members.getPlain(store, argv[index])
     replies[before + index] = isSet and (value and 1 or 0) or value

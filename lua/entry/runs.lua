@@ -32,6 +32,11 @@ local function add(store, run, hashes, replies)
   if changed then collections.written(store) end
 end
 
+local function read(store, run, hashes, replies)
+  members.onRead(store)
+  members.getEach(store, run, hashes, replies)
+end
+
 local function getOne(key, namespace, hash)
   return context.attempt(strings.GET, { 'GET', key }, namespace, hash)
 end
@@ -43,8 +48,8 @@ local KINDS = {
     strings.getEach(run, namespace, hashes, replies, getOne)
   end },
   set = { stride = 2, shortcut = strings.setEach },
-  hget = { stride = 1, onField = true, shortcut = onCollection('hash', 'HMGET', members.getEach) },
-  sismember = { stride = 1, onField = true, shortcut = onCollection('set', 'SMISMEMBER', members.getEach) },
+  hget = { stride = 1, onField = true, shortcut = onCollection('hash', 'HMGET', read) },
+  sismember = { stride = 1, onField = true, shortcut = onCollection('set', 'SMISMEMBER', read) },
   hset = { stride = 2, onField = true, repeats = true, shortcut = onCollection('hash', nil, add) },
   sadd = { stride = 1, onField = true, repeats = true, shortcut = onCollection('set', nil, add) },
 }

@@ -1,5 +1,5 @@
 // How fields and values are stored, as lua/storage/coding.lua writes them.
-import { bufferOf } from '../common/bytes.js';
+import { type Bytes, bufferOf } from '../common/bytes.js';
 
 /** As in lua/storage/entries.lua. */
 export const LONGEST_PACKED_FIELD = 512;
@@ -9,7 +9,9 @@ const RAW = 0xf8;
 const HEX = 0xfa;
 const UUID_BYTES = 16;
 const UUID = /^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/;
-const IN_UUID = Uint8Array.from({ length: 256 }, (_, byte) => Number(/[\da-f-]/i.test(String.fromCharCode(byte))));
+const IN_UUID = Uint8Array.from({ length: 256 }, (_, byte) =>
+  Number(/[\da-f-]/i.test(String.fromCharCode(byte))),
+);
 const SHORTEST_HEX_VALUE = 8;
 const MINUS = 45;
 const LARGEST = bufferOf('9223372036854775807');
@@ -47,6 +49,21 @@ export function isStoredAsIs(buffer: Buffer, start: number, end: number): boolea
   return end - start < SHORTEST_HEX_VALUE || isInteger(buffer, start, end);
 }
 
+export function uuidOf(hex: Bytes): Bytes {
+  return `${hex.slice(0, 8)}-${hex.slice(8, 12)}-${hex.slice(12, 16)}-${hex.slice(16, 20)}-${hex.slice(20)}`;
+}
+
+/** Whether a stored field differs from the field that it stands for. */
+export function isTaggedField(buffer: Buffer, start: number, end: number): boolean {
+  return end - start === UUID_BYTES || (start < end && buffer[start] >= RAW);
+}
+
+/** What such a stored field stands for, if it is no chunk's. */
+export function fieldOf(stored: Buffer): Bytes {
+  if (stored.length === UUID_BYTES) return uuidOf(stored.toString('hex'));
+  return stored.toString(stored[0] < HEX ? 'latin1' : 'hex', 1, stored.length - (stored[0] % 2));
+}
+
 /** The stored form of a field, or undefined if it is stored as it is. */
 export function storedField(buffer: Buffer, start: number, end: number): Buffer | undefined {
   const size = end - start;
@@ -56,7 +73,6 @@ export function storedField(buffer: Buffer, start: number, end: number): Buffer 
   }
   if (size >= UUID_BYTES && isLowerHex(buffer, start, end) && !isInteger(buffer, start, end))
     return tagged(HEX, Buffer.from(buffer.toString('latin1', start, end), 'hex'));
-  if (size === UUID_BYTES || (size > 0 && buffer[start] >= RAW))
-    return tagged(RAW, buffer.subarray(start, end));
+  if (isTaggedField(buffer, start, end)) return tagged(RAW, buffer.subarray(start, end));
   return undefined;
 }

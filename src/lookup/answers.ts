@@ -4,16 +4,18 @@ import { integer, nil } from '../resp/values.js';
 import { Writer } from '../resp/writer.js';
 import type { Guard } from './guard.js';
 import type { Lane, Layout } from './layout.js';
+import type { Listing } from './listing.js';
 import { type Lookups, Place } from './lookups.js';
 import { expiryOf, isVacant, Tag, writeCell, writeExpiring, writeValue } from './values.js';
 
 /** A longer plain value is passed on as a slice. */
 const MOST_COPIED_BYTES = 4096;
+const MOST_PART_BYTES = 16 * 1024;
 const [ZERO, ONE] = [integer(0), integer(1)];
 const NILS = { 2: nil(2), 3: nil(3) };
 const element = new Reply();
 /** All replies are made in one slab. */
-const out = new Writer(64 * 1024);
+const out = new Writer(128 * 1024);
 
 /** Neighbouring commands of one client. */
 export interface Asker {
@@ -45,6 +47,8 @@ function laneAt({ integers, lasting, expiring }: Layout, place: number): Lane {
 /** Makes clients' replies of the elements of EXEC's reply, as each arrives. */
 export class Answers {
   private parts: Buffer[] = [];
+  /** The next asker's replies so far are all that the engine would have given. */
+  private isKnown = true;
   private now = 0;
   private elements: Generator<void, void, Reply> | undefined = undefined;
 
@@ -68,6 +72,7 @@ export class Answers {
         break;
       } else if (this.elements) {
         if (this.elements.next(element.at(buffer, start, input.start)).done) return true;
+        if (out.length > MOST_PART_BYTES) this.parts.push(out.take());
       } else if (buffer[start] !== Marker.push && this.queued-- === 0) {
         this.giveUp();
         return true;
@@ -85,35 +90,57 @@ export class Answers {
   }
 
   private *takeElements(): Generator<void, void, Reply> {
-    const { guards, sizes, plans, needsTime, protocol } = this.lookups;
+    const { guards, commands, plans, needsTime, protocol } = this.lookups;
     const { askers } = this;
     for (const guard of guards) yield* guard.check();
     if (needsTime) this.readTime(yield);
-    let command = 0;
+    let next = 0;
     let plan = 0;
     for (const asker of askers.requests) {
-      let isKnown = true;
-      for (const last = command + asker.expected; command < last; command++) {
-        if (sizes[command] > 0) out.header(sizes[command], Marker.array);
-        for (let reads = sizes[command] || 1; reads > 0; reads--, plan += 3) {
+      for (const last = next + asker.expected; next < last; next++) {
+        const command = commands[next];
+        if (typeof command !== 'number') {
+          yield* this.takeListing(command);
+          continue;
+        }
+        if (command > 0) out.header(command, Marker.array);
+        for (let reads = command || 1; reads > 0; reads--, plan += 3) {
           const guard = guards[plans[plan]];
           let finding: Finding = guard.holds ? 'absent' : 'unknown';
           for (let places = plans[plan + 1]; places !== 0; places ^= firstOf(places)) {
             const reply = yield;
             if (finding === 'absent') finding = this.take(guard, firstOf(places), plans[plan + 2], reply);
+            // The command itself has taken a packed string for a missing key.
+            else if (places === Place.itself) finding = 'unknown';
           }
           if (finding === 'absent') out.append(guard.source.kind === 'set' ? ZERO : NILS[protocol]);
-          guard.hasFailed ||= finding === 'unknown';
-          isKnown &&= finding !== 'unknown';
+          if (finding === 'unknown') this.fail(guard);
         }
       }
-      const { parts } = this;
-      this.parts = [];
-      parts.push(out.take());
-      askers.answered++;
-      asker.answer(isKnown ? parts : undefined);
+      this.answerNext();
     }
     for (const guard of guards) guard.conclude();
+  }
+
+  private *takeListing(listing: Listing): Generator<void, void, Reply> {
+    const { parts } = this;
+    const headerAt = parts.push(out.take());
+    const header = yield* listing.answer(out, this.lookups.protocol);
+    if (header) parts.splice(headerAt, 0, header);
+    else this.fail(listing.guard);
+  }
+
+  private fail(guard: Guard): void {
+    guard.hasFailed = true;
+    this.isKnown = false;
+  }
+
+  private answerNext(): void {
+    const { askers, parts, isKnown } = this;
+    parts.push(out.take());
+    this.parts = [];
+    this.isKnown = true;
+    askers.requests[askers.answered++].answer(isKnown ? parts : undefined);
   }
 
   private readTime(reply: Reply): void {
@@ -124,7 +151,11 @@ export class Answers {
   /** Appends the client's reply if the probe has found the entry. */
   private take(guard: Guard, place: number, hash: number, reply: Reply): Finding {
     if (reply.isError) return 'unknown';
-    if (place === Place.plain) return this.takePlain(guard, reply);
+    if (place === Place.itself) return this.passOn(reply);
+    if (place === Place.plain) {
+      guard.hasPlain ||= reply.isFound;
+      return reply.isFound ? this.passOn(reply) : 'absent';
+    }
     const { codes, source } = guard;
     const layout = guard.actual as Layout;
     const { buffer, from, to } = reply;
@@ -147,9 +178,7 @@ export class Answers {
     return writeExpiring(out, codes, buffer, from, to) ? 'found' : 'unknown';
   }
 
-  private takePlain(guard: Guard, { isFound, buffer, start, end }: Reply): Finding {
-    if (!isFound) return 'absent';
-    guard.hasPlain = true;
+  private passOn({ buffer, start, end }: Reply): Finding {
     if (end - start <= MOST_COPIED_BYTES) out.append(buffer, start, end);
     else this.parts.push(out.take(), buffer.subarray(start, end));
     return 'found';

@@ -1,17 +1,17 @@
-import { type Bytes, bufferOf } from '../common/bytes.js';
+import type { Bytes } from '../common/bytes.js';
 import { Marker } from '../resp/replies.js';
 import type { Reply } from '../resp/reply.js';
-import { bulkText } from '../resp/values.js';
+import { bulk, opening } from '../resp/values.js';
 import { Spares, Writer } from '../resp/writer.js';
 import type { Layout } from './layout.js';
 import type { Source } from './sources.js';
 import type { Codes } from './values.js';
 
-const LINDEX = bufferOf(`*3\r\n${bulkText('LINDEX')}`);
-const FIRST = bufferOf(bulkText(0));
-const HMGET = bufferOf(bulkText('HMGET'));
-const STATE = bufferOf(bulkText('state'));
-const EXISTS = bufferOf(bulkText('EXISTS'));
+const LINDEX = opening('LINDEX', 3);
+const FIRST = bulk(0);
+const HMGET = bulk('HMGET');
+const STATE = bulk('state');
+const EXISTS = bulk('EXISTS');
 
 const spares = new Spares(() => new Writer(256));
 
@@ -19,7 +19,7 @@ const spares = new Spares(() => new Writer(256));
 export class Guard {
   /** What the reads were planned by. */
   readonly planned: Layout | undefined;
-  /** Each read asks for a plain entry too. Otherwise one EXISTS shows that there is none. */
+  /** Each read of an entry asks for a plain one too. */
   readonly probesPlain: boolean;
   /** The store as the transaction found it. Another link may tell the source otherwise meanwhile. */
   actual: Layout | undefined = undefined;
@@ -30,6 +30,8 @@ export class Guard {
   hasFailed = false;
   hasPlain = false;
   private readonly lacking: Bytes[];
+  /** How many keys one EXISTS must show to be absent, and their names. */
+  private absent = 0;
   private keys: Writer | undefined = undefined;
 
   constructor(
@@ -42,10 +44,14 @@ export class Guard {
     this.lacking = source.lacking;
   }
 
-  /** Adds a string's key to those that must not exist plain. */
-  expectNo(buffer: Buffer, start: number, end: number): void {
+  /** Has the guard show that an entry is not plain: a string by its key, or a collection by its remainder. */
+  expectNoPlain(buffer: Buffer, start: number, end: number): void {
+    const { kind, remainder } = this.source;
+    if (kind !== 'strings' && this.keys) return;
     this.keys ??= spares.borrow();
-    this.keys.bulk(buffer, start, end);
+    this.absent++;
+    if (kind === 'strings') this.keys.bulk(buffer, start, end);
+    else this.keys.bulk(remainder);
   }
 
   /** Appends the commands, and returns their number. */
@@ -62,13 +68,12 @@ export class Guard {
     out.bulk(source.record);
     out.append(STATE);
     for (const field of lacking) out.bulkText(field);
-    if (!this.probesPlain) {
-      out.header(keys ? 1 + this.reads : 2, Marker.array);
+    if (keys) {
+      out.header(1 + this.absent, Marker.array);
       out.append(EXISTS);
-      if (keys) spares.drain(keys, out);
-      else out.bulk(source.remainder);
+      spares.drain(keys, out);
     }
-    return 1 + Number(isCollection) + Number(!this.probesPlain);
+    return 1 + Number(isCollection) + Number(this.absent > 0);
   }
 
   /** Takes the replies to those commands. */
@@ -79,7 +84,7 @@ export class Guard {
     const { layout, codes } = source;
     this.actual = layout;
     this.codes = codes;
-    this.hasPlain = !this.probesPlain && !(yield).isZero;
+    this.hasPlain = this.absent > 0 && !(yield).isZero;
     source.isGone ||= !isOwned || (source.kind !== 'strings' && !layout);
     this.holds = isRead && !this.hasPlain && !source.isGone && layout?.shape === this.planned?.shape;
   }

@@ -8,6 +8,11 @@ export const messagePack: Decoder = new Decoder({ rawStrings: true });
 
 export type StoreKind = 'strings' | 'hash' | 'set';
 
+export type Listed = 'fields' | 'values' | 'pairs';
+
+/** How a command reads a store: one entry, an array of them, all of them, or in a way that only suits a plain key. */
+export type Reading = readonly [kind: StoreKind, form: 'one' | 'many' | Listed | 'plain'];
+
 /** The part of a record's `state` that a read needs. docs/storage-format.md describes it. */
 interface State {
   format: number;
@@ -16,6 +21,7 @@ interface State {
   owner: Buffer;
   epoch: number;
   discarded?: true;
+  chunked?: true;
   lanes: Partial<Record<LaneId, { shards: number; span: number; count: number }>>;
   sheets: SheetState[];
   /** An array, or a map from slot 2. */
@@ -63,6 +69,8 @@ export class Sheet {
   readonly stem: Buffer;
   readonly kind: Bytes;
   readonly cells: number;
+  /** The record's field for its words, if it has any. */
+  readonly vocabulary: Bytes;
 
   constructor(
     base: Bytes,
@@ -70,6 +78,7 @@ export class Sheet {
   ) {
     this.stem = bufferOf(`${base}p${state.id}:`);
     this.kind = text(state.kind);
+    this.vocabulary = `words${state.id}`;
     this.cells = Math.floor(PAGE_SIZE / state.width);
   }
 
@@ -95,6 +104,8 @@ export class Layout {
   readonly owner: Buffer;
   readonly epoch: number;
   readonly isReadable: boolean;
+  /** All of its packed entries are whole, and in lasting shards. */
+  readonly isListable: boolean;
   /** The lanes that have entries. */
   readonly lasting: Lane | undefined;
   readonly expiring: Lane | undefined;
@@ -120,12 +131,13 @@ export class Layout {
     this.expiring = lane('x');
     this.integers = lane('i');
     this.sheets = state.sheets.map((sheet) => new Sheet(base, sheet));
+    this.isListable = !state.chunked && !this.expiring && state.sheets.length === 0;
     for (const slot of [1, 2]) {
       const id = state.tables[Array.isArray(state.tables) ? slot - 1 : slot];
       if (id) this.versions.set(`table${slot}`, text(id));
     }
-    for (const { kind, state: sheet } of this.sheets) {
-      if (kind === 'word') this.versions.set(`words${sheet.id}`, text(sheet.stamp));
+    for (const { kind, vocabulary, state: sheet } of this.sheets) {
+      if (kind === 'word') this.versions.set(vocabulary, text(sheet.stamp));
     }
     this.shape = JSON.stringify([
       base,

@@ -1,19 +1,15 @@
-import { bufferOf } from '../common/bytes.js';
+import { isInteger, LONGEST_PACKED_FIELD, storedField } from '../coding/fields.js';
 import { shardHash } from '../engine/shard-hash.js';
 import type { Frame } from '../resp/frame.js';
-import { bulkText, encodeCommand, type Protocol } from '../resp/values.js';
+import { encodeCommand, opening, type Protocol } from '../resp/values.js';
 import { Spares, Writer } from '../resp/writer.js';
-import { isInteger, LONGEST_PACKED_FIELD, storedField } from '../coding/fields.js';
 import { Guard } from './guard.js';
-import type { Lane, Layout } from './layout.js';
+import type { Lane, Layout, Listed, Reading } from './layout.js';
+import { Listing } from './listing.js';
 import type { Source } from './sources.js';
 
 /** A transaction holds Redis for less than a millisecond, unless one command alone is larger. */
-const MOST_READS = 256;
-
-function opening(name: string, words: number): Buffer {
-  return bufferOf(`*${words}\r\n${bulkText(name)}`);
-}
+const MOST_PROBES = 384;
 
 const GET = opening('GET', 2);
 const HGET = opening('HGET', 3);
@@ -25,8 +21,8 @@ const EXEC = encodeCommand(['EXEC']);
 
 const spares = new Spares(() => new Writer(256));
 
-/** The places that a read probes, as bits. They are probed in this order, with the sheets after `plain`. */
-export const Place = { plain: 1, integers: 2, lasting: 4, expiring: 8, firstSheet: 16 } as const;
+/** The places that a read probes, as bits: `plain` first, then the sheets, then the others in this order. */
+export const Place = { plain: 1, integers: 2, lasting: 4, expiring: 8, itself: 16, firstSheet: 32 } as const;
 
 /**
  * Reads of any clients that go to Redis as plain commands on shards and pages, with no Lua. They are planned by
@@ -34,8 +30,8 @@ export const Place = { plain: 1, integers: 2, lasting: 4, expiring: 8, firstShee
  */
 export class Lookups {
   readonly guards: Guard[] = [];
-  /** For each command its number of reads, or 0 for one read whose reply is not an array. */
-  readonly sizes: number[] = [];
+  /** For each command: its listing, or its number of reads, or 0 for one read whose reply is not an array. */
+  readonly commands: (Listing | number)[] = [];
   /** For each read: the index of its guard, its places, and its field's hash. */
   readonly plans: number[] = [];
   needsTime = false;
@@ -45,15 +41,24 @@ export class Lookups {
   private guardAt = 0;
 
   get isFull(): boolean {
-    return this.plans.length >= 3 * MOST_READS;
+    return Math.max(this.probeCount, this.commands.length) >= MOST_PROBES;
   }
 
-  add(frame: Frame, source: Source, isMany: boolean, now: number): void {
+  add(frame: Frame, [kind, form]: Reading, source: Source, now: number): void {
     const guard = this.guardOf(source, now);
-    const first = source.kind === 'strings' ? 1 : 2;
-    this.sizes.push(isMany ? frame.count - first : 0);
-    for (let index = first; index < frame.count; index++)
-      this.addRead(guard, frame.buffer, frame.startOf(index), frame.endOf(index));
+    if (kind !== source.kind) {
+      this.addPlain(guard, frame);
+    } else if (form === 'one' || form === 'many') {
+      const first = kind === 'strings' ? 1 : 2;
+      this.commands.push(form === 'many' ? frame.count - first : 0);
+      for (let index = first; index < frame.count; index++)
+        this.addRead(guard, frame.buffer, frame.startOf(index), frame.endOf(index));
+    } else {
+      const listing = new Listing(guard, form as Listed);
+      this.commands.push(listing);
+      this.probeCount += listing.writeTo(this.probes);
+      guard.reads++;
+    }
   }
 
   /** Appends the transaction, once. Returns the number of replies that come before EXEC's. */
@@ -76,14 +81,32 @@ export class Lookups {
     return guards[this.guardAt];
   }
 
-  private addRead(guard: Guard, buffer: Buffer, wordStart: number, end: number): void {
+  /** A command on a hash or set that is thought to be plain goes as it is. Its key must not be a packed string. */
+  private addPlain(guard: Guard, frame: Frame): void {
+    this.commands.push(0);
+    this.probePacked(guard, Place.itself, frame.buffer, frame.startOf(1), frame.endOf(1));
+    this.probeCount++;
+    this.probes.append(frame.buffer, frame.start, frame.end);
+  }
+
+  private addRead(guard: Guard, buffer: Buffer, start: number, end: number): void {
+    if (guard.probesPlain) this.probePlain(guard.source, buffer, start, end);
+    else guard.expectNoPlain(buffer, start, end);
+    this.probePacked(guard, guard.probesPlain ? Place.plain : 0, buffer, start, end);
+  }
+
+  private probePacked(
+    guard: Guard,
+    otherPlaces: number,
+    buffer: Buffer,
+    wordStart: number,
+    end: number,
+  ): void {
     const { source, planned } = guard;
     const start = wordStart + source.skipped;
-    let places = guard.probesPlain ? Place.plain : 0;
+    let places = otherPlaces;
     let hash = 0;
     guard.reads++;
-    if (guard.probesPlain) this.probePlain(source, buffer, wordStart, end);
-    else if (source.kind === 'strings') guard.expectNo(buffer, wordStart, end);
     if (planned) places |= this.probeSheets(planned, buffer, start, end);
     if (source.kind === 'set' && isInteger(buffer, start, end)) {
       hash = shardHash(buffer, start, end);

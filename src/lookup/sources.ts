@@ -4,10 +4,12 @@ import type { Glob } from '../common/glob.js';
 import type { CollectionRead } from '../engine/engine.js';
 import { PHYSICAL_PREFIX } from '../engine/names.js';
 import type { Frame } from '../resp/frame.js';
-import { Layout, messagePack, type StoreKind } from './layout.js';
+import { Layout, messagePack, type Reading, type StoreKind } from './layout.js';
 import { type Codes, Pieces } from './values.js';
 
 const MOST_COLLECTIONS = 128;
+/** The engine names no collection with a longer key. */
+const LONGEST_KEY = 1024;
 /** After a plain entry was seen, each lookup asks for one for this long. */
 const PLAIN_MS = 10_000;
 /** A failure costs a second round trip. With more than one in this many reads, the engine takes over for a while. */
@@ -88,13 +90,21 @@ export class Source {
 /** The stores that lookups may read: every namespace's strings, and the collections that were read lately. */
 export class Sources {
   private readonly strings = new WeakMap<Glob, Source[]>();
+  /** The same stores, for reads of plain collections, which fail for reasons of their own. */
+  private readonly besidePlain = new WeakMap<Glob, Source[]>();
   /** Oldest first. */
   private readonly collections = new Map<string, Source>();
 
-  /** The source for a read of this kind, unless the engine had better serve it. */
-  find(kind: StoreKind, db: number, namespace: Glob, frame: Frame, now: number): Source | undefined {
-    const source = kind === 'strings' ? this.ofStrings(db, namespace) : this.ofKey(db, frame);
-    return source?.kind === kind && !source.isGone && source.pausedUntil <= now ? source : undefined;
+  /** The source for a read, unless the engine had better serve it. */
+  find([kind, form]: Reading, db: number, namespace: Glob, frame: Frame, now: number): Source | undefined {
+    const packed = kind === 'strings' ? undefined : this.ofKey(db, frame);
+    if (packed) {
+      const suits =
+        form === 'one' || form === 'many' || (form !== 'plain' && packed.layout?.isListable !== false);
+      if (!suits || packed.kind !== kind) return undefined;
+    }
+    const source = packed ?? ofStrings(kind === 'strings' ? this.strings : this.besidePlain, db, namespace);
+    return source.pausedUntil <= now ? source : undefined;
   }
 
   /** Takes the packed collections that the engine has read for this proxy since the last heartbeat. */
@@ -113,22 +123,24 @@ export class Sources {
   }
 
   private ofKey(db: number, frame: Frame): Source | undefined {
-    return this.collections.size === 0 ? undefined : this.collections.get(`${db} ${frame.word(1)}`);
+    if (this.collections.size === 0 || frame.endOf(1) - frame.startOf(1) > LONGEST_KEY) return undefined;
+    const source = this.collections.get(`${db} ${frame.word(1)}`);
+    return source?.isGone ? undefined : source;
   }
+}
 
-  private ofStrings(db: number, namespace: Glob): Source {
-    let byDb = this.strings.get(namespace);
-    if (!byDb) {
-      byDb = [];
-      this.strings.set(namespace, byDb);
-    }
-    const { pattern, prefix } = namespace;
-    byDb[db] ??= new Source(
-      'strings',
-      bufferOf(pattern),
-      bufferOf(`${PHYSICAL_PREFIX}n:${pattern}`),
-      prefix.length,
-    );
-    return byDb[db];
+function ofStrings(known: WeakMap<Glob, Source[]>, db: number, namespace: Glob): Source {
+  const { pattern, prefix } = namespace;
+  let byDb = known.get(namespace);
+  if (!byDb) {
+    byDb = [];
+    known.set(namespace, byDb);
   }
+  byDb[db] ??= new Source(
+    'strings',
+    bufferOf(pattern),
+    bufferOf(`${PHYSICAL_PREFIX}n:${pattern}`),
+    prefix.length,
+  );
+  return byDb[db];
 }

@@ -1,4 +1,5 @@
 // Stored values and cells as replies. lua/storage/coding.lua and pages.lua write them.
+import { uuidOf } from '../coding/fields.js';
 import { ESCAPE_CODE } from '../coding/symbol-table.js';
 import type { Writer } from '../resp/writer.js';
 import type { Sheet } from './layout.js';
@@ -16,24 +17,46 @@ const STAMP_BYTES = 5;
 /** A symbol table or a vocabulary. */
 export class Pieces {
   private readonly bytes: Buffer;
-  private readonly starts: Uint32Array;
+  private readonly starts: Int32Array;
 
   constructor(pieces: Uint8Array[]) {
     this.bytes = Buffer.alloc(pieces.reduce((size, piece) => size + piece.length, 0));
-    this.starts = new Uint32Array(pieces.length + 1);
+    this.starts = new Int32Array(pieces.length + 1);
     for (const [index, piece] of pieces.entries()) {
       this.bytes.set(piece, this.starts[index]);
       this.starts[index + 1] = this.starts[index] + piece.length;
     }
   }
 
-  /** NaN if there is no such piece. */
-  sizeOf(index: number): number {
-    return this.starts[index + 1] - this.starts[index];
+  /** Appends a word as a bulk string, if there is such a one. */
+  writeWord(out: Writer, index: number): boolean {
+    const { bytes, starts } = this;
+    if (index + 1 < starts.length) out.bulk(bytes, starts[index], starts[index + 1]);
+    return index + 1 < starts.length;
   }
 
-  write(out: Writer, index: number): void {
-    out.append(this.bytes, this.starts[index], this.starts[index + 1]);
+  /** Appends what some codes stand for as a bulk string, if they are this table's. */
+  writeDecoded(out: Writer, codes: Buffer, start: number, end: number): boolean {
+    const { bytes, starts } = this;
+    let size = 0;
+    for (let at = start; at < end; at++) {
+      const code = codes[at];
+      if (code === ESCAPE_CODE ? ++at === end : code + 1 >= starts.length) return false;
+      size += code === ESCAPE_CODE ? 1 : starts[code + 1] - starts[code];
+    }
+    out.header(size);
+    const target = out.reserve(size);
+    let written = out.length;
+    for (let at = start; at < end; at++) {
+      const code = codes[at];
+      if (code === ESCAPE_CODE) target[written++] = codes[++at];
+      else
+        for (let from = starts[code], to = starts[code + 1]; from < to; from++)
+          target[written++] = bytes[from];
+    }
+    out.length = written;
+    out.endLine();
+    return true;
   }
 }
 
@@ -50,27 +73,12 @@ export function writeValue(out: Writer, codes: Codes, buffer: Buffer, start: num
   }
   if (tag >= Tag.table1) {
     const table = codes.get(tag === Tag.table1 ? 'table1' : 'table2');
-    return tag <= Tag.table2 && table !== undefined && writeSymbols(out, table, buffer, start + 1, end);
+    return tag <= Tag.table2 && table?.writeDecoded(out, buffer, start + 1, end) === true;
   }
   const hex = buffer.toString('hex', start + 1, end);
   const isUuid = tag === Tag.uuid || tag === Tag.upperUuid;
-  const text = isUuid ? hex.replace(/(.{8})(.{4})(.{4})(.{4})/, '$1-$2-$3-$4-') : hex;
+  const text = isUuid ? uuidOf(hex) : hex;
   out.bulkText(tag >= Tag.upperUuid ? text.toUpperCase() : text);
-  return true;
-}
-
-function writeSymbols(out: Writer, table: Pieces, buffer: Buffer, start: number, end: number): boolean {
-  let size = 0;
-  let at = start;
-  for (; at < end; at += buffer[at] === ESCAPE_CODE ? 2 : 1)
-    size += buffer[at] === ESCAPE_CODE ? 1 : table.sizeOf(buffer[at]);
-  if (at > end || Number.isNaN(size)) return false;
-  out.header(size);
-  for (at = start; at < end; at++) {
-    if (buffer[at] === ESCAPE_CODE) out.byte(buffer[++at]);
-    else table.write(out, buffer[at]);
-  }
-  out.endLine();
   return true;
 }
 
@@ -108,21 +116,13 @@ export function isVacant(buffer: Buffer, start: number, end: number): boolean {
 export function writeCell(
   out: Writer,
   codes: Codes,
-  { kind, state }: Sheet,
+  { kind, state, vocabulary }: Sheet,
   buffer: Buffer,
   start: number,
   end: number,
 ): boolean {
   if (kind === 'bytes') out.bulk(buffer, start, end);
   else if (kind === 'integer') out.bulkText(String(numberAt(buffer, start, end) + (state.base ?? 0)));
-  else return writeWord(out, codes.get(`words${state.id}`), numberAt(buffer, start, end));
-  return true;
-}
-
-function writeWord(out: Writer, words: Pieces | undefined, index: number): boolean {
-  if (!words || Number.isNaN(words.sizeOf(index))) return false;
-  out.header(words.sizeOf(index));
-  words.write(out, index);
-  out.endLine();
+  else return codes.get(vocabulary)?.writeWord(out, numberAt(buffer, start, end)) === true;
   return true;
 }

@@ -49,6 +49,11 @@ export function map(entries: Record<string, Buffer>, protocol: Protocol): Buffer
   return array(elements, protocol === 2 ? '*' : '%');
 }
 
+/** The start of a command of this many words. */
+export function opening(name: string, words: number): Buffer {
+  return bufferOf(`*${words}\r\n${bulkText(name)}`);
+}
+
 export function encodeCommand(words: readonly Word[]): Buffer {
   return array(words.map(bulk));
 }

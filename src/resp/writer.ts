@@ -6,7 +6,7 @@ const SHORT_WHOLE_BYTES = 16;
 const MOST_SPARES = 16;
 const MOST_SPARE_BYTES = 256 * 1024;
 
-const NOTHING = Buffer.alloc(0);
+const NOTHING: Buffer = Buffer.alloc(0);
 
 function digitsOf(value: number): number {
   let digits = 1;
@@ -30,7 +30,8 @@ export class Writer {
   /** The bytes so far. What is appended next goes after them, and leaves them as they are. */
   take(): Buffer {
     const { bytes } = this;
-    this.buffer = this.buffer.subarray(this.length);
+    // The rest of a buffer that has grown large would keep all of it alive.
+    this.buffer = this.buffer.length > this.capacity ? NOTHING : this.buffer.subarray(this.length);
     this.length = 0;
     return bytes;
   }

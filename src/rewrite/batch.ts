@@ -5,7 +5,7 @@ import type { Glob } from '../common/glob.js';
 import { batchFunction, type Effect } from '../engine/names.js';
 import { shardHash } from '../engine/shard-hash.js';
 import type { Frame } from '../resp/frame.js';
-import { bulkText } from '../resp/values.js';
+import { bulk, opening } from '../resp/values.js';
 import { Spares, type Writer } from '../resp/writer.js';
 import { Packed, Packer } from './packer.js';
 import type { Rewrite } from './rewrites.js';
@@ -22,7 +22,7 @@ const AS_IS = 1 << 31;
 const CALLS = Object.fromEntries(
   (['read', 'write', 'grow'] as const).map((effect) => [
     effect,
-    bufferOf(`*5\r\n${bulkText('FCALL')}${bulkText(batchFunction(effect))}${bulkText(0)}`),
+    Buffer.concat([opening('FCALL', 5), bulk(batchFunction(effect)), bulk(0)]),
   ]),
 );
 const head = new Packer(1024);
@@ -41,7 +41,8 @@ function hashOf({ buffer, bounds, count }: Frame, index: number, skipped: number
   const stored = end - start > LONGEST_PACKED_FIELD ? undefined : storedField(buffer, start, end);
   if (stored) return shardHash(stored, 0, stored.length) & ~AS_IS;
   const valueAt = 2 * index + 2;
-  const isAsIs = how.values && index + 1 < count && isStoredAsIs(buffer, bounds[valueAt], bounds[valueAt + 1]);
+  const isAsIs =
+    how.values && index + 1 < count && isStoredAsIs(buffer, bounds[valueAt], bounds[valueAt + 1]);
   return isAsIs ? shardHash(buffer, start, end) | AS_IS : shardHash(buffer, start, end) & ~AS_IS;
 }
 

@@ -6,6 +6,7 @@ import { stats } from '../common/stats.js';
 import type { Config } from '../config/schema.js';
 import { type Engine, plainReasons } from '../engine/engine.js';
 import type { Member } from '../engine/member.js';
+import type { Reading } from '../lookup/layout.js';
 import type { Lookups } from '../lookup/lookups.js';
 import { type Source, Sources } from '../lookup/sources.js';
 import type { Frame } from '../resp/frame.js';
@@ -103,7 +104,7 @@ export class Hub {
   addToLookups(lookups: Lookups, frame: Frame, command: Command, source: Source, now: number): void {
     stats.rewrittenCommands++;
     stats.lookups++;
-    lookups.add(frame, source, command.rewrite?.repeats !== undefined, now);
+    lookups.add(frame, command.rewrite?.looksUp as Reading, source, now);
   }
 
   /** Reads again what the server says of its commands and its users. */

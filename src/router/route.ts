@@ -117,7 +117,16 @@ function lookUp(client: Client, frame: Frame, command: Command, source: Source, 
   lookups.protocol = client.session.protocol;
   client.hub.addToLookups(lookups, frame, command, source, client.now);
   const slot = slotFor(client, frame, segment.requests, true);
-  client.streak.note(slot, frame, repeatable(client, command), segment, target.namespace, source);
+  // The next key may be that of a packed collection, which has a source of its own.
+  const isOnPlain = source.kind !== command.rewrite?.looksUp?.[0];
+  client.streak.note(
+    slot,
+    frame,
+    isOnPlain ? undefined : repeatable(client, command),
+    segment,
+    target.namespace,
+    source,
+  );
 }
 
 /** The slot of the command before, if this one may share it, or else a new one. */
