@@ -1,6 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import {
   ALL_BYTES,
+  awkward,
   compactNow,
   expectHeld,
   HOLDERS,
@@ -16,38 +17,6 @@ import { physicalKeys, storedBytes } from './support/physical.js';
 import { useStack } from './support/stack.js';
 
 const stack = useStack({ proxies: 1 });
-
-const TAGS = ALL_BYTES.slice(0xf5);
-const EDGE_INTEGERS = [
-  '0',
-  '-0',
-  '007',
-  '-1',
-  '+1',
-  '1e3',
-  '9007199254740993',
-  '-9223372036854775808',
-  '9'.repeat(20),
-];
-
-/** Bytes that are, or only just are not, what some coding looks for. */
-function awkward(random: Random): string {
-  const digits = random.pick([
-    '0123456789abcdef',
-    '0123456789ABCDEF',
-    '0123456789abcdefABCDEF',
-    '0123456789',
-  ]);
-  return random.pick([
-    () => [8, 4, 4, 4, 12].map((length) => random.text(length, digits)).join('-'),
-    () => random.text(random.pick([7, 8, 16, 28, 30, 32, 33, 64, 130]), digits),
-    () => random.text(random.between(1, 4), TAGS) + random.text(random.below(17), ALL_BYTES),
-    () => random.text(random.pick([0, 1, 2, 3, 14, 15, 16, 17, 62, 63, 64, 65, 126, 127, 600]), ALL_BYTES),
-    () => '\xff'.repeat(random.between(1, 5)),
-    () => random.pick([...EDGE_INTEGERS, '__proto__']),
-    () => orderOf(random).repeat(random.between(1, 30)) + random.text(random.below(4), ALL_BYTES),
-  ])();
-}
 
 describe.each(HOLDERS)('in $name', (holder) => {
   test.each([1, 2])(

@@ -2,6 +2,7 @@
 
 import CRC32 from 'crc-32';
 import { beforeAll, describe, expect, test } from 'vitest';
+import { fieldOf, isInteger, isStoredAsIs, storedField } from '../src/coding/fields.js';
 import { bufferOf } from '../src/common/bytes.js';
 import { Glob } from '../src/common/glob.js';
 import { library } from '../src/engine/bundle.js';
@@ -10,6 +11,7 @@ import { keyInSlot } from '../src/engine/slots.js';
 import { frameOf } from '../src/resp/requests.js';
 import { rewrites } from '../src/rewrite/rewrites.js';
 import { Target } from '../src/router/target.js';
+import { awkward } from './support/compaction.js';
 import { Random } from './support/differential/random.js';
 import { startRedis } from './support/servers.js';
 import { connect, type Value, type WireClient } from './support/wire.js';
@@ -45,6 +47,42 @@ test.each([false, true])('CRC32 of every length, with inScript %s', async (inScr
   const texts = Array.from({ length: 1400 }, (_, index) => random.text(index % 140, ALL_BYTES));
   const body = `require('context').inScript = ${inScript} return require('storage.crc32')(word)`;
   expect(await inLua(body, texts)).toEqual(texts.map((text) => CRC32.buf(bufferOf(text)) >>> 0));
+});
+
+describe('awkward bytes', () => {
+  const random = new Random(4);
+  const limits = [
+    '9223372036854775807',
+    '9223372036854775808',
+    '-9223372036854775809',
+    '1234567890123456',
+    '-',
+  ];
+  const texts = [...limits, ...Array.from({ length: 4000 }, () => awkward(random))];
+  // In the middle of a frame, where the bytes around must not count.
+  const inPlace = (text: string) => [bufferOf(`1-${text}f0`), 2, 2 + text.length] as const;
+
+  test('as stored fields, and back', async () => {
+    const stored = texts.map((text) => storedField(...inPlace(text)));
+    expect(stored.map((field, at) => field?.toString('latin1') ?? texts[at])).toEqual(
+      await inLua("return require('storage.coding').encodeField(word)", texts),
+    );
+    expect(stored.map((field, at) => (field ? fieldOf(field) : texts[at]))).toEqual(texts);
+  });
+
+  test('as integers', async () => {
+    expect(texts.map((text) => Number(isInteger(...inPlace(text))))).toEqual(
+      await inLua("return require('context').isInteger(word) and 1 or 0", texts),
+    );
+  });
+
+  test('as values that the proxy vouches for', async () => {
+    const vouched = texts.filter((text) => isStoredAsIs(...inPlace(text)));
+    expect(vouched.length).toBeGreaterThan(1000);
+    expect(
+      await inLua("return require('storage.coding').encodeValue({ state = {} }, word)", vouched),
+    ).toEqual(vouched);
+  });
 });
 
 describe('the slot of a key, whatever its braces', () => {

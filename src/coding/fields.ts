@@ -1,12 +1,14 @@
 // How fields and values are stored, as lua/storage/coding.lua writes them.
 import { type Bytes, bufferOf } from '../common/bytes.js';
 
-/** As in lua/storage/entries.lua. */
+/** As in lua/storage. */
+export const MOST_CHUNKS = 8;
 export const LONGEST_PACKED_FIELD = 512;
 
 const FIRST_VALUE_TAG = 0xf7;
 const RAW = 0xf8;
 const HEX = 0xfa;
+const CHUNK = 0xfc;
 const UUID_BYTES = 16;
 const UUID = /^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/;
 const IN_UUID = Uint8Array.from({ length: 256 }, (_, byte) =>
@@ -47,6 +49,11 @@ export function isStoredAsIs(buffer: Buffer, start: number, end: number): boolea
   if (start < end && buffer[start] >= FIRST_VALUE_TAG) return false;
   for (let at = start; at < end; at++) if (!IN_UUID[buffer[at]]) return true;
   return end - start < SHORTEST_HEX_VALUE || isInteger(buffer, start, end);
+}
+
+/** The field of a long value's later chunk. */
+export function chunkField(stored: Buffer, number: number): Buffer {
+  return tagged(CHUNK, Buffer.concat([Buffer.of(number), stored]));
 }
 
 export function uuidOf(hex: Bytes): Bytes {

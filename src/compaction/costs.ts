@@ -1,3 +1,4 @@
+import { MOST_CHUNKS } from '../coding/fields.js';
 import type { SymbolTable } from '../coding/symbol-table.js';
 import { type Bytes, bufferOf } from '../common/bytes.js';
 
@@ -6,9 +7,8 @@ export interface Entry {
   value: Bytes;
 }
 
-/** As `entries.LONGEST_VALUE` and `shards.MOST_CHUNKS` in lua/storage. */
+/** As `entries.LONGEST_VALUE` in lua/storage. */
 export const LONGEST_VALUE = 2048;
-const MOST_CHUNKS = 8;
 
 /** What Redis spends on a plain entry beside its bytes, at the least. */
 const PLAIN_OVERHEAD = 48;

@@ -1,3 +1,4 @@
+import { MOST_CHUNKS } from '../coding/fields.js';
 import { Marker, type ReplyReader } from '../resp/replies.js';
 import { Reply } from '../resp/reply.js';
 import { integer, nil } from '../resp/values.js';
@@ -167,15 +168,40 @@ export class Answers {
     // A split or a merge may have moved the entry.
     if (laneAt(layout, place).indexOf(hash) !== laneAt(guard.planned as Layout, place).indexOf(hash))
       return 'unknown';
+    if (guard.chunks > 1) return this.takeChunks(guard, place, reply.texts());
     if (!reply.isFound) return 'absent';
     if (source.kind === 'set') {
       out.append(ONE);
       return 'found';
     }
-    if (place === Place.lasting) return writeValue(out, codes, buffer, from, to) ? 'found' : 'unknown';
-    if (Number.isNaN(this.now) || buffer[from] === Tag.chunk) return 'unknown';
-    if (layout.epoch + expiryOf(buffer, from) < this.now) return 'absent';
-    return writeExpiring(out, codes, buffer, from, to) ? 'found' : 'unknown';
+    if (from < to && buffer[from] === Tag.chunk)
+      return this.takeChunks(guard, place, [buffer.subarray(from, to)]);
+    return this.takeValue(guard, place, buffer, from, to);
+  }
+
+  private takeChunks(guard: Guard, place: number, [first, ...later]: (Buffer | undefined)[]): Finding {
+    if (!first) return 'absent';
+    if (first[0] !== Tag.chunk) return this.takeValue(guard, place, first, 0, first.length);
+    const count = first[1];
+    if (!(count <= MOST_CHUNKS)) return 'unknown';
+    guard.mostChunksSeen = Math.max(guard.mostChunksSeen, count);
+    const chunks = [first.subarray(2), ...later.slice(0, count - 1)].filter((chunk) => chunk !== undefined);
+    if (chunks.length !== count) return 'unknown';
+    const stored = Buffer.concat(chunks);
+    return this.takeValue(guard, place, stored, 0, stored.length);
+  }
+
+  private takeValue(
+    { actual, codes }: Guard,
+    place: number,
+    buffer: Buffer,
+    start: number,
+    end: number,
+  ): Finding {
+    if (place === Place.lasting) return writeValue(out, codes, buffer, start, end) ? 'found' : 'unknown';
+    if (Number.isNaN(this.now)) return 'unknown';
+    if ((actual as Layout).epoch + expiryOf(buffer, start) < this.now) return 'absent';
+    return writeExpiring(out, codes, buffer, start, end) ? 'found' : 'unknown';
   }
 
   private passOn({ buffer, start, end }: Reply): Finding {

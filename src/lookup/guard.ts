@@ -21,6 +21,8 @@ export class Guard {
   readonly planned: Layout | undefined;
   /** Each read of an entry asks for a plain one too. */
   readonly probesPlain: boolean;
+  /** Each read of a shard asks for this many chunks. */
+  readonly chunks: number;
   /** The store as the transaction found it. Another link may tell the source otherwise meanwhile. */
   actual: Layout | undefined = undefined;
   codes: Codes;
@@ -29,6 +31,8 @@ export class Guard {
   holds = false;
   hasFailed = false;
   hasPlain = false;
+  mostChunksSeen = 1;
+  private readonly earlierFailures: number;
   private readonly lacking: Bytes[];
   /** How many keys one EXISTS must show to be absent, and their names. */
   private absent = 0;
@@ -40,8 +44,10 @@ export class Guard {
   ) {
     this.planned = source.layout;
     this.probesPlain = source.plainUntil > now || !source.layout;
+    this.chunks = source.chunksUntil > now ? source.chunks : 1;
     this.codes = source.codes;
     this.lacking = source.lacking;
+    this.earlierFailures = source.failures;
   }
 
   /** Has the guard show that an entry is not plain: a string by its key, or a collection by its remainder. */
@@ -92,7 +98,10 @@ export class Guard {
   /** Tells the source how the reads went. */
   conclude(): void {
     if (this.hasPlain) this.source.sawPlain();
-    this.source.account(this.reads, this.hasFailed || !this.holds);
+    if (this.mostChunksSeen > 1) this.source.sawChunks(this.mostChunksSeen);
+    if (this.holds && !this.hasFailed) this.source.succeed(this.reads);
+    // Transactions that were under way together count as one wrong guess.
+    else if (this.source.failures === this.earlierFailures) this.source.fail();
   }
 
   private readRecord(reply: Reply): boolean {

@@ -1,4 +1,4 @@
-import { isInteger, LONGEST_PACKED_FIELD, storedField } from '../coding/fields.js';
+import { chunkField, isInteger, LONGEST_PACKED_FIELD, MOST_CHUNKS, storedField } from '../coding/fields.js';
 import { shardHash } from '../engine/shard-hash.js';
 import type { Frame } from '../resp/frame.js';
 import { encodeCommand, opening, type Protocol } from '../resp/values.js';
@@ -13,6 +13,10 @@ const MOST_PROBES = 384;
 
 const GET = opening('GET', 2);
 const HGET = opening('HGET', 3);
+/** By the number of chunks. */
+const GET_CHUNKS = Array.from({ length: MOST_CHUNKS + 1 }, (_, count) =>
+  count > 1 ? opening('HMGET', 2 + count) : HGET,
+);
 const SISMEMBER = opening('SISMEMBER', 3);
 const GETRANGE = opening('GETRANGE', 4);
 const MULTI = encodeCommand(['MULTI']);
@@ -110,16 +114,19 @@ export class Lookups {
     if (planned) places |= this.probeSheets(planned, buffer, start, end);
     if (source.kind === 'set' && isInteger(buffer, start, end)) {
       hash = shardHash(buffer, start, end);
-      if (this.probeLane(SISMEMBER, planned?.integers, hash, buffer, start, end)) places |= Place.integers;
+      if (planned?.integers) this.probeShard(SISMEMBER, planned.integers, hash, buffer, start, end);
+      if (planned?.integers) places |= Place.integers;
     } else if (planned && (planned.lasting || planned.expiring) && end - start <= LONGEST_PACKED_FIELD) {
+      const { lasting, expiring } = planned;
       const stored = storedField(buffer, start, end);
       const field = stored ?? buffer;
       const from = stored ? 0 : start;
       const to = stored ? stored.length : end;
       hash = shardHash(field, from, to);
-      if (this.probeLane(HGET, planned.lasting, hash, field, from, to)) places |= Place.lasting;
-      if (this.probeLane(HGET, planned.expiring, hash, field, from, to)) places |= Place.expiring;
-      if (planned.expiring) this.needsTime = true;
+      if (lasting) this.probeValue(guard, lasting, hash, field, from, to);
+      if (expiring) this.probeValue(guard, expiring, hash, field, from, to);
+      places |= (lasting ? Place.lasting : 0) | (expiring ? Place.expiring : 0);
+      this.needsTime ||= expiring !== undefined;
     }
     this.plans.push(this.guardAt, places, hash);
   }
@@ -151,19 +158,30 @@ export class Lookups {
     return places;
   }
 
-  private probeLane(
-    command: Buffer,
-    lane: Lane | undefined,
+  private probeValue(
+    { chunks }: Guard,
+    lane: Lane,
     hash: number,
     field: Buffer,
     start: number,
     end: number,
-  ): boolean {
-    if (!lane) return false;
+  ): void {
+    this.probeShard(GET_CHUNKS[chunks], lane, hash, field, start, end);
+    for (let number = 2; number <= chunks; number++)
+      this.probes.bulk(chunkField(field.subarray(start, end), number));
+  }
+
+  private probeShard(
+    command: Buffer,
+    lane: Lane,
+    hash: number,
+    field: Buffer,
+    start: number,
+    end: number,
+  ): void {
     this.probeCount++;
     this.probes.append(command);
     this.probes.bulkNumber(lane.indexOf(hash), lane.stem);
     this.probes.bulk(field, start, end);
-    return true;
   }
 }

@@ -10,8 +10,8 @@ import { type Codes, Pieces } from './values.js';
 const MOST_COLLECTIONS = 128;
 /** The engine names no collection with a longer key. */
 const LONGEST_KEY = 1024;
-/** After a plain entry was seen, each lookup asks for one for this long. */
-const PLAIN_MS = 10_000;
+/** After a plain entry or a value in chunks was seen, each lookup allows for one for this long. */
+const MEMORY_MS = 10_000;
 /** A failure costs a second round trip. With more than one in this many reads, the engine takes over for a while. */
 const READS_A_FAILURE = 100;
 const MOST_CREDIT = 4 * READS_A_FAILURE;
@@ -24,11 +24,15 @@ export class Source {
   /** The record's tables and vocabularies that are at hand, by field. */
   codes: Codes = new Map();
   plainUntil = 0;
+  /** The most chunks that a value has had lately. */
+  chunks = 1;
+  chunksUntil = 0;
   pausedUntil = 0;
   /** A collection's key no longer leads to this store. */
   isGone = false;
   /** The key of a collection's plain entries. */
   readonly remainder: Buffer;
+  failures = 0;
   private credit = MOST_CREDIT;
 
   constructor(
@@ -76,11 +80,23 @@ export class Source {
   }
 
   sawPlain(): void {
-    this.plainUntil = Date.now() + PLAIN_MS;
+    this.plainUntil = Date.now() + MEMORY_MS;
   }
 
-  account(reads: number, hasFailed: boolean): void {
-    this.credit = hasFailed ? this.credit - READS_A_FAILURE : Math.min(this.credit + reads, MOST_CREDIT);
+  sawChunks(count: number): void {
+    const now = Date.now();
+    if (count < this.chunks && now < this.chunksUntil) return;
+    this.chunks = count;
+    this.chunksUntil = now + MEMORY_MS;
+  }
+
+  succeed(reads: number): void {
+    this.credit = Math.min(this.credit + reads, MOST_CREDIT);
+  }
+
+  fail(): void {
+    this.failures++;
+    this.credit -= READS_A_FAILURE;
     if (this.credit >= 0) return;
     this.credit = READS_A_FAILURE;
     this.pausedUntil = Date.now() + PAUSE_MS;

@@ -11,7 +11,7 @@ import type { Slot } from './reply-queue.js';
 import { type Request, Segment, type Way } from './segment.js';
 
 /** Larger requests are written from where they are, and not copied. */
-const LARGE_BYTES = 2048;
+const LARGE_BYTES = 32 * 1024;
 /** All links write through one slab. */
 const output = new Writer(256 * 1024);
 const LATENCY_SAMPLE_EVERY = 16;

@@ -90,6 +90,38 @@ export function logLineOf(random: Random): string {
   return `GET /API/V2/ITEMS/${random.below(1000)} HTTP/1.1 -> ${random.pick(['200 OK', '404 NOT FOUND'])} [MOZILLA/5.0]`;
 }
 
+const TAGS = ALL_BYTES.slice(0xf5);
+const EDGE_INTEGERS = [
+  '0',
+  '-0',
+  '007',
+  '-1',
+  '+1',
+  '1e3',
+  '9007199254740993',
+  '-9223372036854775808',
+  '9'.repeat(20),
+];
+
+/** Bytes that are, or only just are not, what some coding looks for. */
+export function awkward(random: Random): string {
+  const digits = random.pick([
+    '0123456789abcdef',
+    '0123456789ABCDEF',
+    '0123456789abcdefABCDEF',
+    '0123456789',
+  ]);
+  return random.pick([
+    () => [8, 4, 4, 4, 12].map((length) => random.text(length, digits)).join('-'),
+    () => random.text(random.pick([7, 8, 16, 28, 30, 32, 33, 64, 130]), digits),
+    () => random.text(random.between(1, 4), TAGS) + random.text(random.below(17), ALL_BYTES),
+    () => random.text(random.pick([0, 1, 2, 3, 14, 15, 16, 17, 62, 63, 64, 65, 126, 127, 600]), ALL_BYTES),
+    () => '\xff'.repeat(random.between(1, 5)),
+    () => random.pick([...EDGE_INTEGERS, '__proto__']),
+    () => orderOf(random).repeat(random.between(1, 30)) + random.text(random.below(4), ALL_BYTES),
+  ])();
+}
+
 /** The symbol tables and vocabularies of all stores, by the name of their field. */
 export async function recordFields(direct: WireClient): Promise<string[]> {
   const keys = await physicalKeys(direct);
