@@ -61,6 +61,10 @@ These reach keys that they do not name, so they are rewritten whenever there is 
 ${rewritten((rewrite) => rewrite.reachesAll && !rewrite.unpacks)}.
 So are ${rewritten((rewrite) => rewrite.unpacks)} when \`BY\` or \`GET\` has a pattern.
 
+These can be [lookups](architecture.md#the-path-of-one-hget), which cost Redis about what a plain read does:
+${rewritten((rewrite) => rewrite.looksUp && rewrite.looksUp[1] !== 'plain')}.
+So can ${rewritten((rewrite) => rewrite.looksUp?.[1] === 'plain')} on a key that is plain.
+
 These stay rewritten with any number of words:
 ${rewritten((rewrite) => rewrite.repeats)}.
 
