@@ -146,6 +146,22 @@ test.for([2, 3] as const)('whole collections and members, in RESP%i', async (pro
   ]);
 });
 
+test('fields and values line up whichever way each is read, and fields alone fetch no long value', async () => {
+  const long = 'x'.repeat(1e6);
+  await (await stack.twin()).check(bigHash('ns:hash'), ['HSET', 'ns:hash', 'long', long]);
+  const reader = await startReader();
+  const reads = lines('HKEYS ns:hash; HVALS ns:hash');
+  await reader.learn(reads);
+  const client = reader.twin.subject;
+  const byEngine = (await (await stack.client()).callAll([['MULTI'], ...reads, ['EXEC']]))[3];
+  expect(await client.callAll(reads)).toEqual(byEngine);
+  await stack.direct.call('CONFIG', 'RESETSTAT');
+  await client.call(...reads[0]);
+  const [, sent] =
+    /total_net_output_bytes:(\d+)/.exec(await stack.direct.call<string>('INFO', 'stats')) ?? [];
+  expect(Number(sent)).toBeLessThan(long.length / 2);
+});
+
 test.for([2, 3] as const)('plain collections and missing ones, in RESP%i', async (protocol) => {
   const writer = await stack.twin();
   await writer.exchange([manyStrings(numbered('ns:', 300)), bigHash('ns:hash', 5), bigSet('ns:set', 5)]);

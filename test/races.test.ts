@@ -2,7 +2,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, onTestFinished, test } from 'vitest';
 import { lines, ownClient, ownProxy, ownRedis } from './faults/fixtures.js';
-import { times } from './faults/helpers.js';
+import { ask, times } from './faults/helpers.js';
 import { bigHash } from './support/samples.js';
 import { startCluster } from './support/topologies.js';
 import { plain, type WireClient } from './support/wire.js';
@@ -152,6 +152,27 @@ test.for([
   proxy.signal('SIGCONT');
   await setPacked(neighbour, direct, `${how.prefix}probe`, 1);
   await expectHashOutlastsPop(client, neighbour, key);
+});
+
+test.for([
+  { hidden: 'timeout has closed it', command: ['CONFIG', 'SET', 'timeout', 2] },
+  { hidden: 'it cannot be named', command: ['ACL', 'SETUSER', 'default', '-client|setname'] },
+])('a stalled proxy is waited for when its own connection is hidden because $hidden', async ({ command }) => {
+  const redis = await ownRedis();
+  await ask(redis.port, [command]);
+  const [stalled, live] = [await ownProxy(redis.url, CALM), await ownProxy(redis.url, CALM)];
+  const [client, worker] = [await ownClient(stalled.port), await ownClient(live.port)];
+  client.write(['BLPOP', 'user:hash', 0]);
+  worker.write(['BLPOP', 'queue', 0]);
+  await untilBlocked(await ownClient(redis.port), 2);
+  stalled.signal('SIGSTOP');
+  await reloadLibrary(await ownClient(redis.port));
+  await sleep(4500);
+  const neighbour = await ownClient(live.port);
+  await neighbour.call(...bigHash('user:hash'));
+  stalled.signal('SIGCONT');
+  await setPacked(neighbour, await ownClient(redis.port), 'user:probe', 1);
+  await expectHashOutlastsPop(client, neighbour, 'user:hash');
 });
 
 test('packing goes on after a reload once a stalled proxy is gone, though other clients stay blocked', async () => {

@@ -65,18 +65,26 @@ local function isEarly()
   return followsAnother and tick <= LEASE_TICKS / 2
 end
 
-local function areAllBack(ids)
-  for _, id in ipairs(ids) do
-    if not roster.members[id] or roster.members[id].isRejoining then return false end
+-- Whether each member on a roll is back with its pins, and each doubtful client is of such a member.
+local function areAllBack(roll)
+  local back = {}
+  for id, member in pairs(roster.members) do
+    back[id] = not member.isRejoining
+    for _, client in ipairs(member.blocking) do back[client] = back[id] end
+  end
+  for _, ids in pairs(roll) do
+    for _, id in ipairs(ids) do
+      if not back[id] then return false end
+    end
   end
   return true
 end
 
--- `connected` lists the members that Redis has a connection from, if the caller was asked and could tell.
-local function accountForAbsent(connected)
+-- The roll, which src/engine/roll-call.ts describes, comes if the caller was asked for it and could take it.
+local function accountForAbsent(roll)
   if not absentee and not silenced[1] then return end
   local noneBlocked = string.find(call('INFO', 'clients'), '\nblocked_clients:0', 1, true)
-  if not isEarly() and (noneBlocked or connected and areAllBack(connected)) then absentee = false end
+  if not isEarly() and (noneBlocked or roll and areAllBack(roll)) then absentee = false end
   for index = #silenced, 1, -1 do
     local returned = roster.members[silenced[index].id]
     if noneBlocked or returned and not returned.isRejoining or #silenced - index >= MOST_SILENCED then
@@ -166,6 +174,7 @@ function roster.sync(id, request)
   member.known, member.wanted, member.barred = setOf(request.known), setOf(request.wanted), setOf(request.barred)
   if member.told then forgetUntold(member) end
   member.holdsPlain, member.isRejoining = request.holdsPlain or false, member.isRejoining and not next(member.known)
+  member.blocking = request.blocking or context.NONE
   local others = {}
   for otherId, other in pairs(roster.members) do
     if tick - other.seenTick > LEASE_TICKS or now - other.seenAt > LONGEST_SILENCE_MS or other == member and request.leaving then
@@ -178,7 +187,7 @@ function roster.sync(id, request)
   context.settings.eviction = evictionOf(string.match(call('INFO', 'memory'), 'maxmemory_policy:(%S+)') or '')
   local stored, format = registered()
   for _, pattern in ipairs(request.registered) do stored[pattern] = true end
-  accountForAbsent(request.connected)
+  accountForAbsent(request.roll)
   local served, packing = review(stored)
   member.told = setOf(served)
   forgetUntold(member)

@@ -37,6 +37,7 @@ end
 
 -- Returns a function like entries.put, for entries with no expiry. A negative hash spares it most checks.
 function many.writer(store)
+  -- `longest` is at most 255, so a field within it is also within the limit of entries.put.
   local state, lane, longest = store.state, soleLane(store), context.settings.value
   if not lane or state.draining or longest < 16 then return entries.put end
   if lane.id == 'i' then

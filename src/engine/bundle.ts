@@ -1,7 +1,10 @@
 import { readFileSync } from 'node:fs';
 import { batchFunction, LIBRARY, requestFunction, SCRIPT_FUNCTION, STORAGE_FORMAT } from './names.js';
 
-/** Raise it with each release that changes lua/. A proxy replaces a library that is no newer than its own. */
+/**
+ * Raise it with each release that changes lua/. A proxy replaces a library that is no newer than its own, and
+ * older proxies go on calling the new one, so a call whose meaning changes needs a new name.
+ */
 export const REVISION = 1;
 
 const LUA_FOLDER = new URL('../../lua/', import.meta.url);

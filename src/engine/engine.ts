@@ -70,7 +70,7 @@ export interface View {
   tables: TableUse[];
   reads: CollectionRead[];
   plainBecause?: PlainReason;
-  /** Packing waits for a member that may have left a command blocked. The next heartbeat says who is connected. */
+  /** Packing waits for a member that may have left a command blocked. The next heartbeat has a roll. */
   callsRoll?: true;
   eviction: 'none' | 'volatile' | 'all';
   /** It changes with each SCRIPT FLUSH. */
@@ -117,6 +117,9 @@ export class Engine {
   leaseUntil = 0;
   /** The last heartbeat found that the roster had forgotten this member. */
   hasRejoined = false;
+
+  /** The ids that Redis has given to this member's links that may be blocked. */
+  blockingIds: () => string[] = () => [];
 
   /** For Shardlet's own writes and long reads. */
   readonly spare: SpareConnection;
@@ -202,12 +205,14 @@ export class Engine {
       bulk: this.configured?.bulk ?? DEFAULT_BULK_BYTES,
       clustered: this.clustered,
     };
-    const connected = this.view.callsRoll && (await callRoll(this.primary.control));
+    const { callsRoll } = this.view;
+    const roll = callsRoll && (await callRoll(this.primary.control, this.memberId, this.configured?.timeout));
     const sentAt = Date.now();
     const view = await this.send<View & { format: number }>('read', 'sync', {
       ...this.stanceOf(this),
       settings,
-      connected,
+      roll,
+      blocking: callsRoll && this.blockingIds(),
       // This counts only if the roster does not know the member.
       isRejoining: this.view.session !== '',
     });

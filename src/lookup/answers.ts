@@ -34,13 +34,6 @@ export interface Askers {
 /** What a probe says of its read. */
 type Finding = 'absent' | 'found' | 'unknown';
 
-/** The place that is probed first among these. */
-function firstOf(places: number): number {
-  const sheets = places & -Place.firstSheet;
-  const next = places & Place.plain || sheets || places;
-  return next & -next;
-}
-
 function laneAt({ integers, lasting, expiring }: Layout, place: number): Lane {
   return (place === Place.integers ? integers : place === Place.lasting ? lasting : expiring) as Lane;
 }
@@ -108,11 +101,12 @@ export class Answers {
         for (let reads = command || 1; reads > 0; reads--, plan += 3) {
           const guard = guards[plans[plan]];
           let finding: Finding = guard.holds ? 'absent' : 'unknown';
-          for (let places = plans[plan + 1]; places !== 0; places ^= firstOf(places)) {
+          for (let places = plans[plan + 1]; places !== 0; places &= places - 1) {
+            const place = places & -places;
             const reply = yield;
-            if (finding === 'absent') finding = this.take(guard, firstOf(places), plans[plan + 2], reply);
-            // The command itself has taken a packed string for a missing key.
-            else if (places === Place.itself) finding = 'unknown';
+            // A command on a plain collection takes a packed string for a missing key.
+            if (place === Place.itself && finding === 'found') finding = 'unknown';
+            if (finding === 'absent') finding = this.take(guard, place, plans[plan + 2], reply);
           }
           if (finding === 'absent') out.append(guard.source.kind === 'set' ? ZERO : NILS[protocol]);
           if (finding === 'unknown') this.fail(guard);
@@ -160,7 +154,7 @@ export class Answers {
     const { codes, source } = guard;
     const layout = guard.actual as Layout;
     const { buffer, from, to } = reply;
-    if (place >= Place.firstSheet) {
+    if (place < Place.integers) {
       if (isVacant(buffer, from, to)) return 'absent';
       const sheet = layout.sheets[Math.clz32(Place.firstSheet) - Math.clz32(place)];
       return writeCell(out, codes, sheet, buffer, from, to) ? 'found' : 'unknown';

@@ -9,6 +9,7 @@ import type { Lane, Listed } from './layout.js';
 import { writeValue } from './values.js';
 
 const HGETALL = opening('HGETALL', 2);
+const OF_HASH = { fields: opening('HKEYS', 2), values: opening('HVALS', 2), pairs: HGETALL };
 const SMEMBERS = opening('SMEMBERS', 2);
 
 /** A lane grows at its end, and a shard that does not exist is empty, so asking for too many allows for splits. */
@@ -16,13 +17,21 @@ function shardsToAsk(lane: Lane | undefined): number {
   return lane ? lane.shards + Math.ceil(lane.shards / 8) : 0;
 }
 
-/** A read of a whole hash or set that has no pages and no chunks: its remainder, then each of its shards. */
+function writeField(out: Writer, { buffer, start, from, to, end }: Reply): void {
+  if (isTaggedField(buffer, from, to)) out.bulkText(fieldOf(buffer.subarray(from, to)));
+  else out.append(buffer, start, end);
+}
+
+/**
+ * A read of a whole hash or set that has no pages and no chunks: each shard, then the remainder. That is the engine's order
+ * too, so HKEYS and HVALS line up whichever way each goes.
+ */
 export class Listing {
   private readonly integerShards: number;
   private readonly textShards: number;
   private readonly reader = new ReplyReader();
   private readonly item = new Reply();
-  private entries = 0;
+  private items = 0;
   private isKnown = true;
 
   constructor(
@@ -42,58 +51,50 @@ export class Listing {
         out.bulkNumber(index, lane.stem);
       }
     };
-    out.append(source.kind === 'set' ? SMEMBERS : HGETALL);
-    out.bulk(source.remainder);
     ask(SMEMBERS, planned?.integers, this.integerShards);
     ask(HGETALL, planned?.lasting, this.textShards);
+    out.append(source.kind === 'set' ? SMEMBERS : OF_HASH[this.listed]);
+    out.bulk(source.remainder);
     return 1 + this.integerShards + this.textShards;
   }
 
   /** Takes the replies, and appends the entries. Returns the line that goes before them, unless the engine must answer. */
   *answer(out: Writer, protocol: Protocol): Generator<void, Buffer | undefined, Reply> {
     const { holds, actual, source } = this.guard;
-    const isSet = source.kind === 'set';
     this.isKnown =
       holds &&
       actual?.isListable === true &&
       (actual.integers?.shards ?? 0) <= this.integerShards &&
       (actual.lasting?.shards ?? 0) <= this.textShards;
-    this.take(yield, out, isSet ? 'members' : 'plain');
-    for (let shard = 0; shard < this.integerShards; shard++) this.take(yield, out, 'members');
-    for (let shard = 0; shard < this.textShards; shard++) this.take(yield, out, 'stored');
+    for (let shard = 0; shard < this.integerShards; shard++) this.takePlain(yield, out);
+    for (let shard = 0; shard < this.textShards; shard++) this.takeStored(yield, out);
+    this.takePlain(yield, out);
     if (!this.isKnown) return undefined;
-    if (this.listed !== 'pairs') return bufferOf(`${isSet && protocol === 3 ? '~' : '*'}${this.entries}\r\n`);
-    return bufferOf(protocol === 3 ? `%${this.entries}\r\n` : `*${2 * this.entries}\r\n`);
+    if (protocol === 3 && this.listed === 'pairs') return bufferOf(`%${this.items / 2}\r\n`);
+    return bufferOf(`${protocol === 3 && source.kind === 'set' ? '~' : '*'}${this.items}\r\n`);
   }
 
-  private take(
-    { buffer, start, from, end, isError }: Reply,
-    out: Writer,
-    form: 'members' | 'plain' | 'stored',
-  ): void {
+  private sizeOf({ buffer, start, from, isError }: Reply): number {
     this.isKnown &&= !isError;
-    if (!this.isKnown) return;
-    const size = numberOf(buffer.subarray(start, from));
-    const entries = form === 'members' || buffer[start] === Marker.map ? size : size / 2;
-    this.entries += entries;
-    if (form === 'members') {
-      out.append(buffer, from, end);
-      return;
-    }
-    this.reader.input.adopt(buffer.subarray(from, end));
+    return this.isKnown ? numberOf(buffer.subarray(start, from)) * (buffer[start] === Marker.map ? 2 : 1) : 0;
+  }
+
+  private takePlain(reply: Reply, out: Writer): void {
+    this.items += this.sizeOf(reply);
+    if (this.isKnown) out.append(reply.buffer, reply.from, reply.end);
+  }
+
+  private takeStored(reply: Reply, out: Writer): void {
+    const { listed } = this;
+    const entries = this.sizeOf(reply) / 2;
+    this.items += listed === 'pairs' ? 2 * entries : entries;
+    this.reader.input.adopt(reply.buffer.subarray(reply.from, reply.end));
     for (let entry = 0; entry < entries; entry++) {
       const field = this.nextItem();
-      if (this.listed !== 'values') this.writeField(out, field, form === 'stored');
-      const value = this.nextItem();
-      if (this.listed === 'fields') continue;
-      if (form === 'plain') out.append(value.buffer, value.start, value.end);
-      else this.isKnown &&= writeValue(out, this.guard.codes, value.buffer, value.from, value.to);
+      if (listed !== 'values') writeField(out, field);
+      const { buffer, from, to } = this.nextItem();
+      if (listed !== 'fields') this.isKnown &&= writeValue(out, this.guard.codes, buffer, from, to);
     }
-  }
-
-  private writeField(out: Writer, { buffer, start, from, to, end }: Reply, isStored: boolean): void {
-    if (isStored && isTaggedField(buffer, from, to)) out.bulkText(fieldOf(buffer.subarray(from, to)));
-    else out.append(buffer, start, end);
   }
 
   private nextItem(): Reply {

@@ -25,8 +25,15 @@ const EXEC = encodeCommand(['EXEC']);
 
 const spares = new Spares(() => new Writer(256));
 
-/** The places that a read probes, as bits: `plain` first, then the sheets, then the others in this order. */
-export const Place = { plain: 1, integers: 2, lasting: 4, expiring: 8, itself: 16, firstSheet: 32 } as const;
+/** The places that a read probes, as bits, in order. A store has up to 8 sheets. `itself` is the client's command. */
+export const Place = {
+  plain: 1,
+  firstSheet: 2,
+  integers: 512,
+  lasting: 1024,
+  expiring: 2048,
+  itself: 4096,
+} as const;
 
 /**
  * Reads of any clients that go to Redis as plain commands on shards and pages, with no Lua. They are planned by

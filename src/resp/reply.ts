@@ -1,16 +1,15 @@
 import { elementsOf, Marker } from './replies.js';
 
+const NOTHING = Buffer.alloc(0);
+
 /** One reply, in place. */
 export class Reply {
-  /** Where the content of a bulk string starts and ends. */
+  buffer: Buffer = NOTHING;
+  start = 0;
+  end = 0;
+  /** Where its content starts, after the first line, and where that of a bulk string ends. */
   from = 0;
   to = 0;
-
-  constructor(
-    public buffer: Buffer = Buffer.alloc(0),
-    public start = 0,
-    public end = 0,
-  ) {}
 
   /** Points at another reply, which the hot path does in place of making one. */
   at(buffer: Buffer, start: number, end: number): this {

@@ -25,9 +25,10 @@ export class Attempts {
     const { topology } = hub.member;
     if (this.client.isClosed) throw new LinkLost();
     if (this.count > 0 && Date.now() > this.deadline) {
-      return error(
-        `TRYAGAIN Shardlet: the slot was still migrating after ${hub.config.migrationTimeoutSeconds} seconds`,
-      );
+      const cause = needsSync(reason)
+        ? 'a proxy was still missing from the roster'
+        : 'the slot was still migrating';
+      return error(`TRYAGAIN Shardlet: ${cause} after ${hub.config.migrationTimeoutSeconds} seconds`);
     }
     if (needsSync(reason)) for (const node of hub.nodes) node.engine.leaseUntil = 0;
     if (REDIRECTED.test(reason)) stats.redirects++;

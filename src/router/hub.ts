@@ -182,7 +182,7 @@ export class Hub {
     if (engine !== this.home.engine) return;
     this.rollCalls = callsRoll ? this.rollCalls + 1 : 0;
     if (this.rollCalls === QUIET_ROLL_CALLS)
-      this.log.warn('packing waits while clients are blocked: a proxy is stalled, or CLIENT LIST is denied');
+      this.log.warn('packing waits while clients are blocked: one of them may belong to a stalled proxy');
     if (plainBecause !== this.plainBecause && this.member.served.length > 0) {
       if (plainBecause) this.log.warn(`savings are off: ${plainReasons[plainBecause]}`);
       this.plainBecause = plainBecause;

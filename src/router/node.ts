@@ -47,6 +47,7 @@ export class Node {
     this.pins = new Pins(engine);
     this.blocked = new BlockedCommands(this.pins);
     this.scripts = new Scripts(engine);
+    engine.blockingIds = () => Array.from(this.blocked.byLink.keys(), (link) => link.id);
   }
 
   sharedLink(profile: Profile): Link {

@@ -78,10 +78,10 @@ export async function retry(client: Client, slot: Slot): Promise<void> {
   const reason = slot.bounce ?? '';
   const reader = readerOf(slot.original ?? slot.buffer.subarray(slot.start, slot.end));
   const overtaken = wasOvertaken(slot);
-  let replies: Buffer[] = [];
+  const replies: Buffer[] = [];
   client.isRetrying = true;
   try {
-    if (reason === GUESSED_WRONG) replies = await askEngine(client, reader);
+    if (reason === GUESSED_WRONG) return slot.resolve(await askEngine(client, reader));
     while (reader.next()) {
       if (!overtaken) replies.push(...(await retryOne(client, reader.frame, reason)));
       else replies.push(unrunReply(reader.frame, reason));
