@@ -12,6 +12,8 @@ const ANY_BYTE: ByteSet = new Uint8Array(256).fill(1);
 export class Glob {
   /** The literal bytes before the first wildcard, unescaped. */
   readonly prefix: Bytes;
+  /** Of the prefix, or -1. It rules out most keys with no call. */
+  readonly firstByte: number;
   private readonly prefixBytes: Buffer;
   private readonly tokens: readonly Token[];
   private readonly isPrefixAndStar: boolean;
@@ -22,6 +24,7 @@ export class Glob {
     const wildcard = this.tokens.findIndex((token) => typeof token !== 'number');
     this.prefixBytes = Buffer.from(this.tokens.slice(0, wildcard < 0 ? undefined : wildcard) as number[]);
     this.prefix = this.prefixBytes.toString('latin1');
+    this.firstByte = this.prefixBytes[0] ?? -1;
     this.isPrefixAndStar = wildcard === this.tokens.length - 1 && this.tokens[wildcard] === STAR;
     // Redis's matcher gives the empty key to no wildcard, not even "**". KEYS makes an exception of "*".
     this.matchesEmptyKey = pattern === '' || pattern === '*';

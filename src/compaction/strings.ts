@@ -29,7 +29,7 @@ import {
 /** A slot gets a store once it has this many plain keys, and they save what a record and a shard cost. */
 export const LEAST_KEYS_IN_A_SLOT = 8;
 const STORE_COST = 400;
-const KEYS_A_STEP = 96;
+const KEYS_A_STEP = 64;
 /** On a Cluster keys are sorted by slot in runs of this many, so that a step opens few stores. */
 const KEYS_SORTED = 65_536;
 /** Strings this much longer than the longest in the sample that fits are not even read. */

@@ -9,6 +9,7 @@ import type { Codes } from './values.js';
 
 const LINDEX = opening('LINDEX', 3);
 const FIRST = bulk(0);
+const HGET = bulk('HGET');
 const HMGET = bulk('HMGET');
 const STATE = bulk('state');
 const EXISTS = bulk('EXISTS');
@@ -70,7 +71,7 @@ export class Guard {
       out.append(FIRST);
     }
     out.header(3 + lacking.length, Marker.array);
-    out.append(HMGET);
+    out.append(lacking.length > 0 ? HMGET : HGET);
     out.bulk(source.record);
     out.append(STATE);
     for (const field of lacking) out.bulkText(field);
@@ -106,8 +107,9 @@ export class Guard {
 
   private readRecord(reply: Reply): boolean {
     const { source, lacking } = this;
-    if (!reply.isArray) return false;
-    const [state, ...contents] = reply.texts();
+    if (reply.isError) return false;
+    if (source.layout && reply.isText(source.layout.bytes)) return true;
+    const [state, ...contents] = reply.isArray ? reply.texts() : [reply.text];
     try {
       source.learn(state);
       for (const [index, content] of contents.entries())

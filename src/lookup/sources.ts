@@ -63,7 +63,7 @@ export class Source {
   /** Takes the record's `state` as it is now. */
   learn(state: Buffer | undefined): void {
     const old = this.layout;
-    if (state && old?.bytes.equals(state)) return;
+    if (!state && !old) return;
     // Outside the pool of buffers, which it would hold on to.
     const layout = state && new Layout(Buffer.alloc(state.length, state));
     this.layout = layout;

@@ -44,15 +44,18 @@ export class Reply {
     return this.isBulk || (this.buffer[this.start] === Marker.integer && !this.isZero);
   }
 
+  get text(): Buffer | undefined {
+    return this.isBulk ? this.buffer.subarray(this.from, this.to) : undefined;
+  }
+
   isText(text: Buffer): boolean {
     return this.isBulk && text.compare(this.buffer, this.from, this.to) === 0;
   }
 
   /** The contents of an array's bulk strings. */
   texts(): (Buffer | undefined)[] {
-    return elementsOf(this.buffer.subarray(this.start, this.end)).map((element) => {
-      const { isBulk, from, to } = new Reply().at(element, 0, element.length);
-      return isBulk ? element.subarray(from, to) : undefined;
-    });
+    return elementsOf(this.buffer.subarray(this.start, this.end)).map(
+      (element) => new Reply().at(element, 0, element.length).text,
+    );
   }
 }

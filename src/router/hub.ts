@@ -80,8 +80,11 @@ export class Hub {
 
   namespaceOf({ buffer, bounds }: Frame, index: number): Glob | undefined {
     const { served } = this.member;
+    const first = buffer[bounds[2 * index]];
     for (let at = 0; at < served.length; at++) {
-      if (served[at].matches(buffer, bounds[2 * index], bounds[2 * index + 1])) return served[at];
+      const glob = served[at];
+      if (glob.firstByte >= 0 && glob.firstByte !== first) continue;
+      if (glob.matches(buffer, bounds[2 * index], bounds[2 * index + 1])) return glob;
     }
     return undefined;
   }

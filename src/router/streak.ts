@@ -18,8 +18,9 @@ export class Streak {
   slot: Slot | undefined = undefined;
   /** The last command, if it has one key and the next may skip routing. */
   private command: Command | undefined = undefined;
-  private start = 0;
-  private nameEnd = 0;
+  private count = 0;
+  private nameStart = 0;
+  private nameLength = 0;
   private namespace: Glob | undefined = undefined;
   private segment: Segment | undefined = undefined;
   private source: Source | undefined = undefined;
@@ -46,8 +47,9 @@ export class Streak {
   ): void {
     this.slot = slot;
     this.command = command;
-    this.start = frame.start;
-    this.nameEnd = frame.endOf(0);
+    this.count = frame.count;
+    this.nameStart = frame.startOf(0);
+    this.nameLength = frame.endOf(0) - this.nameStart;
     this.namespace = namespace;
     this.segment = segment;
     this.source = source;
@@ -55,8 +57,8 @@ export class Streak {
 
   /** Sends a command the way of the last, if it has the same name, length and namespace. */
   repeat(hub: Hub, db: number, frame: Frame, now: number): boolean {
-    const { slot, command, segment, namespace, source } = this;
-    const { buffer, start } = frame;
+    const { slot, command, segment, namespace, source, nameStart, nameLength } = this;
+    const { buffer, start, bounds } = frame;
     if (
       !slot ||
       !command ||
@@ -66,10 +68,11 @@ export class Streak {
       segment.isFull
     )
       return false;
-    for (let at = this.start, other = start; at < this.nameEnd; )
-      if (buffer[at++] !== buffer[other++]) return false;
+    const name = bounds[0];
+    if (frame.count !== this.count || bounds[1] - name !== nameLength) return false;
+    for (let at = 0; at < nameLength; at++) if (buffer[nameStart + at] !== buffer[name + at]) return false;
     if (source && source.kind !== 'strings' && !frame.hasWord(1, source.owner)) return false;
-    if (buffer[frame.bounds[2]] === 0xff || hub.namespaceOf(frame, 1) !== namespace || !grow(slot, frame))
+    if (buffer[bounds[2]] === 0xff || hub.namespaceOf(frame, 1) !== namespace || !grow(slot, frame))
       return false;
     if (segment.batch) hub.addToBatch(segment.batch, db, frame, command, namespace, -1);
     else if (segment.lookups && source) hub.addToLookups(segment.lookups, frame, command, source, now);
