@@ -244,8 +244,10 @@ export class Link {
     return request.expected > 0 || ++segment.answered < segment.requests.length || this.conclude(segment);
   }
 
-  private conclude({ sentAt }: Segment): true {
+  private conclude({ requests, sentAt }: Segment): true {
     this.sent.shift();
+    // An idle client still points at the segment, and must not keep its neighbours' input alive.
+    requests.length = 0;
     if (sentAt > 0) observeLatency((performance.now() - sentAt) / 1000);
     return true;
   }

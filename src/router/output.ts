@@ -40,8 +40,9 @@ export class Output {
       for (const chunk of chunks) socket.write(chunk);
       socket.uncork();
     } else {
-      // A slice that has to wait is copied, or it would hold on to other clients' replies.
-      socket.write(chunks.length === 1 && !isBehind ? chunks[0] : Buffer.concat(chunks, size));
+      const bytes = chunks.length === 1 ? chunks[0] : Buffer.concat(chunks, size);
+      // What has to wait is copied out of the pool, or it would hold on to other clients' bytes.
+      socket.write(isBehind ? Buffer.alloc(size, bytes) : bytes);
     }
     if (socket.writableLength > this.mostBytes()) this.onOverflow();
   }
