@@ -67,9 +67,9 @@ interface Run {
 
 /** Commands of any clients that go to the engine in one call. lua/entry/batch.lua describes the format. */
 export class Batch {
+  commands = 0;
   private readonly packer = spares.borrow();
   private codes: Map<SymbolTable, { packer: Packer; count: number }> | undefined;
-  private commands = 0;
   private entries = 0;
   private run: Run | undefined;
 

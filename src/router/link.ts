@@ -14,6 +14,7 @@ import { type Request, Segment, type Way } from './segment.js';
 const LARGE_BYTES = 32 * 1024;
 /** All links write through one slab. */
 const output = new Writer(256 * 1024);
+const ENOUGH_BATCHED = 16;
 const HELLO_ID = /\nid\r\n:(\d+)/;
 const LATENCY_SAMPLE_EVERY = 16;
 
@@ -37,7 +38,7 @@ export interface LinkOptions {
 /** The link closed with a command under way. */
 export class LinkLost extends Error {}
 
-/** A connection to Redis. It gathers requests, writes once a turn, and hands out the replies in order. */
+/** A connection to Redis. It gathers requests, writes at most once a turn, and hands out the replies in order. */
 export class Link {
   /** Resolves once the link is set up, or with the error reply that stopped it. */
   readonly opened: Promise<Buffer | undefined>;
@@ -56,6 +57,8 @@ export class Link {
   private receive: Receiver = (chunk) => this.read(chunk);
   private readonly reader = new ReplyReader();
   private gathered: Segment[] = [];
+  /** The gathered commands for the engine, as of the last turn. */
+  private batched = 0;
   private readonly sent: Segment[] = [];
   private isOpen = false;
   private isClosed = false;
@@ -81,7 +84,7 @@ export class Link {
   /** The first segment of this turn that goes this way and keeps the client's order. */
   segmentFor(way: Way, position: Position, hasEarlier: boolean): Segment {
     const { gathered } = this;
-    if (gathered.length === 0) setImmediate(this.flush);
+    if (gathered.length === 0) setImmediate(this.flushWhenQuiet);
     let index =
       position.segments === gathered ? position.index : hasEarlier ? Math.max(gathered.length - 1, 0) : 0;
     while (index < gathered.length && (gathered[index].way !== way || gathered[index].isFull)) index++;
@@ -152,10 +155,21 @@ export class Link {
     return undefined;
   }
 
+  /** A call of the engine costs Redis as much as several commands, so a small one waits while each turn adds to it. */
+  private readonly flushWhenQuiet = (): void => {
+    let batched = 0;
+    for (const { batch } of this.gathered) batched += batch?.commands ?? 0;
+    const isGrowing = batched > this.batched && batched < ENOUGH_BATCHED;
+    this.batched = batched;
+    if (isGrowing) setImmediate(this.flushWhenQuiet);
+    else this.flush();
+  };
+
   private readonly flush = (): void => {
     if (!this.isOpen && !(this.isClosed && this.problem)) return;
     const segments = this.gathered;
     this.gathered = [];
+    this.batched = 0;
     if (this.isClosed) {
       const reply = this.problem ?? error('ERR Shardlet cannot reach Redis: it closed the connection');
       for (const segment of segments) for (const request of segment.requests) request.fail(reply);
