@@ -42,10 +42,10 @@ function slotsByRedis(keys: string[]): Promise<Value[]> {
   return redis.callAll(keys.map((key) => ['CLUSTER', 'KEYSLOT', key]));
 }
 
-test.each([false, true])('CRC32 of every length, with inScript %s', async (inScript) => {
+test.each([false, true])('CRC32 of every length, with isFresh %s', async (isFresh) => {
   const random = new Random(1);
   const texts = Array.from({ length: 1400 }, (_, index) => random.text(index % 140, ALL_BYTES));
-  const body = `require('context').inScript = ${inScript} return require('storage.crc32')(word)`;
+  const body = `require('context').isFresh = ${isFresh} return require('storage.crc32')(word)`;
   expect(await inLua(body, texts)).toEqual(texts.map((text) => CRC32.buf(bufferOf(text)) >>> 0));
 });
 

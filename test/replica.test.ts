@@ -1,4 +1,6 @@
-import { expect, test } from 'vitest';
+import net from 'node:net';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { expect, onTestFinished, test } from 'vitest';
 import { lines, ownProxy, ownRedis, ownTwins } from './faults/fixtures.js';
 import { ask, runTool } from './faults/helpers.js';
 import { Sample } from './faults/sample.js';
@@ -76,4 +78,19 @@ test('a replica refuses writes as Redis does and unpacking with the reason, unti
   await expect.poll(() => ask(reader.port, [['SET', 'user:promoted', 'x']])).toEqual(['OK']);
   await new Sample('user:after:').write(reader.port);
   await runTool('verify', reader.configFile);
+});
+
+test("a loading replica's empty lines keep it connected through the proxy", async () => {
+  const redis = await ownRedis('--repl-timeout', '1', '--repl-diskless-sync', 'no');
+  const socket = net.connect((await ownProxy(redis.url)).port, HOST).resume();
+  const signs = setInterval(() => socket.write('\n'), 200);
+  onTestFinished(() => {
+    clearInterval(signs);
+    socket.destroy();
+  });
+  socket.on('error', () => {}).write('PSYNC ? -1\r\n');
+  const replicas = () => ask(redis.port, [['INFO', 'replication']]).then(String);
+  await expect.poll(replicas).toContain('state=online');
+  await sleep(3200);
+  expect(await replicas()).toContain('state=online');
 });

@@ -1,22 +1,12 @@
-import { expect, onTestFinished, test } from 'vitest';
-import { Member } from '../dist/engine/member.js';
-import { Topology } from '../dist/upstream/topology.js';
-import { ownRedis } from './faults/fixtures.js';
-import { quiet } from './support/maintenance.js';
-
-/** A member that sends a heartbeat only when it is told to. */
-async function memberOf(url: string) {
-  const topology = await Topology.discover({ upstream: url }, quiet);
-  onTestFinished(() => topology.close());
-  return new Member(topology, quiet);
-}
+import { expect, test } from 'vitest';
+import { ownMember, ownRedis } from './faults/fixtures.js';
 
 test.for([
   { way: 'has reported it', heartbeats: 3 },
   { way: 'joined while it was packing', heartbeats: 1 },
 ])('a namespace that comes back waits for a member that $way and has dropped it', async ({ heartbeats }) => {
   const { url } = await ownRedis();
-  const [owner, bystander] = [await memberOf(url), await memberOf(url)];
+  const [owner, bystander] = [await ownMember(url), await ownMember(url)];
   const packing = () => owner.engines[0].view.packing;
   // While commands are under way, a member does not report a namespace.
   const { adopt } = bystander;

@@ -90,8 +90,7 @@ end
 -- `put` is from many.writer, for a caller that has one.
 function members.put(store, field, hash, value, put)
   local isSet, existed = store.state.kind == 'set', false
-  if store.hasRemainder == false or not collections.hasRemainder(store)
-    or call(isSet and 'SISMEMBER' or 'HEXISTS', store.remainder, field) == 0 then
+  if not collections.hasRemainder(store) or call(isSet and 'SISMEMBER' or 'HEXISTS', store.remainder, field) == 0 then
     local packed
     packed, existed = (put or entries.put)(store, field, hash, value)
     if packed then return existed and 0 or 1 end

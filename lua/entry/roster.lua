@@ -21,8 +21,8 @@ local tick, tickedAt = 0, nil
 -- has run on this server before, or if a member says that it is rejoining.
 local commandStats = redis.pcall('INFO', 'commandstats')
 local followsAnother = type(commandStats) ~= 'string' or string.find(commandStats, 'cmdstat_fcall:', 1, true)
--- A member that is not on the roster may have left a pop blocked, which would take a head. No namespace starts to
--- pack until Redis has no blocked client or no such member. 'unpinned' if its pins were lost with an earlier roster.
+-- A member that is not on the roster may have commands that are blocked or still on their way. No namespace starts
+-- to pack until a roll shows no such member. 'unpinned' if its pins are lost, so that nothing may pack.
 local absentee = followsAnother and 'unpinned'
 
 local function count(counts, keys, change)
@@ -46,7 +46,7 @@ function roster.pin(id, keys, isWatch)
   roster.caller.tickets[id] = { counts = counts, keys = keys }
 end
 
--- Members that fell silent, oldest first. Their pins stay until they have taken them again or no client is blocked.
+-- Members that fell silent, oldest first. Their pins stay until they have taken them again or are gone for good.
 local silenced, MOST_SILENCED = {}, 16
 
 local function releaseAll(member)
@@ -65,32 +65,38 @@ local function isEarly()
   return followsAnother and tick <= LEASE_TICKS / 2
 end
 
--- Whether each member on a roll is back with its pins, and each doubtful client is of such a member.
-local function areAllBack(roll)
-  local back = {}
+-- The members on a roll that are not back with their pins, and the doubtful clients that are no such member's.
+local function missingFrom(roll)
+  local back, missing = {}, {}
   for id, member in pairs(roster.members) do
     back[id] = not member.isRejoining
     for _, client in ipairs(member.blocking) do back[client] = back[id] end
   end
   for _, ids in pairs(roll) do
     for _, id in ipairs(ids) do
-      if not back[id] then return false end
+      if not back[id] then missing[#missing + 1] = id end
     end
   end
-  return true
+  return missing
 end
 
--- The roll, which src/engine/roll-call.ts describes, comes if the caller was asked for it and could take it.
+-- Takes a roll, which src/engine/roll-call.ts describes, if the caller has one. Returns whom it leaves to wait for.
 local function accountForAbsent(roll)
-  if not absentee and not silenced[1] then return end
-  local noneBlocked = string.find(call('INFO', 'clients'), '\nblocked_clients:0', 1, true)
-  if not isEarly() and (noneBlocked or roll and areAllBack(roll)) then absentee = false end
+  local missing
+  if absentee and roll and not isEarly() then
+    missing = roll ~= 'denied' and missingFrom(roll)
+      or { string.match(call('INFO', 'clients'), '\n(blocked_clients:[1-9]%d*)') }
+    absentee = missing[1] and absentee
+  end
   for index = #silenced, 1, -1 do
     local returned = roster.members[silenced[index].id]
-    if noneBlocked or returned and not returned.isRejoining or #silenced - index >= MOST_SILENCED then
+    local isSafe = not absentee or returned and not returned.isRejoining
+    if isSafe or #silenced - index >= MOST_SILENCED then
       releaseAll(table.remove(silenced, index))
+      if not isSafe then absentee = 'unpinned' end
     end
   end
+  return absentee and missing
 end
 
 local function setOf(list)
@@ -172,6 +178,8 @@ function roster.sync(id, request)
   local member = roster.members[id] or admit(id, request.isRejoining)
   roster.members[id], member.seenTick, member.seenAt = member, tick, now
   member.known, member.wanted, member.barred = setOf(request.known), setOf(request.wanted), setOf(request.barred)
+  -- The reply that told it to take its pins again may have been lost.
+  if member.isRejoining and request.session ~= member.session then member.told = {} end
   if member.told then forgetUntold(member) end
   member.holdsPlain, member.isRejoining = request.holdsPlain or false, member.isRejoining and not next(member.known)
   member.blocking = request.blocking or context.NONE
@@ -187,9 +195,9 @@ function roster.sync(id, request)
   context.settings.eviction = evictionOf(string.match(call('INFO', 'memory'), 'maxmemory_policy:(%S+)') or '')
   local stored, format = registered()
   for _, pattern in ipairs(request.registered) do stored[pattern] = true end
-  accountForAbsent(request.roll)
+  local missing = accountForAbsent(request.roll)
   local served, packing = review(stored)
-  member.told = setOf(served)
+  member.told, member.isRejoining = setOf(served), member.isRejoining and served[1] ~= nil
   forgetUntold(member)
   local tables, had = {}, setOf(request.tables)
   for _, use in pairs(member.tables) do
@@ -204,7 +212,8 @@ function roster.sync(id, request)
   return {
     session = member.session, format = format, served = served, packing = packing, others = others, tables = tables,
     reads = reads, plainBecause = context.events and 'events' or context.plainOnly or nil, eviction = context.settings.eviction,
-    scriptEra = scripts.era, callsRoll = absentee and not isEarly() and (context.lacksPins or #packing < #served) or nil,
+    scriptEra = scripts.era, callsRoll = absentee and not isEarly() or nil,
+    waitsFor = (context.lacksPins or #packing < #served) and missing or nil,
     scriptContext = cmsgpack.pack(context.settings, served, prefixes, context.plainOnly and true, context.events),
   }
 end

@@ -1,8 +1,9 @@
 // What Redis allocates for the structures of lua/storage.
 
+import { isInteger as isIntegerAt, storedField, UUID } from '../coding/fields.js';
 import type { SymbolTable } from '../coding/symbol-table.js';
 import { allocated } from '../common/allocator.js';
-import type { Bytes } from '../common/bytes.js';
+import { type Bytes, bufferOf } from '../common/bytes.js';
 import { codeOf, type Entry, isInteger, sumOf } from '../compaction/costs.js';
 import type { Limits } from '../engine/server-settings.js';
 
@@ -14,7 +15,6 @@ const EXPIRY_BYTES = 32;
 const LISTPACK_HEADER = 7;
 const STAMP_BYTES = 5;
 
-const UUID = /^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/;
 const HEX = /^([\da-f]{2}){4,}$/;
 
 /** The middles of eight equally likely ranges of a normal distribution. */
@@ -36,7 +36,7 @@ function bitsOf(integer: Bytes): number {
 }
 
 function isInt64(text: Bytes): boolean {
-  return isInteger(text) || (/^-?[1-9]\d{18}$/.test(text) && bitsOf(text) <= 64);
+  return isIntegerAt(bufferOf(text), 0, text.length);
 }
 
 function listpackInteger(integer: Bytes): number {
@@ -50,9 +50,7 @@ function listpackString(length: number): number {
 }
 
 function fieldLength(field: Bytes): number {
-  if (UUID.test(field)) return 16;
-  const tagged = field.length >= 16 && HEX.test(field) ? field.length / 2 + 1 : field.length;
-  return tagged === 16 ? 17 : tagged;
+  return (storedField(bufferOf(field), 0, field.length) ?? field).length;
 }
 
 function valueLength(value: Bytes, table: SymbolTable | undefined): number {

@@ -10,7 +10,8 @@ const RAW = 0xf8;
 const HEX = 0xfa;
 const CHUNK = 0xfc;
 const UUID_BYTES = 16;
-const UUID = /^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/;
+/** In lower case. */
+export const UUID = /^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/;
 const IN_UUID = Uint8Array.from({ length: 256 }, (_, byte) =>
   Number(/[\da-f-]/i.test(String.fromCharCode(byte))),
 );

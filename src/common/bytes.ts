@@ -12,3 +12,9 @@ export function textOfBytes(bytes: Bytes): string {
 export function bufferOf(bytes: Bytes): Buffer {
   return Buffer.from(bytes, 'latin1');
 }
+
+/** Whether the bytes at `start` are those of `source` from `from` to `to`. For a few, this beats Buffer.compare. */
+export function hasAt(buffer: Buffer, start: number, source: Buffer, from = 0, to = source.length): boolean {
+  for (let at = from; at < to; at++) if (buffer[start++] !== source[at]) return false;
+  return true;
+}

@@ -1,4 +1,4 @@
-import { MOST_CHUNKS } from '../coding/fields.js';
+import { MOST_CHUNKS, UUID } from '../coding/fields.js';
 import type { SymbolTable } from '../coding/symbol-table.js';
 import { type Bytes, bufferOf } from '../common/bytes.js';
 
@@ -17,7 +17,6 @@ const SLACK = 1.12;
 
 const INTEGER = /^(0|-?[1-9]\d{0,17})$/;
 const HEX = /^(?:(?:[\da-f]{2}){4,}|(?:[\dA-F]{2}){4,})$/;
-const UUID = /^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/i;
 
 export function isInteger(text: Bytes): boolean {
   return INTEGER.test(text);
@@ -26,7 +25,7 @@ export function isInteger(text: Bytes): boolean {
 /** The length of a field or value in its shortest form that needs no table. */
 function bareLength(text: Bytes): number {
   if (isInteger(text)) return Math.min(8, Math.floor(Math.log2(Math.abs(Number(text)) + 1) / 8 + 0.4));
-  return UUID.test(text) ? 17 : HEX.test(text) ? text.length / 2 + 1 : text.length;
+  return UUID.test(text.toLowerCase()) ? 17 : HEX.test(text) ? text.length / 2 + 1 : text.length;
 }
 
 const scratch = Buffer.alloc(2 * LONGEST_VALUE);

@@ -3,8 +3,8 @@ import { type Bytes, bufferOf } from '../common/bytes.js';
 import { Failure, messageOf } from '../common/failure.js';
 import type { Primary } from '../upstream/topology.js';
 import { library, REVISION } from './bundle.js';
-import { LIBRARY, requestFunction, STORAGE_FORMAT } from './names.js';
-import { answerRollCalls, callRoll } from './roll-call.js';
+import { LEASE_MS, LIBRARY, requestFunction, STORAGE_FORMAT } from './names.js';
+import { answerRollCalls, callRoll, type Roll } from './roll-call.js';
 import {
   type Configured,
   type Dialect,
@@ -15,8 +15,7 @@ import {
 import { keyInSlot } from './slots.js';
 import { SpareConnection } from './spare-connection.js';
 
-/** A heartbeat lets a proxy act on what it learned for this long. The roster waits twice as long for the next. */
-const LEASE_MS = 3000;
+const ROLL_EVERY_MS = 1000;
 const DEFAULT_BULK_BYTES = 512 * 2 ** 20;
 const CONFIG_RETRY_MS = 60_000;
 /** For a server without CONFIG that takes no writes, where nothing can be probed and nothing is packed. */
@@ -70,8 +69,10 @@ export interface View {
   tables: TableUse[];
   reads: CollectionRead[];
   plainBecause?: PlainReason;
-  /** Packing waits for a member that may have left a command blocked. The next heartbeat has a roll. */
+  /** A member has fallen silent, and its commands may still run. The roster needs a roll. */
   callsRoll?: true;
+  /** After a roll: the members and clients that packing waits for. */
+  waitsFor?: string[];
   eviction: 'none' | 'volatile' | 'all';
   /** It changes with each SCRIPT FLUSH. */
   scriptEra?: number;
@@ -126,6 +127,7 @@ export class Engine {
 
   private probed: Limits | undefined;
   private configRetryAt = 0;
+  private nextRollAt = 0;
   private running: Promise<unknown> = Promise.resolve();
   private queued: Promise<void> | undefined;
 
@@ -205,8 +207,8 @@ export class Engine {
       bulk: this.configured?.bulk ?? DEFAULT_BULK_BYTES,
       clustered: this.clustered,
     };
-    const { callsRoll } = this.view;
-    const roll = callsRoll && (await callRoll(this.primary.control, this.memberId, this.configured?.timeout));
+    const { callsRoll, session } = this.view;
+    const roll = callsRoll && (await this.rollIfDue());
     const sentAt = Date.now();
     const view = await this.send<View & { format: number }>('read', 'sync', {
       ...this.stanceOf(this),
@@ -214,10 +216,11 @@ export class Engine {
       roll,
       blocking: callsRoll && this.blockingIds(),
       // This counts only if the roster does not know the member.
-      isRejoining: this.view.session !== '',
+      isRejoining: session !== '',
+      session,
     });
     refuseNewerFormat(view.format);
-    this.hasRejoined = this.view.session !== '' && this.view.session !== view.session;
+    this.hasRejoined = session !== '' && session !== view.session;
     this.view = {
       ...view,
       served: listOf(view.served),
@@ -228,6 +231,12 @@ export class Engine {
     };
     this.onView(this);
     this.leaseUntil = sentAt + LEASE_MS;
+  }
+
+  private async rollIfDue(): Promise<Roll | undefined> {
+    if (Date.now() < this.nextRollAt) return undefined;
+    this.nextRollAt = Date.now() + ROLL_EVERY_MS;
+    return callRoll(this.primary.control, this.memberId, this.configured?.timeout);
   }
 
   private async readLimits(): Promise<Limits> {

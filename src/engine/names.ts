@@ -30,3 +30,6 @@ export function isPhysical(buffer: Buffer, start = 0, end = buffer.length): bool
     buffer[start] === 0xff && buffer.toString('latin1', start, Math.min(end, start + 4)) === PHYSICAL_PREFIX
   );
 }
+
+/** A heartbeat lets a proxy act on what it learned for this long. The roster waits twice as long for the next. */
+export const LEASE_MS = 3000;

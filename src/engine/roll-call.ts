@@ -1,14 +1,20 @@
 import type { Redis } from 'ioredis';
+import { messageOf } from '../common/failure.js';
+import { LEASE_MS } from './names.js';
 
 const NAME = 'shardlet-member-';
+/** Redis's `timeout` is taken to be no shorter than this where CONFIG is disabled. */
+const ASSUMED_TIMEOUT_SECONDS = 10;
 
-/** Who could have left a command blocked, by CLIENT LIST. */
-export interface Roll {
-  /** The members that Redis has a connection from. */
-  members: string[];
-  /** The ids of blocked clients that may belong to a member whose connection does not show. */
-  doubtful: string[];
-}
+/** Whose commands could still run, by CLIENT LIST. */
+export type Roll =
+  | 'denied'
+  | {
+      /** The members that Redis has a connection from. */
+      members: string[];
+      /** The ids of blocked clients that may belong to a member whose connection does not show. */
+      doubtful: string[];
+    };
 
 /** Shows Redis that a member is connected, even once it has stalled and the roster has forgotten it. */
 export function answerRollCalls(control: Redis, memberId: string): void {
@@ -17,13 +23,21 @@ export function answerRollCalls(control: Redis, memberId: string): void {
   announce();
 }
 
-/** Undefined where CLIENT LIST is denied. `timeout` is Redis's setting, which is taken for the shortest if unknown. */
-export async function callRoll(control: Redis, memberId: string, timeout = 1): Promise<Roll | undefined> {
-  const list = await control.client('LIST').catch(() => undefined);
-  if (typeof list !== 'string') return undefined;
+export async function callRoll(
+  control: Redis,
+  memberId: string,
+  timeout = ASSUMED_TIMEOUT_SECONDS,
+): Promise<Roll> {
+  let list: string;
+  try {
+    list = (await control.client('LIST')) as string;
+  } catch (error) {
+    if (/^(NOPERM|ERR) /.test(messageOf(error))) return 'denied';
+    throw error;
+  }
   const members = Array.from(list.matchAll(new RegExp(` name=${NAME}(\\S+)`, 'g')), ([, id]) => id);
   // Redis closes the named connection of a stalled member after `timeout`, but never a blocked one.
-  const leastIdle = members.includes(memberId) ? timeout || Number.POSITIVE_INFINITY : 0;
+  const leastIdle = members.includes(memberId) ? (timeout || Number.POSITIVE_INFINITY) - LEASE_MS / 1000 : 0;
   const blocked = [...list.matchAll(/^id=(\d+) .*? idle=(\d+) flags=\S*b/gm)];
   return { members, doubtful: blocked.filter(([, , idle]) => Number(idle) >= leastIdle).map(([, id]) => id) };
 }

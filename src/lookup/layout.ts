@@ -1,5 +1,5 @@
 import { Decoder } from '@msgpack/msgpack';
-import { type Bytes, bufferOf } from '../common/bytes.js';
+import { type Bytes, bufferOf, hasAt } from '../common/bytes.js';
 import { PAGE_SIZE, PHYSICAL_PREFIX, STORAGE_FORMAT } from '../engine/names.js';
 
 const MOST_PAGES = 2 ** 24;
@@ -43,11 +43,6 @@ type LaneId = 'a' | 'x' | 'i';
 
 function text(bytes: Buffer | undefined): Bytes {
   return bytes?.toString('latin1') ?? '';
-}
-
-function hasAt(buffer: Buffer, start: number, part: Buffer): boolean {
-  for (let at = 0; at < part.length; at++) if (buffer[start + at] !== part[at]) return false;
-  return true;
 }
 
 export class Lane {

@@ -1,4 +1,4 @@
-import type { Bytes } from '../common/bytes.js';
+import { type Bytes, hasAt } from '../common/bytes.js';
 
 /** One request, in place: a RESP array of bulk strings, with the bounds of each word. */
 export class Frame {
@@ -35,9 +35,7 @@ export class Frame {
 
   hasWord(index: number, word: Buffer): boolean {
     const start = this.startOf(index);
-    if (this.endOf(index) - start !== word.length) return false;
-    for (let at = 0; at < word.length; at++) if (this.buffer[start + at] !== word[at]) return false;
-    return true;
+    return this.endOf(index) - start === word.length && hasAt(this.buffer, start, word);
   }
 
   slices(from = 0): Buffer[] {

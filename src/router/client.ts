@@ -199,6 +199,8 @@ export class Client {
   private read(chunk: Buffer): void {
     if (this.state !== 'open') return;
     stats.bytesIn += chunk.length;
+    // A replica that is loading shows that it lives with empty lines, which are no commands.
+    if (chunk[0] === 10) this.session.replication?.write('\n');
     this.reader.input.append(chunk);
     if (!this.isWaiting) this.proceed();
     else if (this.reader.input.length > MOST_WAITING_BYTES) this.socket.pause();

@@ -21,7 +21,6 @@ import type { Special } from './special.js';
 import { Users } from './users.js';
 
 const WATCH_INTERVAL_MS = 50;
-const QUIET_ROLL_CALLS = 4;
 const PING = encodeCommand(['PING']);
 
 /** What all clients of one proxy share. */
@@ -41,7 +40,7 @@ export class Hub {
   private isClosed = false;
   private plainBecause: string | undefined;
   private packing = '';
-  private rollCalls = 0;
+  private unansweredRolls = 0;
 
   constructor(
     readonly member: Member,
@@ -178,14 +177,18 @@ export class Hub {
   }
 
   private takeView(engine: Engine): void {
-    const { tables, reads, plainBecause, packing, callsRoll } = engine.view;
+    const { tables, reads, plainBecause, packing, callsRoll, waitsFor } = engine.view;
     this.tables.learn(tables);
     this.sources.learn(reads);
     this.byPrimary.get(engine.primary)?.noteSession();
     if (engine !== this.home.engine) return;
-    this.rollCalls = callsRoll ? this.rollCalls + 1 : 0;
-    if (this.rollCalls === QUIET_ROLL_CALLS)
-      this.log.warn('packing waits while clients are blocked: one of them may belong to a stalled proxy');
+    if (!callsRoll) this.unansweredRolls = 0;
+    // At the first, a proxy may just be on its way back.
+    if (waitsFor && ++this.unansweredRolls === 2)
+      this.log.warn(
+        { waitsFor },
+        'packing waits for a silent proxy, or for blocked clients that may be its own',
+      );
     if (plainBecause !== this.plainBecause && this.member.served.length > 0) {
       if (plainBecause) this.log.warn(`savings are off: ${plainReasons[plainBecause]}`);
       this.plainBecause = plainBecause;

@@ -1,3 +1,4 @@
+import { hasAt } from '../common/bytes.js';
 import type { Glob } from '../common/glob.js';
 import { stats } from '../common/stats.js';
 import type { Source } from '../lookup/sources.js';
@@ -70,7 +71,7 @@ export class Streak {
       return false;
     const name = bounds[0];
     if (frame.count !== this.count || bounds[1] - name !== nameLength) return false;
-    for (let at = 0; at < nameLength; at++) if (buffer[nameStart + at] !== buffer[name + at]) return false;
+    if (!hasAt(buffer, nameStart, buffer, name, bounds[1])) return false;
     if (source && source.kind !== 'strings' && !frame.hasWord(1, source.owner)) return false;
     if (buffer[bounds[2]] === 0xff || hub.namespaceOf(frame, 1) !== namespace || !grow(slot, frame))
       return false;

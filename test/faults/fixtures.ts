@@ -1,5 +1,8 @@
 // Servers and clients that end with the test that made them.
 import { expect, onTestFinished } from 'vitest';
+import { Member } from '../../dist/engine/member.js';
+import { Topology } from '../../dist/upstream/topology.js';
+import { quiet } from '../support/maintenance.js';
 import { type ProxyConfig, startProxy, startRedis } from '../support/servers.js';
 import { type Command, connect, plain, type Reply, type WireClient } from '../support/wire.js';
 import { Relay } from './relay.js';
@@ -15,6 +18,13 @@ export async function ownProxy(upstream: string, settings: Partial<ProxyConfig> 
   const proxy = await startProxy({ upstream, namespaces: ['user:*'], ...settings });
   onTestFinished(async () => void (await proxy.kill()));
   return proxy;
+}
+
+/** A member that sends a heartbeat only when it is told to. */
+export async function ownMember(url: string) {
+  const topology = await Topology.discover({ upstream: url }, quiet);
+  onTestFinished(() => topology.close());
+  return new Member(topology, quiet);
 }
 
 export async function ownRelay(target: number): Promise<Relay> {

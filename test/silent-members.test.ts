@@ -1,0 +1,125 @@
+// A proxy that has lost its place on the roster may still have commands that are blocked or on their way.
+import { setTimeout as sleep } from 'node:timers/promises';
+import { expect, onTestFinished, test } from 'vitest';
+import { lines, ownClient, ownMember, ownProxy, ownRedis, ownRelay } from './faults/fixtures.js';
+import { ask, reload } from './faults/helpers.js';
+import { bigHash } from './support/samples.js';
+import { startRedis } from './support/servers.js';
+import { plain } from './support/wire.js';
+
+const PAST_THE_LEASE_MS = 7500;
+const FIELDS = (bigHash('').length - 2) / 2;
+
+async function packs(proxy: { port: number }, redis: { port: number }, key: string) {
+  await ask(proxy.port, [['DEL', key], bigHash(key)]);
+  return (await ask(redis.port, [['TYPE', key]]))[0] === 'list';
+}
+
+async function block(server: { port: number }, redis: { port: number }, key: string) {
+  (await ownClient(server.port)).write(['BLPOP', key, 0]);
+  await expect.poll(() => ask(redis.port, [['INFO', 'clients']]).then(String)).toContain('blocked_clients:1');
+}
+
+async function sizeAfterWriting(proxy: { port: number }, key: string) {
+  await ask(proxy.port, [bigHash(key)]);
+  return (await ask(proxy.port, [['HLEN', key]]))[0];
+}
+
+async function restart(redis: Awaited<ReturnType<typeof ownRedis>>, args: string[] = []) {
+  await redis.kill();
+  const next = await startRedis({ port: redis.port, dir: redis.dir, args });
+  onTestFinished(async () => void (await next.kill()));
+}
+
+test('commands that a partition has delayed meet no packed key', async () => {
+  const redis = await ownRedis();
+  const relay = await ownRelay(redis.port);
+  const [cutOff, healthy] = [await ownProxy(relay.url), await ownProxy(redis.url)];
+  const [popper, copier, watcher] = await Promise.all([1, 2, 3].map(() => ownClient(cutOff.port)));
+  await watcher.call('WATCH', 'user:lock');
+  await popper.call('BLPOP', 'user:queue', 0.01);
+  await copier.callAll(lines('SET user:1 old; SET item:1 old; COPY user:1 warm; LLEN user:queue'));
+  relay.stall('requests');
+  popper.write(['BLPOP', 'user:queue', 0]);
+  copier.write(...lines('COPY user:1 first; COPY item:1 second'));
+  watcher.write(...lines('MULTI; INCR outside; EXEC'));
+  await sleep(PAST_THE_LEASE_MS);
+  reload(healthy, { namespaces: ['user:*', 'item:*'] });
+  await expect.poll(() => healthy.logs()).toContain('packing waits');
+  await ask(healthy.port, lines('DEL user:1 item:1; MSET user:1 new item:1 new user:lock taken'));
+  await ask(healthy.port, [bigHash('user:queue')]);
+  relay.resume();
+
+  expect(plain(await popper.read())).toMatch(/WRONGTYPE/);
+  expect((await copier.readMany(2)).map(plain)).toEqual([1, 1]);
+  expect((await watcher.readMany(3)).map(plain)).toEqual(['OK', 'QUEUED', null]);
+  expect(await ask(healthy.port, [['HLEN', 'user:queue']])).toEqual([FIELDS]);
+  await expect.poll(() => packs(healthy, redis, 'item:hash')).toBe(true);
+});
+
+test("a killed proxy's pins go, though a worker stays blocked", async () => {
+  const redis = await ownRedis();
+  const [doomed, healthy] = [await ownProxy(redis.url), await ownProxy(redis.url)];
+  await block(healthy, redis, 'jobs');
+  await (await ownClient(doomed.port)).call('WATCH', 'user:hash');
+  await doomed.kill();
+  expect(await packs(healthy, redis, 'user:hash')).toBe(false);
+  await expect.poll(() => packs(healthy, redis, 'user:hash'), { interval: 250 }).toBe(true);
+});
+
+test("a stalled proxy's pop is safe however many members fall silent after it", async () => {
+  const redis = await ownRedis();
+  const [stalled, healthy] = [await ownProxy(redis.url), await ownProxy(redis.url)];
+  await block(stalled, redis, 'user:queue');
+  stalled.signal('SIGSTOP');
+  await sleep(600);
+  for (let count = 0; count < 20; count++) {
+    const member = await ownMember(redis.url);
+    await member.want([]);
+    await member.engines[0].read('entry.requests.pin', { ticket: 1, keys: [`user:${count}`], dbs: [0] });
+  }
+  await sleep(PAST_THE_LEASE_MS);
+  expect(await sizeAfterWriting(healthy, 'user:queue')).toBe(FIELDS);
+});
+
+test('a member keeps its pins if it misses the reply that has it take them again', async () => {
+  const redis = await ownRedis();
+  const healthy = await ownProxy(redis.url);
+  const member = await ownMember(redis.url);
+  await member.want([]);
+  const [engine] = member.engines;
+  await engine.read('entry.requests.pin', { ticket: 1, keys: ['user:queue'], dbs: [0] });
+  await block(redis, redis, 'user:queue');
+  await sleep(PAST_THE_LEASE_MS);
+  const { send } = engine;
+  engine.send = (...args) => send.apply(engine, args).then(() => Promise.reject(new Error('lost')));
+  await expect(member.sync()).rejects.toThrow('lost');
+  engine.send = send;
+  member.adopt = () => new Promise(() => {});
+  await member.sync();
+  await sleep(600);
+  expect(await sizeAfterWriting(healthy, 'user:queue')).toBe(FIELDS);
+});
+
+test('a proxy with no namespace rejoins after a restart of Redis', async () => {
+  const redis = await ownRedis();
+  const idle = await ownProxy(redis.url, { namespaces: [] });
+  await restart(redis);
+  await block(redis, redis, 'jobs');
+  const rolls = async () => {
+    await ask(redis.port, [['CONFIG', 'RESETSTAT']]);
+    await sleep(1200);
+    return String(await ask(redis.port, [['INFO', 'commandstats']])).includes('client|list');
+  };
+  await expect.poll(rolls).toBe(true);
+  expect([await rolls(), idle.logs().includes('packing waits')]).toEqual([false, false]);
+});
+
+test('without CONFIG, packing resumes after a restart of Redis, though a direct client is blocked', async () => {
+  const args = ['--rename-command', 'CONFIG', ''];
+  const redis = await ownRedis(...args);
+  const proxy = await ownProxy(redis.url);
+  await restart(redis, args);
+  await block(redis, redis, 'jobs');
+  await expect.poll(() => packs(proxy, redis, 'user:hash'), { interval: 250 }).toBe(true);
+});
