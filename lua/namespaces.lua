@@ -2,11 +2,25 @@
 local context = require('context')
 local glob = require('glob')
 
+local sub = string.sub
 local namespaces = { list = {}, byPattern = {} }
+
+-- So that a key is not tried against every pattern: the namespaces with each literal prefix, and the
+-- lengths of the prefixes that start with each byte. An empty prefix starts with any.
+local ONLY_EMPTY = { [0] = true }
+local byPrefix, prefixLengths = {}, {}
+
+local function addToIndex(namespace)
+  local prefix, first = namespace.prefix, sub(namespace.prefix, 1, 1)
+  byPrefix[prefix], prefixLengths[first] = byPrefix[prefix] or {}, prefixLengths[first] or { [0] = true }
+  table.insert(byPrefix[prefix], namespace)
+  prefixLengths[first][#prefix] = true
+end
 
 -- Takes the patterns, sorted, and the set of those in which new keys may be packed.
 function namespaces.set(patterns, packing)
   local list, byPattern = {}, {}
+  byPrefix, prefixLengths = {}, {}
   for index, pattern in ipairs(patterns) do
     local namespace = namespaces.byPattern[pattern]
     if not namespace then
@@ -15,13 +29,17 @@ function namespaces.set(patterns, packing)
     end
     namespace.packing = packing[pattern] or false
     list[index], byPattern[pattern] = namespace, namespace
+    addToIndex(namespace)
   end
   namespaces.list, namespaces.byPattern = list, byPattern
 end
 
 function namespaces.of(key)
-  for _, namespace in ipairs(namespaces.list) do
-    if namespace.matches(key) then return namespace end
+  for length in pairs(prefixLengths[sub(key, 1, 1)] or ONLY_EMPTY) do
+    local candidates = byPrefix[sub(key, 1, length)] or context.NONE
+    for index = 1, #candidates do
+      if candidates[index].matches(key) then return candidates[index] end
+    end
   end
 end
 

@@ -130,6 +130,28 @@ test.each([
   expect(await inLua(body, patterns)).toEqual(expected);
 });
 
+test("a key's namespace, among many with like prefixes", async () => {
+  const random = new Random(5);
+  const keys = Array.from({ length: 200 }, () => random.text(random.below(6), 'abc'));
+  const groups = Array.from({ length: 100 }, () => {
+    const globs: Glob[] = [];
+    for (let tries = 0; tries < 40; tries++) {
+      const glob = new Glob(random.text(1 + random.below(5), 'aabbcc*?'));
+      if (!globs.some((other) => other.overlaps(glob))) globs.push(glob);
+    }
+    return globs;
+  });
+  const body = `local namespaces, patterns, found = require('namespaces'), cjson.decode(word), {}
+    namespaces.set(patterns, {})
+    for at, key in ipairs({ '${keys.join("', '")}' }) do found[at] = (namespaces.of(key) or {}).pattern or '' end
+    return found`;
+  const expected = groups.map((globs) =>
+    keys.map((key) => globs.find((glob) => glob.matches(bufferOf(key), 0, key.length))?.pattern ?? ''),
+  );
+  const words = groups.map((globs) => JSON.stringify(globs.map((glob) => glob.pattern)));
+  expect(await inLua(body, words)).toEqual(expected);
+});
+
 test('the prefix, the registry and the format number', async () => {
   const body = "local names = require('storage.names') return names[word] or require('storage.stores')[word]";
   expect(await inLua(body, ['PREFIX', 'REGISTRY', 'FORMAT'])).toEqual([
