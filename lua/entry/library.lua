@@ -2,13 +2,22 @@
 local batch = require('entry.batch')
 local coding = require('storage.coding')
 local context = require('context')
+local cursors = require('commands.cursors')
+local hints = require('entry.hints')
+local members = require('commands.members')
 local roster = require('entry.roster')
+local scans = require('entry.scans')
 local short = require('entry.short')
 local stores = require('storage.stores')
 
 local library = {}
 
 local UNKNOWN_MEMBER = { err = 'SHARDLET-SYNC this proxy is not on the roster' }
+
+-- The prelude shares these modules, but has no memory in which to note anything.
+function coding.onTableUse(store) hints.noteTable(roster.caller.hints, store) end
+function members.onRead(store) hints.noteRead(roster.caller.hints, store) end
+cursors.onStep = scans.noteStep
 
 -- Since Redis 7.4 the Lua heap counts in used_memory, and Redis collects it only as more calls come.
 local IDLE_MS, LEAST_GROWTH_KB = 500, 128

@@ -1,9 +1,7 @@
 -- Who uses this Redis through Shardlet, and what each has been promised. It is kept in the
 -- library's memory, so that it leaves no key, outlives FLUSHALL, and goes when the connections do.
-local coding = require('storage.coding')
 local context = require('context')
-local cursors = require('commands.cursors')
-local members = require('commands.members')
+local hints = require('entry.hints')
 local names = require('storage.names')
 local namespaces = require('namespaces')
 local scripts = require('entry.scripts')
@@ -11,8 +9,8 @@ local stores = require('storage.stores')
 
 local call = redis.call
 
--- Members by id: { session, isRejoining, told, known, wanted, barred, holdsPlain, tickets, seenTick, seenAt }.
-local roster = { members = {}, caller = nil, scans = { open = 0, quietAt = 0 } }
+-- Members by id: { session, isRejoining, told, known, wanted, barred, holdsPlain, tickets, hints, seenTick, seenAt }.
+local roster = { members = {}, caller = nil }
 
 -- Leases run on a clock that stands still while Redis does, so that a stall expels nobody.
 local LEASE_TICKS, LONGEST_TICK, LONGEST_SILENCE_MS = 6000, 500, 120000
@@ -164,7 +162,7 @@ local function admit(id, isRejoining)
   if isEarly() then absentee = 'unpinned' end
   for _, namespace in ipairs(namespaces.list) do inherited[namespace.pattern] = namespace.packing or nil end
   return { session = stores.freshName(id), isRejoining = isRejoining, told = isRejoining and {}, inherited = inherited,
-    tickets = {}, tables = {}, tableCount = 0, reads = {}, isRead = {} }
+    tickets = {}, hints = hints.empty() }
 end
 
 local function evictionOf(policy)
@@ -199,15 +197,8 @@ function roster.sync(id, request)
   local served, packing = review(stored)
   member.told, member.isRejoining = setOf(served), member.isRejoining and served[1] ~= nil
   forgetUntold(member)
-  local tables, had = {}, setOf(request.tables)
-  for _, use in pairs(member.tables) do
-    tables[#tables + 1] = { db = use.db, owner = use.owner, ofKey = use.ofKey, id = use.id,
-      bytes = not had[use.id] and use.bytes or nil }
-    had[use.id] = true
-  end
-  member.tables, member.tableCount = {}, 0
-  local prefixes, reads = {}, member.reads
-  member.reads, member.isRead = {}, {}
+  local prefixes, tables, reads = {}, hints.tablesFor(member.hints, setOf(request.tables)), member.hints.reads
+  member.hints = hints.empty()
   for index, pattern in ipairs(served) do prefixes[index] = namespaces.byPattern[pattern].prefix end
   return {
     session = member.session, format = format, served = served, packing = packing, others = others, tables = tables,
@@ -216,42 +207,6 @@ function roster.sync(id, request)
     waitsFor = (context.lacksPins or #packing < #served) and missing or nil,
     scriptContext = cmsgpack.pack(context.settings, served, prefixes, context.plainOnly and true, context.events),
   }
-end
-
--- The next heartbeat tells the caller which tables its writes could have used.
-function coding.onTableUse(store)
-  local member, state = roster.caller, store.state
-  local name = context.db .. state.kind .. state.owner
-  if member.tables[name] or member.tableCount == 64 then return end
-  member.tableCount = member.tableCount + 1
-  member.tables[name] = { db = context.db, owner = state.owner, ofKey = state.kind ~= 'strings',
-    id = state.tables[state.tableSlot], bytes = call('HGET', store.key, 'table' .. state.tableSlot) }
-end
-
--- It also tells which collections the caller has read, so that it can look their entries up by itself.
-function members.onRead(store)
-  local member, state = roster.caller, store.state
-  if member.isRead[store] or member.reads[32] or context.settings.clustered or #state.owner > 1024 then return end
-  member.isRead[store] = true
-  member.reads[#member.reads + 1] = { db = context.db, kind = state.kind, owner = state.owner, record = store.key }
-end
-
--- Compaction makes a scan start again, so it waits while scans go on: briefly for one that may
--- have been dropped, and long for one that has already had to start again.
-local BRIEF_WAIT_MS, LONG_WAIT_MS = 2000, 120000
-
-function cursors.onStep(started, restarted, finished)
-  local scans = roster.scans
-  if started and finished then return end
-  local now = context.now()
-  if now >= scans.quietAt then scans.open, scans.patience = started and 0 or 1, BRIEF_WAIT_MS end
-  if restarted then scans.patience = LONG_WAIT_MS end
-  scans.open = scans.open + (started and 1 or finished and -1 or 0)
-  scans.quietAt = scans.open > 0 and now + scans.patience or 0
-end
-
-function roster.isScanning()
-  return context.now() < roster.scans.quietAt
 end
 
 return roster

@@ -8,7 +8,7 @@ local namespaces = require('namespaces')
 local pages = require('storage.pages')
 local places = require('maintenance.places')
 local refine = require('maintenance.refine')
-local roster = require('entry.roster')
+local scans = require('entry.scans')
 local stores = require('storage.stores')
 
 local call = redis.call
@@ -78,7 +78,7 @@ end
 function adopt.strings(request)
   local namespace, changed = namespaces.byPattern[request.pattern], 0
   if not (namespace and namespace.packing) then return end
-  if roster.isScanning() then return refine.WAIT end
+  if scans.areUnderWay() then return refine.WAIT end
   for _, group in ipairs(request.groups) do changed = changed + packInto(namespace, group, request) end
   return { changed = changed }
 end
@@ -124,7 +124,7 @@ end
 -- { key, kind, fields, table, codes }: packs the first fields too. `next` is the generation.
 function adopt.collection(request)
   if not mayBehead(request) then return end
-  if roster.isScanning() then return refine.WAIT end
+  if scans.areUnderWay() then return refine.WAIT end
   local store = collections.behead(request.key, request.kind, namespaces.of(request.key))
   if request.table then refine.install(store, request.table) end
   local reply = absorb(store, request)

@@ -12,7 +12,7 @@ local namespaces = require('namespaces')
 local pages = require('storage.pages')
 local places = require('maintenance.places')
 local requests = require('entry.requests')
-local roster = require('entry.roster')
+local scans = require('entry.scans')
 local stores = require('storage.stores')
 local walk = require('storage.walk')
 
@@ -53,7 +53,7 @@ function refine.step(movesBack, run)
     elseif not (collections.isOwned(store) and refine.mayPack(owner, request)) then
       return
     end
-    if movesBack and roster.isScanning() then return refine.WAIT end
+    if movesBack and scans.areUnderWay() then return refine.WAIT end
     refine.resume(store)
     local reply = run(store, request)
     refine.settle(store)

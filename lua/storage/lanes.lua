@@ -40,6 +40,7 @@ end
 function lanes.capacity(lane)
   if lane.id == 'i' then return context.settings.integers, context.settings.integers * 0.42 end
   local most = context.settings.entries
+  -- The lesser of 96 and 36%. Every insert asks, so math.min is spared.
   return most, most > 266 and 96 or most * 0.36
 end
 

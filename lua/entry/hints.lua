@@ -1,0 +1,40 @@
+-- What a member's next heartbeat tells it, so that it can do more by itself: the symbol tables that its
+-- writes could have used, and the collections that it has read.
+local context = require('context')
+
+local hints = {}
+
+local MOST_TABLES, MOST_READS, LONGEST_KEY = 64, 32, 1024
+
+function hints.empty()
+  return { tables = {}, tableCount = 0, reads = {}, isRead = {} }
+end
+
+function hints.noteTable(noted, store)
+  local state = store.state
+  local name = context.db .. state.kind .. state.owner
+  if noted.tables[name] or noted.tableCount == MOST_TABLES then return end
+  noted.tableCount = noted.tableCount + 1
+  noted.tables[name] = { db = context.db, owner = state.owner, ofKey = state.kind ~= 'strings',
+    id = state.tables[state.tableSlot], bytes = redis.call('HGET', store.key, 'table' .. state.tableSlot) }
+end
+
+function hints.noteRead(noted, store)
+  local state = store.state
+  if noted.isRead[store] or noted.reads[MOST_READS] or context.settings.clustered or #state.owner > LONGEST_KEY then return end
+  noted.isRead[store] = true
+  noted.reads[#noted.reads + 1] = { db = context.db, kind = state.kind, owner = state.owner, record = store.key }
+end
+
+-- The tables that were noted. Each one's bytes go once, and not at all if the member `had` its id.
+function hints.tablesFor(noted, had)
+  local tables = {}
+  for _, use in pairs(noted.tables) do
+    tables[#tables + 1] = { db = use.db, owner = use.owner, ofKey = use.ofKey, id = use.id,
+      bytes = not had[use.id] and use.bytes or nil }
+    had[use.id] = true
+  end
+  return tables
+end
+
+return hints
