@@ -1,4 +1,4 @@
--- The namespaces being served. No two overlap, so a key has at most one.
+-- The namespaces being served. A key has at most one.
 local context = require('context')
 local glob = require('glob')
 
@@ -27,20 +27,24 @@ function namespaces.set(patterns, packing)
       local matches, prefix = glob.compile(pattern)
       namespace = { pattern = pattern, matches = matches, prefix = prefix, fieldAt = #prefix + 1 }
     end
-    namespace.packing = packing[pattern] or false
+    namespace.packing, namespace.rank = packing[pattern] or false, index
     list[index], byPattern[pattern] = namespace, namespace
     addToIndex(namespace)
   end
   namespaces.list, namespaces.byPattern = list, byPattern
 end
 
+-- Two proxies can add patterns that overlap. Then the first counts, as it does in the proxy.
 function namespaces.of(key)
+  local found
   for length in pairs(prefixLengths[sub(key, 1, 1)] or ONLY_EMPTY) do
     local candidates = byPrefix[sub(key, 1, length)] or context.NONE
     for index = 1, #candidates do
-      if candidates[index].matches(key) then return candidates[index] end
+      local candidate = candidates[index]
+      if (not found or candidate.rank < found.rank) and candidate.matches(key) then found = candidate end
     end
   end
+  return found
 end
 
 -- Whether a key that is plain or absent may be packed now.

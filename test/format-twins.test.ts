@@ -130,16 +130,13 @@ test.each([
   expect(await inLua(body, patterns)).toEqual(expected);
 });
 
-test("a key's namespace, among many with like prefixes", async () => {
+test("a key's namespace is the first that matches, among many with like prefixes", async () => {
   const random = new Random(5);
-  const keys = Array.from({ length: 200 }, () => random.text(random.below(6), 'abc'));
-  const groups = Array.from({ length: 100 }, () => {
-    const globs: Glob[] = [];
-    for (let tries = 0; tries < 40; tries++) {
-      const glob = new Glob(random.text(1 + random.below(5), 'aabbcc*?'));
-      if (!globs.some((other) => other.overlaps(glob))) globs.push(glob);
-    }
-    return globs;
+  const stem = () => 'ab'.repeat(8).slice(0, random.below(16));
+  const keys = Array.from({ length: 200 }, () => stem() + random.text(random.below(3), 'abc'));
+  const groups = Array.from({ length: 200 }, () => {
+    const patterns = Array.from({ length: 12 }, () => stem() + random.text(random.below(3), 'abc**?'));
+    return [...new Set(patterns)].sort().map((pattern) => new Glob(pattern));
   });
   const body = `local namespaces, patterns, found = require('namespaces'), cjson.decode(word), {}
     namespaces.set(patterns, {})

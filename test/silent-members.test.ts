@@ -82,6 +82,20 @@ test("a stalled proxy's pop is safe however many members fall silent after it", 
   expect(await sizeAfterWriting(healthy, 'user:queue')).toBe(FIELDS);
 });
 
+test("a stalled proxy's pop is safe once the connection with its name is gone", async () => {
+  const redis = await ownRedis();
+  const stalled = await ownProxy(redis.url);
+  const clients = String(await ask(redis.port, [['CLIENT', 'LIST']]));
+  const [, id] = /id=(\d+) .*name=shardlet-member-/.exec(clients);
+  const healthy = await ownProxy(redis.url);
+  await block(stalled, redis, 'user:queue');
+  await sleep(600);
+  stalled.signal('SIGSTOP');
+  expect(await ask(redis.port, [['CLIENT', 'KILL', 'ID', id]])).toEqual([1]);
+  await sleep(PAST_THE_LEASE_MS + 500);
+  expect(await sizeAfterWriting(healthy, 'user:queue')).toBe(FIELDS);
+});
+
 test('a member keeps its pins if it misses the reply that has it take them again', async () => {
   const redis = await ownRedis();
   const healthy = await ownProxy(redis.url);
@@ -106,13 +120,12 @@ test('a proxy with no namespace rejoins after a restart of Redis', async () => {
   const idle = await ownProxy(redis.url, { namespaces: [] });
   await restart(redis);
   await block(redis, redis, 'jobs');
-  const rolls = async () => {
-    await ask(redis.port, [['CONFIG', 'RESETSTAT']]);
-    await sleep(1200);
-    return String(await ask(redis.port, [['INFO', 'commandstats']])).includes('client|list');
-  };
-  await expect.poll(rolls).toBe(true);
-  expect([await rolls(), idle.logs().includes('packing waits')]).toEqual([false, false]);
+  const hasRolled = async () =>
+    String(await ask(redis.port, [['INFO', 'commandstats']])).includes('client|list');
+  await expect.poll(hasRolled).toBe(true);
+  await ask(redis.port, [['CONFIG', 'RESETSTAT']]);
+  await sleep(1500);
+  expect([await hasRolled(), idle.logs().includes('packing waits')]).toEqual([false, false]);
 });
 
 test('without CONFIG, packing resumes after a restart of Redis, though a direct client is blocked', async () => {

@@ -9,7 +9,7 @@ local stores = require('storage.stores')
 
 local call = redis.call
 
--- Members by id: { session, isRejoining, told, known, wanted, barred, holdsPlain, tickets, hints, seenTick, seenAt }.
+-- Members by id: { session, isRejoining, told, known, wanted, barred, holdsPlain, blocking, tickets, hints, seenTick, seenAt }.
 local roster = { members = {}, caller = nil }
 
 -- Leases run on a clock that stands still while Redis does, so that a stall expels nobody.
@@ -22,6 +22,12 @@ local followsAnother = type(commandStats) ~= 'string' or string.find(commandStat
 -- A member that is not on the roster may have commands that are blocked or still on their way. No namespace starts
 -- to pack until a roll shows no such member. 'unpinned' if its pins are lost, so that nothing may pack.
 local absentee = followsAnother and 'unpinned'
+
+local function setOf(list)
+  local set = {}
+  for _, item in ipairs(list) do set[item] = true end
+  return set
+end
 
 local function count(counts, keys, change)
   for _, key in ipairs(keys) do
@@ -55,8 +61,8 @@ local function expel(id, isLeaving)
   local member = roster.members[id]
   roster.members[id] = nil
   absentee = absentee or not isLeaving and 'pinned'
-  if isLeaving or not next(member.tickets) then return releaseAll(member) end
-  silenced[#silenced + 1] = { id = id, tickets = member.tickets }
+  if isLeaving or not next(member.tickets) and not member.blocking[1] then return releaseAll(member) end
+  silenced[#silenced + 1] = { id = id, tickets = member.tickets, blocking = member.blocking }
 end
 
 local function isEarly()
@@ -70,7 +76,14 @@ local function missingFrom(roll)
     back[id] = not member.isRejoining
     for _, client in ipairs(member.blocking) do back[client] = back[id] end
   end
-  for _, ids in pairs(roll) do
+  -- A silenced member's links can outlast the connection that bears its name.
+  local isBlocked, leftBehind = setOf(roll.blocked), {}
+  for _, member in ipairs(silenced) do
+    for _, client in ipairs(member.blocking) do
+      if isBlocked[client] then leftBehind[#leftBehind + 1] = client end
+    end
+  end
+  for _, ids in ipairs({ roll.members, roll.doubtful, leftBehind }) do
     for _, id in ipairs(ids) do
       if not back[id] then missing[#missing + 1] = id end
     end
@@ -95,12 +108,6 @@ local function accountForAbsent(roll)
     end
   end
   return absentee and missing
-end
-
-local function setOf(list)
-  local set = {}
-  for _, item in ipairs(list) do set[item] = true end
-  return set
 end
 
 local function sortedKeys(set)
@@ -180,7 +187,7 @@ function roster.sync(id, request)
   if member.isRejoining and request.session ~= member.session then member.told = {} end
   if member.told then forgetUntold(member) end
   member.holdsPlain, member.isRejoining = request.holdsPlain or false, member.isRejoining and not next(member.known)
-  member.blocking = request.blocking or context.NONE
+  member.blocking = request.blocking
   local others = {}
   for otherId, other in pairs(roster.members) do
     if tick - other.seenTick > LEASE_TICKS or now - other.seenAt > LONGEST_SILENCE_MS or other == member and request.leaving then

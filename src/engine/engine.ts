@@ -214,7 +214,7 @@ export class Engine {
       ...this.stanceOf(this),
       settings,
       roll,
-      blocking: callsRoll && this.blockingIds(),
+      blocking: this.blockingIds(),
       // This counts only if the roster does not know the member.
       isRejoining: session !== '',
       session,

@@ -12,7 +12,9 @@ export type Roll =
   | {
       /** The members that Redis has a connection from. */
       members: string[];
-      /** The ids of blocked clients that may belong to a member whose connection does not show. */
+      /** The ids of blocked clients. */
+      blocked: string[];
+      /** Those of them that may belong to a member whose connection does not show. */
       doubtful: string[];
     };
 
@@ -39,5 +41,6 @@ export async function callRoll(
   // Redis closes the named connection of a stalled member after `timeout`, but never a blocked one.
   const leastIdle = members.includes(memberId) ? (timeout || Number.POSITIVE_INFINITY) - LEASE_MS / 1000 : 0;
   const blocked = [...list.matchAll(/^id=(\d+) .*? idle=(\d+) flags=\S*b/gm)];
-  return { members, doubtful: blocked.filter(([, , idle]) => Number(idle) >= leastIdle).map(([, id]) => id) };
+  const doubtful = blocked.filter(([, , idle]) => Number(idle) >= leastIdle);
+  return { members, blocked: blocked.map(([, id]) => id), doubtful: doubtful.map(([, id]) => id) };
 }
