@@ -115,6 +115,25 @@ test('a member keeps its pins if it misses the reply that has it take them again
   expect(await sizeAfterWriting(healthy, 'user:queue')).toBe(FIELDS);
 });
 
+test('a member that returns with an overlapping pattern hides no data', async () => {
+  const redis = await ownRedis();
+  const relay = await ownRelay(redis.port);
+  const away = await ownProxy(relay.url, { namespaces: ['user*'] });
+  const healthy = await ownProxy(redis.url, { namespaces: [] });
+  away.signal('SIGSTOP');
+  relay.cut();
+  await sleep(PAST_THE_LEASE_MS);
+  reload(healthy, { namespaces: ['user:*'] });
+  await expect.poll(() => packs(healthy, redis, 'user:hash')).toBe(true);
+  await ask(healthy.port, lines('SET user:1 kept'));
+  away.signal('SIGCONT');
+  await expect.poll(() => away.logs()).toContain('namespaces overlap');
+  await sleep(600);
+  for (const { port } of [healthy, away])
+    expect(await ask(port, lines('GET user:1; EXISTS user:1'))).toEqual(['kept', 1]);
+  expect(await packs(away, redis, 'user:hash')).toBe(true);
+});
+
 test('a proxy with no namespace rejoins after a restart of Redis', async () => {
   const redis = await ownRedis();
   const idle = await ownProxy(redis.url, { namespaces: [] });

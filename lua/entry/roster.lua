@@ -183,8 +183,8 @@ function roster.sync(id, request)
   local member = roster.members[id] or admit(id, request.isRejoining)
   roster.members[id], member.seenTick, member.seenAt = member, tick, now
   member.known, member.wanted, member.barred = setOf(request.known), setOf(request.wanted), setOf(request.barred)
-  -- The reply that told it to take its pins again may have been lost.
-  if member.isRejoining and request.session ~= member.session then member.told = {} end
+  -- It has read no reply since it came back. Its pins are not taken, and what it wants may overlap a newer namespace.
+  if member.isRejoining and request.session ~= member.session then member.told, member.wanted = {}, {} end
   if member.told then forgetUntold(member) end
   member.holdsPlain, member.isRejoining = request.holdsPlain or false, member.isRejoining and not next(member.known)
   member.blocking = request.blocking

@@ -153,7 +153,7 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
 
   private readonly stanceOf = (engine: Engine): Stance => ({
     known: this.known,
-    wanted: this.wanted,
+    wanted: this.wanted.filter((pattern) => !this.isDisplaced(pattern)),
     barred: [...this.barred, ...this.conflicting],
     registered: this.registered,
     tables: this.tableIds(),
@@ -163,6 +163,13 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
         : (['tracking', 'replication'] as const).find((reason) => this.holds[reason] > 0),
     leaving: this.leaving || undefined,
   });
+
+  /** Whether an overlapping namespace was added while this member was away. Serving both could hide its data. */
+  private isDisplaced(pattern: Bytes): boolean {
+    if (this.served.some((one) => one.pattern === pattern)) return false;
+    const glob = new Glob(pattern);
+    return this.served.some((one) => one.overlaps(glob));
+  }
 
   private startAdopting(patterns: Bytes[]): void {
     this.mustAdopt = false;
@@ -191,6 +198,12 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
         this.log.error(
           { patterns: this.conflicting.map(textOfBytes) },
           'namespaces overlap, so neither is packed',
+        );
+      const displaced = this.wanted.filter((pattern) => this.isDisplaced(pattern));
+      if (displaced.length > 0)
+        this.log.error(
+          { patterns: displaced.map(textOfBytes) },
+          'namespaces overlap one that is in use, and are not served',
         );
       this.known = this.known.filter((pattern) => patterns.includes(pattern));
       this.mustAdopt = true;
