@@ -1,4 +1,5 @@
 import { describe, expect, test } from 'vitest';
+import { untilBlocked } from './faults/fixtures.js';
 import { expectPacked } from './support/physical.js';
 import { bigHash, bigSet, manyStrings, numbered, PACKED_DATA, PACKED_KEYS } from './support/samples.js';
 import { HOST, startRedis, TINY_SHARDS } from './support/servers.js';
@@ -146,7 +147,7 @@ describe('with packed keys', () => {
     await stack.compare(async (open) => {
       const [waiter, writer] = [await open(0), await open(1)];
       waiter.write(['BLPOP', 'ns:awaited', 0]);
-      await expect.poll(() => writer.call('INFO', 'clients')).toContain('blocked_clients:1');
+      await untilBlocked(writer);
       await writer.call(...bigHash('ns:awaited'));
       const size = await writer.call('HLEN', 'ns:awaited');
       await writer.callAll([

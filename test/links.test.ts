@@ -1,6 +1,8 @@
 // What one client does, or leaves undone, must not reach the links that others depend on.
+
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
+import { untilBlocked } from './faults/fixtures.js';
 import { startProxy } from './support/servers.js';
 import { useStack, withStack } from './support/stack.js';
 import { connect, plain, type WireClient } from './support/wire.js';
@@ -9,10 +11,6 @@ const stack = useStack({ proxies: 1 });
 
 function say(client: WireClient, ...lines: string[]) {
   return client.callAll(lines.map((line) => line.split(' ')));
-}
-
-async function untilBlocked(redis: WireClient) {
-  await expect.poll(() => redis.call('INFO', 'clients')).toContain('blocked_clients:1');
 }
 
 test('a link of the client’s own follows SELECT', async () => {

@@ -1,7 +1,7 @@
 // What was decided before a wait must not be acted on once it is stale.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, onTestFinished, test } from 'vitest';
-import { lines, ownClient, ownProxy, ownRedis } from './faults/fixtures.js';
+import { lines, ownClient, ownProxy, ownRedis, untilBlocked } from './faults/fixtures.js';
 import { ask, times } from './faults/helpers.js';
 import { bigHash } from './support/samples.js';
 import { startCluster } from './support/topologies.js';
@@ -27,10 +27,6 @@ async function setPacked(client: WireClient, direct: WireClient, key: string, va
   const plainKeys = () =>
     client.callAll(lines(`DEL ${key}; SET ${key} ${value}`)).then(() => direct.call('EXISTS', key));
   await expect.poll(plainKeys).toBe(0);
-}
-
-async function untilBlocked(direct: WireClient, count = 1) {
-  await expect.poll(() => direct.call('INFO', 'clients')).toContain(`blocked_clients:${count}`);
 }
 
 test('a transaction behind a blocked command sees a namespace that was added meanwhile', async () => {

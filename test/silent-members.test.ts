@@ -1,7 +1,15 @@
 // A proxy that has lost its place on the roster may still have commands that are blocked or on their way.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, onTestFinished, test } from 'vitest';
-import { lines, ownClient, ownMember, ownProxy, ownRedis, ownRelay } from './faults/fixtures.js';
+import {
+  lines,
+  ownClient,
+  ownMember,
+  ownProxy,
+  ownRedis,
+  ownRelay,
+  untilBlocked,
+} from './faults/fixtures.js';
 import { ask, reload } from './faults/helpers.js';
 import { bigHash } from './support/samples.js';
 import { startRedis } from './support/servers.js';
@@ -17,7 +25,7 @@ async function packs(proxy: { port: number }, redis: { port: number }, key: stri
 
 async function block(server: { port: number }, redis: { port: number }, key: string) {
   (await ownClient(server.port)).write(['BLPOP', key, 0]);
-  await expect.poll(() => ask(redis.port, [['INFO', 'clients']]).then(String)).toContain('blocked_clients:1');
+  await untilBlocked(await ownClient(redis.port));
 }
 
 async function sizeAfterWriting(proxy: { port: number }, key: string) {

@@ -2,6 +2,7 @@
 import net from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
+import { untilBlocked } from './faults/fixtures.js';
 import { useStack } from './support/stack.js';
 import { type Command, encode, type WireClient } from './support/wire.js';
 
@@ -79,7 +80,7 @@ const EXCHANGES: Record<string, (a: WireClient, b: WireClient) => Promise<unknow
   ],
   'a blocked client holds up nobody else': async (a, b) => {
     a.write(['BLPOP', 'ns:queue', 0]);
-    await expect.poll(() => b.call('INFO', 'clients')).toContain('blocked_clients:1');
+    await untilBlocked(b);
     return [
       await say(b, 'SET ns:key 1', 'GET ns:key', 'RPUSH ns:queue job'),
       await a.read(),

@@ -72,3 +72,7 @@ export function lines(text: string): Command[] {
     .split(/\s*[\n;]\s*/)
     .map((line) => line.split(' '));
 }
+
+export async function untilBlocked(direct: WireClient, count = 1) {
+  await expect.poll(() => direct.call('INFO', 'clients')).toContain(`blocked_clients:${count}`);
+}
