@@ -151,9 +151,9 @@ test.for([
 });
 
 test.for([
-  { hidden: 'timeout has closed it', command: ['CONFIG', 'SET', 'timeout', 2] },
-  { hidden: 'it cannot be named', command: ['ACL', 'SETUSER', 'default', '-client|setname'] },
-])('a stalled proxy is waited for when its own connection is hidden because $hidden', async ({ command }) => {
+  { despite: 'timeout closes its idle connections', command: ['CONFIG', 'SET', 'timeout', 2] },
+  { despite: 'CLIENT SETNAME is denied', command: ['ACL', 'SETUSER', 'default', '-client|setname'] },
+])('a stalled proxy is waited for though $despite', async ({ command }) => {
   const redis = await ownRedis();
   await ask(redis.port, [command]);
   const [stalled, live] = [await ownProxy(redis.url, CALM), await ownProxy(redis.url, CALM)];

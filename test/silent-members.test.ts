@@ -33,9 +33,9 @@ async function sizeAfterWriting(proxy: { port: number }, key: string) {
   return (await ask(proxy.port, [['HLEN', key]]))[0];
 }
 
-async function restart(redis: Awaited<ReturnType<typeof ownRedis>>, args: string[] = []) {
+async function restart(redis: Awaited<ReturnType<typeof ownRedis>>) {
   await redis.kill();
-  const next = await startRedis({ port: redis.port, dir: redis.dir, args });
+  const next = await startRedis({ port: redis.port, dir: redis.dir });
   onTestFinished(async () => void (await next.kill()));
 }
 
@@ -90,17 +90,23 @@ test("a stalled proxy's pop is safe however many members fall silent after it", 
   expect(await sizeAfterWriting(healthy, 'user:queue')).toBe(FIELDS);
 });
 
-test("a stalled proxy's pop is safe once the connection with its name is gone", async () => {
+test.for([
+  { when: 'it has lost its place', setUp: 'PING', isReloaded: false },
+  { when: 'the library is reloaded', setUp: 'CLIENT SETNAME worker', isReloaded: true },
+])("a stalled proxy's pop is safe on its last connection after $when", async ({ setUp, isReloaded }) => {
   const redis = await ownRedis();
-  const stalled = await ownProxy(redis.url);
-  const clients = String(await ask(redis.port, [['CLIENT', 'LIST']]));
-  const [, id] = /id=(\d+) .*name=shardlet-member-/.exec(clients);
-  const healthy = await ownProxy(redis.url);
-  await block(stalled, redis, 'user:queue');
-  await sleep(600);
+  const [stalled, direct] = [await ownProxy(redis.url), await ownClient(redis.port)];
+  const worker = await ownClient(stalled.port);
+  await worker.callAll(lines(`CLIENT ID; ${setUp}`));
+  worker.write(['BLPOP', 'user:queue', 0]);
+  await untilBlocked(direct);
   stalled.signal('SIGSTOP');
-  expect(await ask(redis.port, [['CLIENT', 'KILL', 'ID', id]])).toEqual([1]);
-  await sleep(PAST_THE_LEASE_MS + 500);
+  const clients = String(await direct.call('CLIENT', 'LIST'));
+  for (const [, id] of clients.matchAll(/^id=(\d+) .* flags=N /gm))
+    await direct.call('CLIENT', 'KILL', 'ID', id, 'SKIPME', 'yes');
+  if (isReloaded) await direct.call('FUNCTION', 'FLUSH');
+  const healthy = await ownProxy(redis.url);
+  await sleep(isReloaded ? 4500 : PAST_THE_LEASE_MS + 500);
   expect(await sizeAfterWriting(healthy, 'user:queue')).toBe(FIELDS);
 });
 
@@ -155,11 +161,10 @@ test('a proxy with no namespace rejoins after a restart of Redis', async () => {
   expect([await hasRolled(), idle.logs().includes('packing waits')]).toEqual([false, false]);
 });
 
-test('without CONFIG, packing resumes after a restart of Redis, though a direct client is blocked', async () => {
-  const args = ['--rename-command', 'CONFIG', ''];
-  const redis = await ownRedis(...args);
+test('packing resumes after a restart of Redis, though a direct client is blocked', async () => {
+  const redis = await ownRedis();
   const proxy = await ownProxy(redis.url);
-  await restart(redis, args);
+  await restart(redis);
   await block(redis, redis, 'jobs');
   await expect.poll(() => packs(proxy, redis, 'user:hash'), { interval: 250 }).toBe(true);
 });

@@ -4,7 +4,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
 import { untilBlocked } from './faults/fixtures.js';
 import { useStack } from './support/stack.js';
-import { type Command, encode, type WireClient } from './support/wire.js';
+import { type Command, encode, plain, type WireClient } from './support/wire.js';
 
 const stack = useStack();
 
@@ -31,6 +31,18 @@ const EXCHANGES: Record<string, (a: WireClient, b: WireClient) => Promise<unknow
     await say(a, 'CLIENT GETNAME'),
     await say(b, 'CLIENT GETNAME'),
   ],
+  'a name shows as it was set on a connection of the client’s own': async (a) => {
+    const shown = [];
+    for (const change of ['PING', 'CLIENT SETNAME a@shardlet-b', 'HELLO 3 SETNAME c', 'CLIENT SETNAME ']) {
+      const id = await a.call('CLIENT', 'ID');
+      await a.call(...change.split(' '));
+      const reports = [await a.send('CLIENT', 'INFO'), await a.send('CLIENT', 'LIST', 'ID', id)];
+      shown.push(reports.map((report) => [report.type, / name=(\S*)/.exec(plain(report))[1]]));
+      shown.push(await say(a, 'CLIENT GETNAME'));
+    }
+    const queued = ['MULTI', 'CLIENT GETNAME', 'CLIENT SETNAME d', 'CLIENT GETNAME', 'EXEC'];
+    return [shown, await say(a, ...queued, 'CLIENT GETNAME')];
+  },
   'the checks that clients make on connecting': async (a) => [
     (await say(a, 'INFO', 'COMMAND COUNT')).map((reply) => reply.type),
     await say(a, 'CONFIG GET notify-keyspace-events'),

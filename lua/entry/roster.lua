@@ -9,7 +9,7 @@ local stores = require('storage.stores')
 
 local call = redis.call
 
--- Members by id: { session, isRejoining, told, known, wanted, barred, holdsPlain, blocking, tickets, hints, seenTick, seenAt }.
+-- Members by id: { session, isRejoining, told, known, wanted, barred, holdsPlain, tickets, hints, seenTick, seenAt }.
 local roster = { members = {}, caller = nil }
 
 -- Leases run on a clock that stands still while Redis does, so that a stall expels nobody.
@@ -61,32 +61,19 @@ local function expel(id, isLeaving)
   local member = roster.members[id]
   roster.members[id] = nil
   absentee = absentee or not isLeaving and 'pinned'
-  if isLeaving or not next(member.tickets) and not member.blocking[1] then return releaseAll(member) end
-  silenced[#silenced + 1] = { id = id, tickets = member.tickets, blocking = member.blocking }
+  if isLeaving or not next(member.tickets) then return releaseAll(member) end
+  silenced[#silenced + 1] = { id = id, tickets = member.tickets }
 end
 
 local function isEarly()
   return followsAnother and tick <= LEASE_TICKS / 2
 end
 
--- The members on a roll that are not back with their pins, and the doubtful clients that are no such member's.
+-- The members on a roll that are not back with their pins.
 local function missingFrom(roll)
-  local back, missing = {}, {}
-  for id, member in pairs(roster.members) do
-    back[id] = not member.isRejoining
-    for _, client in ipairs(member.blocking) do back[client] = back[id] end
-  end
-  -- A silenced member's links can outlast the connection that bears its name.
-  local isBlocked, leftBehind = setOf(roll.blocked), {}
-  for _, member in ipairs(silenced) do
-    for _, client in ipairs(member.blocking) do
-      if isBlocked[client] then leftBehind[#leftBehind + 1] = client end
-    end
-  end
-  for _, ids in ipairs({ roll.members, roll.doubtful, leftBehind }) do
-    for _, id in ipairs(ids) do
-      if not back[id] then missing[#missing + 1] = id end
-    end
+  local missing = {}
+  for _, id in ipairs(roll) do
+    if not roster.members[id] or roster.members[id].isRejoining then missing[#missing + 1] = id end
   end
   return missing
 end
@@ -187,7 +174,6 @@ function roster.sync(id, request)
   if member.isRejoining and request.session ~= member.session then member.told, member.wanted = {}, {} end
   if member.told then forgetUntold(member) end
   member.holdsPlain, member.isRejoining = request.holdsPlain or false, member.isRejoining and not next(member.known)
-  member.blocking = request.blocking
   local others = {}
   for otherId, other in pairs(roster.members) do
     if tick - other.seenTick > LEASE_TICKS or now - other.seenAt > LONGEST_SILENCE_MS or other == member and request.leaving then

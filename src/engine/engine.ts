@@ -71,7 +71,7 @@ export interface View {
   plainBecause?: PlainReason;
   /** A member has fallen silent, and its commands may still run. The roster needs a roll. */
   callsRoll?: true;
-  /** After a roll: the members and clients that packing waits for. */
+  /** After a roll: the members that packing waits for. */
   waitsFor?: string[];
   eviction: 'none' | 'volatile' | 'all';
   /** It changes with each SCRIPT FLUSH. */
@@ -118,9 +118,6 @@ export class Engine {
   leaseUntil = 0;
   /** The last heartbeat found that the roster had forgotten this member. */
   hasRejoined = false;
-
-  /** The ids that Redis has given to this member's links that may be blocked. */
-  blockingIds: () => string[] = () => [];
 
   /** For Shardlet's own writes and long reads. */
   readonly spare: SpareConnection;
@@ -214,7 +211,6 @@ export class Engine {
       ...this.stanceOf(this),
       settings,
       roll,
-      blocking: this.blockingIds(),
       // This counts only if the roster does not know the member.
       isRejoining: session !== '',
       session,
@@ -236,7 +232,7 @@ export class Engine {
   private async rollIfDue(): Promise<Roll | undefined> {
     if (Date.now() < this.nextRollAt) return undefined;
     this.nextRollAt = Date.now() + ROLL_EVERY_MS;
-    return callRoll(this.primary.control, this.memberId, this.configured?.timeout);
+    return callRoll(this.primary.control);
   }
 
   private async readLimits(): Promise<Limits> {

@@ -1,46 +1,36 @@
 import type { Redis } from 'ioredis';
+import type { Bytes } from '../common/bytes.js';
 import { messageOf } from '../common/failure.js';
-import { LEASE_MS } from './names.js';
 
-const NAME = 'shardlet-member-';
-/** Redis's `timeout` is taken to be no shorter than this where CONFIG is disabled. */
-const ASSUMED_TIMEOUT_SECONDS = 10;
+const MARK = '@shardlet-';
+const MARKED_NAME = new RegExp(`((?:^| name=)\\S*)${MARK}(\\S+)`, 'g');
 
-/** Whose commands could still run, by CLIENT LIST. */
-export type Roll =
-  | 'denied'
-  | {
-      /** The members that Redis has a connection from. */
-      members: string[];
-      /** The ids of blocked clients. */
-      blocked: string[];
-      /** Those of them that may belong to a member whose connection does not show. */
-      doubtful: string[];
-    };
+/** The members that Redis has a connection from, and whose commands could therefore still run. */
+export type Roll = 'denied' | string[];
 
-/** Shows Redis that a member is connected, even once it has stalled and the roster has forgotten it. */
+/** A connection's name that shows whose it is, even once the member has stalled and the roster has forgotten it. */
+export function markedName(memberId: string, name: Bytes = ''): Bytes {
+  return name + MARK + memberId;
+}
+
+/** A connection's name, or lines of CLIENT LIST, as clients have set them. */
+export function unmarked(text: Bytes): Bytes {
+  return text.replace(MARKED_NAME, '$1');
+}
+
 export function answerRollCalls(control: Redis, memberId: string): void {
-  const announce = (): void => void control.client('SETNAME', NAME + memberId).catch(() => {});
+  // Unlike CLIENT SETNAME, HELLO cannot be denied.
+  const announce = (): void => void control.call('HELLO', 2, 'SETNAME', markedName(memberId)).catch(() => {});
   control.on('ready', announce);
   announce();
 }
 
-export async function callRoll(
-  control: Redis,
-  memberId: string,
-  timeout = ASSUMED_TIMEOUT_SECONDS,
-): Promise<Roll> {
-  let list: string;
+export async function callRoll(control: Redis): Promise<Roll> {
   try {
-    list = (await control.client('LIST')) as string;
+    const list = (await control.client('LIST')) as string;
+    return [...new Set(Array.from(list.matchAll(MARKED_NAME), ([, , id]) => id))];
   } catch (error) {
     if (/^(NOPERM|ERR) /.test(messageOf(error))) return 'denied';
     throw error;
   }
-  const members = Array.from(list.matchAll(new RegExp(` name=${NAME}(\\S+)`, 'g')), ([, id]) => id);
-  // Redis closes the named connection of a stalled member after `timeout`, but never a blocked one.
-  const leastIdle = members.includes(memberId) ? (timeout || Number.POSITIVE_INFINITY) - LEASE_MS / 1000 : 0;
-  const blocked = [...list.matchAll(/^id=(\d+) .*? idle=(\d+) flags=\S*b/gm)];
-  const doubtful = blocked.filter(([, , idle]) => Number(idle) >= leastIdle);
-  return { members, blocked: blocked.map(([, id]) => id), doubtful: doubtful.map(([, id]) => id) };
 }

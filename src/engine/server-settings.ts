@@ -13,8 +13,6 @@ export interface Configured {
   limits: Limits;
   bulk: number;
   events: boolean;
-  /** Seconds after which an idle connection is closed, or 0. */
-  timeout: number;
   /** The options, such as enable-debug-command, that are on for every client and not just local ones. */
   enabledRemotely: string[];
 }
@@ -36,7 +34,6 @@ const OPTIONS = [
   'set-max-intset-entries',
   'proto-max-bulk-len',
   'notify-keyspace-events',
-  'timeout',
 ];
 const GUARDS = ['enable-debug-command', 'enable-module-command', 'enable-protected-configs'];
 
@@ -56,7 +53,6 @@ export async function readConfigured(redis: Redis): Promise<Configured | undefin
       integers: Math.min(Number(option('set-max-intset-entries')), 512),
     },
     bulk: Number(option('proto-max-bulk-len')),
-    timeout: Number(option('timeout')),
     // An event needs a kind of channel and a class.
     events: /[KE]/.test(events) && /[^KE]/.test(events),
     enabledRemotely: GUARDS.filter((name) => option(name) === 'yes'),

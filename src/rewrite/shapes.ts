@@ -1,7 +1,7 @@
-import { bufferOf } from '../common/bytes.js';
+import { type Bytes, bufferOf } from '../common/bytes.js';
 import type { Frame } from '../resp/frame.js';
 import { contentOf, elementsOf, Marker, numberOf, textOf } from '../resp/replies.js';
-import { array, integer, type Protocol } from '../resp/values.js';
+import { array, bulk, integer, type Protocol, verbatim } from '../resp/values.js';
 
 /** Turns the reply that Redis gave into the one that the client expects. */
 export type Shaper = (reply: Buffer) => Buffer;
@@ -36,6 +36,12 @@ const toIntegers: Shaper = (reply) => {
   if (reply[0] === Marker.array) return array(elementsOf(reply).map(toIntegers));
   return reply[0] === Marker.bulk && numberOf(reply) >= 0 ? integer(textOf(reply)) : reply;
 };
+
+/** Changes the text of a report such as INFO's, which is a verbatim string in RESP3. */
+export function edited(edit: (text: Bytes) => Bytes): Shaper {
+  return (reply) =>
+    reply[0] === Marker.verbatim ? verbatim(edit(textOf(reply).slice(4)), 3) : bulk(edit(textOf(reply)));
+}
 
 export const asList: Shape = () => toList;
 export const asMap: Shape = (_, protocol) => (protocol === 3 ? toMap : toList);

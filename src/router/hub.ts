@@ -185,10 +185,7 @@ export class Hub {
     if (!callsRoll) this.unansweredRolls = 0;
     // At the first, a proxy may just be on its way back.
     if (waitsFor && ++this.unansweredRolls === 2)
-      this.log.warn(
-        { waitsFor },
-        'packing waits for a silent proxy, or for blocked clients that may be its own',
-      );
+      this.log.warn({ waitsFor }, 'packing waits for a silent proxy');
     if (plainBecause !== this.plainBecause && this.member.served.length > 0) {
       if (plainBecause) this.log.warn(`savings are off: ${plainReasons[plainBecause]}`);
       this.plainBecause = plainBecause;

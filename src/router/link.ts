@@ -15,7 +15,6 @@ const LARGE_BYTES = 32 * 1024;
 /** All links write through one slab. */
 const output = new Writer(256 * 1024);
 const ENOUGH_BATCHED = 16;
-const HELLO_ID = /\nid\r\n:(\d+)/;
 const LATENCY_SAMPLE_EVERY = 16;
 
 /** Where a client's last command went in this turn's write. Its next may not go before that. */
@@ -50,8 +49,6 @@ export class Link {
   progress = 0;
   /** The engine is told which database the connection is in, and returns there after visiting another. */
   db: number;
-  /** Redis's CLIENT ID for it. */
-  id = '';
 
   private readonly socket: net.Socket;
   private receive: Receiver = (chunk) => this.read(chunk);
@@ -139,10 +136,7 @@ export class Link {
         segment.requests.push(gathering(encodeCommand(words), 1, resolve, () => resolve(undefined)));
         this.write([segment]);
       });
-      if (reply && !isError(reply)) {
-        this.id ||= HELLO_ID.exec(reply.toString('latin1'))?.[1] ?? '';
-        continue;
-      }
+      if (reply && !isError(reply)) continue;
       this.problem =
         reply ?? this.problem ?? error('ERR Shardlet cannot reach Redis: it closed the connection');
       this.destroy();

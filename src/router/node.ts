@@ -1,4 +1,5 @@
 import type { Engine } from '../engine/engine.js';
+import { markedName } from '../engine/roll-call.js';
 import { textOf } from '../resp/replies.js';
 import type { Protocol, Word } from '../resp/values.js';
 import { Scripts } from '../rewrite/scripts.js';
@@ -47,7 +48,6 @@ export class Node {
     this.pins = new Pins(engine);
     this.blocked = new BlockedCommands(this.pins);
     this.scripts = new Scripts(engine);
-    engine.blockingIds = () => Array.from(this.blocked.byLink.keys(), (link) => link.id);
   }
 
   sharedLink(profile: Profile): Link {
@@ -135,6 +135,8 @@ export class Node {
       'HELLO',
       protocol,
       ...(password === undefined ? [] : ['AUTH', name, password]),
+      'SETNAME',
+      markedName(this.engine.memberId),
     ];
     if (db === 0) return [hello(identity)];
     if (!(identity instanceof User) || identity.reach !== 'restricted')

@@ -1,6 +1,7 @@
 import type net from 'node:net';
 import type { Bytes } from '../common/bytes.js';
 import type { PlainReason } from '../engine/engine.js';
+import { markedName } from '../engine/roll-call.js';
 import type { Protocol, Word } from '../resp/values.js';
 import type { Hub } from './hub.js';
 import { type Link, LinkLost } from './link.js';
@@ -120,7 +121,8 @@ export class Session {
         attribute,
         value,
       ]);
-      if (this.name) setup.push(['HELLO', this.protocol, 'SETNAME', this.name]);
+      if (this.name)
+        setup.push(['HELLO', this.protocol, 'SETNAME', markedName(this.hub.member.id, this.name)]);
       const onClose = (link: Link): void => {
         if (this.own.get(node)?.link !== link) return;
         this.own.delete(node);

@@ -1,13 +1,15 @@
 import type { Bytes } from '../../common/bytes.js';
+import { markedName } from '../../engine/roll-call.js';
 import type { Frame } from '../../resp/frame.js';
 import { isError } from '../../resp/replies.js';
-import { bulk, encodeCommand, error, nil, OK, type Protocol, status, type Word } from '../../resp/values.js';
+import { encodeCommand, error, OK, type Protocol, status, type Word } from '../../resp/values.js';
 import { countIn } from '../../rewrite/key-specs.js';
 import { type Client, errorReply } from '../client.js';
 import { LinkLost } from '../link.js';
 import { homeOf, sendAlone } from '../send.js';
 import { Session } from '../session.js';
 import type { Wait } from '../special.js';
+import { getNameStep, nameReply, setNameStep } from './names.js';
 
 const BAD_NAME = error('ERR Client names cannot contain spaces, newlines or special characters.');
 
@@ -77,7 +79,11 @@ export async function hello(client: Client, frame: Frame): Promise<void> {
   if (refusal || !session.authenticated) return client.reply(refusal ?? helloNeedsAuth(client));
   const protocol = Number(version) as Protocol;
   const reply =
-    (await tellOwnLinks(client, ['HELLO', protocol, ...(name === undefined ? [] : ['SETNAME', name])])) ??
+    (await tellOwnLinks(client, [
+      'HELLO',
+      protocol,
+      ...(name === undefined ? [] : ['SETNAME', markedName(client.hub.member.id, name)]),
+    ])) ??
     (await client.hub.home
       .sharedLink({ ...session.profile(), protocol })
       .ask(encodeCommand(['HELLO', protocol])));
@@ -119,16 +125,16 @@ export function quit(client: Client): Wait {
 }
 
 /** A client on shared links has its name and library kept here. One with a link of its own has them there too. */
-function remember(client: Client, frame: Frame, change: () => void): Wait {
+function remember(client: Client, command: Buffer, change: () => void): Wait {
   const own = client.session.own.get(homeOf(client));
   change();
-  return own ? sendAlone(client, own.link, frame.bytes) : client.reply(OK);
+  return own ? sendAlone(client, own.link, command) : client.reply(OK);
 }
 
 export function setName(client: Client, frame: Frame): Wait {
   const name = frame.word(2);
   if (!isPrintable(name)) return client.reply(BAD_NAME);
-  return remember(client, frame, () => {
+  return remember(client, setNameStep(client, frame).commands[0], () => {
     client.session.name = name;
   });
 }
@@ -136,9 +142,9 @@ export function setName(client: Client, frame: Frame): Wait {
 export function getName(client: Client, frame: Frame): Wait {
   const { session } = client;
   const own = session.own.get(homeOf(client));
-  return own
-    ? sendAlone(client, own.link, frame.bytes)
-    : client.reply(session.name ? bulk(session.name) : nil(session.protocol));
+  if (!own) return client.reply(nameReply(client, session.name));
+  const { merge } = getNameStep(client, frame);
+  return sendAlone(client, own.link, frame.bytes, 1, (reply) => merge([reply]));
 }
 
 export function setInfo(client: Client, frame: Frame): Wait {
@@ -146,7 +152,7 @@ export function setInfo(client: Client, frame: Frame): Wait {
   const attribute = frame.option(2);
   if (!/^lib-(name|ver)$/.test(attribute) || !isPrintable(frame.word(3)))
     return sendAlone(client, session.link(homeOf(client)), frame.bytes);
-  return remember(client, frame, () => session.info.set(attribute, frame.word(3)));
+  return remember(client, frame.bytes, () => session.info.set(attribute, frame.word(3)));
 }
 
 export function setReplies(client: Client, frame: Frame): Wait {

@@ -1,3 +1,4 @@
+import type { Bytes } from '../../common/bytes.js';
 import { bytesOfText } from '../../common/bytes.js';
 import { requestFunction } from '../../engine/names.js';
 import { explainKey } from '../../maintenance/explain.js';
@@ -7,6 +8,7 @@ import { elementsOf, isError, Marker, numberOf, splitReplies, textOf } from '../
 import { frameOf } from '../../resp/requests.js';
 import { array, bulk, encodeCommand, error, integer, verbatim } from '../../resp/values.js';
 import type { Command, CommandInfo } from '../../rewrite/catalog.js';
+import { edited } from '../../rewrite/shapes.js';
 import { judge } from '../access.js';
 import { type Client, errorReply } from '../client.js';
 import { route } from '../route.js';
@@ -21,14 +23,13 @@ export function ownAddress({ socket }: Client): { host: string; port: number } {
 /** INFO and ROLE name no other server, so that a client which discovers topology stays with the proxy. */
 export function infoStep(client: Client, frame: Frame): Step {
   const { host, port } = ownAddress(client);
-  return verbatimStep(frame, (reply) => {
-    const text = textOf(reply)
+  const hideServers = (text: Bytes): Bytes =>
+    text
       .replace(/^slave\d+:.*\r\n/gm, '')
       .replace(/^connected_slaves:\d+/m, 'connected_slaves:0')
       .replace(/^master_host:[^\r]*/m, `master_host:${host}`)
       .replace(/^(master_port|tcp_port):\d+/gm, `$1:${port}`);
-    return reply[0] === Marker.verbatim ? verbatim(text.slice(4), 3) : bulk(text);
-  });
+  return verbatimStep(frame, edited(hideServers));
 }
 
 export function roleStep(client: Client, frame: Frame): Step {

@@ -9,6 +9,7 @@ import { unwatch, watch } from '../watch.js';
 import * as cluster from './cluster.js';
 import * as connection from './connection.js';
 import * as functions from './functions.js';
+import * as names from './names.js';
 import { replicate } from './replication.js';
 import * as server from './server.js';
 import { monitor, subscribe } from './subscriptions.js';
@@ -47,11 +48,24 @@ export const specials: ReadonlyMap<string, Special> = new Map([
   ...each('select', { note: FOLLOWED, run: connection.select, own: true, inTransaction: 'queued' }),
   ...each('reset', { note: FOLLOWED, run: connection.reset, inTransaction: 'runs' }),
   ...each('quit', { note: FOLLOWED, run: connection.quit, inTransaction: 'runs' }),
-  ...each('client|setname', { note: FOLLOWED, run: connection.setName, own: true, inTransaction: 'queued' }),
-  ...each('client|getname', { note: FOLLOWED, run: connection.getName, own: true, inTransaction: 'queued' }),
+  ...each('client|setname', {
+    note: FOLLOWED,
+    run: connection.setName,
+    step: names.setNameStep,
+    own: true,
+    inTransaction: 'queued',
+  }),
+  ...each('client|getname', {
+    note: FOLLOWED,
+    run: connection.getName,
+    step: names.getNameStep,
+    own: true,
+    inTransaction: 'queued',
+  }),
   ...each('client|setinfo', { note: FOLLOWED, run: connection.setInfo, own: true, inTransaction: 'queued' }),
   ...each('client|reply', { note: FOLLOWED, run: connection.setReplies }),
   ...each('client|tracking', { note: `${OWN}; keys stay plain while it is on`, run: connection.setTracking }),
+  ...each('client|info client|list', { note: OWN, own: true, step: names.listStep }),
   ...each('client', { note: OWN, own: true }),
   ...each('script|kill function|kill shutdown', {
     note: 'passed on, over a new connection',
