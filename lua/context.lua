@@ -56,6 +56,12 @@ function context.memory()
   return tonumber(string.match(info, 'used_memory:(%d+)')), tonumber(string.match(info, 'maxmemory:(%d+)'))
 end
 
+-- Whether Redis is likely to take writes until a proxy asks again.
+function context.hasRoom()
+  local used, most = context.memory()
+  return most == 0 or used < most * 0.9 or context.settings.eviction == 'all'
+end
+
 -- Redis versions differ in how they print a Lua number.
 function context.decimal(number)
   return string.format('%d', number)

@@ -39,10 +39,16 @@ local function enter(id)
   return roster.caller
 end
 
--- member, MessagePack of a batch
+-- member, MessagePack of a batch. A call in a cascade (src/router/cascade.ts) adds the session, the cascade's
+-- number, and 'more' or 'last'. It returns 0 if an earlier call has run, which only the same session can tell.
 function library.batch(args)
+  local member, cascade = enter(args[1]), args[4]
   lastWorkAt = nil
-  return enter(args[1]) and batch(args[2]) or UNKNOWN_MEMBER
+  if not member or cascade and args[3] ~= member.session then return UNKNOWN_MEMBER end
+  if not cascade then return batch(args[2]) end
+  local hasRun = member.cascades[cascade]
+  member.cascades[cascade] = args[5] == 'more' or nil
+  return hasRun and 0 or batch(args[2])
 end
 
 -- The script's own keys and arguments, then its digest, the database and the member.

@@ -9,7 +9,8 @@ local stores = require('storage.stores')
 
 local call = redis.call
 
--- Members by id: { session, isRejoining, told, known, wanted, barred, holdsPlain, tickets, hints, seenTick, seenAt }.
+-- Members by id: { session, isRejoining, told, known, wanted, barred, holdsPlain, tickets, cascades, hints,
+-- seenTick, seenAt }.
 local roster = { members = {}, caller = nil }
 
 -- Leases run on a clock that stands still while Redis does, so that a stall expels nobody.
@@ -156,7 +157,7 @@ local function admit(id, isRejoining)
   if isEarly() then absentee = 'unpinned' end
   for _, namespace in ipairs(namespaces.list) do inherited[namespace.pattern] = namespace.packing or nil end
   return { session = stores.freshName(id), isRejoining = isRejoining, told = isRejoining and {}, inherited = inherited,
-    tickets = {}, hints = hints.empty() }
+    tickets = {}, cascades = {}, hints = hints.empty() }
 end
 
 local function evictionOf(policy)
@@ -196,7 +197,7 @@ function roster.sync(id, request)
   return {
     session = member.session, format = format, served = served, packing = packing, others = others, tables = tables,
     reads = reads, plainBecause = context.events and 'events' or context.plainOnly or nil, eviction = context.settings.eviction,
-    scriptEra = scripts.era, callsRoll = absentee and not isEarly() or nil,
+    hasRoom = context.hasRoom(), scriptEra = scripts.era, callsRoll = absentee and not isEarly() or nil,
     waitsFor = (context.lacksPins or #packing < #served) and missing or nil,
     scriptContext = cmsgpack.pack(context.settings, served, prefixes, context.plainOnly and true, context.events),
   }

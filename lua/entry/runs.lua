@@ -61,7 +61,7 @@ for name, kind in pairs(KINDS) do
   -- Appends a reply for each command of the run.
   runs[name] = function(run, namespace, hashes, replies)
     local before = #replies
-    local failure = not context.plainOnly and context.attempt(kind.shortcut, run, namespace, hashes, replies)
+    local failure = hashes[2] and not context.plainOnly and context.attempt(kind.shortcut, run, namespace, hashes, replies)
     for number = #replies - before + 1, #hashes do
       local at, hash = (number - 1) * stride + (kind.onField and 3 or 2), hashes[number]
       local value = stride == 2 and run[at + 1] or nil

@@ -8,8 +8,6 @@ local shadow = require('entry.shadow')
 local short = {}
 
 local NO_SCRIPT = { err = 'NOSCRIPT No matching script. Please use EVAL.' }
--- Above this share of maxmemory, Redis may be full before the proxy asks again.
-local NEARLY_FULL = 0.9
 
 local compiled = setmetatable({}, { __mode = 'k' })
 
@@ -26,8 +24,7 @@ end
 
 -- Unlike a script, a function that may write does not even start while Redis is full.
 function short.mayRun(digest)
-  local used, most = context.memory()
-  return functionOf(digest) ~= nil and (most == 0 or used < most * NEARLY_FULL or context.settings.eviction == 'all')
+  return functionOf(digest) ~= nil and context.hasRoom()
 end
 
 -- Returns { result }, so that the proxy can tell an error that the script returns from a refusal to run it.

@@ -74,6 +74,8 @@ export interface View {
   /** After a roll: the members that packing waits for. */
   waitsFor?: string[];
   eviction: 'none' | 'volatile' | 'all';
+  /** Redis is unlikely to refuse a write for lack of memory before the next heartbeat. */
+  hasRoom?: boolean;
   /** It changes with each SCRIPT FLUSH. */
   scriptEra?: number;
   scriptContext: Bytes;

@@ -5,14 +5,15 @@ import type { Glob } from '../common/glob.js';
 import { batchFunction, type Effect } from '../engine/names.js';
 import { shardHash } from '../engine/shard-hash.js';
 import type { Frame } from '../resp/frame.js';
-import { bulk, opening } from '../resp/values.js';
+import { Marker } from '../resp/replies.js';
+import { bulk } from '../resp/values.js';
 import { Spares, type Writer } from '../resp/writer.js';
 import { Packed, Packer } from './packer.js';
 import type { Rewrite } from './rewrites.js';
 
 /** A batch holds Redis for about a millisecond at most, unless one command alone is larger. */
 const MOST_COMMANDS = 256;
-const MOST_BYTES = 128 * 1024;
+const MOST_BYTES = 32 * 1024;
 /** The engine keeps a longer value plain, and a table gains nothing on a shorter one. */
 const LONGEST_CODED = 2048;
 const SHORTEST_CODED = 4;
@@ -22,9 +23,10 @@ const AS_IS = 1 << 31;
 const CALLS = Object.fromEntries(
   (['read', 'write', 'grow'] as const).map((effect) => [
     effect,
-    Buffer.concat([opening('FCALL', 5), bulk(batchFunction(effect)), bulk(0)]),
+    Buffer.concat([bulk('FCALL'), bulk(batchFunction(effect)), bulk(0)]),
   ]),
 );
+const NO_WORDS: readonly string[] = [];
 const head = new Packer(1024);
 const spares = new Spares(() => new Packer(256));
 const scratch = Buffer.allocUnsafe(2 * LONGEST_CODED);
@@ -44,6 +46,16 @@ function hashOf({ buffer, bounds, count }: Frame, index: number, skipped: number
   const isAsIs =
     how.values && index + 1 < count && isStoredAsIs(buffer, bounds[valueAt], bounds[valueAt + 1]);
   return isAsIs ? shardHash(buffer, start, end) | AS_IS : shardHash(buffer, start, end) & ~AS_IS;
+}
+
+export function fitsOneCall(commands: number, bytes: number): boolean {
+  return commands <= MOST_COMMANDS && bytes <= MOST_BYTES;
+}
+
+/** Coded values for one symbol table, each after its plain form. */
+interface Codes {
+  packer: Packer;
+  count: number;
 }
 
 /** A rewritten command: its names for the engine, and its entry in the table. */
@@ -68,15 +80,21 @@ interface Run {
 /** Commands of any clients that go to the engine in one call. lua/entry/batch.lua describes the format. */
 export class Batch {
   commands = 0;
+  /** Further arguments of the call. */
+  lastWords: readonly string[] = NO_WORDS;
   private readonly packer = spares.borrow();
-  private codes: Map<SymbolTable, { packer: Packer; count: number }> | undefined;
+  private codes: Map<SymbolTable, Codes> | undefined;
   private entries = 0;
   private run: Run | undefined;
 
   constructor(public effect: Effect) {}
 
   get isFull(): boolean {
-    return this.commands >= MOST_COMMANDS || this.packer.length >= MOST_BYTES;
+    return !fitsOneCall(this.commands + 1, this.bytes + 1);
+  }
+
+  get bytes(): number {
+    return this.packer.length;
   }
 
   /** `namespace` is the first key's, `table` the one that its values are thought to use, and `slot` -1 if there is none. */
@@ -99,6 +117,20 @@ export class Batch {
     }
   }
 
+  /** Adds the commands of a batch that takes no more. */
+  include(other: Batch): void {
+    other.endRun();
+    this.commands += other.commands;
+    this.entries += other.entries;
+    this.packer.append(other.packer.buffer, 0, other.bytes);
+    if (!other.codes) return;
+    for (const [table, { packer, count }] of other.codes) {
+      const codes = this.codesFor(table);
+      codes.count += count;
+      codes.packer.append(packer.buffer, 0, packer.length);
+    }
+  }
+
   /** Appends the FCALL, which ends the batch. */
   writeTo(output: Writer, memberId: string, db: number): void {
     this.endRun();
@@ -112,12 +144,14 @@ export class Batch {
       head.wide(Packed.map32, count);
       head.append(packer.buffer, 0, packer.length);
     }
+    output.header(5 + this.lastWords.length, Marker.array);
     output.append(CALLS[this.effect]);
     output.bulkText(memberId);
     output.header(head.length + this.packer.length);
     output.append(head.buffer, 0, head.length);
     spares.drain(this.packer, output);
     output.endLine();
+    for (const word of this.lastWords) output.bulkText(word);
   }
 
   private addAlone(
@@ -203,11 +237,16 @@ export class Batch {
     if (end - start < SHORTEST_CODED || end - start > LONGEST_CODED) return;
     const size = table.encode(buffer, start, end, scratch, 0);
     if (size + 1 >= end - start) return;
-    this.codes ??= new Map();
-    const codes = this.codes.get(table) ?? { packer: new Packer(1024), count: 0 };
-    this.codes.set(table, codes);
+    const codes = this.codesFor(table);
     codes.count++;
     codes.packer.string(buffer, start, end);
     codes.packer.string(scratch, 0, size);
+  }
+
+  private codesFor(table: SymbolTable): Codes {
+    this.codes ??= new Map();
+    const codes = this.codes.get(table) ?? { packer: new Packer(256), count: 0 };
+    this.codes.set(table, codes);
+    return codes;
   }
 }

@@ -2,10 +2,12 @@ import type net from 'node:net';
 import { messageOf } from '../common/failure.js';
 import { type Receiver, readingInto } from '../common/reading.js';
 import { observeLatency, stats } from '../common/stats.js';
+import type { Engine } from '../engine/engine.js';
 import { Answers } from '../lookup/answers.js';
 import { isError, Marker, ReplyReader, textOf } from '../resp/replies.js';
 import { encodeCommand, error, type Word } from '../resp/values.js';
 import { Writer } from '../resp/writer.js';
+import { withCascades } from './cascade.js';
 import { flushOutputs } from './output.js';
 import type { Slot } from './reply-queue.js';
 import { type Request, Segment, type Way } from './segment.js';
@@ -28,7 +30,7 @@ export interface LinkOptions {
   /** Commands that set the connection up. Each is sent with nothing else in flight. */
   setup: Word[][];
   db: number;
-  memberId: string;
+  engine: Pick<Engine, 'memberId' | 'view'>;
   /** Takes a frame that is not a reply, and says whether it did. Only a client's own link has any. */
   takePush?: (frame: Buffer) => boolean;
   onClose: (link: Link, wasOpen: boolean) => void;
@@ -166,11 +168,11 @@ export class Link {
     this.batched = 0;
     if (this.isClosed) {
       const reply = this.problem ?? error('ERR Shardlet cannot reach Redis: it closed the connection');
-      for (const segment of segments) for (const request of segment.requests) request.fail(reply);
+      for (const segment of segments) segment.refuse(reply);
       flushOutputs();
       return;
     }
-    if (segments.length > 0) this.write(segments);
+    if (segments.length > 0) this.write(withCascades(segments, this.options.engine.view));
     if (this.ending) this.socket.end();
   };
 
@@ -182,7 +184,7 @@ export class Link {
     for (const segment of segments) {
       this.sent.push(segment);
       if (segment.batch) {
-        segment.batch.writeTo(output, this.options.memberId, this.db);
+        segment.batch.writeTo(output, this.options.engine.memberId, this.db);
         continue;
       }
       if (segment.lookups) {
@@ -241,7 +243,7 @@ export class Link {
     }
     if (segment.batch && !segment.entered) {
       this.sent.shift();
-      for (const request of segment.requests) request.fail(buffer.subarray(start, reader.input.start));
+      segment.refuse(buffer.subarray(start, reader.input.start));
       return true;
     }
     const request = segment.requests[segment.answered];

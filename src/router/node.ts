@@ -71,7 +71,7 @@ export class Node {
       dial: (onread) => this.engine.primary.dial(onread),
       setup: [...(profile ? this.setupFor(profile) : []), ...more],
       db: profile?.db ?? 0,
-      memberId: this.engine.memberId,
+      engine: this.engine,
       takePush: hooks.takePush,
       onClose: (_, wasLost) => {
         this.links.delete(link);

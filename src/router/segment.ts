@@ -37,4 +37,9 @@ export class Segment {
   get isFull(): boolean {
     return (this.batch ?? this.lookups)?.isFull ?? false;
   }
+
+  /** Takes an error that stands for the replies to all of its requests. */
+  refuse(reply: Buffer): void {
+    for (const request of this.requests) request.fail(reply);
+  }
 }
