@@ -1,4 +1,5 @@
 import { hash } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test, vi } from 'vitest';
 import { isShort } from '../src/rewrite/short-scripts.js';
 import type { Twin } from './support/differential/twin.js';
@@ -12,7 +13,10 @@ type Words = (string | number)[];
 
 async function callsOfScripts() {
   const stats = await stack.direct.call<string>('INFO', 'commandstats');
-  return [...stats.matchAll(/^cmdstat_eval(?:sha)?:calls=(\d+)/gm)].map(([, calls]) => calls).join();
+  return [...stats.matchAll(/^cmdstat_eval(?:sha)?:calls=(\d+)/gm)].reduce(
+    (sum, [, calls]) => sum + Number(calls),
+    0,
+  );
 }
 
 /** Repeats a command, on the oracle too, until the engine runs it. Returns that last reply. */
@@ -96,6 +100,23 @@ test('a busy script that only deletes goes on working when Redis fills up', asyn
   } finally {
     await limit(0);
   }
+});
+
+test('a burst of a short script after a pause runs in the engine but for its first few calls', async () => {
+  const read = ['EVAL', "return redis.call('STRLEN', KEYS[1])", 1, 'ns:1'];
+  // Or an earlier test's flush could reach this proxy during the pause.
+  await stack.a.check(['SCRIPT', 'FLUSH']);
+  await heat(read);
+  await sleep(600);
+  const before = await callsOfScripts();
+  await stack.a.check(...Array(500).fill(read));
+  expect((await callsOfScripts()) - before).toBeLessThan(20);
+});
+
+test('a first burst of a script sends its body once', async () => {
+  await stack.a.check(['SCRIPT', 'FLUSH'], ['CONFIG', 'RESETSTAT']);
+  await stack.a.check(...Array(50).fill(['EVAL', "return redis.call('TYPE', KEYS[1])", 1, 'ns:1']));
+  expect(await stack.direct.call('INFO', 'commandstats')).toContain('cmdstat_eval:calls=1,');
 });
 
 test('no later command overtakes a busy script that Redis turns away', async () => {

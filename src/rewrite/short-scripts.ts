@@ -32,6 +32,8 @@ export function isShort(body: Buffer): boolean {
 
 /** A short script's way through the engine, which spares it the prelude. lua/entry/short.lua is the other side. */
 export class Shortcut {
+  /** The check that is under way. Waiting for it costs less than a burst of preludes. */
+  checking: Promise<void> | undefined;
   private calls = 0;
   private checkAt = 0;
   private openUntil = 0;
@@ -44,7 +46,13 @@ export class Shortcut {
 
   /** Whether this call may take it: Redis lately had the script, and would have started any function. */
   takes(now: number): boolean {
-    if (++this.calls >= CALLS_WORTH_A_CHECK && now >= this.checkAt) this.check(now).catch(() => this.close());
+    if (++this.calls >= CALLS_WORTH_A_CHECK && now >= this.checkAt) {
+      this.checking ??= this.check(now)
+        .catch(() => this.close())
+        .finally(() => {
+          this.checking = undefined;
+        });
+    }
     return now < this.openUntil;
   }
 

@@ -153,14 +153,16 @@ function send(
   // EVAL goes by digest when Redis is thought to have the script, and comes back if it has not.
   const mayMiss = hasBody(command) && script?.loaded && !client.isRetrying;
   const sendsBody = hasBody(command) && !mayMiss;
+  // Or each call of a first burst would carry the whole prelude.
+  if (sendsBody && client.replies.inFlight > 0)
+    return again(client, frame, command, client.settle(), runScript);
   if (client.isRetrying) script?.shortcut?.close();
-  if (
-    script?.shortcut &&
-    !sendsBody &&
-    mayBeShort(client, frame, command) &&
-    script.shortcut.takes(client.now)
-  )
-    return sendShort(client, frame, command, node, script.shortcut);
+  if (script?.shortcut && !sendsBody && mayBeShort(client, frame, command)) {
+    const { shortcut } = script;
+    if (shortcut.takes(client.now)) return sendShort(client, frame, command, node, shortcut);
+    if (shortcut.checking && !client.isRetrying)
+      return again(client, frame, command, shortcut.checking, runScript);
+  }
   const link = session.scriptLink(node);
   const kind =
     mayMiss || (hub.clustered && target.keys.length <= 1)
@@ -170,16 +172,11 @@ function send(
     return again(client, frame, command, client.settle(), runScript);
   }
   stats.rewrittenCommands++;
-  const slot = enqueue(
-    client,
-    link,
-    callOf(client, frame, command, node, session.db, script, !sendsBody),
-    1,
-    (reply) => {
-      if (script && sendsBody) script.loaded = true;
-      return script?.shape(reply) ?? reply;
-    },
-  );
+  const call = callOf(client, frame, command, node, session.db, script, !sendsBody);
+  const slot = enqueue(client, link, call, 1, (reply) => {
+    if (script && sendsBody) script.loaded = true;
+    return script?.shape(reply) ?? reply;
+  });
   hold(slot, tickets);
   slot.original = frame.bytes;
   slot.retryOn = mayMiss
