@@ -46,12 +46,16 @@ const PAGED = `paged:1${ID}`;
 const EXPIRING = `expiring:${ID}`;
 const SCRIPTED = `scripted:${ID}`;
 const COUNTER = `counter:${ID}`;
+const LIMIT = `limit:${ID}`;
+const RECORD = `record:${ID}`;
 
 const keys = dataSet('key:*', ['SET', KEY, VALUE]);
 const coded = dataSet('coded:*', ['SET', CODED], profile);
 const paged = dataSet('paged:*', ['SET', PAGED], (id) => String(random(id) % 12_000_000));
 const expiring = dataSet('expiring:*', ['SET', EXPIRING, VALUE, 'EX', '3600']);
 const counters = dataSet('counter:*', ['SET', COUNTER, '1']);
+const limits = dataSet('limit:*', ['SET', LIMIT, '1', 'EX', '3600']);
+const records: DataSet = { ...dataSet('record:*', ['HSET', RECORD, 'name', VALUE]), packed: undefined };
 const bits: DataSet = { pattern: 'bits', fill: spreadBits, packed: 'bits' };
 const bigHash = dataSet('hash', ['HSET', 'hash', ID, VALUE]);
 const bigSet = dataSet('set', ['SADD', 'set', `1${ID}`]);
@@ -110,6 +114,11 @@ function transaction(size: number): SweepCase {
     ),
     ['EXEC'],
   ]);
+}
+
+/** A pipeline that takes turns between commands, as an application's one connection does. */
+function mixed(name: string, data: DataSet, ...turns: Command[]): SweepCase {
+  return piped(`mixed-${name}`, data, (id, ids) => turns.map((each) => withId(each, random(id) % ids)));
 }
 
 /** An operation is one entry of a complete pass. */
@@ -174,6 +183,10 @@ export const CASES: SweepCase[] = [
   command('incr', counters, ['INCR', COUNTER]),
   many('mset', 10, [KEY, VALUE]),
   many('mset', 500, [KEY, VALUE]),
+  mixed('get-set', keys, ['GET', KEY], ['SET', KEY, VALUE]),
+  mixed('incr-expire', limits, ['INCR', LIMIT], ['EXPIRE', LIMIT, '3600']),
+  mixed('hset-expire', records, ['HSET', RECORD, 'seen', '1'], ['EXPIRE', RECORD, '3600']),
+  mixed('outside', keys, ['GET', KEY], ['GET', `outside:${ID}`]),
   transaction(2),
   transaction(100),
   piped('load-strings', loaded, (id) => [['SET', `loaded:${id}`, paddedId(id)]]),
