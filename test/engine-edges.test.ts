@@ -43,7 +43,7 @@ test('the engine forgets stores that it has made', () =>
       await proxy.call('FLUSHALL');
       sizes.push(await figure(direct, 'memory', /used_memory_vm_functions:(\d+)/));
     }
-    expect(Math.max(...sizes), String(sizes)).toBeLessThan(50 * 2 ** 20);
+    expect(Math.max(...sizes), String(sizes)).toBeLessThan(10 * 2 ** 20);
   }));
 
 test('a new counter past 2^53 is exact while keyspace events are on', () =>

@@ -6,9 +6,11 @@ local names = require('storage.names')
 local stores = { FORMAT = 1 }
 
 -- Parsed stores by the bytes of their state, which name the generation and so cannot mislead.
-local parsed, parsedWeight, changed = {}, 0, {}
+local parsed, parsedCount, parsedWeight, changed = {}, 0, 0, {}
 -- A large Lua heap slows every call, so names, which are cheap to build again, get only a little of it.
 local MOST_WEIGHT, MOST_WEIGHT_FOR_NAMES = 131072, 8192
+-- A parsed store takes kilobytes, more than it saves in a slot of a Cluster.
+local MOST_PARSED = 512
 
 -- Bounds what the engine remembers between calls.
 function stores.remember(weight)
@@ -21,13 +23,13 @@ function stores.rememberName(known, index, name)
 end
 
 function stores.forget()
-  parsed, parsedWeight = {}, 0
+  parsed, parsedCount, parsedWeight = {}, 0, 0
 end
 
 local function wrap(key, place, state)
   local base = place .. state.generation
-  if parsedWeight >= MOST_WEIGHT then stores.forget() end
-  stores.remember(16)
+  if parsedCount >= MOST_PARSED or parsedWeight >= MOST_WEIGHT then stores.forget() end
+  parsedCount = parsedCount + 1
   return { key = key, place = place, base = base, remainder = base .. 'r', state = state,
     shardNames = { a = {}, x = {}, i = {} }, sheetCache = {} }
 end
