@@ -1,6 +1,7 @@
-// Data that Shardlet wrote in format 1 must stay readable, so the two fixtures are never written again.
+// Data that Shardlet wrote in format 1 must stay readable, so the fixtures are never written again.
 // format-1.physical.redis has the keys as they were in Redis. format-1.logical.redis has the commands that
 // clients had sent, from which a plain Redis works out what to expect. Both are input for redis-cli.
+// The two format-1.cluster files are the same for a Cluster. One of their slots has a tag whose k is not 0.
 //
 // The packed strings that expire do so in September 2043, the latest that their store's epoch allows. After
 // that they are gone on both sides and the tests still pass, but only the documented reader sees their bytes.
@@ -11,13 +12,14 @@ import { decode, type Keyspace, keyspaceOf } from './fixtures/format-1-reader.js
 import { editState } from './support/maintenance.js';
 import { clientOf, expectTool, started } from './support/scenarios.js';
 import { freePort, runCli, startProxy, startRedis, writeConfig } from './support/servers.js';
+import { startCluster } from './support/topologies.js';
 import { connect, isError, type WireClient } from './support/wire.js';
 
 const DATABASES = [0, 3];
 const PATTERNS = ['str:*', 'text:*', 'id:*', 'big:*'];
 const SHARD_DEADLINE = /^PEXPIREAT "\\xffsl:/;
 
-function linesOf(side: 'physical' | 'logical'): string[] {
+function linesOf(side: string): string[] {
   return readFileSync(new URL(`fixtures/format-1.${side}.redis`, import.meta.url), 'latin1')
     .trimEnd()
     .split('\n');
@@ -94,6 +96,30 @@ test('a proxy that lists no namespace serves it, and the tools verify and eject 
   await expectTool('verify', '--config', proxy.configFile);
   for (const pattern of PATTERNS) await expectTool('eject', '--config', proxy.configFile, pattern);
   expect(await contentOf(direct)).toEqual(expected);
+});
+
+test('a Cluster’s data opens, and the tools verify and eject it', async () => {
+  const [cluster, { direct: oracle }] = [
+    await started(startCluster()),
+    await storedRedis(linesOf('cluster-logical')),
+  ];
+  const nodes = await Promise.all(cluster.primaries.map(({ port }) => clientOf(port)));
+  for (const line of linesOf('cluster-physical')) {
+    for (const node of nodes) node.writeRaw(`${line}\n`);
+    const replies = await Promise.all(nodes.map((node) => node.read()));
+    expect(
+      replies.filter((reply) => !isError(reply)),
+      line,
+    ).toHaveLength(1);
+  }
+  const proxy = await started(
+    startProxy({ upstream: cluster.url, namespaces: [], backgroundCompaction: false }),
+  );
+  const content = await keyspaceOf(oracle);
+  expect(await keyspaceOf(await clientOf(proxy.port))).toEqual(content);
+  await expectTool('verify', '--config', proxy.configFile);
+  await expectTool('eject', '--config', proxy.configFile, 'ns:*');
+  expect(Object.assign({}, ...(await Promise.all(nodes.map(keyspaceOf))))).toEqual(content);
 });
 
 test('once the packed expiries have lapsed, those strings are gone and the rest stays', async () => {
