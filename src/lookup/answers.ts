@@ -1,18 +1,16 @@
-import { MOST_CHUNKS } from '../coding/fields.js';
 import { Marker, type ReplyReader } from '../resp/replies.js';
 import { Reply } from '../resp/reply.js';
 import { integer, nil } from '../resp/values.js';
 import { Writer } from '../resp/writer.js';
+import { type Finding, Findings } from './findings.js';
 import type { Guard } from './guard.js';
-import type { Lane, Layout } from './layout.js';
 import type { Listing } from './listing.js';
 import { type Lookups, Place } from './lookups.js';
-import { expiryOf, isVacant, Tag, writeCell, writeExpiring, writeValue } from './values.js';
 
 /** A longer plain value is passed on as a slice. */
 const MOST_COPIED_BYTES = 4096;
 const MOST_PART_BYTES = 16 * 1024;
-const [ZERO, ONE] = [integer(0), integer(1)];
+const ZERO = integer(0);
 const NILS = { 2: nil(2), 3: nil(3) };
 const element = new Reply();
 /** All replies are made in one slab. */
@@ -31,19 +29,12 @@ export interface Askers {
   answered: number;
 }
 
-/** What a probe says of its read. */
-type Finding = 'absent' | 'found' | 'unknown';
-
-function laneAt({ integers, lasting, expiring }: Layout, place: number): Lane {
-  return (place === Place.integers ? integers : place === Place.lasting ? lasting : expiring) as Lane;
-}
-
 /** Makes clients' replies of the elements of EXEC's reply, as each arrives. */
 export class Answers {
   private parts: Buffer[] = [];
   /** The next asker's replies so far are all that the engine would have given. */
   private isKnown = true;
-  private now = 0;
+  private readonly findings = new Findings(out);
   private elements: Generator<void, void, Reply> | undefined = undefined;
 
   constructor(
@@ -87,7 +78,7 @@ export class Answers {
     const { guards, commands, plans, needsTime, protocol } = this.lookups;
     const { askers } = this;
     for (const guard of guards) yield* guard.check();
-    if (needsTime) this.readTime(yield);
+    if (needsTime) this.findings.readTime(yield);
     let next = 0;
     let plan = 0;
     for (const asker of askers.requests) {
@@ -138,64 +129,13 @@ export class Answers {
     askers.requests[askers.answered++].answer(isKnown ? parts : undefined);
   }
 
-  private readTime(reply: Reply): void {
-    const [seconds, microseconds] = reply.isArray ? reply.texts() : [];
-    this.now = Number(String(seconds)) * 1000 + Math.floor(Number(String(microseconds)) / 1000);
-  }
-
   /** Appends the client's reply if the probe has found the entry. */
   private take(guard: Guard, place: number, hash: number, reply: Reply): Finding {
     if (reply.isError) return 'unknown';
     if (place === Place.itself) return this.passOn(reply);
-    if (place === Place.plain) {
-      guard.hasPlain ||= reply.isFound;
-      return reply.isFound ? this.passOn(reply) : 'absent';
-    }
-    const { codes, source } = guard;
-    const layout = guard.actual as Layout;
-    const { buffer, from, to } = reply;
-    if (place < Place.integers) {
-      if (isVacant(buffer, from, to)) return 'absent';
-      const sheet = layout.sheets[Math.clz32(Place.firstSheet) - Math.clz32(place)];
-      return writeCell(out, codes, sheet, buffer, from, to) ? 'found' : 'unknown';
-    }
-    // A split or a merge may have moved the entry.
-    if (laneAt(layout, place).indexOf(hash) !== laneAt(guard.planned as Layout, place).indexOf(hash))
-      return 'unknown';
-    if (guard.chunks > 1) return this.takeChunks(guard, place, reply.texts());
-    if (!reply.isFound) return 'absent';
-    if (source.kind === 'set') {
-      out.append(ONE);
-      return 'found';
-    }
-    if (from < to && buffer[from] === Tag.chunk)
-      return this.takeChunks(guard, place, [buffer.subarray(from, to)]);
-    return this.takeValue(guard, place, buffer, from, to);
-  }
-
-  private takeChunks(guard: Guard, place: number, [first, ...later]: (Buffer | undefined)[]): Finding {
-    if (!first) return 'absent';
-    if (first[0] !== Tag.chunk) return this.takeValue(guard, place, first, 0, first.length);
-    const count = first[1];
-    if (!(count <= MOST_CHUNKS)) return 'unknown';
-    guard.mostChunksSeen = Math.max(guard.mostChunksSeen, count);
-    const chunks = [first.subarray(2), ...later.slice(0, count - 1)].filter((chunk) => chunk !== undefined);
-    if (chunks.length !== count) return 'unknown';
-    const stored = Buffer.concat(chunks);
-    return this.takeValue(guard, place, stored, 0, stored.length);
-  }
-
-  private takeValue(
-    { actual, codes }: Guard,
-    place: number,
-    buffer: Buffer,
-    start: number,
-    end: number,
-  ): Finding {
-    if (place === Place.lasting) return writeValue(out, codes, buffer, start, end) ? 'found' : 'unknown';
-    if (Number.isNaN(this.now)) return 'unknown';
-    if ((actual as Layout).epoch + expiryOf(buffer, start) < this.now) return 'absent';
-    return writeExpiring(out, codes, buffer, start, end) ? 'found' : 'unknown';
+    if (place !== Place.plain) return this.findings.take(guard, place, hash, reply);
+    guard.hasPlain ||= reply.isFound;
+    return reply.isFound ? this.passOn(reply) : 'absent';
   }
 
   private passOn({ buffer, start, end }: Reply): Finding {
