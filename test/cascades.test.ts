@@ -3,7 +3,15 @@ import { expect, test } from 'vitest';
 import { frameOf } from '../dist/resp/requests.js';
 import { Writer } from '../dist/resp/writer.js';
 import { Batch } from '../dist/rewrite/batch.js';
-import { lines, ownClient, ownMember, ownProxy, ownRedis, ownTwins } from './faults/fixtures.js';
+import {
+  lines,
+  ownClient,
+  ownMember,
+  ownProxy,
+  ownRedis,
+  ownTwins,
+  untilBlocked,
+} from './faults/fixtures.js';
 import { ask, runTool, times } from './faults/helpers.js';
 import { Sample } from './faults/sample.js';
 import { HOST, TINY_SHARDS } from './support/servers.js';
@@ -70,6 +78,25 @@ test('on a full Redis, a delete makes room for the write behind it', async () =>
   const pipeline = lines('SET user:1 a; GET user:1; SET user:1 b; DEL user:large; SET user:1 c; GET user:1');
   const refused = expect.stringMatching(/^-OOM/);
   expect(await twins.client.callAll(pipeline)).toEqual([refused, 'value1', refused, 1, 'OK', 'c']);
+});
+
+test.for([
+  'RENAME user:source user:queue; DEL user:queue',
+  'GET user:1; RENAMENX user:source user:queue; EXISTS user:queue; DEL user:queue',
+  'SORT user:source BY user:* STORE user:queue; EXISTS user:queue; DEL user:queue; EXISTS user:queue',
+  'SWAPDB 0 1; SWAPDB 0 1',
+])('a blocked client is served in the middle of %s', async (pipeline) => {
+  const [redis, oracle] = [await ownRedis(), await ownRedis()];
+  async function run(port, direct) {
+    const [worker, client] = [await ownClient(port), await ownClient(port)];
+    await ask(direct, lines('RPUSH user:source 7; SELECT 1; RPUSH user:queue 8'));
+    worker.write(['BLPOP', 'user:queue', 2]);
+    await untilBlocked(await ownClient(direct));
+    return [await client.callAll(lines(pipeline)), await worker.read()];
+  }
+  expect(await run((await ownProxy(redis.url)).port, redis.port)).toEqual(
+    await run(oracle.port, oracle.port),
+  );
 });
 
 test('a fallback runs nothing twice, even if the library was reloaded before it', async () => {

@@ -1,7 +1,7 @@
 import { hash } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test, vi } from 'vitest';
-import { isShort } from '../src/rewrite/short-scripts.js';
+import { isShort, Shortcut } from '../src/rewrite/short-scripts.js';
 import type { Twin } from './support/differential/twin.js';
 import { expectPacked } from './support/physical.js';
 import { TINY_SHARDS } from './support/servers.js';
@@ -111,6 +111,20 @@ test('a burst of a short script after a pause runs in the engine but for its fir
   const before = await callsOfScripts();
   await stack.a.check(...Array(500).fill(read));
   expect((await callsOfScripts()) - before).toBeLessThan(20);
+});
+
+test.for(['refuses', 'never answers'])('calls stop waiting for a check that Redis %s', async (how) => {
+  const call = async () => (how === 'refuses' ? [] : new Promise(() => {}));
+  const shortcut = new Shortcut(
+    { spare: { open: async () => ({ call: (name) => (name === 'FCALL' ? null : call()) }) } },
+    '',
+    '',
+  );
+  for (let count = 0; count < 16; count++) shortcut.takes(Date.now());
+  expect(shortcut.checking).toBeDefined();
+  await shortcut.checking;
+  const taken = Array.from({ length: 32 }, () => shortcut.takes(Date.now() + 1000));
+  expect([taken.includes(true), shortcut.checking]).toEqual([false, undefined]);
 });
 
 test('a first burst of a script sends its body once', async () => {

@@ -10,9 +10,11 @@ import {
   ownRelay,
   untilBlocked,
 } from './faults/fixtures.js';
-import { ask, reload } from './faults/helpers.js';
+import { ask, eventually, reload } from './faults/helpers.js';
 import { bigHash } from './support/samples.js';
+import { started } from './support/scenarios.js';
 import { startRedis } from './support/servers.js';
+import { startCluster } from './support/topologies.js';
 import { plain } from './support/wire.js';
 
 const PAST_THE_LEASE_MS = 7500;
@@ -148,6 +150,35 @@ test('a member that returns with an overlapping pattern hides no data', async ()
   expect(await packs(away, redis, 'user:hash')).toBe(true);
 });
 
+test('on a Cluster, a member that returns with an overlapping pattern does not register it', async () => {
+  const cluster = await started(startCluster());
+  const away = await ownProxy(cluster.url, { namespaces: ['user*'], backgroundCompaction: false });
+  const owner = await ownMember(cluster.url);
+  away.signal('SIGSTOP');
+  for (const { admin } of cluster.primaries) {
+    await admin.flushall();
+    await admin.call('FUNCTION', 'FLUSH');
+    await admin.call('CLIENT', 'KILL', 'TYPE', 'normal');
+  }
+  await eventually(() => owner.want(['user:*']));
+  away.signal('SIGCONT');
+  await expect.poll(() => away.logs()).toContain('overlap one that is in use');
+  await sleep(600);
+  await owner.want(['user:*']);
+  expect(owner.served.map(({ pattern }) => pattern)).toEqual(['user:*']);
+});
+
+test('a script that is loaded as the proxy rejoins stays loaded', async () => {
+  const redis = await ownRedis();
+  const client = await ownClient((await ownProxy(redis.url)).port);
+  await ask(redis.port, [['FUNCTION', 'FLUSH']]);
+  // This has the proxy send a heartbeat.
+  await client.call('CONFIG', 'SET', 'timeout', 0);
+  const digest = await client.call('SCRIPT', 'LOAD', "return redis.call('INCR', KEYS[1])");
+  await sleep(600);
+  expect(await client.call('EVALSHA', digest, 1, 'user:count')).toBe(1);
+});
+
 test('a proxy with no namespace rejoins after a restart of Redis', async () => {
   const redis = await ownRedis();
   const idle = await ownProxy(redis.url, { namespaces: [] });
@@ -165,6 +196,7 @@ test('packing resumes after a restart of Redis, though a direct client is blocke
   const redis = await ownRedis();
   const proxy = await ownProxy(redis.url);
   await restart(redis);
+  await (await ownClient(redis.port)).call('CLIENT', 'SETNAME', 'exporter~shardlet:1');
   await block(redis, redis, 'jobs');
   await expect.poll(() => packs(proxy, redis, 'user:hash'), { interval: 250 }).toBe(true);
 });

@@ -33,7 +33,12 @@ const EXCHANGES: Record<string, (a: WireClient, b: WireClient) => Promise<unknow
   ],
   'a name shows as it was set on a connection of the client’s own': async (a) => {
     const shown = [];
-    for (const change of ['PING', 'CLIENT SETNAME a@shardlet-b', 'HELLO 3 SETNAME c', 'CLIENT SETNAME ']) {
+    for (const change of [
+      'PING',
+      'CLIENT SETNAME a~shardlet:abcdefgh',
+      'HELLO 3 SETNAME c',
+      'CLIENT SETNAME ',
+    ]) {
       const id = await a.call('CLIENT', 'ID');
       await a.call(...change.split(' '));
       const reports = [await a.send('CLIENT', 'INFO'), await a.send('CLIENT', 'LIST', 'ID', id)];

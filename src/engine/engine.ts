@@ -134,7 +134,7 @@ export class Engine {
     readonly primary: Primary,
     readonly memberId: string,
     readonly clustered: boolean,
-    private readonly stanceOf: (engine: Engine) => Stance,
+    private readonly stanceOf: (engine: Engine) => Promise<Stance>,
     private readonly onView: (engine: Engine) => void,
   ) {
     this.spare = new SpareConnection(primary.control);
@@ -208,9 +208,10 @@ export class Engine {
     };
     const { callsRoll, session } = this.view;
     const roll = callsRoll && (await this.rollIfDue());
+    const stance = await this.stanceOf(this);
     const sentAt = Date.now();
     const view = await this.send<View & { format: number }>('read', 'sync', {
-      ...this.stanceOf(this),
+      ...stance,
       settings,
       roll,
       // This counts only if the roster does not know the member.

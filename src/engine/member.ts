@@ -1,5 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import { EventEmitter } from 'node:events';
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import { type Bytes, bufferOf, textOfBytes } from '../common/bytes.js';
 import { Failure, messageOf } from '../common/failure.js';
@@ -10,6 +11,14 @@ import { REGISTRY, STORAGE_FORMAT } from './names.js';
 import { slotOf } from './slots.js';
 
 const HEARTBEAT_MS = 250;
+/** The registry's node must not keep a member from the other nodes for longer. */
+const REGISTRY_PATIENCE_MS = 500;
+
+/** Another of these namespaces that shares keys with the pattern. */
+function rivalOf(pattern: Bytes, globs: Glob[]): Glob | undefined {
+  const glob = new Glob(pattern);
+  return globs.find((other) => other.pattern !== pattern && other.overlaps(glob));
+}
 
 function firstOverlap(globs: Glob[]): [Glob, Glob] | undefined {
   for (const [index, glob] of globs.entries()) {
@@ -57,6 +66,11 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
 
   get engines(): Engine[] {
     return this.topology.primaries.map((primary) => this.engineOf(primary));
+  }
+
+  /** Unlike `served`, this holds for the heartbeat after a rejoin, in which the roster ignores what it wants. */
+  get hasNamespaces(): boolean {
+    return this.served.length + this.wanted.length > 0;
   }
 
   engineOf(primary: Primary): Engine {
@@ -128,17 +142,23 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
     const words = items.map((item) => item.toString('latin1'));
     refuseNewerFormat(Math.max(...words.filter((_, index) => index % 2 === 1).map(Number)));
     this.registered = words.filter((_, index) => index % 2 === 0);
-    for (const pattern of this.wanted.filter((one) => !this.registered.includes(one))) {
+    const taken = [...this.served, ...this.registered.map((pattern) => new Glob(pattern))];
+    for (const pattern of this.wanted) {
+      if (this.registered.includes(pattern) || rivalOf(pattern, taken)) continue;
       await control.hsetnx(REGISTRY, bufferOf(pattern), STORAGE_FORMAT);
     }
   }
 
-  private beat(): void {
-    this.emit('beat');
-    // The registry's slot may be migrating. What was read before holds until it can be read again.
-    this.readRegistry().catch((error) =>
+  /** The registry's slot may be migrating. What was read before holds until it can be read again. */
+  private rereadRegistry(): Promise<void> {
+    return this.readRegistry().catch((error) =>
       this.log.debug({ problem: messageOf(error) }, 'cannot read the registry'),
     );
+  }
+
+  private beat(): void {
+    this.emit('beat');
+    void this.rereadRegistry();
     this.sync().then(
       () => {
         this.lastProblem = '';
@@ -151,24 +171,27 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
     );
   }
 
-  private readonly stanceOf = (engine: Engine): Stance => ({
-    known: this.known,
-    wanted: this.wanted.filter((pattern) => !this.isDisplaced(pattern)),
-    barred: [...this.barred, ...this.conflicting],
-    registered: this.registered,
-    tables: this.tableIds(),
-    holdsPlain:
-      (engine.configured?.events ?? this.holds.events > 0)
-        ? 'events'
-        : (['tracking', 'replication'] as const).find((reason) => this.holds[reason] > 0),
-    leaving: this.leaving || undefined,
-  });
+  private readonly stanceOf = async (engine: Engine): Promise<Stance> => {
+    // After an absence, its copy may have a pattern that has since given way to an overlapping one.
+    if (Date.now() > engine.leaseUntil)
+      await Promise.race([this.rereadRegistry(), sleep(REGISTRY_PATIENCE_MS, undefined, { ref: false })]);
+    return {
+      known: this.known,
+      wanted: this.wanted.filter((pattern) => !this.isDisplaced(pattern)),
+      barred: [...this.barred, ...this.conflicting],
+      registered: this.registered,
+      tables: this.tableIds(),
+      holdsPlain:
+        (engine.configured?.events ?? this.holds.events > 0)
+          ? 'events'
+          : (['tracking', 'replication'] as const).find((reason) => this.holds[reason] > 0),
+      leaving: this.leaving || undefined,
+    };
+  };
 
   /** Whether an overlapping namespace was added while this member was away. Serving both could hide its data. */
   private isDisplaced(pattern: Bytes): boolean {
-    if (this.served.some((one) => one.pattern === pattern)) return false;
-    const glob = new Glob(pattern);
-    return this.served.some((one) => one.overlaps(glob));
+    return this.served.every((one) => one.pattern !== pattern) && rivalOf(pattern, this.served) !== undefined;
   }
 
   private startAdopting(patterns: Bytes[]): void {

@@ -2,8 +2,8 @@ import type { Redis } from 'ioredis';
 import type { Bytes } from '../common/bytes.js';
 import { messageOf } from '../common/failure.js';
 
-const MARK = '@shardlet-';
-const MARKED_NAME = new RegExp(`((?:^| name=)\\S*)${MARK}(\\S+)`, 'g');
+const MARK = '~shardlet:';
+const MARKED_NAME = new RegExp(`((?:^| name=)\\S*)${MARK}([\\w-]{8})(?= |$)`, 'g');
 
 /** The members that Redis has a connection from, and whose commands could therefore still run. */
 export type Roll = 'denied' | string[];

@@ -22,6 +22,8 @@ export interface Rewrite {
   reachesAll?: true;
   /** Its second key takes the first one's place. */
   renames?: true;
+  /** It may end a blocked client's wait, and Redis serves that client only between calls. */
+  wakes?: true;
   /** It may unpack, so it writes whatever Redis's flags say. */
   unpacks?: true;
   /** The engine may send it back while it runs others, so no other command may follow it. */
@@ -78,9 +80,10 @@ export const rewrites: ReadonlyMap<string, Rewrite> = new Map([
 
   ...each('type ttl pttl expiretime pexpiretime expire pexpire expireat pexpireat persist', byKey),
   ...each('del unlink exists touch', { finds: 'key', repeats: 1 }),
-  ...each('rename renamenx', { renames: true }),
+  ...each('rename renamenx', { renames: true, wakes: true }),
   ...each('object|encoding object|refcount object|idletime object|freq memory|usage', whole),
   ...each('scan keys dbsize randomkey', { reachesAll: true }),
-  ...each('swapdb', { reachesAll: true, mayComeBack: true }),
-  ...each('sort sort_ro', { reachesAll: true, unpacks: true }),
+  ...each('swapdb', { reachesAll: true, mayComeBack: true, wakes: true }),
+  ...each('sort', { reachesAll: true, unpacks: true, wakes: true }),
+  ...each('sort_ro', { reachesAll: true, unpacks: true }),
 ]);

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { bufferOf } from '../common/bytes.js';
 import type { Engine } from '../engine/engine.js';
 import { SCRIPT_FUNCTION } from '../engine/names.js';
@@ -34,6 +35,8 @@ export function isShort(body: Buffer): boolean {
 export class Shortcut {
   /** The check that is under way. Waiting for it costs less than a burst of preludes. */
   checking: Promise<void> | undefined;
+  /** No check has failed or come too late since the last that opened it. */
+  private isPromising = true;
   private calls = 0;
   private checkAt = 0;
   private openUntil = 0;
@@ -47,11 +50,8 @@ export class Shortcut {
   /** Whether this call may take it: Redis lately had the script, and would have started any function. */
   takes(now: number): boolean {
     if (++this.calls >= CALLS_WORTH_A_CHECK && now >= this.checkAt) {
-      this.checking ??= this.check(now)
-        .catch(() => this.close())
-        .finally(() => {
-          this.checking = undefined;
-        });
+      const check = this.check(now).catch(() => this.close());
+      if (this.isPromising) this.checking = this.waitFor(check);
     }
     return now < this.openUntil;
   }
@@ -67,6 +67,12 @@ export class Shortcut {
     return bufferOf(text.replace(RAISED_AT, place));
   };
 
+  private async waitFor(check: Promise<void>): Promise<void> {
+    this.isPromising = false;
+    await Promise.race([check, sleep(CHECK_MS, undefined, { ref: false })]);
+    this.checking = undefined;
+  }
+
   private async check(now: number): Promise<void> {
     this.calls = 0;
     this.checkAt = now + CHECK_MS;
@@ -76,5 +82,6 @@ export class Shortcut {
       redis.call('FCALL', SCRIPT_FUNCTION, 0, this.digest, 'check', this.engine.memberId),
     ]);
     this.openUntil = isLoaded && mayRun ? now + 2 * CHECK_MS : 0;
+    this.isPromising = Date.now() < this.checkAt && this.openUntil > 0;
   }
 }

@@ -69,7 +69,8 @@ export function withCascades(segments: Segment[], { session, hasRoom }: View): S
     const { batch } = segment;
     // On a full Redis, a delete may make room for the write behind it.
     const needsOwnVerdict = mayFree && !hasRoom && segment.way === 'grow';
-    if (!batch || needsOwnVerdict || !fitsOneCall(commands + batch.commands, bytes + batch.bytes)) {
+    const fits = batch && fitsOneCall(commands + batch.commands, bytes + batch.bytes);
+    if (!fits || needsOwnVerdict || parts.at(-1)?.batch.isSealed) {
       result.push(...cascadeOf(parts, session));
       [parts, commands, bytes, mayFree] = [[], 0, 0, false];
     }

@@ -33,7 +33,7 @@ function digestIn(frame: Frame, command: Command): string {
 
 /** Whether a script needs the prelude. With a bad number of keys, Redis runs nothing. */
 export function needsPrelude(client: Client, frame: Frame): boolean {
-  return client.hub.member.served.length > 0 && (countIn(frame.word(2)) ?? frame.count) <= frame.count - 3;
+  return client.hub.member.hasNamespaces && (countIn(frame.word(2)) ?? frame.count) <= frame.count - 3;
 }
 
 /** A client's call with other first words, and more arguments after its own. */
@@ -191,7 +191,7 @@ function send(
 
 /** SCRIPT LOAD loads the script itself, for Redis's verdict and digest, and its wrapped form. */
 export async function loadStep(client: Client, frame: Frame, node: Node): Promise<Step> {
-  if (client.hub.member.served.length === 0) return verbatimStep(frame);
+  if (!client.hub.member.hasNamespaces) return verbatimStep(frame);
   const body = frame.slice(2);
   const script = await node.scripts.resolve(digestOf(body), body);
   return {
@@ -201,7 +201,7 @@ export async function loadStep(client: Client, frame: Frame, node: Node): Promis
 }
 
 export async function existsStep(client: Client, frame: Frame, node: Node): Promise<Step> {
-  if (client.hub.member.served.length === 0) return verbatimStep(frame);
+  if (!client.hub.member.hasNamespaces) return verbatimStep(frame);
   const scripts = await Promise.all(
     frame.slices(2).map((_, index) => node.scripts.resolve(frame.option(index + 2))),
   );
