@@ -13,7 +13,7 @@ export function flushOutputs(): void {
 
 /** The bytes on their way to one client. */
 export class Output {
-  private chunks: Buffer[] = [];
+  private readonly chunks: Buffer[] = [];
   private size = 0;
 
   constructor(
@@ -28,11 +28,15 @@ export class Output {
   }
 
   flush(): void {
-    const { socket, chunks, size } = this;
-    if (chunks.length === 0) return;
-    this.chunks = [];
+    if (this.chunks.length === 0) return;
+    if (this.socket.writable) this.send();
+    // Emptied and not replaced: a dead array in V8's old space keeps its buffers until a full collection.
+    this.chunks.length = 0;
     this.size = 0;
-    if (!socket.writable) return;
+  }
+
+  private send(): void {
+    const { socket, chunks, size } = this;
     stats.bytesOut += size;
     const isBehind = socket.writableLength > 0;
     if (size > MOST_JOINED_BYTES) {
