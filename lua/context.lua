@@ -34,13 +34,16 @@ local now
 
 -- Drops all that was read from Redis. Stores must have been saved.
 function context.reset()
-  if not context.inScript then now = nil end
   context.stores = {}
   context.heads = {}
   context.place = false
 end
 
--- Redis's clock in milliseconds, still for the whole call.
+function context.forgetTime()
+  now = nil
+end
+
+-- Redis's clock in milliseconds, still for the whole call or transaction.
 function context.now()
   if not now then
     local time = redis.call('TIME')

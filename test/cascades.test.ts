@@ -99,6 +99,24 @@ test.for([
   );
 });
 
+test.for([
+  'DEL user:stream; RENAME user:next user:stream',
+  'SET user:stream x; GET user:stream; SET user:1 1; RENAME user:next user:stream',
+])('a blocked reader hears that its stream has gone in the middle of %s', async (pipeline) => {
+  const [redis, oracle] = [await ownRedis(), await ownRedis()];
+  async function run(port, direct) {
+    const [worker, client] = [await ownClient(port), await ownClient(port)];
+    await ask(direct, lines('XGROUP CREATE user:stream g $ MKSTREAM; XADD user:next 1 a b'));
+    await ask(direct, lines('XGROUP CREATE user:next g 0'));
+    worker.write('XREADGROUP GROUP g c BLOCK 2000 STREAMS user:stream >'.split(' '));
+    await untilBlocked(await ownClient(direct));
+    return [await client.callAll(lines(pipeline)), await worker.read()];
+  }
+  expect(await run((await ownProxy(redis.url)).port, redis.port)).toEqual(
+    await run(oracle.port, oracle.port),
+  );
+});
+
 test('a fallback runs nothing twice, even if the library was reloaded before it', async () => {
   const redis = await ownRedis();
   const [member, direct] = [await ownMember(redis.url), await ownClient(redis.port)];

@@ -1,6 +1,7 @@
 // A proxy that has lost its place on the roster may still have commands that are blocked or on their way.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, onTestFinished, test } from 'vitest';
+import { REGISTRY } from '../dist/engine/names.js';
 import {
   lines,
   ownClient,
@@ -150,27 +151,39 @@ test('a member that returns with an overlapping pattern hides no data', async ()
   expect(await packs(away, redis, 'user:hash')).toBe(true);
 });
 
-test('on a Cluster, a member that returns with an overlapping pattern does not register it', async () => {
-  const cluster = await started(startCluster());
-  const away = await ownProxy(cluster.url, { namespaces: ['user*'], backgroundCompaction: false });
-  const owner = await ownMember(cluster.url);
-  away.signal('SIGSTOP');
-  for (const { admin } of cluster.primaries) {
-    await admin.flushall();
-    await admin.call('FUNCTION', 'FLUSH');
-    await admin.call('CLIENT', 'KILL', 'TYPE', 'normal');
-  }
-  await eventually(() => owner.want(['user:*']));
-  away.signal('SIGCONT');
-  await expect.poll(() => away.logs()).toContain('overlap one that is in use');
-  await sleep(600);
-  await owner.want(['user:*']);
-  expect(owner.served.map(({ pattern }) => pattern)).toEqual(['user:*']);
-});
+test.for(['the registry', 'no registry'])(
+  'a member gives up an overlapping pattern on its return, though a node with %s is slow',
+  async (slow) => {
+    const cluster = await started(startCluster());
+    const away = await ownProxy(cluster.url, { namespaces: ['user*'], backgroundCompaction: false });
+    const owner = await ownMember(cluster.url);
+    away.signal('SIGSTOP');
+    for (const { admin } of cluster.primaries) {
+      await admin.flushall();
+      await admin.call('FUNCTION', 'FLUSH');
+      await admin.call('CLIENT', 'KILL', 'TYPE', 'normal');
+    }
+    await eventually(() => owner.want(['user:*']));
+    const holders = await Promise.allSettled(
+      cluster.primaries.map(({ admin }) => admin.callBuffer('EXISTS', REGISTRY)),
+    );
+    const index = holders.findIndex(({ status }) => (status === 'fulfilled') === (slow === 'the registry'));
+    await cluster.primaries[index].admin.call('CLIENT', 'PAUSE', 1500, 'ALL');
+    away.signal('SIGCONT');
+    await sleep(2500);
+    await expect.poll(() => away.logs()).toContain('overlap one that is in use');
+    await owner.want(['user:*']);
+    expect(owner.served.map(({ pattern }) => pattern)).toEqual(['user:*']);
+  },
+);
 
-test('a script that is loaded as the proxy rejoins stays loaded', async () => {
+test.for([
+  { when: 'the proxy', namespaces: ['user:*'] },
+  { when: 'a proxy with no namespace of its own', namespaces: [] },
+])('a script that is loaded as $when rejoins stays loaded', async ({ namespaces }) => {
   const redis = await ownRedis();
-  const client = await ownClient((await ownProxy(redis.url)).port);
+  if (namespaces.length === 0) await ownProxy(redis.url);
+  const client = await ownClient((await ownProxy(redis.url, { namespaces })).port);
   await ask(redis.port, [['FUNCTION', 'FLUSH']]);
   // This has the proxy send a heartbeat.
   await client.call('CONFIG', 'SET', 'timeout', 0);

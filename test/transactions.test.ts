@@ -12,6 +12,18 @@ async function exec(...commands: Command[]) {
 }
 
 describe('EXEC', () => {
+  test('no packed key expires in the middle', async () => {
+    await stack.a.check(['RPUSH', 'list', ...Array(30_000).keys()]);
+    const replies = await exec(
+      ['SET', 'ns:1', 41, 'PX', 2],
+      ['RENAME', 'ns:2', 'ns:3'],
+      ...Array(30).fill(['LPOS', 'list', 'missing']),
+      ['INCR', 'ns:1'],
+      ['DEL', 'ns:1'],
+    );
+    expect(replies.at(-2)).toBe(42);
+  });
+
   test('runs rewritten, unpacked and passed-through commands in order, past errors', async () => {
     const replies = await exec(
       ['INCR', 'ns:1'],

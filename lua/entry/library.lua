@@ -32,17 +32,19 @@ local function tidyUp(isLeaving)
   tidyKb = collectgarbage('count')
 end
 
-local function enter(id)
+local function enter(id, keepsTime)
   context.inScript = false
   context.reset()
+  if not keepsTime then context.forgetTime() end
   roster.caller = roster.members[id]
   return roster.caller
 end
 
 -- member, MessagePack of a batch. A call in a cascade (src/router/cascade.ts) adds the session, the cascade's
 -- number, and 'more' or 'last'. It returns 0 if an earlier call has run, which only the same session can tell.
+-- A transaction's later calls add 'later', so that no key expires between them.
 function library.batch(args)
-  local member, cascade = enter(args[1]), args[4]
+  local member, cascade = enter(args[1], args[3] == 'later'), args[4]
   lastWorkAt = nil
   if not member or cascade and args[3] ~= member.session then return UNKNOWN_MEMBER end
   if not cascade then return batch(args[2]) end

@@ -51,6 +51,9 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
   private mustAdopt = false;
   private conflicting: Bytes[] = [];
   private registered: Bytes[] = [];
+  /** Namespaces that were added while it was away. */
+  private newcomers: Glob[] = [];
+  private hasServed = false;
   private adopting: Promise<void> = Promise.resolve();
   private readonly byPrimary = new WeakMap<Primary, Engine>();
   private timer: NodeJS.Timeout | undefined;
@@ -68,9 +71,9 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
     return this.topology.primaries.map((primary) => this.engineOf(primary));
   }
 
-  /** Unlike `served`, this holds for the heartbeat after a rejoin, in which the roster ignores what it wants. */
+  /** Unlike `served`, this holds while members rejoin, and the roster has yet to hear what they want. */
   get hasNamespaces(): boolean {
-    return this.served.length + this.wanted.length > 0;
+    return this.hasServed || this.wanted.length > 0;
   }
 
   engineOf(primary: Primary): Engine {
@@ -191,7 +194,11 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
 
   /** Whether an overlapping namespace was added while this member was away. Serving both could hide its data. */
   private isDisplaced(pattern: Bytes): boolean {
-    return this.served.every((one) => one.pattern !== pattern) && rivalOf(pattern, this.served) !== undefined;
+    return !this.serves(pattern) && rivalOf(pattern, this.served) !== undefined;
+  }
+
+  private serves(pattern: Bytes): boolean {
+    return this.served.some((one) => one.pattern === pattern);
   }
 
   private startAdopting(patterns: Bytes[]): void {
@@ -208,8 +215,20 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
     this.adopting = adopting;
   }
 
+  /** After an absence, a slow node's view or the copy of the registry may have a pattern that has given way. */
+  private patternsAfter(engine: Engine): Bytes[] {
+    const told = [...new Set(this.engines.flatMap((one) => one.view.served))].sort();
+    const holds = (pattern: Bytes): boolean => !rivalOf(pattern, this.newcomers);
+    this.newcomers = this.newcomers.filter(({ pattern }) => told.includes(pattern));
+    for (const pattern of engine.hasRejoined ? engine.view.served : [])
+      if (holds(pattern) && !this.serves(pattern)) this.newcomers.push(new Glob(pattern));
+    this.registered = this.registered.filter(holds);
+    return told.filter(holds);
+  }
+
   private readonly takeView = (engine: Engine): void => {
-    const patterns = [...new Set(this.engines.flatMap((one) => one.view.served))].sort();
+    const patterns = this.patternsAfter(engine);
+    this.hasServed ||= patterns.length > 0;
     if (
       patterns.length !== this.served.length ||
       patterns.some((pattern, index) => pattern !== this.served[index].pattern)

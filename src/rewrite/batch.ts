@@ -80,8 +80,6 @@ interface Run {
 /** Commands of any clients that go to the engine in one call. lua/entry/batch.lua describes the format. */
 export class Batch {
   commands = 0;
-  /** No command may follow its last in the same call. */
-  isSealed = false;
   /** Further arguments of the call. */
   lastWords: readonly string[] = NO_WORDS;
   private readonly packer = spares.borrow();
@@ -92,7 +90,7 @@ export class Batch {
   constructor(public effect: Effect) {}
 
   get isFull(): boolean {
-    return this.isSealed || !fitsOneCall(this.commands + 1, this.bytes + 1);
+    return !fitsOneCall(this.commands + 1, this.bytes + 1);
   }
 
   get bytes(): number {
@@ -109,7 +107,6 @@ export class Batch {
   ): void {
     const { rewrite } = command;
     this.commands++;
-    if (rewrite?.wakes) this.isSealed = true;
     // On a Cluster, neighbours are in different slots.
     if (slot < 0 && namespace && rewrite?.runsWith === frame.count)
       this.addToRun(frame, command, namespace, rewrite);

@@ -22,7 +22,7 @@ export interface Rewrite {
   reachesAll?: true;
   /** Its second key takes the first one's place. */
   renames?: true;
-  /** It may end a blocked client's wait, and Redis serves that client only between calls. */
+  /** It changes what a blocked client finds. Redis serves that client only between calls, so it gets one alone. */
   wakes?: true;
   /** It may unpack, so it writes whatever Redis's flags say. */
   unpacks?: true;

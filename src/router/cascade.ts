@@ -70,7 +70,7 @@ export function withCascades(segments: Segment[], { session, hasRoom }: View): S
     // On a full Redis, a delete may make room for the write behind it.
     const needsOwnVerdict = mayFree && !hasRoom && segment.way === 'grow';
     const fits = batch && fitsOneCall(commands + batch.commands, bytes + batch.bytes);
-    if (!fits || needsOwnVerdict || parts.at(-1)?.batch.isSealed) {
+    if (!fits || needsOwnVerdict || segment.isSealed || parts.at(-1)?.isSealed) {
       result.push(...cascadeOf(parts, session));
       [parts, commands, bytes, mayFree] = [[], 0, 0, false];
     }

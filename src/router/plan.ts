@@ -54,6 +54,7 @@ export class Plan {
   private readonly standIns: (number | Effect)[] = [];
   private readonly partWith: Partial<Record<Effect, number>> = {};
   private isBare = false;
+  private hasCalled = false;
   private results: Buffer[] = [];
   private madeFrom: { served: unknown; session: string } | undefined;
 
@@ -245,6 +246,8 @@ export class Plan {
     if (!this.open) return;
     const { batch, shapers, db } = this.open;
     this.open = undefined;
+    if (this.hasCalled) batch.lastWords = ['later'];
+    this.hasCalled = true;
     this.partWith[batch.effect] ??= this.parts.length;
     batch.writeTo(this.output, this.node.engine.memberId, db);
     const expand = ([reply]: Buffer[]): Buffer[] =>

@@ -15,7 +15,7 @@ import type { Node } from './node.js';
 import { type Kind, LOOKUPS } from './order.js';
 import { type Ticket, Unstable } from './pins.js';
 import type { Slot } from './reply-queue.js';
-import type { Request } from './segment.js';
+import type { Request, Segment, Way } from './segment.js';
 import type { Wait } from './special.js';
 import { CROSS_SLOT, RESERVED, Target } from './target.js';
 
@@ -87,7 +87,9 @@ function rewrite(client: Client, frame: Frame, command: Command, how: Rewrite, n
   if (!admits(client, link, target.slot, hub.clustered ? ' engine' : how.mayComeBack && command.name)) {
     return again(client, frame, command, client.settle(), route);
   }
-  const segment = client.segmentOn(link, command.effect);
+  const segment = how.wakes
+    ? segmentAlone(client, link, command.effect)
+    : client.segmentOn(link, command.effect);
   const { batch, requests } = segment;
   if (batch) hub.addToBatch(batch, session.db, frame, command, target.namespace, target.slot);
   const shaper = how.shape?.(frame, session.protocol);
@@ -97,6 +99,12 @@ function rewrite(client: Client, frame: Frame, command: Command, how: Rewrite, n
   if (!shaper && !hub.clustered)
     client.streak.note(slot, frame, repeatable(client, command), segment, target.namespace);
   return undefined;
+}
+
+function segmentAlone(client: Client, link: Link, way: Way): Segment {
+  const segment = client.segmentOn(link, way);
+  segment.isSealed = true;
+  return segment.requests.length === 0 ? segment : segmentAlone(client, link, way);
 }
 
 /** The store to read, if the command may go as a lookup. On a link of the client's own, EXEC would end a WATCH. */

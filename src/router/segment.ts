@@ -28,6 +28,8 @@ export class Segment {
   answered = 0;
   entered = false;
   sentAt = 0;
+  /** It takes no more requests, and shares its call with no other segment. */
+  isSealed = false;
 
   constructor(readonly way: Way) {
     this.batch = way && way !== 'lookups' ? new Batch(way) : undefined;
@@ -35,7 +37,7 @@ export class Segment {
   }
 
   get isFull(): boolean {
-    return (this.batch ?? this.lookups)?.isFull ?? false;
+    return this.isSealed || (this.batch ?? this.lookups)?.isFull === true;
   }
 
   /** Takes an error that stands for the replies to all of its requests. */
