@@ -1,6 +1,8 @@
 /** Keys, patterns and values are bytes. As strings they hold one byte a character (latin1). */
 export type Bytes = string;
 
+export const NO_BYTES: Buffer = Buffer.alloc(0);
+
 export function bytesOfText(text: string): Bytes {
   return Buffer.from(text).toString('latin1');
 }

@@ -1,9 +1,9 @@
-import { type Bytes, hasAt } from '../common/bytes.js';
+import { type Bytes, hasAt, NO_BYTES } from '../common/bytes.js';
 
 /** One request, in place: a RESP array of bulk strings, with the bounds of each word. */
 export class Frame {
   constructor(
-    public buffer: Buffer = Buffer.alloc(0),
+    public buffer: Buffer = NO_BYTES,
     public start = 0,
     public end = 0,
     /** The number of words, the command's name included. */

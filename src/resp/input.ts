@@ -1,10 +1,11 @@
-const EMPTY: Buffer = Buffer.alloc(0);
+import { NO_BYTES } from '../common/bytes.js';
+
 /** A claimed length is trusted up to this many times the bytes that have come. */
 const MOST_GROWTH = 16;
 
 /** The unread bytes of a stream, in one buffer. Bytes before `end` never change, so slices of them stay valid. */
 export class Input {
-  buffer: Buffer = EMPTY;
+  buffer: Buffer = NO_BYTES;
   start = 0;
   end = 0;
   /** The reader knows that its frame has at least this many more bytes. */
@@ -38,6 +39,6 @@ export class Input {
 
   /** Lets go of a buffer that has been read to its end. */
   trim(): void {
-    if (this.start === this.end) this.adopt(EMPTY);
+    if (this.start === this.end) this.adopt(NO_BYTES);
   }
 }

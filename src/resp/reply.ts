@@ -1,10 +1,9 @@
+import { NO_BYTES } from '../common/bytes.js';
 import { elementsOf, Marker } from './replies.js';
-
-const NOTHING = Buffer.alloc(0);
 
 /** One reply, in place. */
 export class Reply {
-  buffer: Buffer = NOTHING;
+  buffer: Buffer = NO_BYTES;
   start = 0;
   end = 0;
   /** Where its content starts, after the first line, and where that of a bulk string ends. */

@@ -1,3 +1,4 @@
+import { NO_BYTES } from '../common/bytes.js';
 import { Marker } from './replies.js';
 
 /** Up to these sizes, a loop is quicker than the runtime's copy of a part of a buffer, and of a whole one. */
@@ -5,8 +6,6 @@ const SHORT_COPY_BYTES = 80;
 const SHORT_WHOLE_BYTES = 16;
 const MOST_SPARES = 16;
 const MOST_SPARE_BYTES = 256 * 1024;
-
-const NOTHING: Buffer = Buffer.alloc(0);
 
 function digitsOf(value: number): number {
   let digits = 1;
@@ -31,7 +30,7 @@ export class Writer {
   take(): Buffer {
     const { bytes } = this;
     // The rest of a buffer that has grown large would keep all of it alive.
-    this.buffer = this.buffer.length > this.capacity ? NOTHING : this.buffer.subarray(this.length);
+    this.buffer = this.buffer.length > this.capacity ? NO_BYTES : this.buffer.subarray(this.length);
     this.length = 0;
     return bytes;
   }
@@ -63,7 +62,7 @@ export class Writer {
   }
 
   /** A bulk string of `stem` and a number under 2^31. */
-  bulkNumber(value: number, stem: Buffer = NOTHING): void {
+  bulkNumber(value: number, stem: Buffer = NO_BYTES): void {
     this.header(stem.length + digitsOf(value));
     this.append(stem);
     this.numberLine(value);

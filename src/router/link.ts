@@ -13,7 +13,7 @@ import type { Slot } from './reply-queue.js';
 import { type Request, Segment, type Way } from './segment.js';
 
 /** Larger requests are written from where they are, and not copied. */
-const LARGE_BYTES = 32 * 1024;
+export const LARGE_BYTES = 32 * 1024;
 /** All links write through one slab. */
 const output = new Writer(256 * 1024);
 const ENOUGH_BATCHED = 16;
@@ -39,7 +39,7 @@ export interface LinkOptions {
 /** The link closed with a command under way. */
 export class LinkLost extends Error {}
 
-/** A connection to Redis. It gathers requests, writes at most once a turn, and hands out the replies in order. */
+/** A connection to Redis. It gathers requests, writes about once a turn, and hands out the replies in order. */
 export class Link {
   /** Resolves once the link is set up, or with the error reply that stopped it. */
   readonly opened: Promise<Buffer | undefined>;
@@ -101,6 +101,11 @@ export class Link {
   /** The replies to some commands. If they could not be sent, each reply is the error that says why. */
   ask(commands: Buffer, count = 1): Promise<Buffer> {
     return new Promise((resolve, reject) => this.send(gathering(commands, count, resolve, reject)));
+  }
+
+  /** Writes before other clients are read. A large request that waits for them takes a full collection to free. */
+  hurry(): void {
+    process.nextTick(this.flush);
   }
 
   /** Half-closes, so that Redis answers what it can and drops a blocked command. */
@@ -192,7 +197,8 @@ export class Link {
         segment.answers = new Answers(segment.lookups, segment.lookups.writeTo(output), askers);
         continue;
       }
-      for (const { buffer, start, end } of segment.requests) {
+      for (const request of segment.requests) {
+        const { buffer, start, end } = request;
         if (end - start < LARGE_BYTES) {
           output.append(buffer, start, end);
           continue;
@@ -200,6 +206,7 @@ export class Link {
         if (!socket.writableCorked) socket.cork();
         if (output.length > 0) socket.write(output.take());
         socket.write(buffer.subarray(start, end));
+        request.onWritten?.();
       }
     }
     if (output.length > 0) socket.write(output.bytes);

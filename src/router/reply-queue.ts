@@ -1,3 +1,4 @@
+import { NO_BYTES } from '../common/bytes.js';
 import type { Asker } from '../lookup/answers.js';
 import { isError, textOf } from '../resp/replies.js';
 import type { Shaper } from '../rewrite/shapes.js';
@@ -33,12 +34,16 @@ export class Slot implements Request, Asker {
 
   constructor(
     private readonly queue: ReplyQueue,
-    readonly buffer: Buffer,
+    public buffer: Buffer,
     readonly start: number,
     public end: number,
     /** CLIENT REPLY asked for silence. */
     readonly muted: boolean,
   ) {}
+
+  onWritten(): void {
+    if (!this.retryOn) this.buffer = NO_BYTES;
+  }
 
   receive(replies: Buffer): void {
     if (this.expected === 0 && this.bounces(replies)) return;

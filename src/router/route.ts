@@ -10,7 +10,7 @@ import { otherDatabase } from '../rewrite/key-specs.js';
 import type { Rewrite } from '../rewrite/rewrites.js';
 import { judgeAgain } from './access.js';
 import { type Client, errorReply } from './client.js';
-import { type Link, LinkLost } from './link.js';
+import { LARGE_BYTES, type Link, LinkLost } from './link.js';
 import type { Node } from './node.js';
 import { type Kind, LOOKUPS } from './order.js';
 import { type Ticket, Unstable } from './pins.js';
@@ -75,6 +75,7 @@ export function route(client: Client, frame: Frame, command: Command): Wait {
       db: session.db,
     });
   if (hub.clustered) slot.retryOn = REDIRECTED;
+  else if (frame.end - frame.start >= LARGE_BYTES) link.hurry();
   else client.streak.note(slot, frame, tickets ? undefined : repeatable(client, command), segment);
   return undefined;
 }

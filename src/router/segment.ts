@@ -10,6 +10,8 @@ export interface Request {
   end: number;
   /** Replies still to come. It is lowered before each call of receive(). */
   expected: number;
+  /** The link no longer needs the bytes of this large request. */
+  onWritten?(): void;
   /** Some whole replies. */
   receive(replies: Buffer): void;
   /** With a reply, the commands did not run. Without one, nobody knows. */
