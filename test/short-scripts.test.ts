@@ -69,6 +69,23 @@ describe.for([2, 3] as const)('in RESP%i, the engine answers as Redis does for a
   });
 });
 
+test('reads of a key in any form, and after a write, are right', async () => {
+  await stack.a.check(
+    ['RPUSH', 'ns:list', 'x'],
+    ['SET', 'ns:long', 'x'.repeat(5000)],
+    ['SADD', 'ns:few', 'f1'],
+  );
+  const reads = [
+    ...['GET', 'EXISTS', 'TTL', 'PTTL', 'HLEN', 'SCARD', 'HGET'].map((name) => `'${name}', key`),
+    ...['HGET', 'HEXISTS', 'SISMEMBER', 'GET'].map((name) => `'${name}', key, 'f1'`),
+  ].map((words) => `redis.pcall(${words})`);
+  const script = `local key = KEYS[1] local before = { ${reads} }
+    redis.call('SET', 'ns:new', 1) key = 'ns:new' local after = { ${reads} } redis.call('DEL', key)
+    return { before, after, redis.call('EXISTS', key) }`;
+  for (const key of ['ns:1', 'ns:hash', 'ns:set', 'ns:list', 'ns:long', 'ns:few', 'ns:none', 'outside'])
+    await heat(['EVAL', script, 1, key]);
+});
+
 test('a busy script leaves its keys packed', async () => {
   const script = "redis.call('INCR', KEYS[1]) return redis.call('HINCRBY', KEYS[2], 'f1', 1)";
   await heat(['EVAL', script, 2, 'ns:1', 'ns:hash']);

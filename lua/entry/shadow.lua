@@ -9,7 +9,7 @@ local FAR_REACHING = { SCAN = true, KEYS = true, DBSIZE = true, RANDOMKEY = true
   SORT_RO = true, MOVE = true, COPY = true }
 
 -- Of the script that is running. `plain` has the keys known to be plain or absent, until the engine next runs a command.
-local namespaceOf, restricted, plain, protocol
+local namespaceOf, restricted, directReads, plain, protocol
 
 -- For a restricted user, who cannot look into shards, a key that may be packed counts as packed.
 local function isPacked(key)
@@ -46,6 +46,9 @@ end
 local function intercept(argv)
   local name, suspect = argv[1], nil
   if argv[2] and string.byte(argv[2]) == 255 and names.isPhysical(argv[2]) then context.refuse('this key name is reserved') end
+  if directReads[name] == #argv then
+    return not plain[argv[2]] and namespaceOf(argv[2]) and require('entry.scripted')(argv, { argv[2] }, protocol)
+  end
   for index = 2, #argv do
     if not plain[argv[index]] and namespaceOf(argv[index]) then suspect = index end
   end
@@ -122,8 +125,9 @@ local readOnly = setmetatable({}, {
 
 -- `findNamespace(word)` gives a word's namespace, and is called with no word before a command that may reach any.
 -- `declared` is for a restricted user: the keys that the proxy has unpacked.
-function shadow.open(findNamespace, declared)
-  namespaceOf, restricted, plain, protocol = findNamespace, declared and true, {}, 2
+-- `reads` has the commands on one key, with their number of words, that go to their handler whatever form it has.
+function shadow.open(findNamespace, declared, reads)
+  namespaceOf, restricted, directReads, plain, protocol = findNamespace, declared and true, reads or context.NONE, {}, 2
   for index = 1, declared and #declared or 0 do plain[declared[index]] = true end
   return readOnly
 end

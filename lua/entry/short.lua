@@ -9,6 +9,9 @@ local short = {}
 
 local NO_SCRIPT = { err = 'NOSCRIPT No matching script. Please use EVAL.' }
 
+-- With the handlers loaded, running one of these costs less than finding out whether its key is packed.
+local READS = { GET = 2, EXISTS = 2, TTL = 2, PTTL = 2, HGET = 3, HEXISTS = 3, HLEN = 2, SISMEMBER = 3, SCARD = 2 }
+
 local compiled = setmetatable({}, { __mode = 'k' })
 
 local function namespaceOf(word)
@@ -32,7 +35,7 @@ function short.run(digest, keys, args)
   local script = functionOf(digest)
   if not script then return NO_SCRIPT end
   context.inScript = true
-  return { script(shadow.open(namespaceOf), keys, args) or false }
+  return { script(shadow.open(namespaceOf, nil, READS), keys, args) or false }
 end
 
 return short
