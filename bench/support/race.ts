@@ -95,7 +95,9 @@ export async function race<C extends Contender>(
   const lanes = [];
   for (const contender of contenders) {
     const job = jobOf(contender);
-    lanes.push({ contender, job, rate: await estimateRate(job, seconds), samples: [] as Sample[] });
+    // One run does not count: in it a proxy is still compiling its code and learning the data's layout.
+    const { rate } = await sample(contender, job, (await estimateRate(job, seconds)) * seconds);
+    lanes.push({ contender, job, rate, samples: [] as Sample[] });
   }
   for (let round = 0; round < rounds; round++) {
     for (const lane of lanes) {
