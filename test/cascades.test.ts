@@ -80,42 +80,40 @@ test('on a full Redis, a delete makes room for the write behind it', async () =>
   expect(await twins.client.callAll(pipeline)).toEqual([refused, 'value1', refused, 1, 'OK', 'c']);
 });
 
+/** Runs a pipeline beside a blocked command, through a proxy and on the oracle. */
+async function compareBlocked(data, blocking, pipeline) {
+  const [redis, oracle] = [await ownRedis(), await ownRedis()];
+  async function run(port, direct) {
+    const [worker, client] = [await ownClient(port), await ownClient(port)];
+    await ask(direct, lines(data));
+    worker.write(blocking.split(' '));
+    await untilBlocked(await ownClient(direct));
+    return [await client.callAll(lines(pipeline)), await worker.read()];
+  }
+  expect(await run((await ownProxy(redis.url)).port, redis.port)).toEqual(
+    await run(oracle.port, oracle.port),
+  );
+}
+
 test.for([
   'RENAME user:source user:queue; DEL user:queue',
   'GET user:1; RENAMENX user:source user:queue; EXISTS user:queue; DEL user:queue',
   'SORT user:source BY user:* STORE user:queue; EXISTS user:queue; DEL user:queue; EXISTS user:queue',
   'SWAPDB 0 1; SWAPDB 0 1',
-])('a blocked client is served in the middle of %s', async (pipeline) => {
-  const [redis, oracle] = [await ownRedis(), await ownRedis()];
-  async function run(port, direct) {
-    const [worker, client] = [await ownClient(port), await ownClient(port)];
-    await ask(direct, lines('RPUSH user:source 7; SELECT 1; RPUSH user:queue 8'));
-    worker.write(['BLPOP', 'user:queue', 2]);
-    await untilBlocked(await ownClient(direct));
-    return [await client.callAll(lines(pipeline)), await worker.read()];
-  }
-  expect(await run((await ownProxy(redis.url)).port, redis.port)).toEqual(
-    await run(oracle.port, oracle.port),
-  );
-});
+])('a blocked client is served in the middle of %s', (pipeline) =>
+  compareBlocked('RPUSH user:source 7; SELECT 1; RPUSH user:queue 8', 'BLPOP user:queue 2', pipeline),
+);
 
 test.for([
   'DEL user:stream; RENAME user:next user:stream',
   'SET user:stream x; GET user:stream; SET user:1 1; RENAME user:next user:stream',
-])('a blocked reader hears that its stream has gone in the middle of %s', async (pipeline) => {
-  const [redis, oracle] = [await ownRedis(), await ownRedis()];
-  async function run(port, direct) {
-    const [worker, client] = [await ownClient(port), await ownClient(port)];
-    await ask(direct, lines('XGROUP CREATE user:stream g $ MKSTREAM; XADD user:next 1 a b'));
-    await ask(direct, lines('XGROUP CREATE user:next g 0'));
-    worker.write('XREADGROUP GROUP g c BLOCK 2000 STREAMS user:stream >'.split(' '));
-    await untilBlocked(await ownClient(direct));
-    return [await client.callAll(lines(pipeline)), await worker.read()];
-  }
-  expect(await run((await ownProxy(redis.url)).port, redis.port)).toEqual(
-    await run(oracle.port, oracle.port),
-  );
-});
+])('a blocked reader hears that its stream has gone in the middle of %s', (pipeline) =>
+  compareBlocked(
+    'XGROUP CREATE user:stream g $ MKSTREAM; XADD user:next 1 a b; XGROUP CREATE user:next g 0',
+    'XREADGROUP GROUP g c BLOCK 2000 STREAMS user:stream >',
+    pipeline,
+  ),
+);
 
 test('a fallback runs nothing twice, even if the library was reloaded before it', async () => {
   const redis = await ownRedis();

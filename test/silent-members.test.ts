@@ -151,8 +151,8 @@ test('a member that returns with an overlapping pattern hides no data', async ()
   expect(await packs(away, redis, 'user:hash')).toBe(true);
 });
 
-test.for(['the registry', 'no registry'])(
-  'a member gives up an overlapping pattern on its return, though a node with %s is slow',
+test.for(['no node', "the registry's node", 'another node'])(
+  'a member gives up an overlapping pattern on its return to a Cluster where %s is slow',
   async (slow) => {
     const cluster = await started(startCluster());
     const away = await ownProxy(cluster.url, { namespaces: ['user*'], backgroundCompaction: false });
@@ -167,8 +167,8 @@ test.for(['the registry', 'no registry'])(
     const holders = await Promise.allSettled(
       cluster.primaries.map(({ admin }) => admin.callBuffer('EXISTS', REGISTRY)),
     );
-    const index = holders.findIndex(({ status }) => (status === 'fulfilled') === (slow === 'the registry'));
-    await cluster.primaries[index].admin.call('CLIENT', 'PAUSE', 1500, 'ALL');
+    const index = holders.findIndex(({ status }) => (status === 'fulfilled') === (slow !== 'another node'));
+    if (slow !== 'no node') await cluster.primaries[index].admin.call('CLIENT', 'PAUSE', 1500, 'ALL');
     away.signal('SIGCONT');
     await sleep(2500);
     await expect.poll(() => away.logs()).toContain('overlap one that is in use');

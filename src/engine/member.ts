@@ -218,12 +218,13 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
   /** After an absence, a slow node's view or the copy of the registry may have a pattern that has given way. */
   private patternsAfter(engine: Engine): Bytes[] {
     const told = [...new Set(this.engines.flatMap((one) => one.view.served))].sort();
-    const holds = (pattern: Bytes): boolean => !rivalOf(pattern, this.newcomers);
+    const stands = (pattern: Bytes): boolean =>
+      this.newcomers.length === 0 || !rivalOf(pattern, this.newcomers);
     this.newcomers = this.newcomers.filter(({ pattern }) => told.includes(pattern));
     for (const pattern of engine.hasRejoined ? engine.view.served : [])
-      if (holds(pattern) && !this.serves(pattern)) this.newcomers.push(new Glob(pattern));
-    this.registered = this.registered.filter(holds);
-    return told.filter(holds);
+      if (stands(pattern) && !this.serves(pattern)) this.newcomers.push(new Glob(pattern));
+    this.registered = this.registered.filter(stands);
+    return told.filter(stands);
   }
 
   private readonly takeView = (engine: Engine): void => {
