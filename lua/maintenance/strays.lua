@@ -74,8 +74,9 @@ end
 function strays.spareCodings(request)
   local slots, last = {}, math.min(request.last, request.slot + 255)
   for slot = request.slot, last do
-    local isSpare = slot ~= context.settings.codingsSlot and call('CLUSTER', 'COUNTKEYSINSLOT', slot) > 0
-      and redis.pcall('EXISTS', names.codings(slot)) == 1 and slot ~= names.slotOf(names.REGISTRY)
+    local isSpare = slot ~= context.settings.firstSlot and slot ~= context.settings.lastSlot
+      and call('CLUSTER', 'COUNTKEYSINSLOT', slot) > 0 and redis.pcall('EXISTS', names.codings(slot)) == 1
+      and slot ~= names.slotOf(names.REGISTRY)
     if isSpare then slots[#slots + 1] = slot end
   end
   return { slots = slots, next = last + 1 }

@@ -132,7 +132,7 @@ end
 
 -- A read-only call may not publish, but the miss of a key is an event as well.
 local function markProbing(word)
-  local slot = context.settings.codingsSlot
+  local slot = context.settings.firstSlot
   local key = (slot and names.placeOfSlot(slot) or names.PREFIX) .. word
   try('EXISTS', key)
   if context.db == 0 then return end

@@ -56,9 +56,9 @@ function names.strings(namespace, place)
   return namespace.manifest
 end
 
--- The hash of trained codings. A Cluster has several copies, and the proxies name the slot of this primary's.
+-- The hash of trained codings. A Cluster has several copies, and the proxies name the two slots of this primary's.
 function names.codings(slot)
-  slot = slot or context.settings.codingsSlot
+  slot = slot or context.settings.firstSlot
   return (slot and names.placeOfSlot(slot) or PREFIX) .. 'codings'
 end
 

@@ -41,7 +41,9 @@ end
 
 local function open(id)
   if #id == 1 then return codec.untrained(tonumber(id)) end
-  local bytes = redis.pcall('HGET', names.codings(), id) or copies.recoverCoding(id)
+  local bytes = try('HGET', names.codings(), id) or copies.recoverCoding(id)
+  local lastSlot = context.settings.lastSlot
+  if type(bytes) ~= 'string' and lastSlot then bytes = try('HGET', names.codings(lastSlot), id) end
   if type(bytes) == 'string' then return codec.open(bytes) end
   -- On a Cluster, the next heartbeat brings it from another primary.
   error({ err = (context.settings.clustered and 'SHARDLET-SYNC' or 'ERR Shardlet:') .. ' the coding ' .. id .. ' is missing' })
@@ -135,16 +137,6 @@ function records.write(key, kind, items, expiresAt)
   for at = 1, kind == 'zset' and #items or 0, 2 do items[at], items[at + 1] = items[at + 1], items[at] end
   context.callWith(ADD[kind], key, items)
   if expiresAt then call('PEXPIREAT', key, context.decimal(expiresAt)) end
-end
-
--- What the proxy answers a read from: the record itself if the proxy has its coding, and else its items.
-local RECORD, ITEMS = { ok = 'record' }, { ok = 'items' }
-
-function records.replyOf(value)
-  if type(value) == 'string' then return { ITEMS, '0', cmsgpack.pack({ value }), 0 } end
-  local id, hasOldScores = records.codingOf(value), byte(value.stored, 2) >= OLD_SCORES and 1 or 0
-  if #id == 1 or context.callerCodings[id] then return { RECORD, id, value.stored, hasOldScores } end
-  return { ITEMS, id, cmsgpack.pack(records.itemsOf(value)), hasOldScores }
 end
 
 return records

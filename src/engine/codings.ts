@@ -27,10 +27,13 @@ export function builtInId(type: ValueType): string {
 }
 
 /**
- * The trained codings in Redis, and those that this process has at hand. A Cluster has a copy on each primary,
- * where its engine reads it, and one in the registry's slot, which can be found however the slots have moved.
+ * The trained codings in Redis, and those that this process has at hand. A Cluster has copies on each primary,
+ * where its engine reads them, and one in the registry's slot, which can be found however the slots have moved.
  */
 export class Codings {
+  /** Slots have moved since the last spread(), so a primary may look for codings where there are none yet. */
+  mayBeLacking = false;
+  private filledSlots = '';
   private readonly held = new Map<string, { coding: Coding; usedAt: number }>();
   private readonly fetching = new Map<string, Promise<Coding>>();
 
@@ -85,15 +88,25 @@ export class Codings {
     return listOf(this.copies[0], db);
   }
 
+  /** Sets and returns `mayBeLacking`. */
+  noteSlots(): boolean {
+    this.mayBeLacking = slotsOf(this.copies) !== this.filledSlots;
+    return this.mayBeLacking;
+  }
+
   /** On a Cluster, gives each copy what any other has. A copy whose slot is migrating waits for the next time. */
   async spread(): Promise<void> {
     const { copies } = this;
     if (copies.length === 1) return;
     const dbs = await Promise.all(copies.map(({ engine }) => databasesOf(engine).catch(() => [])));
-    for (const db of new Set(dbs.flat())) await this.spreadIn(db, copies);
+    let isWhole = true;
+    for (const db of new Set(dbs.flat())) isWhole = (await this.spreadIn(db, copies)) && isWhole;
+    if (isWhole) this.filledSlots = slotsOf(copies);
+    this.noteSlots();
   }
 
-  private async spreadIn(db: number, copies: Copy[]): Promise<void> {
+  /** Returns whether it reached every copy. */
+  private async spreadIn(db: number, copies: Copy[]): Promise<boolean> {
     const lists = await Promise.all(copies.map((copy) => listOf(copy, db).catch(() => undefined)));
     for (const field of new Set(lists.flatMap((list) => [...(list?.keys() ?? [])]))) {
       const lacking = copies.filter((_, index) => lists[index]?.has(field) === false);
@@ -101,12 +114,13 @@ export class Codings {
       const value = lacking.length > 0 && (await call<Buffer | null>(source, 'read', 'get', db, [field]));
       if (value) await Promise.all(lacking.map((copy) => call(copy, 'write', 'put', db, [field, value])));
     }
+    return !lists.includes(undefined);
   }
 
   private get copies(): Copy[] {
     const { topology, engineOf } = this;
     if (!topology.clustered) return [{ engine: engineOf(topology.primaries[0]), slot: '' }];
-    const slots = topology.primaries.flatMap((primary) => engineOf(primary).codingsSlot ?? []);
+    const slots = topology.primaries.flatMap((primary) => engineOf(primary).codingsSlots);
     return [...new Set([slotOf(REGISTRY), ...slots])].map((slot) => ({
       engine: engineOf(topology.ownerOf(slot)),
       slot,
@@ -128,6 +142,10 @@ export class Codings {
     this.held.set(id, { coding, usedAt: Date.now() });
     return coding;
   }
+}
+
+function slotsOf(copies: Copy[]): string {
+  return copies.map(({ slot }) => slot).join();
 }
 
 function call<T>(copy: Copy, effect: 'read' | 'write', name: string, db: number, words: Word[]): Promise<T> {

@@ -211,6 +211,10 @@ export class Engine {
     await Promise.all([this, this.source?.engine].map(releaseOn));
   }
 
+  get maxBulkBytes(): number {
+    return this.configured?.bulk ?? DEFAULT_BULK_BYTES;
+  }
+
   get isReplica(): boolean {
     return this.replication?.follows !== undefined;
   }
@@ -234,9 +238,10 @@ export class Engine {
     }
   }
 
-  /** The slot of this primary's copy of the codings, on a Cluster. */
-  get codingsSlot(): number | undefined {
-    return this.clustered ? this.primary.slots[0]?.[0] : undefined;
+  /** On a Cluster, a primary has the codings in its first slot and its last. A slot that moves leaves one of them in use. */
+  get codingsSlots(): number[] {
+    const { slots } = this.primary;
+    return this.clustered && slots.length > 0 ? [slots[0][0], slots[slots.length - 1][1]] : [];
   }
 
   /** A heartbeat that starts after this call. */
@@ -288,14 +293,16 @@ export class Engine {
 
   /** What lua/context.lua calls the settings. */
   private settingsFor(dialect: Dialect | undefined): object {
-    const { limits, clustered, codingsSlot } = this;
+    const { limits, clustered } = this;
+    const [firstSlot, lastSlot] = this.codingsSlots;
     return {
       ...limits,
       ...dialect,
-      bulk: this.configured?.bulk ?? DEFAULT_BULK_BYTES,
+      bulk: this.maxBulkBytes,
       eventFlags: this.configured?.eventFlags,
       clustered,
-      codingsSlot,
+      firstSlot,
+      lastSlot,
       indexedPrefixes: this.indexes.prefixes,
     };
   }

@@ -81,9 +81,6 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
   ) {
     super();
     this.codings = new Codings(topology, (primary) => this.engineOf(primary));
-    topology.onChange(() => {
-      this.spreadAt = 0;
-    });
   }
 
   get engines(): Engine[] {
@@ -206,7 +203,7 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
 
   /** A primary's copy is lost when the slot that has it moves, and a new primary has none. */
   private async spreadCodings(): Promise<void> {
-    if (Date.now() < this.spreadAt || this.served.length === 0) return;
+    if ((Date.now() < this.spreadAt && !this.codings.mayBeLacking) || this.served.length === 0) return;
     this.spreadAt = Date.now() + SPREAD_EVERY_MS;
     this.spreading ??= this.codings
       .spread()
@@ -234,6 +231,8 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
   }
 
   private readonly heartbeatOf = async (engine: Engine): Promise<Heartbeat> => {
+    // A heartbeat tells the engine where its codings are now.
+    if (this.codings.noteSlots()) void this.spreadCodings();
     // After an absence, its copy may have a pattern that has since given way to an overlapping one.
     if (Date.now() > engine.leaseUntil)
       await Promise.race([this.rereadRegistry(), sleep(REGISTRY_PATIENCE_MS, undefined, { ref: false })]);

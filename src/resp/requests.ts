@@ -56,10 +56,10 @@ export class RequestReader {
   }
 
   /** The whole requests that are waiting, without consuming them. Each is valid until the next. */
-  *ahead(): Generator<Frame> {
+  *ahead(most: number = Number.POSITIVE_INFINITY): Generator<Frame> {
     const reader = readerOf(this.input.buffer.subarray(this.input.start, this.input.end));
     try {
-      while (reader.next()) yield reader.frame;
+      while (most-- > 0 && reader.next()) yield reader.frame;
     } catch (error) {
       // This reader meets the error itself when it gets there.
       if (!(error instanceof ProtocolError)) throw error;

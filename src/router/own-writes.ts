@@ -4,14 +4,12 @@ import type { Command } from '../rewrite/catalog.js';
 import type { Client } from './client/client.js';
 import { Target } from './target.js';
 
-/** No fewer than are pinned ahead. */
-const MAX_COMMANDS_AHEAD = 256;
-
 /** Has a NOLOOP client's own link unpack the keys of the commands that are about to be pinned. */
 export async function unpackOwnWrites(
-  { hub, session, reader }: Client,
+  { hub, session }: Client,
   node: Node,
   wanted: { frame: Frame; command: Command }[],
+  ahead: Iterable<Frame>,
 ): Promise<void> {
   // A restricted user cannot call the engine, but its reads have left the keys plain.
   if (!session.noLoop || session.user.reach === 'restricted') return;
@@ -23,10 +21,6 @@ export async function unpackOwnWrites(
       if (hub.namespaceOf(frame, at) && !node.pins.find(session.db, frame, at)) keys.add(frame.word(at));
   };
   for (const { frame, command } of wanted) add(frame, command);
-  let seen = 0;
-  for (const frame of reader.ahead()) {
-    if (++seen > MAX_COMMANDS_AHEAD) break;
-    add(frame, hub.catalog.find(frame));
-  }
+  for (const frame of ahead) add(frame, hub.catalog.find(frame));
   await session.noLoop.unpack(session.db, [...keys]);
 }

@@ -144,9 +144,10 @@ function rewrite(client: Client, frame: Frame, command: Command, node: Node, isB
   if (how?.unpacks) session.noLoop?.prepare(true);
   const source = sourceFor(client, frame, command, node);
   if (source && admits(client, link, -1, LOOKUPS)) return lookUp(client, frame, command, source, link, isBig);
-  if (!admits(client, link, target.slot, hub.clustered ? ' engine' : how?.mayComeBack && command.name)) {
+  // Where a coding is missing, one command comes back while others of its slot run.
+  const kindInCluster = hub.member.codings.mayBeLacking && !isBig ? undefined : ' engine';
+  if (!admits(client, link, target.slot, hub.clustered ? kindInCluster : how?.mayComeBack && command.name))
     return again(client, frame, command, client.settle(), route);
-  }
   const segment = how?.wakes ? segmentAlone(client, link, effect) : client.segmentOn(link, effect);
   const { batch, requests } = segment;
   if (batch) hub.addToBatch(batch, session.db, frame, command, target.namespace, target.slot, isBig);

@@ -13,7 +13,6 @@ import { sortsByPattern, Target } from './target.js';
 const MAX_WORDS = 4000;
 /** A larger value that replaces a key is not worth copying through the engine. */
 const MAX_REPLACING_BYTES = 64 * 1024;
-const DEFAULT_BULK_BYTES = 512 * 2 ** 20;
 /** Only Redis can raise the events of these. */
 const WRITES_FIELD_EXPIRY = /^h(p?expire|persist|getex|setex|getdel)/;
 const MAX_PINNED_AHEAD = 256;
@@ -64,8 +63,7 @@ function suitsEngine({ hub, session }: Client, frame: Frame, command: Command): 
   }
   const size = frame.end - frame.start;
   if (size > MAX_REPLACING_BYTES) {
-    if (rewrite?.replaces || size > (hub.home.engine.configured?.bulk ?? DEFAULT_BULK_BYTES) / 4)
-      return false;
+    if (rewrite?.replaces || size > hub.home.engine.maxBulkBytes / 4) return false;
   }
   return frame.count <= MAX_WORDS || rewrite?.repeats !== undefined;
 }
@@ -89,8 +87,6 @@ function renamesToPlain({ hub, session }: Client, frame: Frame, { rewrite }: Com
 export function runsUnpinned(client: Client, frame: Frame, command: Command, node: Node): boolean {
   if (command.effect !== 'read' && node.engine.view.plainBecause) return false;
   if (renamesToPlain(client, frame, command, node)) return false;
-  // Just after a slot has moved, a primary may lack the coding to unpack a counter's key. A pin can wait for it.
-  if (command.rewrite?.showsPlain && client.hub.clustered) return false;
   return command.runsOnPacked(frame) && suitsEngine(client, frame, command);
 }
 
@@ -141,11 +137,10 @@ export function wayOf(
 function pinAhead(client: Client): void {
   const { hub, session } = client;
   const target = new Target();
-  let seen = 0;
   let isQueued = false;
-  for (const frame of client.reader.ahead()) {
+  for (const frame of client.reader.ahead(MAX_PINNED_AHEAD)) {
     const command = hub.catalog.find(frame);
-    if (!command || ++seen > MAX_PINNED_AHEAD) break;
+    if (!command) break;
     if (command.name === 'multi' || command.name === 'exec') isQueued = command.name === 'multi';
     else if (command.special && !command.runsScript) break;
     const node = hub.nodeAt(target.read(hub, frame, command).slot);
@@ -194,7 +189,7 @@ export async function pin(client: Client, node: Node, wanted: Wanted[]): Promise
       target: Object.assign(new Target(), one.target),
     }));
     if (node.backlog.isFull) await node.backlog.waitForRoom();
-    await unpackOwnWrites(client, node, wanted);
+    await unpackOwnWrites(client, node, wanted, client.reader.ahead(MAX_PINNED_AHEAD));
   }
   const pins = wanted.flatMap(({ db, frame, command, target }) =>
     take(client, db, frame, command, target, node),

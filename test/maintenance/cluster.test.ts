@@ -35,10 +35,12 @@ async function packedCluster(db: number) {
 test('compaction and eject remove the copies of the codings that moved slots have left', async () => {
   const { cluster, digests, before, slotsOfCopies } = await packedCluster(0);
   const first = await slotsOfCopies();
-  expect(first).toEqual(expect.arrayContaining([0, 5461, 10_923]));
+  expect(first).toEqual(expect.arrayContaining([0, 5460, 5461, 10_922, 10_923, 16_383]));
   await cluster.migrateSlot(5461, { to: cluster.primaries[0] });
   await pack(cluster.url, ['ns:*']);
-  expect(await slotsOfCopies()).toEqual(first.map((slot) => (slot === 5461 ? 5462 : slot)));
+  expect(await slotsOfCopies()).toEqual(
+    first.map((slot) => (slot === 5460 || slot === 5461 ? slot + 1 : slot)),
+  );
   expect(await verdictOf(cluster.url)).toMatchObject({ ok: true, entries: 3300 });
 
   await cluster.migrateSlot(10_923, { to: cluster.primaries[0] });

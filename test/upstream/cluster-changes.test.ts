@@ -176,6 +176,49 @@ it('serves packed keys that move to a new node', async () => {
   await sample.expectIn(client);
 });
 
+/** Packs records with a trained coding. Each of them that is then renamed has to be decoded inside Redis. */
+async function packDocuments(tag: string) {
+  const corpus = new Corpus(`ns:{${tag}}`, new Random(3));
+  const owner = await cluster.ownerOf(slotOf(tag));
+  await corpus.write(proxies[0].port);
+  await corpus.pack(proxies[0].port, (keys) => owner.admin.exists(keys));
+  return async function renameInPipeline() {
+    const keys = corpus.keys;
+    const there = keys.flatMap((key) => [
+      ['RENAME', key, `${key}-moved`],
+      ['EXISTS', key],
+    ]);
+    expect(await client.callAll(there)).toEqual(keys.flatMap(() => ['OK', 0]));
+    await client.callAll(keys.map((key) => ['RENAME', `${key}-moved`, key]));
+    await corpus.check(proxies[0].port);
+  };
+}
+
+it("unpacks records while the slot with their primary's codings is on its way out", async () => {
+  const renameInPipeline = await packDocuments('codings');
+  const owner = await cluster.ownerOf(slotOf('codings'));
+  const ranges = (await owner.admin.call('CLUSTER', 'SLOTS')) as [number, number, [string, number]][];
+  const slot = Math.min(...ranges.filter(([, , [, port]]) => port === owner.port).map(([first]) => first));
+  const migration = await cluster.beginMigration(slot);
+  try {
+    expect(await migration.moveKey()).toBe(true);
+    while (await migration.moveKey());
+    await renameInPipeline();
+  } finally {
+    await migration.finish();
+    await cluster.migrateSlot(slot, { to: owner });
+  }
+});
+
+it('unpacks records in a pipeline on a primary that has just got its first slot', async () => {
+  const renameInPipeline = await packDocuments('fresh');
+  const home = await cluster.ownerOf(slotOf('fresh'));
+  await cluster.migrateSlot(slotOf('fresh'), { to: await cluster.addNode() });
+  expect(await client.call('EXISTS', 'ns:{fresh}none')).toBe(0);
+  await renameInPipeline();
+  await cluster.migrateSlot(slotOf('fresh'), { to: home });
+});
+
 // These two are last, because primaries stay dead.
 it('loses and doubles no write while records and codings move, and primaries fail', async () => {
   const slot = slotOf('a');
@@ -203,7 +246,7 @@ it('loses and doubles no write while records and codings move, and primaries fai
   }
 
   const faults = [
-    // A primary's copy of the codings is in its first slot.
+    // A primary has a copy of the codings in its first slot.
     () => cluster.migrateSlot(Math.round((2 * 16_384) / 3), { ...moves, to: second }),
     () => cluster.migrateSlot(slotOf(REGISTRY), moves),
     () => Promise.all([second, third].map(({ admin }) => admin.call('FUNCTION', 'FLUSH'))),
