@@ -69,6 +69,12 @@ function context.decimal(number)
   return string.format('%d', number)
 end
 
+-- The text of an index or an offset, which is quicker to look up than to print.
+context.indexes = setmetatable({}, { __index = function(known, index)
+  known[index] = context.decimal(index)
+  return known[index]
+end })
+
 -- Whether Redis would take the text as a 64-bit integer.
 function context.isInteger(text)
   if not string.find(text, '^%-?[1-9]%d*$') then return text == '0' end

@@ -35,7 +35,7 @@ sheets.add = refine.step(true, function(store, request)
   for _, other in ipairs(store.state.sheets) do
     if other.before == sheet.before and other.after == sheet.after and other.digits == sheet.digits then other.retired = true end
   end
-  sheet.id, sheet.count = id, 0
+  sheet.id, sheet.count, sheet.pagesEnd = id, 0, 0
   if sheet.kind == 'word' then setWords(store, sheet, {}) end
   table.insert(store.state.sheets, sheet)
   return { changed = 1, next = id }
@@ -53,8 +53,12 @@ sheets.learn = onSheet(function(store, sheet, layout, request)
 end)
 
 -- { numbers }
-sheets.addPages = onSheet(function(_, sheet, layout, request)
-  for _, number in ipairs(sheet.retired and {} or request.numbers) do pages.create(layout, number) end
+sheets.addPages = onSheet(function(store, sheet, layout, request)
+  stores.change(store)
+  for _, number in ipairs(sheet.retired and {} or request.numbers) do
+    sheet.pagesEnd = sheet.pagesEnd and math.max(sheet.pagesEnd, number + 1)
+    pages.create(layout, number)
+  end
 end)
 
 -- { from }: moves entries to their vacant cells, from the shards at that index and on.

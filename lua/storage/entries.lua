@@ -27,19 +27,24 @@ local function address(store, field, hash)
   return stored, hash or crc32(stored), 'a'
 end
 
--- The lanes to try for a field. The one that last had an entry comes first, as the next is likely there too.
-local ORDERS = { a = { 'a', 'l', 'x', 'e' }, i = { 'i' } }
+local LANES = { 'a', 'l', 'x', 'e' }
+-- By a field's length, the lane that last had one. Keys with names alike mostly have values alike.
+local likely = {}
 
--- Returns the stored value and the id of its lane, or nil.
-local function find(store, field, hash, home)
-  local order, byId = ORDERS[home], store.state.lanes
-  for at = 1, #order do
-    local id = order[at]
-    local lane = byId[id]
-    local stored = lane and lane.count > 0 and shards.read(store, lane, field, hash)
-    if stored then
-      order[at], order[1] = order[1], id
-      return stored, id
+-- Runs shards.read or shards.erase on the lanes that may have a field, but for the one to `spare`, until one has it.
+-- Returns the result and that lane's id. `home` is the lane from address().
+local function search(run, store, field, hash, home, spare)
+  local byId, first = store.state.lanes, home == 'i' and home or likely[#field] or home
+  local lane = first ~= spare and byId[first]
+  local found = lane and lane.count > 0 and run(store, lane, field, hash)
+  if found or home == 'i' then return found, first end
+  for at = 1, 4 do
+    local id = LANES[at]
+    lane = byId[id]
+    found = lane and id ~= first and id ~= spare and lane.count > 0 and run(store, lane, field, hash)
+    if found then
+      likely[#field] = id
+      return found, id
     end
   end
 end
@@ -52,7 +57,7 @@ function entries.get(store, field, hash, forWrite)
     if sheet and cell ~= layout.blank then return pages.decode(sheet, layout, cell) end
   end
   if #field > MAX_FIELD_BYTES then return nil end
-  local stored, id = find(store, address(store, field, hash))
+  local stored, id = search(shards.read, store, address(store, field, hash))
   if not stored then return nil end
   local expiresAt
   if lanes.EXPIRING[id] then
@@ -62,15 +67,6 @@ function entries.get(store, field, hash, forWrite)
   local value = coding.decodeValue(store, stored)
   if forWrite then coding.keepCode(store, value, stored) end
   return value, expiresAt
-end
-
--- Erases a field from whichever lane has it, but for the one to `spare`. `home` is the lane from address().
-local function erase(store, field, hash, home, spare)
-  for id, lane in pairs(store.state.lanes) do
-    if id ~= spare and id ~= 's' and (id == 'i') == (home == 'i') and lane.count > 0
-      and shards.erase(store, lane, field, hash) then return true end
-  end
-  return false
 end
 
 -- Returns whether there was an entry, even one that had expired.
@@ -83,7 +79,7 @@ function entries.remove(store, field, hash)
     end
   end
   if #field > MAX_FIELD_BYTES then return false end
-  return erase(store, address(store, field, hash))
+  return search(shards.erase, store, address(store, field, hash)) or false
 end
 
 -- Chunks repeat the field, so they are used only where they still beat a plain entry.
@@ -96,7 +92,7 @@ local function fits(field, stored, value)
 end
 
 local function isInShard(store, field, hash)
-  return find(store, address(store, field, hash)) or stubs.has(store, field, hash)
+  return search(shards.read, store, address(store, field, hash)) or stubs.has(store, field, hash)
 end
 
 -- Returns whether the entry is now packed, and whether there was one before. If it is not packed, no old one
@@ -119,8 +115,9 @@ function entries.put(store, field, hash, value, expiresAt)
       if existed then pages.write(store, sheet, page, offset, layout.blank, -1) end
     end
   end
-  local stored, id, written, replaced
-  field, hash, id = address(store, field, hash)
+  local stored, home, written, replaced
+  field, hash, home = address(store, field, hash)
+  local id = home
   if expiresAt then
     stored, id = coding.encodeExpiring(store, value, expiresAt), 'x'
   else
@@ -131,7 +128,7 @@ function entries.put(store, field, hash, value, expiresAt)
     written, replaced = shards.write(store, state.lanes[id] or lanes.open(store, id), field, hash, stored, expiresAt)
   end
   if replaced then return true, true end
-  return written or false, erase(store, field, hash, id, written and id) or existed
+  return written or false, search(shards.erase, store, field, hash, home, written and id) or existed
 end
 
 -- Calls visit(field, value, expiresAt, stored value, lane's id) for a shard's live entries.

@@ -1,12 +1,12 @@
 -- Entries whose fields are `before .. id .. after` with dense ids, kept as cells of string pages.
--- A sheet is one such layout: { id, before, after, digits, kind, width, base, stamp, count }.
+-- A sheet is one such layout: { id, before, after, digits, kind, width, base, stamp, count, pagesEnd }.
 -- `digits` is the zero-padded length of an id, or 0. A cell holds `width` bytes: the value itself
 -- (kind 'bytes'), the value less `base` ('integer'), or its place in a vocabulary ('word').
 local context = require('context')
 local glob = require('glob')
 local stores = require('storage.stores')
 
-local call, format, sub = redis.call, string.format, string.sub
+local call, format, match, sub, offsets = redis.call, string.format, string.match, string.sub, context.indexes
 
 -- With its header, a string of this size just fills 4 KB.
 local pages = { SIZE = 4080, MAX_SHEETS = 8, MAX_PAGES = 2 ^ 24 }
@@ -15,9 +15,8 @@ local pages = { SIZE = 4080, MAX_SHEETS = 8, MAX_PAGES = 2 ^ 24 }
 function pages.layoutOf(store, sheet)
   local layout = store.sheetCache[sheet]
   if not layout then
-    local digits = sheet.digits > 0 and string.rep('%d', sheet.digits) or '%d+'
     layout = {
-      pattern = '^' .. glob.literal(sheet.before) .. '(' .. digits .. ')' .. glob.literal(sheet.after) .. '$',
+      pattern = '^' .. glob.literal(sheet.before) .. '(%d+)' .. glob.literal(sheet.after) .. '$',
       idFormat = sheet.digits > 0 and '%0' .. sheet.digits .. 'd' or '%d',
       cellFormat = '>I' .. sheet.width,
       cells = math.floor(pages.SIZE / sheet.width),
@@ -44,7 +43,7 @@ function pages.sheetOf(store, id)
 end
 
 function pages.nameOf(layout, number)
-  return layout.names[number] or stores.rememberName(layout.names, number, layout.stem .. number)
+  return layout.names[number] or layout.stem .. format('%d', number)
 end
 
 -- The place of each word of a vocabulary.
@@ -75,11 +74,6 @@ function pages.decode(sheet, layout, cell)
   return sheet.kind == 'word' and layout.words[number + 1] or format('%d', number + sheet.base)
 end
 
-local offsets = setmetatable({}, { __index = function(known, offset)
-  known[offset] = format('%d', offset)
-  return known[offset]
-end })
-
 -- Finds a field's cell on a page that exists. Returns the sheet, its layout, the page, the offset and
 -- the cell's bytes. Of several sheets that could hold the field, the one that does is returned.
 function pages.find(store, field)
@@ -87,13 +81,17 @@ function pages.find(store, field)
   for index = 1, #sheets do
     local sheet = sheets[index]
     local layout = pages.layoutOf(store, sheet)
-    local digits = string.match(field, layout.pattern)
-    local id = digits and (sheet.digits > 0 or #digits == 1 or string.byte(digits) ~= 48) and tonumber(digits)
-    if id and id < pages.MAX_PAGES * layout.cells then
+    local digits = match(field, layout.pattern)
+    local id = digits and (#digits == sheet.digits or sheet.digits == 0 and (#digits == 1 or string.byte(digits) ~= 48))
+      and digits + 0
+    if id and id < (sheet.pagesEnd or pages.MAX_PAGES) * layout.cells then
       local place = id % layout.cells
-      local page, offset = pages.nameOf(layout, (id - place) / layout.cells), place * sheet.width
+      local number, offset = (id - place) / layout.cells, place * sheet.width
+      local known = layout.names[number]
+      local page = known or pages.nameOf(layout, number)
       local cell = call('GETRANGE', page, offsets[offset], offsets[offset + sheet.width - 1])
       if cell ~= '' then
+        if not known then stores.rememberName(layout.names, number, page) end
         if cell ~= layout.blank or index == #sheets and not vacancy then return sheet, layout, page, offset, cell end
         vacancy = { sheet, layout, page, offset, cell }
       end

@@ -5,7 +5,7 @@ local context = require('context')
 local lanes = require('storage.lanes')
 local stores = require('storage.stores')
 
-local call, byte, sub, shardOf = redis.call, string.byte, string.sub, lanes.shardOf
+local call, byte, sub, shardOf, indexes = redis.call, string.byte, string.sub, lanes.shardOf, context.indexes
 local shards = { MAX_CHUNKS = 8 }
 
 local HASH, SET, LIST, SHARDS = lanes.SHARDS.a, lanes.SHARDS.i, lanes.SHARDS.l, lanes.SHARDS
@@ -30,11 +30,11 @@ end
 -- In a list shard, each field is followed by its value. Returns the index of the value, or nil.
 local function valueIndex(shard, field)
   local index = call('LPOS', shard, field)
+  if not index or index % 2 == 0 then return index and index + 1 or nil end
   -- A value can have the same bytes as a field.
-  for _, later in ipairs(index and index % 2 == 1 and call('LPOS', shard, field, 'COUNT', 0) or context.NONE) do
-    if later % 2 == 0 then index = later end
+  for _, later in ipairs(call('LPOS', shard, field, 'COUNT', 0)) do
+    if later % 2 == 0 then return later + 1 end
   end
-  return index and index % 2 == 0 and index + 1 or nil
 end
 
 -- The stored value, or false.
@@ -43,7 +43,7 @@ function shards.read(store, lane, field, hash)
   if kind == SET then return call('SISMEMBER', shard, field) == 1 and '' end
   if kind == LIST then
     local index = valueIndex(shard, field)
-    return index and call('LINDEX', shard, index) or false
+    return index and call('LINDEX', shard, indexes[index]) or false
   end
   local first = call('HGET', shard, field)
   if not first or not store.state.chunked or byte(first) ~= CHUNKED then return first end
@@ -57,10 +57,10 @@ local ERASED = '\252'
 local function eraseFromList(shard, field)
   local index = valueIndex(shard, field)
   if not index then return 0 end
-  local weight = lanes.weightOf(call('LINDEX', shard, index))
-  call('LSET', shard, index, ERASED)
-  call('LSET', shard, index - 1, ERASED)
-  call('LREM', shard, 2, ERASED)
+  local weight = lanes.weightOf(call('LINDEX', shard, indexes[index]))
+  call('LSET', shard, indexes[index], ERASED)
+  call('LSET', shard, indexes[index - 1], ERASED)
+  call('LREM', shard, '2', ERASED)
   return weight
 end
 
@@ -129,8 +129,8 @@ end
 
 local function writeToList(shard, field, value)
   local index = valueIndex(shard, field)
-  local oldWeight = index and lanes.weightOf(call('LINDEX', shard, index)) or 0
-  if index then call('LSET', shard, index, value) else call('RPUSH', shard, field, value) end
+  local oldWeight = index and lanes.weightOf(call('LINDEX', shard, indexes[index])) or 0
+  if index then call('LSET', shard, indexes[index], value) else call('RPUSH', shard, field, value) end
   return true, index and 0 or 1, lanes.weightOf(value) - oldWeight
 end
 

@@ -13,12 +13,17 @@ local SPACE = 2 ^ 24
 -- A walk is at a part (a sheet's id, or LANES) and a position in it.
 local walk = { LANES = pages.MAX_SHEETS, PARTS = pages.MAX_SHEETS + 1 }
 
-function walk.reversed(number)
-  local result = 0
-  for _ = 1, 24 do
-    result, number = result * 2 + number % 2, math.floor(number / 2)
-  end
+local reversedBytes = setmetatable({}, { __index = function(known, byte)
+  local result, left = 0, byte
+  for _ = 1, 8 do result, left = result * 2 + left % 2, (left - left % 2) / 2 end
+  known[byte] = result
   return result
+end })
+
+-- The low 24 bits, backwards.
+function walk.reversed(number)
+  local low, two, three = number % 256, number % 65536, number % SPACE
+  return reversedBytes[low] * 65536 + reversedBytes[(two - low) / 256] * 256 + reversedBytes[(three - two) / 65536]
 end
 
 local reversed = walk.reversed
