@@ -3,6 +3,7 @@ import type { Bytes } from '../../src/common/bytes.js';
 import { writesOf } from '../memory/measure.js';
 import { expiring, hash, set, strings, type Workload } from '../memory/workload.js';
 import { ask, stream } from '../support/connection.js';
+import { assertPacked } from '../support/contenders.js';
 import { profile, random, randomUuid } from '../support/data.js';
 import { pin } from '../support/machine.js';
 import { figure, megabytes, progress, type Report, type Row, verdict } from '../support/report.js';
@@ -92,8 +93,13 @@ const STEPS: Record<string, (redis: SingleUpstream, entries: number) => Promise<
       await ask(port, 'DEL', ...patternsOf(collections));
       await sleep(WATCH_MS.reclaiming);
     };
-    const data = [...collections, expiring(users, () => Date.now() + EXPIRY_MS)];
-    await throughShardlet(redis, namespaces, (port) => writeAll(port, data));
+    // Redis's own DEL of a large plain key is no step of Shardlet's.
+    await writeAll(redis.port, collections);
+    await compact(redis, namespaces);
+    await assertPacked(redis, patternsOf(collections));
+    await throughShardlet(redis, namespaces, (port) =>
+      writeAll(port, [expiring(users, () => Date.now() + EXPIRY_MS)]),
+    );
     return watch(redis, () => throughShardlet(redis, namespaces, deleteAll));
   },
 };

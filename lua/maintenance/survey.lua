@@ -38,25 +38,21 @@ function survey.describe(request)
   return outline(store, { sheets = sheets, table = symbols })
 end
 
--- { part, position }: the next entries of a walk. `coded` counts those that the current table codes,
--- and `uncodedOnly` leaves them out.
+-- { part, position }: the next entries of a walk. It leaves out records, and with `uncodedOnly` the values that
+-- the current table codes. `seen` counts those too.
 function survey.walk(request)
   local store = places.open(request)
-  local part, position, seen = store and request.part, request.position, 0
-  local reply = { fields = {}, values = {}, coded = 0 }
+  local part, position, work = store and request.part, request.position, 0
+  local reply = { fields = {}, values = {}, seen = 0 }
   local function visit(field, value, _, stored)
     local slot = stored and coding.tableSlot(stored)
-    seen = seen + 1 + #(stored or value) / 128
-    if type(value) == 'table' then return end
-    if slot and slot == store.state.tableSlot then
-      reply.coded = reply.coded + 1
-      if request.uncodedOnly then return end
-    end
+    reply.seen, work = reply.seen + 1, work + 1 + #(stored or value) / 128
+    if type(value) == 'table' or request.uncodedOnly and slot and slot == store.state.tableSlot then return end
     reply.fields[#reply.fields + 1], reply.values[#reply.values + 1] = field, value
   end
-  while part and seen < ENTRIES_A_STEP do
+  while part and work < ENTRIES_A_STEP do
     part, position = walk.step(store, part, position, true, visit)
-    seen = seen + 2
+    work = work + 2
   end
   reply.next = part and { part = part, position = position } or nil
   return reply

@@ -4,7 +4,15 @@ import { type Entry, plainBytes } from '../format/sizes.js';
 import type { ValueTable } from '../format/value-table.js';
 import type { CompactionJob, Location } from './job.js';
 import { type BigKey, slotAt } from './keyspace.js';
-import { type Columns, entriesOf, type StoreStats, sampleStore, shareFor } from './sample.js';
+import {
+  type Columns,
+  entriesOf,
+  type Step,
+  type StoreStats,
+  sampleStore,
+  shareFor,
+  take,
+} from './sample.js';
 import { finish, labelOf, resume } from './store.js';
 import { bytesOf, chooseTable, codesField, setTable, tableField, tableFor } from './tables.js';
 
@@ -24,30 +32,13 @@ async function* plainEntries(
   job: CompactionJob,
   location: Location,
   source: { kind: string; key?: Bytes },
-): AsyncGenerator<{ entries: Entry[]; seen: number }> {
+): AsyncGenerator<Step> {
   for (let cursor: string | undefined = '0'; cursor && !job.postponed; ) {
     const reply: Partial<Members> = await job.read(location, 'adopt.members', { ...source, cursor });
     const entries = entriesOf(reply);
     yield { entries, seen: entries.length + (reply.skipped ?? 0) };
     cursor = reply.next;
   }
-}
-
-async function samplePlain(
-  job: CompactionJob,
-  location: Location,
-  source: { kind: string; key?: Bytes },
-  count: number,
-): Promise<Entry[]> {
-  const sample: Entry[] = [];
-  let left = count;
-  if (left === 0) return sample;
-  for await (const { entries, seen } of plainEntries(job, location, source)) {
-    sample.push(...entries);
-    left -= seen;
-    if (left <= 0) break;
-  }
-  return sample;
 }
 
 function offer(entries: Entry[], table: ValueTable | undefined): object {
@@ -88,7 +79,7 @@ export async function adoptCollection(job: CompactionJob, database: Location, bi
     return;
   }
   const share = shareFor(size);
-  const loose = await samplePlain(job, database, { key, kind }, size * share);
+  const { entries: loose } = await take(plainEntries(job, database, { key, kind }), size * share);
   const table = tableFor(await chooseTable(job, { loose, paged: [], share }, undefined, []), size);
   const savings = await job.planner.call('savings', loose, bytesOf(table));
   const [saving, plain] = [sumOf(savings, Number), sumOf(loose, plainBytes)];
@@ -114,7 +105,7 @@ export async function refineCollection(
   const store = await resume(job, location);
   if (!store) return;
   const share = shareFor(count + remainder);
-  const plain = await samplePlain(job, location, { kind }, remainder * share);
+  const { entries: plain } = await take(plainEntries(job, location, { kind }), remainder * share);
   let table: ValueTable | undefined;
   if (kind === 'hash') {
     const sample = await sampleStore(job, location, store, share);

@@ -187,7 +187,7 @@ async function compactAll(job: CompactionJob, member: Member, engines: Engine[])
  */
 export async function compact(member: Member, options: CompactOptions): Promise<Compacted> {
   const engines = member.engines.filter((engine) => engine.view.packing.length > 0);
-  const schedule = (options.background && schedules.get(member)) || new Schedule();
+  const schedule = (options.background && schedules.get(member)) || new Schedule(options.background);
   if (options.background) schedules.set(member, schedule);
   if (engines.length === 0 || !schedule.begin((await Promise.all(engines.map(markOf))).join()))
     return { changed: 0, postponed: false };

@@ -59,35 +59,46 @@ export interface Position {
 }
 
 export interface Walked extends Columns {
-  coded: number;
+  seen: number;
   next: Position;
 }
 
+/** The entries that one step has found, and how many it went over for them. */
+export interface Step {
+  entries: Entry[];
+  seen: number;
+}
+
 /** A store's entries from a part on. Those in shards come in the order of their hash, so any run is a fair sample. */
-export async function* walk(job: CompactionJob, location: Location, part: number): AsyncGenerator<Entry[]> {
+export async function* walk(job: CompactionJob, location: Location, part: number): AsyncGenerator<Step> {
   for (let next: Position | undefined = { part, position: 0 }; next; ) {
     const reply: Partial<Walked> = await job.read(location, 'survey.walk', next);
-    yield entriesOf(reply);
+    yield { entries: entriesOf(reply), seen: reply.seen ?? 0 };
     next = reply.next;
   }
 }
 
-export async function take(batches: AsyncIterable<Entry[]>, count: number): Promise<Entry[]> {
-  const taken: Entry[] = [];
+/** What the steps find among the first `count` that they go over. */
+export async function take(steps: AsyncIterable<Step>, count: number): Promise<Step> {
+  const taken: Step = { entries: [], seen: 0 };
   if (count <= 0) return taken;
-  for await (const batch of batches) {
-    if (taken.push(...batch) >= count) break;
+  for await (const { entries, seen } of steps) {
+    const wanted = Math.min(Math.ceil(count) - taken.seen, seen);
+    taken.entries.push(...entries.slice(0, Math.ceil((entries.length * wanted) / seen)));
+    taken.seen += wanted;
+    if (taken.seen >= count) break;
   }
-  return taken.slice(0, Math.ceil(count));
+  return taken;
 }
 
-async function* slicesOf(job: CompactionJob, location: Location, sheet: Sheet): AsyncGenerator<Entry[]> {
+async function* slicesOf(job: CompactionJob, location: Location, sheet: Sheet): AsyncGenerator<Step> {
   for (let step = 0; step < Math.min(sheet.pages * SLICES * 4, SAMPLE_SIZE / 16); step++) {
     const reply = await job.read<Columns>(location, 'survey.slice', {
       sheet: sheet.id,
       slice: step % SLICES,
     });
-    yield thinned(entriesOf(reply), MAX_FROM_A_SLICE);
+    const entries = thinned(entriesOf(reply), MAX_FROM_A_SLICE);
+    yield { entries, seen: entries.length };
   }
 }
 
@@ -100,7 +111,7 @@ export async function sampleStore(
 ): Promise<Sample> {
   const paged: Entry[] = [];
   for (const sheet of store.sheets)
-    paged.push(...(await take(slicesOf(job, location, sheet), sheet.count * share)));
+    paged.push(...(await take(slicesOf(job, location, sheet), sheet.count * share)).entries);
   const inShards = store.count - sumOf(store.sheets, (sheet) => sheet.count);
-  return { loose: await take(walk(job, location, LANES), inShards * share), paged, share };
+  return { loose: (await take(walk(job, location, LANES), inShards * share)).entries, paged, share };
 }

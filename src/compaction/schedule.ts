@@ -4,7 +4,7 @@ const MIN_CHANGE = 8;
 const MIN_CHANGED_SHARE = 0.1;
 const MAX_REMEMBERED = 4096;
 
-/** What is worth another look, given the passes before. The first, and one after a pass that was cut short, look at everything. */
+/** What is worth another look, given the passes before. A tool's pass, and one after a pass that was cut short, look at everything. */
 export class Schedule {
   private thorough = true;
   private completed = false;
@@ -15,6 +15,9 @@ export class Schedule {
   private hasLeftSome = false;
   /** How many plain entries each namespace or collection had when it was last looked at. */
   private readonly plainCounts = new Map<string, number>();
+
+  /** A proxy that has just started looks only at what has changed at all, and leaves overwrites to a later pass. */
+  constructor(private isStarting = false) {}
 
   /** Whether to run a pass. `mark` is a text that changes with every write to Redis. */
   begin(mark: string, now: number = Date.now()): boolean {
@@ -32,6 +35,7 @@ export class Schedule {
 
   end({ changed, postponed }: { changed: number; postponed: boolean }, now: number = Date.now()): void {
     if (this.thorough) this.thoroughAt = now;
+    this.isStarting = false;
     [this.completed, this.settled] = [!postponed, changed === 0 && !this.hasLeftSome];
   }
 
@@ -46,7 +50,9 @@ export class Schedule {
     const hasRoom = this.plainCounts.size < MAX_REMEMBERED;
     const before = this.plainCounts.get(name) ?? (hasRoom ? 0 : plain);
     const change = churn + Math.abs(plain - before);
-    const due = this.thorough || change >= Math.max(MIN_CHANGE, (plain + packed) * MIN_CHANGED_SHARE);
+    const due = this.thorough
+      ? change > 0 || !this.isStarting
+      : change >= Math.max(MIN_CHANGE, (plain + packed) * MIN_CHANGED_SHARE);
     if (due && plain !== before) this.plainCounts.set(name, plain);
     return due;
   }

@@ -93,15 +93,18 @@ export async function refineSheets(job: CompactionJob, location: Location, label
   // Eviction could take the list of a sheet's pages, which scans need, and leave the pages.
   const mayPage = location.engine.view.eviction !== 'all';
   const sample = await sampleStore(job, location, store, shareFor(store.count));
+  if (sample.loose.length + store.sheets.length === 0) return;
   const plans = mayPage ? await job.planner.call('planSheets', sample, store.sheets, store.table) : [];
   if (plans.length + store.sheets.length === 0) return;
 
   const counts = plans.map((plan) => new PageCount(plan));
   const isKept = (sheet: Sheet): boolean => plans.some((plan) => plan.sheet?.id === sheet.id);
   const noteCounted = job.phase(`counting ${label}`, store.count);
-  for await (const entries of job.ahead(walk(job, location, store.sheets.every(isKept) ? LANES : 0))) {
+  for await (const { entries, seen } of job.ahead(
+    walk(job, location, store.sheets.every(isKept) ? LANES : 0),
+  )) {
     for (const entry of entries) counts.some((count) => count.add(entry));
-    noteCounted(entries.length);
+    noteCounted(seen);
   }
   const built = new Map<number | undefined, PageCount>();
   for (const count of counts) built.set(await build(job, location, count), count);

@@ -106,8 +106,8 @@ export class ShortStrings {
       owed += stats.count * share;
       if (owed < Math.min(stats.count, KEYS_A_STEP)) continue;
       const taken = await take(walk(job, location, LANES), owed);
-      sample.push(...taken);
-      owed -= taken.length;
+      sample.push(...taken.entries);
+      owed -= taken.seen;
     }
     const coded = stores.filter(({ stats }) => stats.tableId).sort((a, b) => b.stats.count - a.stats.count);
     const largest = coded[0] && (await describe(job, coded[0].location));

@@ -33,6 +33,7 @@ export async function chooseTable(
   present?: Bytes,
   sheets?: Sheet[],
 ): Promise<TableChoice | undefined> {
+  if (sample.loose.length === 0) return undefined;
   const choice = await job.planner.call('chooseTable', sample, present, sheets);
   return choice && { table: ValueTable.parse(bufferOf(choice.table)), saving: choice.saving };
 }
@@ -83,16 +84,16 @@ export async function recode(
       to: reply.next?.position,
       ...codesField(table, values),
     });
-    advance(values.length + (reply.coded ?? 0));
+    advance(reply.seen ?? 0);
   }
 }
 
 async function hasUncodedValues(job: CompactionJob, location: Location, table: ValueTable): Promise<boolean> {
   let [uncoded, seen, position] = [0, 0, 0];
   while (seen < 10 / MAX_UNCODED_SHARE) {
-    const { values, coded = 0, next } = await readUncoded(job, location, position);
+    const { values, next, ...step } = await readUncoded(job, location, position);
     uncoded += listOf(values).filter((value) => codeOf(table, value) !== undefined).length;
-    seen += listOf(values).length + coded;
+    seen += step.seen ?? 0;
     if (!next) break;
     position = next.position;
   }

@@ -1,4 +1,5 @@
 import { describe, expect, test } from 'vitest';
+import { take } from '../../src/compaction/sample.js';
 import { Schedule } from '../../src/compaction/schedule.js';
 import {
   ALL_BYTES,
@@ -240,6 +241,29 @@ describe('in the background', () => {
       true,
     ]);
     expect([pass('c', 10, 0), pass('c', 20, 0), pass('c', 30, 0)]).toEqual([true, true, 'skipped']);
+  });
+
+  test('a proxy that starts looks at what has changed at all, and at the rest ten minutes later', () => {
+    const schedule = new Schedule(true);
+    const dueAt = (now: number) => {
+      schedule.begin('mark', now);
+      const due = [0, 1].map((churn) => schedule.isDue(`store ${churn}`, { plain: 0, packed: 1000, churn }));
+      schedule.end({ changed: 0, postponed: false }, now);
+      return due;
+    };
+    expect([dueAt(1e12), dueAt(1e12 + 600_000)]).toEqual([
+      [false, true],
+      [true, true],
+    ]);
+  });
+
+  test('a sample ends after its share of a store, however few short strings are among the records', async () => {
+    let steps = 0;
+    async function* walk() {
+      while (++steps <= 1000) yield { entries: [{ field: String(steps), value: '' }], seen: 100 };
+    }
+    const { entries, seen } = await take(walk(), 500);
+    expect([entries.length, seen, steps]).toEqual([5, 500, 5]);
   });
 });
 

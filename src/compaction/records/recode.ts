@@ -1,6 +1,6 @@
 // Keeps a namespace's records in the best codings: it retrains where a sample says so, and codes them anew.
 
-import { sumOf } from '../../common/arrays.js';
+import { batchesOf, sumOf } from '../../common/arrays.js';
 import type { Bytes } from '../../common/bytes.js';
 import type { Glob } from '../../common/glob.js';
 import { builtInId } from '../../engine/codings.js';
@@ -15,6 +15,8 @@ const MAX_SAMPLED_KEYS = 40_000;
 /** Coding anew is worth a walk over all records if it saves this share of them. */
 const MIN_GAIN = 0.02;
 const MAX_TRIED_KEYS = 2000;
+/** These hold Redis for about a millisecond. */
+const ENTRIES_A_SWAP = 64;
 /** A full sample is this many times the one that tells whether it is needed. */
 const FULL_TO_FIRST = 10;
 
@@ -130,9 +132,11 @@ export class Recoder {
 
   private async recodeAll(location: Location, advance: (count: number) => void): Promise<void> {
     for await (const { entries, seen } of this.job.ahead(this.walk(location))) {
-      const words: Word[] = [];
-      for (const one of entries) words.push(...((await this.recoded(one))?.words ?? []));
-      if (words.length > 0) this.job.changed += await exchange<number>(this.job, location, 'swap', words);
+      for (const batch of batchesOf(entries, ENTRIES_A_SWAP)) {
+        const words: Word[] = [];
+        for (const one of batch) words.push(...((await this.recoded(one))?.words ?? []));
+        if (words.length > 0) this.job.changed += await exchange<number>(this.job, location, 'swap', words);
+      }
       advance(seen);
     }
   }
