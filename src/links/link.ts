@@ -78,7 +78,12 @@ export class Link {
   constructor(private readonly options: LinkOptions) {
     stats.links++;
     this.db = options.db;
-    this.socket = options.dial(readingInto((chunk) => this.successor.read(chunk)));
+    this.socket = options.dial(
+      readingInto({
+        take: (chunk) => this.successor.read(chunk),
+        room: () => this.successor.reader.input.room(),
+      }),
+    );
     this.listen();
     this.opened = this.setUp();
   }

@@ -128,6 +128,37 @@ function readReplies(chunks: string[]): string[] {
   return replies.map((reply) => reply.toString('latin1'));
 }
 
+test('large requests that are read in place come out as they were sent', () => {
+  const random = new Random(SEED);
+  const commands = [1, 130_000, 5, 1_000_000, 300_000].map((size) => [
+    'MSET',
+    ...[size, 3, size].map((length) =>
+      random
+        .text(97, ALL_BYTES)
+        .repeat(1 + length / 97)
+        .slice(0, length),
+    ),
+  ]);
+  const stream = bufferOf(commands.map(encode).join(''));
+  for (const most of [20, 70_000, 256 * 1024]) {
+    const reader = new RequestReader();
+    const frames = [];
+    let inPlace = 0;
+    for (let at = 0; at < stream.length; ) {
+      const room = reader.input.room();
+      const place = room ?? Buffer.alloc(most);
+      const length = stream.copy(place, 0, at, at + 1 + random.below(room ? 200_000 : most));
+      reader.input.append(place.subarray(0, length));
+      at += length;
+      if (room) inPlace += length;
+      while (reader.next()) frames.push(reader.frame.keep());
+      reader.trim();
+    }
+    expect(frames.map((frame) => frame.slices().map((word) => word.toString('latin1')))).toEqual(commands);
+    expect(inPlace).toBeGreaterThan(stream.length / 2);
+  }
+});
+
 describe('requests', () => {
   property('arrays are read as redis-parser reads them', (random) => {
     const stream = commandsOf(random).map(encode).join('');

@@ -27,7 +27,10 @@ export abstract class Connection {
     accepted: net.Socket,
     private readonly log: Logger,
   ) {
-    const socket = readAccepted(accepted, (chunk) => this.read(chunk));
+    const socket = readAccepted(accepted, {
+      take: (chunk) => this.read(chunk),
+      room: () => this.reader.input.room(),
+    });
     this.socket = socket;
     this.output = new Output(
       socket,
