@@ -1,6 +1,7 @@
 // The program of one worker process: simply one more proxy, which takes its orders from the primary.
 import type { Logger } from 'pino';
 import { messageOf } from '../../common/failure.js';
+import { keepHeapSmall } from '../../common/garbage.js';
 import { createLogger } from '../../common/log.js';
 import { takeSnapshot } from '../../common/stats.js';
 import type { Config } from '../../config/schema.js';
@@ -8,6 +9,8 @@ import { type Server, startServer } from '../serve.js';
 import type { Calls, Request, WorkerMessage } from './messages.js';
 
 const REPORT_INTERVAL_MS = 500;
+
+keepHeapSmall();
 
 const log: Logger = createLogger('silent', process.stdout);
 let starting: Promise<Server>;

@@ -1,4 +1,5 @@
 import type { Command } from 'commander';
+import { keepHeapSmall } from '../../../common/garbage.js';
 import { addServeOptions, configOf } from '../settings.js';
 
 const MORE_HELP = `
@@ -15,6 +16,7 @@ export function register(program: Command): void {
     .description('run the proxy')
     .addHelpText('after', MORE_HELP)
     .action(async (_options: unknown, command: Command) => {
+      keepHeapSmall();
       // Loaded here, so that the other commands start without the data path and the metrics.
       const { runProxy } = await import('../lifecycle.js');
       await runProxy(() => configOf(command));
