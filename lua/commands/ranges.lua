@@ -1,4 +1,5 @@
 -- Commands on a range of a string's bytes or bits.
+local bitmaps = require('storage.bitmaps')
 local collections = require('storage.collections')
 local context = require('context')
 local events = require('storage.events')
@@ -20,11 +21,6 @@ local function reading(run)
     if view then return run(argv, view) end
     return native(argv)
   end
-end
-
-local function bitOffset(text)
-  local offset = integer(text)
-  return offset and offset >= 0 and offset / 8 < context.settings.bulk and offset or nil
 end
 
 local function bitAt(byte, offset)
@@ -50,7 +46,7 @@ end)
 ranges.SUBSTR = ranges.GETRANGE
 
 ranges.GETBIT = reading(function(argv, view)
-  local offset = bitOffset(argv[3])
+  local offset = bitmaps.bitOffset(argv[3])
   if not offset then return native(argv) end
   return bitAt(string.byte(view.read(floor(offset / 8), floor(offset / 8))), offset)
 end)
@@ -129,7 +125,7 @@ local function write(argv, namespace, offsetOf, run)
 end
 
 function ranges.SETBIT(argv, namespace)
-  local offset = (argv[4] == '0' or argv[4] == '1') and bitOffset(argv[3])
+  local offset = (argv[4] == '0' or argv[4] == '1') and bitmaps.bitOffset(argv[3])
   return write(argv, namespace, function() return offset and floor(offset / 8) end, function(view, at)
     local byte = string.byte(view.read(at, at))
     local old = bitAt(byte, offset)

@@ -11,6 +11,7 @@
 -- each `d` (its coding's id, a space and its bytes), and about how many bytes were unpacked. The letters are `p` pinned,
 -- `b` pinned as big, `k` and `d` still packed, `m` missing and still to be announced, `u` its slot is not stable, and
 -- `e` it gave an error.
+local bitmaps = require('storage.bitmaps')
 local collections = require('storage.collections')
 local context = require('context')
 local events = require('storage.events')
@@ -27,7 +28,6 @@ local call = redis.call
 -- About the work that holds Redis for a millisecond or two, in entries.
 local SLICE, BYTES_AN_ENTRY = 600, 64
 local MAX_WATCHED_ENTRIES, MAX_WATCHED_BYTES = 10000, 8 * 2 ^ 20
-local LEAST_DENSE_BYTES = 65536
 -- Lua takes up to a microsecond for each byte of a record, so beyond a few it is cheaper to have the proxy decode.
 local MAX_DECODED_BYTES, MAX_HANDED_BYTES = 64, 65536
 
@@ -69,7 +69,7 @@ end
 local function mayGrowBig(key, namespace, kind)
   if mode ~= 'small' and mode ~= 'big' or mode == 'small' and kind ~= 'hash' and kind ~= 'set' then return false end
   if events.needPlainKeys() or not namespace.packing or collections.isKeptPlain(key) then return false end
-  local isBig = mode == 'big' and (kind ~= 'string' or call('STRLEN', key) < LEAST_DENSE_BYTES) or collections.isBig(key, kind)
+  local isBig = mode == 'big' and (kind ~= 'string' or call('STRLEN', key) < bitmaps.MIN_BYTES) or collections.isBig(key, kind)
   return isBig and not collections.isEvictable(key)
 end
 

@@ -40,10 +40,10 @@ local function read(store, run, hashes, replies)
 end
 
 local function readBits(store, run, _, replies)
-  local before, limit = #replies - 2, context.settings.bulk * 8
+  local before = #replies - 2
   for at = 3, #run do
-    local offset = context.integer(run[at])
-    if not offset or offset < 0 or offset >= limit then return end
+    local offset = bitmaps.bitOffset(run[at])
+    if not offset then return end
     local key, within = bitmaps.placeOf(store, (offset - offset % 8) / 8)
     replies[before + at] = call('GETBIT', key, context.decimal(within * 8 + offset % 8))
   end

@@ -1,4 +1,5 @@
 -- Finding plain keys and remainders, and taking them in. Writing steps answer as those of refine.lua do.
+local bitmaps = require('storage.bitmaps')
 local collections = require('storage.collections')
 local context = require('context')
 local entries = require('storage.entries')
@@ -16,7 +17,7 @@ local call = redis.call
 local adopt = {}
 
 local KEYS_A_STEP, BYTES_A_STEP, MEMBERS_A_STEP = 128, 65536, 96
-local MIN_BITMAP_BYTES, BITMAP_PROBES = 65536, 32
+local BITMAP_PROBES = 32
 
 local function sizeOf(key, kind)
   return call(kind == 'set' and 'SCARD' or 'HLEN', key)
@@ -36,7 +37,7 @@ function adopt.scan(request)
     -- In a slot that is migrating, the reply may be an error.
     local kind = namespaces.mayPack(namespace, key) and redis.pcall('TYPE', key).ok
     local bytes = kind == 'string' and context.bytesOf(key) - #key
-    local isBig = bytes and bytes >= MIN_BITMAP_BYTES
+    local isBig = bytes and bytes >= bitmaps.MIN_BYTES
       or (kind == 'hash' or kind == 'set') and context.encodingOf(key) == 'hashtable'
     local size = isBig and refine.mayPack(key, request) and (bytes or sizeOf(key, kind))
     if bytes and bytes <= request.mostBytes then

@@ -6,7 +6,14 @@ local stores = require('storage.stores')
 
 local call, decimal = redis.call, context.decimal
 local SIZE = pages.SIZE
-local bitmaps = {}
+-- A shorter string is not worth pages.
+local bitmaps = { MIN_BYTES = 65536 }
+
+-- The bit that a command's word names, or nil if Redis would refuse it.
+function bitmaps.bitOffset(text)
+  local offset = context.integer(text)
+  return offset and offset >= 0 and offset / 8 < context.settings.bulk and offset or nil
+end
 
 -- Pages are numbered and listed like those of a sheet.
 function bitmaps.layoutOf(store)

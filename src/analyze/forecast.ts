@@ -4,7 +4,7 @@ import { MIN_SAVED_SHARE } from '../compaction/collections.js';
 import { paysAsRecord, withSortedFields } from '../compaction/records/packer.js';
 import type { Limits } from '../engine/server-settings.js';
 import { MAX_RECORD_ITEMS, VALUE_TYPES, type ValueType } from '../format/items.js';
-import { MIN_TTL_MS, PAGE_SIZE } from '../format/names.js';
+import { MAX_SMALL_ENTRIES, MIN_TTL_MS, PAGE_SIZE } from '../format/names.js';
 import {
   HEAD_BYTES,
   integerFootprint,
@@ -22,12 +22,11 @@ import { type Inspected, inspect, readEntries, readValues, usedPagesOf } from '.
 import type { Pattern } from './patterns.js';
 import { planEntries, planRecords, storeOf, total, type Weighted } from './stores.js';
 
-/** As in lua/maintenance/adopt.lua, lua/storage/records.lua and lua/storage/collections.lua. */
+/** As in lua/storage/bitmaps.lua, lua/storage/records.lua and lua/maintenance/recode.lua. */
 const MIN_BITMAP_BYTES = 65_536;
 const MIN_RECODED_BYTES = 24;
 const MAX_STRING_BYTES = 17 * 2 ** 16;
 const MAX_COLLECTION_BYTES = 2 ** 19;
-const MAX_SMALL_ENTRIES = 128;
 
 /** Of a pattern's big hashes, sets and bitmaps. The largest are always among them. */
 const MAX_OPENED = 16;

@@ -10,6 +10,9 @@ export const STORAGE_FORMAT = 2;
 
 export const PAGE_SIZE = 4080;
 
+/** A hash or set with more entries is big once Redis keeps it as a hash table. */
+export const MAX_SMALL_ENTRIES = 128;
+
 export const LIBRARY = 'shardlet';
 
 /** What a call may do. Redis refuses `grow` when it is full, and all but `read` on a replica. */

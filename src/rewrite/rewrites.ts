@@ -1,4 +1,5 @@
 import type { Reading } from '../format/layout.js';
+import { MAX_SMALL_ENTRIES } from '../format/names.js';
 import type { Frame } from '../resp/frame.js';
 import { asIntegers, asList, asMap, asPairs, asSet, type Shape } from './shapes.js';
 
@@ -40,8 +41,6 @@ export interface Rewrite {
 }
 
 const ONCE = Number.POSITIVE_INFINITY;
-/** A hash or set with more entries is big once Redis keeps it as a hash table. */
-const MAX_SMALL_ENTRIES = 128;
 /** A write that skips this many bytes turns a string into pages. */
 const LEAST_GAP_BYTES = 65_536;
 
