@@ -136,10 +136,8 @@ async function reviewRecords(
       changed = job.changed;
     }
   }
-  const hasCodings = all.some(({ stats }) => stats.codings.length > 0);
-  const used = new Set(
-    (hasCodings ? await survey(job, engines, false) : []).flatMap(({ stats }) => stats.codings),
-  );
+  const latest = await survey(job, engines, false);
+  const used = new Set(latest.flatMap(({ stats }) => stats.codings));
   const isSettled = (chosenAt: number): boolean => !background || Date.now() - chosenAt > FRESH_CODING_MS;
   for (const db of dbs)
     await patiently(member, patienceMs, () =>

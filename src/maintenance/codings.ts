@@ -20,7 +20,7 @@ export async function patiently<T>(member: Member, patienceMs: number, step: () 
   }
 }
 
-/** A Cluster's primary reads the copy in its first slot, so a slot that moves can leave one that nobody reads. */
+/** A Cluster's primary reads the copies in its first and last slots, so a slot that moves can leave one that nobody reads. */
 async function deleteSpareCopies(member: Member, db: number): Promise<void> {
   for (const engine of member.topology.clustered ? member.engines : []) {
     const spare: number[] = [];

@@ -10,7 +10,7 @@ import {
   passOf,
 } from '../support/compaction.js';
 import { Random } from '../support/differential/random.js';
-import { expectPacked, packedAmong, physicalKeys, storedBytes } from '../support/physical.js';
+import { expectPacked, PHYSICAL_PREFIX, packedAmong, physicalKeys, storedBytes } from '../support/physical.js';
 import { clientOf, keysOn, numbered, started } from '../support/scenarios.js';
 import { startProxy, startRedis } from '../support/servers.js';
 import { useStack } from '../support/stack.js';
@@ -140,6 +140,32 @@ describe('on one server', () => {
         ['EXPIRETIME', key],
       ]),
     );
+  });
+
+  async function compactShortStrings() {
+    const random = new Random(4);
+    const keys = numbered('ns:', 4000);
+    const writes = keys.map((key): Command => ['SET', key, orderOf(random)]);
+    await replace(await stack.client(), { keys, writes, reads: [] });
+    await compactNow(stack);
+    const [id] = await codings();
+    expect(id).toMatch(/^0/);
+    return { id, bytes: await storedBytes(stack.direct), reads: keys.map((key): Command => ['GET', key]) };
+  }
+
+  test('short strings that have become records keep their coding', async () => {
+    const { id } = await compactShortStrings();
+    expect(await compactNow(stack)).toBe(0);
+    expect(await codings()).toEqual([id]);
+  });
+
+  test('a coding that was retired while in use gives way to one that is as good', async () => {
+    const { id, bytes, reads } = await compactShortStrings();
+    await stack.direct.call('HSET', `${PHYSICAL_PREFIX}codings`, `retired:${id}`, '');
+    await compactNow(stack);
+    expect(await codings()).not.toContain(id);
+    expect(await storedBytes(stack.direct)).toBeLessThan(bytes * 1.1);
+    await expectSame(reads);
   });
 
   test('what would not gain stays plain: long random values, and keys that are about to expire', async () => {

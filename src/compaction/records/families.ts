@@ -29,6 +29,8 @@ export interface Sampled {
   type: ValueType;
   items: Items;
   storedBytes?: number;
+  /** It is in a trained coding, and so moves to its family's even if it grows. */
+  isBound?: boolean;
 }
 
 /** Which coding a family uses, and what it was chosen on. */
@@ -137,8 +139,8 @@ export class Families {
       population,
     );
     const sizeWith = (coding: Coding): number =>
-      sumOf(heldOut, ({ items, storedBytes = Infinity }) =>
-        Math.min(coding.encode(items).length + RECORD_HEADER_BYTES, storedBytes),
+      sumOf(heldOut, ({ items, storedBytes = Infinity, isBound }) =>
+        Math.min(coding.encode(items).length + RECORD_HEADER_BYTES, isBound ? Infinity : storedBytes),
       );
     let id = this.idFor(group[0]) ?? builtInId(type);
     let size = sizeWith(await this.codingOf(id));

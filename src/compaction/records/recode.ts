@@ -23,6 +23,7 @@ const FULL_TO_FIRST = 10;
 /** A packed entry, and what the engine knows it by when it is swapped. */
 interface Stored extends Sampled {
   storedBytes: number;
+  isBound: boolean;
   /** Empty for a string that is no record. */
   id: string;
   identity: Buffer[];
@@ -68,7 +69,7 @@ export class Recoder {
     const tried = sample.slice(0, MAX_TRIED_KEYS);
     let gain = 0;
     for (const one of tried) gain += (await this.recoded(one))?.gain ?? 0;
-    const isStale = (one: Stored): boolean => one.id.length > 1 && one.id !== (families.idFor(one) ?? one.id);
+    const isStale = (one: Stored): boolean => one.isBound && one.id !== (families.idFor(one) ?? one.id);
     const recodes = gain > MIN_GAIN * sumOf(tried, ({ storedBytes }) => storedBytes) || sample.some(isStale);
     const used = new Set(sample.map(({ id }) => id));
     const advance = job.phase('recoding', count);
@@ -118,7 +119,7 @@ export class Recoder {
     const key: Bytes = namespace.prefix + field.toString('latin1');
     const coding = id === '' ? undefined : await this.families.codingOf(id);
     const items = coding?.decode(stored, RECORD_HEADER_BYTES, stored.length).copy() ?? Items.of([stored]);
-    return { key, namespace, type: coding?.type ?? 'string', items, storedBytes, id, identity };
+    return { key, namespace, type: coding?.type ?? 'string', items, storedBytes, isBound: id.length > 1, id, identity };
   }
 
   /** The entry in its family's coding, if that is smaller or frees a coding that has been replaced. */
@@ -127,7 +128,7 @@ export class Recoder {
     if (id === one.id || (one.id === '' && id === builtInId('string'))) return undefined;
     const body = (await this.families.codingOf(id)).encode(one.items);
     const gain = one.storedBytes - body.length - RECORD_HEADER_BYTES;
-    return gain > 0 || one.id.length > 1 ? { words: [...one.identity, id, body], gain } : undefined;
+    return gain > 0 || one.isBound ? { words: [...one.identity, id, body], gain } : undefined;
   }
 
   private async recodeAll(location: Location, advance: (count: number) => void): Promise<void> {
