@@ -16,6 +16,8 @@ export const LARGE_BYTES = 32 * 1024;
 /** All links write through one slab. */
 const output = new Writer(256 * 1024);
 const ENOUGH_BATCHED = 16;
+/** More clients fill a batch of reads and one of writes between them, and long runs of one command cost less. */
+const MAX_JOINING_SENDERS = 8;
 
 export const PASSWORD_CHANGED = error(
   'NOAUTH Shardlet: Redis no longer accepts the password of this connection; log in again',
@@ -67,6 +69,9 @@ export class Link {
   private gathered: Segment[] = [];
   /** The gathered commands for the engine, as of the last turn. */
   private batched = 0;
+  /** How many clients have added to what is gathered, and to the last write. */
+  private senders = 0;
+  private lastSenders = 0;
   /** The lease and the session under which the first of them was routed. 0 for no lease. */
   private leaseUntil = 0;
   private session = '';
@@ -100,6 +105,7 @@ export class Link {
       this.leaseUntil = this.options.engine.leaseUntil;
       this.session = this.options.engine.view.session;
     }
+    if (position.segments !== gathered) this.senders++;
     let index =
       position.segments === gathered ? position.index : hasEarlier ? Math.max(gathered.length - 1, 0) : 0;
     while (index < gathered.length && (gathered[index].way !== way || gathered[index].isFull)) index++;
@@ -107,6 +113,12 @@ export class Link {
     position.segments = gathered;
     position.index = index;
     return gathered[index];
+  }
+
+  /** The batch of writes in which a client's last command went, if its next read may go there too. */
+  writesToJoin({ segments, index }: Position): Segment | undefined {
+    const mayJoin = segments === this.gathered && this.lastSenders <= MAX_JOINING_SENDERS;
+    return mayJoin && segments[index].admitsReads() ? segments[index] : undefined;
   }
 
   /** Sends a request after all that is gathered. */
@@ -210,7 +222,8 @@ export class Link {
     this.leaseUntil = 0;
     const segments = this.gathered;
     this.gathered = [];
-    this.batched = 0;
+    this.lastSenders = this.senders || this.lastSenders;
+    this.batched = this.senders = 0;
     if (this.isClosed) {
       const reply = this.problem ?? this.outageReply();
       for (const { requests } of segments) failAll(requests, reply);
@@ -249,7 +262,8 @@ export class Link {
       segment.sentAt = sentAt;
       this.sent.push(segment);
       if (segment.batch) {
-        segment.batch.writeTo(output, this.options.engine.memberId, this.db);
+        segment.writeCalls(output, this.options.engine.memberId, this.db);
+        if (segment.standby) this.sent.push(segment.standby);
         continue;
       }
       if (segment.lookups) {
@@ -293,7 +307,7 @@ export class Link {
     const { buffer, start } = reader.input;
     const segment: Segment | undefined = this.sent[0];
     if (segment?.answers) return segment.answers.read(reader) && this.conclude(segment);
-    if (segment?.batch && !segment.entered && buffer[start] === Marker.array) {
+    if (segment?.batch && !segment.entered && buffer[start] === Marker.array && segment.requests.length > 0) {
       segment.entered = reader.enter();
       return segment.entered;
     }

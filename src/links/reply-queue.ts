@@ -13,6 +13,7 @@ export const GUESSED_WRONG = 'SHARDLET-GUESS';
 export class ReplySlot implements Request, Asker {
   expected = 1;
   evidence: Evidence = undefined;
+  hasJoinedWrites = false;
   next: ReplySlot | undefined = undefined;
   /** It is given all of the slot's replies at once. */
   shaper: Shaper | undefined = undefined;

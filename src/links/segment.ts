@@ -1,6 +1,7 @@
 import type { Effect } from '../format/names.js';
 import type { Answers } from '../lookup/answers.js';
 import { Lookups } from '../lookup/lookups.js';
+import type { Writer } from '../resp/writer.js';
 import { Batch } from '../rewrite/batch.js';
 import type { Evidence } from './hits.js';
 
@@ -13,6 +14,8 @@ export interface Request {
   expected: number;
   /** Set for reads, whose replies count as hits or misses. */
   evidence?: Evidence;
+  /** It is a read in a batch of writes. */
+  hasJoinedWrites?: boolean;
   /** The link no longer needs the bytes of this large request. */
   onWritten?(): void;
   /** Some whole replies. */
@@ -23,6 +26,8 @@ export interface Request {
 
 /** How requests travel: in a call of the engine that has this effect, as lookups, or else as they are. */
 export type Way = Effect | 'lookups' | undefined;
+
+let pairs = 0;
 
 /** Requests that go together, one way. */
 export class Segment {
@@ -35,6 +40,11 @@ export class Segment {
   sentAt = 0;
   /** It takes no more requests, and shares its call with no other segment. */
   isSealed = false;
+  /**
+   * Redis refuses a call that may write as a whole, as when it is full or a replica. So where reads have joined writes,
+   * a call of those reads alone follows, which does nothing unless that has happened.
+   */
+  standby: Segment | undefined = undefined;
 
   constructor(readonly way: Way) {
     this.batch = way && way !== 'lookups' ? new Batch(way) : undefined;
@@ -45,8 +55,28 @@ export class Segment {
     return this.isSealed || (this.batch ?? this.lookups)?.isFull === true;
   }
 
+  /** Lets reads join a batch of writes, if this is one that has room. */
+  admitsReads(): boolean {
+    const { batch } = this;
+    if (!batch || batch.effect === 'read' || batch.lastWords.length > 0 || this.isFull) return false;
+    this.standby ??= new Segment('read');
+    batch.standby = this.standby.batch;
+    return true;
+  }
+
+  /** Appends the call of its batch, and that of any standby. */
+  writeCalls(output: Writer, memberId: string, db: number): void {
+    const batch = this.batch as Batch;
+    if (batch.standby) batch.lastWords = batch.standby.lastWords = ['pair', String(++pairs)];
+    batch.writeTo(output, memberId, db);
+    batch.standby?.writeTo(output, memberId, db);
+  }
+
   /** Takes an error that stands for the replies to all of its requests. */
   refuse(reply: Buffer): void {
-    for (const request of this.requests) request.fail(reply);
+    for (const request of this.requests) {
+      if (this.standby && request.hasJoinedWrites) this.standby.requests.push(request);
+      else request.fail(reply);
+    }
   }
 }

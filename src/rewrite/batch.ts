@@ -130,6 +130,8 @@ export class Batch {
   lastWords: readonly string[] = NO_WORDS;
   /** Set it for a tracking client. Redis 7.0 tracks the keys that a call declares, and later ones those that it reads. */
   declared: string[] | undefined;
+  /** If it is set, it gets the reads too. */
+  standby: Batch | undefined;
   private readonly packer = spares.borrow();
   private codes: Map<ValueTable, Codes> | undefined;
   private entries = 0;
@@ -154,6 +156,7 @@ export class Batch {
   ): void {
     const { rewrite } = command;
     this.commands++;
+    if (command.effect === 'read') this.standby?.add(frame, command, namespace, table, slot, isBig);
     if (command.effect === 'read' && command.keysOf)
       this.declared?.push(...command.keysOf(frame).map((at) => frame.word(at)));
     if (command.reader && !isBig) {

@@ -148,12 +148,17 @@ function rewrite(client: Client, frame: Frame, command: Command, node: Node, isB
   const kindInCluster = hub.member.codings.mayBeLacking && !isBig ? undefined : ' engine';
   if (!admits(client, link, target.slot, hub.clustered ? kindInCluster : how?.mayComeBack && command.name))
     return again(client, frame, command, client.settle(), route);
-  const segment = how?.wakes ? segmentAlone(client, link, effect) : client.segmentOn(link, effect);
+  // A pipeline of reads and writes in turn would otherwise cost a call of the engine for each.
+  const joined = effect === 'read' && !node.engine.view.plainBecause && link.writesToJoin(client.position);
+  const segment =
+    joined || (how?.wakes ? segmentAlone(client, link, effect) : client.segmentOn(link, effect));
   const { batch, requests } = segment;
   if (batch) hub.addToBatch(batch, session.db, frame, command, target.namespace, target.slot, isBig);
   if (!isBig && how?.onPacked) node.backlog.noteWrite(session.db, frame, command, client.now);
   const isAnswered = Answerer.isNeeded(command, isBig);
-  const slot = slotFor(client, frame, command, requests, !isAnswered && !client.streak.slot?.shaper);
+  const mayShare = !isAnswered && !client.streak.slot?.shaper && !segment.standby;
+  const slot = slotFor(client, frame, command, requests, mayShare);
+  slot.hasJoinedWrites = segment === joined;
   if (isAnswered) {
     const answerer = new Answerer(
       command,

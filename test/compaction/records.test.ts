@@ -10,7 +10,13 @@ import {
   passOf,
 } from '../support/compaction.js';
 import { Random } from '../support/differential/random.js';
-import { expectPacked, PHYSICAL_PREFIX, packedAmong, physicalKeys, storedBytes } from '../support/physical.js';
+import {
+  expectPacked,
+  PHYSICAL_PREFIX,
+  packedAmong,
+  physicalKeys,
+  storedBytes,
+} from '../support/physical.js';
 import { clientOf, keysOn, numbered, started } from '../support/scenarios.js';
 import { startProxy, startRedis } from '../support/servers.js';
 import { useStack } from '../support/stack.js';
@@ -220,7 +226,7 @@ test('the slots of a Cluster share codings, which go from every primary with the
   const copies = async () => (await Promise.all(nodes.map(codingsIn))).flat();
   const all = await copies();
   expect(all[0]).toHaveLength(5);
-  expect(all).toEqual(Array(nodes.length + 1).fill(all[0]));
+  expect(all).toEqual(Array(2 * nodes.length + 1).fill(all[0]));
   // So little data never has its shards made anew.
   const digests = () => Promise.all(nodes.map((node) => node.call('DEBUG', 'DIGEST')));
   await asMember(cluster.url, async ({ engines }) => {

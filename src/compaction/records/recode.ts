@@ -119,7 +119,16 @@ export class Recoder {
     const key: Bytes = namespace.prefix + field.toString('latin1');
     const coding = id === '' ? undefined : await this.families.codingOf(id);
     const items = coding?.decode(stored, RECORD_HEADER_BYTES, stored.length).copy() ?? Items.of([stored]);
-    return { key, namespace, type: coding?.type ?? 'string', items, storedBytes, isBound: id.length > 1, id, identity };
+    return {
+      key,
+      namespace,
+      type: coding?.type ?? 'string',
+      items,
+      storedBytes,
+      isBound: id.length > 1,
+      id,
+      identity,
+    };
   }
 
   /** The entry in its family's coding, if that is smaller or frees a coding that has been replaced. */

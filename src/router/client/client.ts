@@ -59,7 +59,7 @@ export class Client extends Connection {
   mayBlock = false;
   isRetrying = false;
 
-  private readonly position: Position = { segments: undefined, index: 0 };
+  readonly position: Position = { segments: undefined, index: 0 };
   private sinceIdle = 0;
   private onLanded: (() => void) | undefined;
 
