@@ -42,7 +42,9 @@ end
 
 function lanes.nameOf(store, lane, index)
   local known = store.shardNames[lane.id]
-  return known[index] or stores.rememberName(known, index, store.base .. lane.id .. context.decimal(index))
+  if known[index] then return known[index] end
+  local name = store.base .. lane.id .. context.decimal(index)
+  return store.isKept and stores.rememberName(known, index, name) or name
 end
 
 -- Returns the name and the index of the shard for a hash.

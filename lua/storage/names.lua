@@ -67,9 +67,9 @@ function names.scratch(place)
   return place .. 'scratch'
 end
 
--- Redis denies a script a missing key exactly when the slot is elsewhere or is migrating.
+-- Redis denies a script a missing key, such as a place's own name, exactly when the slot is elsewhere or is migrating.
 function names.isStable(place)
-  return not context.settings.clustered or not context.isError(redis.pcall('EXISTS', names.scratch(place)))
+  return not context.settings.clustered or not context.isError(redis.pcall('EXISTS', place))
 end
 
 return names

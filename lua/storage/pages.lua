@@ -13,6 +13,7 @@ local pages = { SIZE = 4080, MAX_SHEETS = 8, MAX_PAGES = 2 ^ 24 }
 
 -- What follows from a sheet, worked out once.
 function pages.layoutOf(store, sheet)
+  store.sheetCache = store.sheetCache or {}
   local layout = store.sheetCache[sheet]
   if not layout then
     layout = {

@@ -83,6 +83,7 @@ end
 
 -- Makes a record for a store of a body that the proxy has coded. Nil if the store cannot use that coding.
 function records.make(store, id, body, hasOldScores)
+  store.codingIndexes = store.codingIndexes or {}
   local state, known = store.state, store.codingIndexes
   local index = #id == 1 and id - FIRST_TRAINED + 1 or known[id]
   if #id > 1 and not (index and state.codings and state.codings[index] == id) then index = indexFor(store, id) end

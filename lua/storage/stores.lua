@@ -12,7 +12,7 @@ local stores = { FORMAT = 2 }
 local parsed, parsedCount, parsedWeight, changed = {}, 0, 0, {}
 -- A large Lua heap slows every call, so names, which are cheap to build again, get only a little of it.
 local MAX_WEIGHT, MAX_WEIGHT_FOR_NAMES = 131072, 8192
--- A parsed store takes kilobytes, more than it saves in a slot of a Cluster.
+-- A parsed store takes kilobytes.
 local MAX_PARSED = 512
 
 -- Bounds what the engine remembers between calls.
@@ -29,12 +29,17 @@ function stores.forget()
   parsed, parsedCount, parsedWeight = {}, 0, 0
 end
 
-local function wrap(key, place, state)
+local NO_NAMES = { a = {}, x = {}, i = {}, l = {}, e = {}, s = {} }
+
+-- A Cluster has a store of small keys in each slot. Those are too many to keep parsed, and so must be cheap to open.
+local function wrap(key, place, state, bytes)
   local base = place .. state.generation
+  local store = { key = key, place = place, base = base, remainder = base .. 'r', state = state, bytes = bytes,
+    storedSize = bytes and #bytes, shardNames = NO_NAMES }
+  if place ~= names.PREFIX and state.kind == 'strings' then return store end
   if parsedCount >= MAX_PARSED or parsedWeight >= MAX_WEIGHT then stores.forget() end
-  parsedCount = parsedCount + 1
-  return { key = key, place = place, base = base, remainder = base .. 'r', state = state,
-    shardNames = { a = {}, x = {}, i = {}, l = {}, e = {}, s = {} }, sheetCache = {}, codingIndexes = {} }
+  parsedCount, store.isKept, store.shardNames = parsedCount + 1, true, { a = {}, x = {}, i = {}, l = {}, e = {}, s = {} }
+  return store
 end
 
 local function updateCopy(store)
@@ -60,10 +65,10 @@ local function open(key, place)
     if store == nil then
       local state = states.decode(bytes, key, place)
       if state.format > stores.FORMAT then context.refuse('this data has a newer storage format; upgrade Shardlet') end
-      store = wrap(key, place, state)
-      store.bytes, store.storedSize, parsed[bytes] = bytes, #bytes, store
+      store = wrap(key, place, state, bytes)
+      if store.isKept then parsed[bytes] = store end
     end
-    if store then
+    if store and store.isKept then
       -- A call that may not write cannot put the manifest back, and reads its other fields from `copy`.
       store.hasRemainder, store.tableNoted, store.copy = nil, nil, copy
       updateCopy(store)
@@ -89,7 +94,7 @@ function stores.saveAll()
     if row and #store.bytes <= most and (store.storedSize or 0) > most then redis.call('DEL', store.key) end
     redis.call('HSET', store.key, 'state', store.bytes)
     store.storedSize = #store.bytes
-    parsed[store.bytes] = store
+    if store.isKept then parsed[store.bytes] = store end
     updateCopy(store)
   end
   changed = {}
