@@ -62,7 +62,7 @@ The server tells where a command's keys are, so this holds for new commands and 
 The engine runs the commands above on the shards, and these too:
 ${rewritten((rewrite, name) => !rewrite.reachesAll && (!rewrite.onPacked || rewrite.renames) && !readers.has(name))}.
 
-Any other command of the key's type unpacks it, in slices.
+Any other command that takes the key's type, such as \`COPY\`, \`DUMP\`, \`SORT\` or \`ZUNION\`, unpacks it, in slices. So do the other commands of streams.
 
 ## On keys that they do not name
 

@@ -120,9 +120,9 @@ local function combine(argv, first, last, run)
   return anyWrong and context.WRONGTYPE or run(operands)
 end
 
--- For a script, which cannot wait while big sets are unpacked in slices.
 local function combineAndStore(argv, run)
   local destination, namespace = argv[2], namespaces.of(argv[2])
+  -- Only Redis can raise this command's event.
   for index = 3, context.events and #argv or 0 do keys.unpack(argv[index]) end
   local operands, anyPacked, anyWrong = operandsOf(argv, 3, #argv)
   if not anyPacked then return keys.runNative(argv, namespace) end

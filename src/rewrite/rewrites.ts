@@ -88,7 +88,7 @@ export const rewrites: ReadonlyMap<string, Rewrite> = new Map([
   ...each('incr', { ...counts, runsWith: 2 }),
   ...each('incrby decr decrby', counts),
 
-  ...each('strlen getrange substr append bitcount bitpos', whole),
+  ...each('strlen getrange substr append bitcount bitpos bitop', whole),
   ...each('getbit', { ...byField, runsWith: 3 }),
   ...each('incrbyfloat pfadd', whole),
   ...each('setbit', { makesBig: (frame) => skipsFar(frame, 2, 8) }),
@@ -117,7 +117,7 @@ export const rewrites: ReadonlyMap<string, Rewrite> = new Map([
   ...each('smismember', { ...byMember, repeats: 1, looksUp: ['set', 'many'] }),
   ...each('sadd', { ...byMember, ...addsMany(1), runsWith: 3 }),
   ...each('srem', { ...byMember, repeats: 1 }),
-  ...each('scard srandmember smove sintercard', whole),
+  ...each('scard srandmember smove sintercard sinterstore sunionstore sdiffstore', whole),
   ...each('smembers', { shape: asSet, looksUp: ['set', 'fields'] }),
   ...each('spop sinter sunion sdiff', { shape: asSet }),
 

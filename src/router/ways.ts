@@ -14,7 +14,7 @@ const MAX_WORDS = 4000;
 /** A larger value that replaces a key is not worth copying through the engine. */
 const MAX_REPLACING_BYTES = 64 * 1024;
 /** Only Redis can raise the events of these. */
-const WRITES_FIELD_EXPIRY = /^h(p?expire|persist|getex|setex|getdel)/;
+const HAS_OWN_EVENT = /^(h(p?expire|persist|getex|setex|getdel)|s\w+store)/;
 const MAX_PINNED_AHEAD = 256;
 
 /** All of a command's keys that are in a namespace are pinned plain; or all are pinned, some as big; or not all are. */
@@ -129,7 +129,7 @@ export function wayOf(
   if (command.effect === 'read' || rewrite.finds === 'key' || rewrite.renames) return 'big';
   const needsEvent =
     eventsNeedPlainKeys(client, node) ||
-    (node.engine.view.plainBecause === 'events' && WRITES_FIELD_EXPIRY.test(command.name));
+    (node.engine.view.plainBecause === 'events' && HAS_OWN_EVENT.test(command.name));
   return needsEvent ? 'hold' : 'big';
 }
 

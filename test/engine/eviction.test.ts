@@ -400,7 +400,7 @@ describe('a Cluster under allkeys-lru', () => {
     // The next repair takes the copies.
     await sleep(1000);
     await Promise.all(cluster.primaries.map((node) => evict(node, /codings$|namespaces$/)));
-    await expect.poll(() => physical(/codings$|namespaces$/)).toHaveLength(5);
+    await expect.poll(() => physical(/codings$|namespaces$/)).toHaveLength(8);
     expect(await read()).toEqual(values);
     await runTool('verify', proxy.configFile);
     await client.call('FLUSHALL');

@@ -190,7 +190,7 @@ test.for([
   ['lua/storage/pages.lua MAX_SHEETS', 'src/compaction/sample.ts LANES'],
   ['lua/storage/pages.lua SLICES', 'src/compaction/sample.ts SLICES'],
   ['lua/commands/views.lua LEAST_GAP', 'src/rewrite/rewrites.ts LEAST_GAP_BYTES'],
-  ['lua/maintenance/adopt.lua MIN_BITMAP_BYTES', 'src/analyze/forecast.ts MIN_BITMAP_BYTES'],
+  ['lua/storage/bitmaps.lua MIN_BYTES', 'src/analyze/forecast.ts MIN_BITMAP_BYTES'],
   ['lua/maintenance/recode.lua LEAST_STRING_BYTES', 'src/analyze/forecast.ts MIN_RECODED_BYTES'],
   ['lua/entry/hints.lua LONGEST_KEY', 'src/lookup/sources.ts LONGEST_KEY'],
   ['lua/context.lua PART', 'src/router/ways.ts MAX_WORDS'],
@@ -198,14 +198,11 @@ test.for([
   expect(constantIn(lua)).toBe(constantIn(typescript));
 });
 
-test.for(['src/rewrite/rewrites.ts', 'src/analyze/forecast.ts'])(
-  '%s knows when a collection is big',
-  async (file) => {
-    const body =
-      "require('context').settings = { entries = 512 } return require('storage.collections').leastSize()";
-    expect(await inLua(body, [0])).toEqual([constantIn(`${file} MAX_SMALL_ENTRIES`)]);
-  },
-);
+test('the proxy knows when a collection is big', async () => {
+  const body =
+    "require('context').settings = { entries = 512 } return require('storage.collections').leastSize()";
+  expect(await inLua(body, [0])).toEqual([constantIn('src/format/names.ts MAX_SMALL_ENTRIES')]);
+});
 
 test('every rewritten command has a handler', async () => {
   const names = [...rewrites.keys()].map((name) => name.split('|')[0].toUpperCase());
