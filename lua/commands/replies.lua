@@ -10,12 +10,18 @@ local function padded(id)
   return #id == 1 and id .. '           ' or id
 end
 
--- The record itself if the proxy has its coding, and else the record's first two bytes and its items.
+-- What follows the record itself in a reply, if the proxy has its coding.
+function replies.endingOf(record)
+  local id = records.codingOf(record)
+  return (#id == 1 or context.callerCodings[id]) and padded(id) .. 'r'
+end
+
+-- The record itself, or else its first two bytes and its items.
 function replies.ofPacked(value)
   if type(value) == 'string' then return '\255\0' .. cmsgpack.pack({ value }) .. padded('0') .. 'i' end
-  local id = records.codingOf(value)
-  if #id == 1 or context.callerCodings[id] then return value.stored .. padded(id) .. 'r' end
-  return string.sub(value.stored, 1, 2) .. cmsgpack.pack(records.itemsOf(value)) .. id .. 'i'
+  local ending = replies.endingOf(value)
+  if ending then return value.stored .. ending end
+  return string.sub(value.stored, 1, 2) .. cmsgpack.pack(records.itemsOf(value)) .. records.codingOf(value) .. 'i'
 end
 
 -- Any other reply to such a read. A string that starts in the same way is marked as verbatim.

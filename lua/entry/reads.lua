@@ -1,15 +1,17 @@
 -- A run of reads that the proxy can answer from records: { 'read', key, key, ... }. Most such keys are packed, so
 -- the commands' other words stay in MessagePack until one is not. That holds words and hash for each command in
 -- turn, as in a batch, and false for both of a GET.
+local coding = require('storage.coding')
 local commands = require('commands.table')
 local context = require('context')
+local entries = require('storage.entries')
 local keys = require('storage.keys')
-local many = require('storage.many')
 local names = require('storage.names')
+local pages = require('storage.pages')
 local replies = require('commands.replies')
 local stores = require('storage.stores')
 
-local call, sub, handlers = redis.call, string.sub, commands.handlers
+local call, byte, sub, handlers = redis.call, string.byte, string.sub, commands.handlers
 
 -- Of the run in hand.
 local packedWords, wordLists
@@ -38,11 +40,20 @@ local function readPacked(run, namespace, hashes, results)
   local plain = call('EXISTS', unpack(run, 2))
   local store = namespace and 2 * plain < #hashes and stores.ofStrings(namespace, names.placeOf(run[2]))
   if not store then return nil end
-  local get, fieldAt, before, left, leftKeys = many.reader(store), namespace.fieldAt, #results, {}, {}
+  local fieldAt, hasSheets, before, left, leftKeys = namespace.fieldAt, store.state.sheets[1], #results, {}, {}
+  -- By a record's second byte, which names its coding.
+  local endings = {}
   for number = 1, #hashes do
-    local value, _, hasExpired = get(store, sub(run[number + 1], fieldAt), hashes[number])
-    if value then
-      value = (type(value) == 'table' or wordsOf(number)) and replies.ofPacked(value) or replies.ofPlain(value)
+    local field, stored, _, hasExpired = sub(run[number + 1], fieldAt), nil, nil, nil
+    local value = hasSheets and pages.get(store, field)
+    if not value then stored, _, hasExpired = entries.read(store, field, hashes[number]) end
+    local tag, second = byte(stored or '', 1, 2)
+    if tag == coding.RECORD and endings[second] then
+      value = stored .. endings[second]
+    elseif value or stored then
+      value = value or coding.decodeValue(store, stored)
+      if tag == coding.RECORD then endings[second] = replies.endingOf(value) end
+      value = (tag == coding.RECORD or wordsOf(number)) and replies.ofPacked(value) or replies.ofPlain(value)
     elseif plain > 0 or hasExpired or wordsOf(number) then
       left[#left + 1], leftKeys[#left + 1] = number, run[number + 1]
     end

@@ -9,6 +9,7 @@ local lower = string.lower
 local coding = {
   -- This one marks a value in chunks.
   FIRST_TAG = 247,
+  RECORD = 255,
   -- Table id to { value to its coded bytes }, for this call.
   offered = {},
   -- Called with each store whose table this call could use.
@@ -16,7 +17,7 @@ local coding = {
 }
 
 -- The upper-case form of a UUID or of hex text has the tag of the lower-case one plus 2.
-local RAW, UUID, HEX, UPPER_UUID, FIRST_TABLE, RECORD = 248, 249, 250, 251, 253, 255
+local RAW, UUID, HEX, UPPER_UUID, FIRST_TABLE, RECORD = 248, 249, 250, 251, 253, coding.RECORD
 local FIELD_RAW, FIELD_HEX, FIELD_CHUNK = 248, 250, 252
 local UUID_TEXT = '^(%x%x%x%x%x%x%x%x)%-(%x%x%x%x)%-(%x%x%x%x)%-(%x%x%x%x)%-(%x%x%x%x%x%x%x%x%x%x%x%x)$'
 local UUID_BYTES = '>I4I2I2I2I6'

@@ -49,22 +49,24 @@ local function search(run, store, field, hash, home, spare)
   end
 end
 
--- Returns the value and its expiry, or nil and, third, whether an expired entry is left.
--- Pass `forWrite` if the value may be written back.
-function entries.get(store, field, hash, forWrite)
-  if store.state.sheets[1] then
-    local sheet, layout, _, _, cell = pages.find(store, field)
-    if sheet and cell ~= layout.blank then return pages.decode(sheet, layout, cell) end
-  end
+-- Looks in the shards alone. Returns the stored value and its expiry, or nil and, third, whether an expired entry is left.
+local function read(store, field, hash)
   if #field > MAX_FIELD_BYTES then return nil end
   local stored, id = search(shards.read, store, address(store, field, hash))
-  if not stored then return nil end
-  local expiresAt
-  if lanes.EXPIRING[id] then
-    expiresAt, stored = coding.splitExpiring(store, stored)
-    if expiresAt < context.now() then return nil, nil, true end
-  end
-  local value = coding.decodeValue(store, stored)
+  if not stored or not lanes.EXPIRING[id] then return stored or nil end
+  local expiresAt, rest = coding.splitExpiring(store, stored)
+  if expiresAt < context.now() then return nil, nil, true end
+  return rest, expiresAt
+end
+entries.read = read
+
+-- As entries.read, for the value wherever it is. Pass `forWrite` if it may be written back.
+function entries.get(store, field, hash, forWrite)
+  local value = store.state.sheets[1] and pages.get(store, field)
+  if value then return value end
+  local stored, expiresAt, hasExpired = read(store, field, hash)
+  if not stored then return nil, nil, hasExpired end
+  value = coding.decodeValue(store, stored)
   if forWrite then coding.keepCode(store, value, stored) end
   return value, expiresAt
 end

@@ -101,6 +101,12 @@ function pages.find(store, field)
   if vacancy then return unpack(vacancy) end
 end
 
+-- A field's value, if a page has it.
+function pages.get(store, field)
+  local sheet, layout, _, _, cell = pages.find(store, field)
+  return sheet and cell ~= layout.blank and pages.decode(sheet, layout, cell)
+end
+
 -- Writes a cell of a page that pages.find returned. `added` is 1, 0 or -1.
 function pages.write(store, sheet, page, offset, cell, added)
   call('SETRANGE', page, offsets[offset], cell)

@@ -127,7 +127,7 @@ export class Answerer {
       const coding = this.codingAt(buffer, end);
       const items =
         form === Form.record
-          ? (coding as Coding).decode(buffer, from + 2, end)
+          ? (coding as Coding).decode(buffer, from + 2, end, reader.needs?.(frame))
           : Items.unpack(buffer, from + 2, end);
       if (items.endOf(items.count - 1) > LARGE_RECORD_BYTES) this.observer?.sawLarge(frame);
       const isOld = this.engine.dialect?.hasOldScores === true;

@@ -1,6 +1,6 @@
 import { createHash } from 'node:crypto';
 import { NO_BYTES } from '../../common/bytes.js';
-import { type Items, VALUE_TYPES, type ValueType } from '../items.js';
+import { type Items, MAX_RECORD_ITEMS, VALUE_TYPES, type ValueType } from '../items.js';
 import { decodeBody } from './decoder.js';
 import { Encoder } from './encoder.js';
 import { Model, NO_BASE, writeModel } from './model.js';
@@ -45,8 +45,11 @@ export class Coding {
     return this.encoder.encode(items);
   }
 
-  /** The result is valid until the next decode by any coding. Throws a Failure if the body is damaged. */
-  decode(buffer: Buffer, start: number, end: number): Items {
-    return decodeBody(this.model, buffer, start, end);
+  /**
+   * The result is valid until the next decode by any coding. It may end after `enoughRows` of a list or a sorted set.
+   * Throws a Failure if the body is damaged.
+   */
+  decode(buffer: Buffer, start: number, end: number, enoughRows: number = MAX_RECORD_ITEMS + 1): Items {
+    return decodeBody(this.model, buffer, start, end, enoughRows);
   }
 }

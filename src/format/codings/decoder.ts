@@ -149,11 +149,12 @@ function readStep(mode: number): number {
   return direction === FALLING || (direction === SIGNED && input.read(1) === 1) ? -size : size;
 }
 
-function readRows(model: Model): void {
+/** Returns whether it has left some. */
+function readRows(model: Model, enough: number): boolean {
   const width = widthOf(model.type);
   const rows = readInBucket(readSymbol(model, COUNT_CODE));
   for (let column = 0; column < width; column++) modes[column] = readSymbol(model, MODE_CODE + column);
-  for (let row = 0; row < rows; row++) {
+  for (let row = 0; row < rows && row < enough; row++) {
     for (let column = 0; column < width; column++) {
       if (modes[column] === 0) {
         readItem(model, column);
@@ -168,6 +169,7 @@ function readRows(model: Model): void {
       endItem();
     }
   }
+  return rows > enough;
 }
 
 function readField(model: Model, column: number): void {
@@ -184,7 +186,7 @@ function readField(model: Model, column: number): void {
 /** Template 0 is rows, and the one after the last is fields that each name their column. */
 function readHash(model: Model): void {
   const template = readSymbol(model, TEMPLATE_CODE);
-  if (template === 0) readRows(model);
+  if (template === 0) readRows(model, MAX_RECORD_ITEMS);
   else if (template > model.templates) {
     const fields = readInBucket(readSymbol(model, COUNT_CODE));
     for (let field = 0; field < fields; field++) readField(model, readSymbol(model, FIELD_CODE));
@@ -206,21 +208,28 @@ function readStored(): void {
   }
 }
 
-export function decodeBody(model: Model, buffer: Buffer, start: number, end: number): Items {
+export function decodeBody(
+  model: Model,
+  buffer: Buffer,
+  start: number,
+  end: number,
+  enoughRows: number,
+): Items {
   if (start >= end || end > buffer.length) damaged();
   const { type } = model;
   input.open(buffer, buffer[start] >= SHIFTED ? start + 1 : start, end);
   output.reset();
   items.count = 0;
+  let isPart = false;
   if (buffer[start] !== STORED) {
     if (type === 'string') readItem(model, 0);
     else if (type === 'hash') readHash(model);
-    else readRows(model);
+    else isPart = readRows(model, enoughRows);
   } else if (type === 'string') {
     appendRaw(end - start - 1);
     endItem();
   } else readStored();
-  if (!input.done || items.count % widthOf(type) !== 0) damaged();
+  if (!(isPart || input.done) || items.count % widthOf(type) !== 0) damaged();
   items.buffer = output.bytes;
   return items;
 }

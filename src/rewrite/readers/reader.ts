@@ -1,4 +1,5 @@
 import { hasAt } from '../../common/bytes.js';
+import { isInteger } from '../../format/fields.js';
 import type { Items, ValueType } from '../../format/items.js';
 import type { Frame } from '../../resp/frame.js';
 import { contentOf, elementsOf, isError, Marker, numberOf } from '../../resp/replies.js';
@@ -13,6 +14,8 @@ export interface Reader {
    * Redis runs any other form itself, so errors are always its own. Absent means always.
    */
   accepts?(frame: Frame): boolean;
+  /** How many entries from the first decide the reply to an accepted command, if not all do. */
+  needs?(frame: Frame): number | undefined;
   /** Appends the whole reply for a key that exists, has this type and holds these items. */
   answer(out: Writer, items: Items, frame: Frame, protocol: Protocol): void;
   /** Gives RESP3's types to the reply to an accepted command that Lua ran, which has RESP2's. */
@@ -22,12 +25,18 @@ export interface Reader {
 /** Of names to look up or random picks in one command. Each name costs a pass over the items. */
 export const MAX_PICKS = 1024;
 
+const MAX_DIGITS = 18;
+const MINUS = 45;
 const NILS = { 2: nil(2), 3: nil(3) };
 
 /** A word as Redis reads an integer, or NaN. Beyond 2^53 it is inexact, and far outside any record. */
-export function integerAt(frame: Frame, index: number): number {
-  const word = frame.word(index);
-  return /^(0|-?[1-9]\d{0,17})$/.test(word) ? Number(word) : Number.NaN;
+export function integerAt({ buffer, bounds, count }: Frame, index: number): number {
+  const [start, end] = [bounds[2 * index], bounds[2 * index + 1]];
+  const first = buffer[start] === MINUS ? start + 1 : start;
+  if (index >= count || end - first > MAX_DIGITS || !isInteger(buffer, start, end)) return Number.NaN;
+  let value = 0;
+  for (let at = first; at < end; at++) value = value * 10 + (buffer[at] - 48);
+  return first > start ? -value : value;
 }
 
 export function hasInteger(frame: Frame, index: number): boolean {
@@ -42,6 +51,11 @@ export function indexRange(frame: Frame, length: number): [from: number, to: num
     start < 0 ? Math.max(length + start, 0) : start,
     Math.min(stop < 0 ? length + stop : stop, length - 1) + 1,
   ];
+}
+
+/** The entries up to the end of such a range, unless one of its indexes counts from the last. */
+export function entriesThrough(frame: Frame): number | undefined {
+  return integerAt(frame, 2) >= 0 && integerAt(frame, 3) >= 0 ? integerAt(frame, 3) + 1 : undefined;
 }
 
 /** The index of the item that equals a word, among the first of each `width` items, or -1. */

@@ -4,6 +4,7 @@ import { elementsOf, isError, Marker, textOf } from '../../resp/replies.js';
 import { array } from '../../resp/values.js';
 import { counting, type Finding, findingEach, findingOne, writeValue } from './collections.js';
 import {
+  entriesThrough,
   hasInteger,
   indexRange,
   integerAt,
@@ -95,6 +96,10 @@ function ranging(named?: Pick<Range, 'byScore' | 'reverse'>): Reader {
   return {
     type: 'zset',
     accepts: (frame) => rangeOf(frame) !== undefined,
+    needs(frame) {
+      const { byScore, reverse } = rangeOf(frame) as Range;
+      return byScore || reverse ? undefined : entriesThrough(frame);
+    },
     answer(out, items, frame, protocol) {
       const { byScore, reverse, withScores, offset, limit } = rangeOf(frame) as Range;
       const [from, to] = byScore ? scoreRange(items, frame, reverse) : indexRange(frame, items.count / 2);

@@ -11,6 +11,7 @@ import {
   writeValue,
 } from './collections.js';
 import {
+  entriesThrough,
   hasInteger,
   indexRange,
   integerAt,
@@ -83,6 +84,7 @@ export const readers: ReadonlyMap<string, Reader> = new Map(
     lrange: {
       type: 'list',
       accepts: hasIndexes,
+      needs: entriesThrough,
       answer(out, items, frame) {
         const [from, to] = indexRange(frame, items.count);
         out.header(Math.max(to - from, 0), Marker.array);
