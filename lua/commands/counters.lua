@@ -4,6 +4,7 @@ local entries = require('storage.entries')
 local keys = require('storage.keys')
 local names = require('storage.names')
 local natives = require('commands.natives')
+local pages = require('storage.pages')
 local stores = require('storage.stores')
 
 local call, sub = redis.call, string.sub
@@ -17,13 +18,20 @@ local function smallInteger(text)
   return type(text) == 'string' and #text <= MAX_DIGITS and context.integer(text)
 end
 
+local function sumOf(text, step)
+  local number = smallInteger(text)
+  return number and context.decimal(number + step)
+end
+
 -- For a key that does not exist plain. Returns the sum, or nil if Redis has to work it out.
 local function addToPacked(store, key, namespace, hash, step)
   local field = sub(key, namespace.fieldAt)
+  local sum = store.state.sheets[1] and pages.update(store, field, sumOf, step)
+  if sum then return sum + 0 end
   local old, expiresAt = entries.get(store, field, hash)
-  local sum = smallInteger(old) and old + step
-  if sum then keys.rewrite(store, key, field, hash, context.decimal(sum), expiresAt) end
-  return sum
+  sum = sumOf(old, step)
+  if sum then keys.rewrite(store, key, field, hash, sum, expiresAt) end
+  return sum and sum + 0
 end
 
 local function storeOf(key, namespace)

@@ -5,7 +5,6 @@ local context = require('context')
 local events = require('storage.events')
 local keys = require('storage.keys')
 local names = require('storage.names')
-local namespaces = require('namespaces')
 local views = require('commands.views')
 
 local native, integer, floor = context.native, context.integer, math.floor
@@ -154,24 +153,6 @@ end
 
 function ranges.APPEND(argv, namespace)
   return write(argv, namespace, function(length) return length end, writeBytes(argv[3]))
-end
-
--- Redis works on plain copies of the bitmaps, which last only for this call.
-function ranges.BITOP(argv)
-  local words, copies, scratch = { unpack(argv) }, {}, names.scratch(names.placeOf(argv[3]))
-  local reply = context.attempt(function()
-    for at = 4, #argv do
-      local view = views.ofPacked(keys.locateUnpacked(argv[at], namespaces.of(argv[at])))
-      if view then
-        collections.checkRoom(view.store)
-        words[at], copies[#copies + 1] = scratch .. at, scratch .. at
-        bitmaps.copy(view.store, words[at])
-      end
-    end
-    return keys.runNative(words, namespaces.of(argv[3]), 3)
-  end)
-  for _, copy in ipairs(copies) do redis.call('UNLINK', copy) end
-  return reply
 end
 
 return ranges

@@ -14,7 +14,7 @@ local stores = require('storage.stores')
 local ON_PACKED = { GET = true, MGET = true, EXISTS = true, TOUCH = true, TYPE = true, TTL = true, PTTL = true,
   EXPIRETIME = true, PEXPIRETIME = true, DEL = true, UNLINK = true, OBJECT = true, MEMORY = true }
 local MAX_ENTRIES_AT_ONCE, MAX_BYTES_AT_ONCE = 2000, 2 ^ 20
-local DESTINATIONS = { COPY = 3, ZUNIONSTORE = 2, ZINTERSTORE = 2, ZDIFFSTORE = 2 }
+local DESTINATIONS = { COPY = 3, BITOP = 3, ZUNIONSTORE = 2, ZINTERSTORE = 2, ZDIFFSTORE = 2 }
 local SET_REPLIES = { SMEMBERS = true, SINTER = true, SUNION = true, SDIFF = true, SPOP = true }
 
 -- By whether the write may add data. Redis refuses none once it has taken its like from a script.

@@ -66,15 +66,6 @@ function bitmaps.read(store, first, last)
   return table.concat(pieces)
 end
 
--- Writes the whole string to a key that does not exist.
-function bitmaps.copy(store, key)
-  local last = store.state.length - 1
-  call('SETRANGE', key, decimal(last), '\0')
-  for _, run in ipairs(bitmaps.runs(store, 0, last)) do
-    call('SETRANGE', key, decimal(run.start), call('GETRANGE', run.key, '0', decimal(math.min(run.finish, last) - run.start)))
-  end
-end
-
 function bitmaps.extend(store, length)
   if length <= store.state.length then return end
   stores.change(store)

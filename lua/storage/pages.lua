@@ -118,6 +118,16 @@ function pages.write(store, sheet, page, offset, cell, added)
   end
 end
 
+-- Replaces a value with change(value, argument) in one look, if a page has it and the result fits there. Returns that.
+function pages.update(store, field, change, argument)
+  local sheet, layout, page, offset, cell = pages.find(store, field)
+  if not sheet or cell == layout.blank or sheet.retired or store.state.draining then return nil end
+  local value = change(pages.decode(sheet, layout, cell), argument)
+  cell = value and pages.encode(sheet, layout, value)
+  if cell then pages.write(store, sheet, page, offset, cell, 0) end
+  return cell and value
+end
+
 -- The first page of a sheet from a number on, or nil.
 function pages.next(layout, number)
   return tonumber(call('ZRANGEBYSCORE', layout.directory, context.decimal(number), '+inf', 'LIMIT', 0, 1)[1] or '')

@@ -34,7 +34,7 @@ const OTHER_WAY_IN =
 export function typeUnpackedBy(name: string): string | undefined {
   if (/^(rename|renamenx|move|copy|dump)$/i.test(name)) return '*';
   if (/^(sort|sort_ro|z(union|inter|diff)(store)?|zintercard)$/i.test(name)) return 'set';
-  return /^(lcs|getset|getdel|getex)$/i.test(name) ? 'string' : undefined;
+  return /^(bitop|lcs|getset|getdel|getex)$/i.test(name) ? 'string' : undefined;
 }
 
 /** The code, and then less each level of brackets, from the innermost. Unset if they nest too deep. */

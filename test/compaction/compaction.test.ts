@@ -18,6 +18,7 @@ import {
 } from '../support/compaction.js';
 import { Random } from '../support/differential/random.js';
 import { expectPacked, looseKeys, physicalKeys, storedBytes } from '../support/physical.js';
+import { numbered } from '../support/samples.js';
 import { runCli } from '../support/servers.js';
 import { useStack } from '../support/stack.js';
 
@@ -265,6 +266,22 @@ describe('in the background', () => {
     const { entries, seen } = await take(walk(), 500);
     expect([entries.length, seen, steps]).toEqual([5, 500, 5]);
   });
+});
+
+test.for([
+  ['integers', (id: number) => 100 + (id % 250)],
+  ['one digit', () => 1],
+] as const)('counters on pages of %s add up, past what a cell holds too', async ([, countOf]) => {
+  const twin = await stack.twin();
+  await twin.exchange(pairsOf(2000, (id) => [`ns:${id}`, countOf(id)]).map((pair) => ['SET', ...pair]));
+  await compactNow(stack);
+  expect(await pagesIn(stack.direct)).not.toEqual([]);
+  const steps = [1, 4, 200, -103, -2000, 10 ** 14];
+  const keys = numbered('ns:', 600);
+  await twin.exchange(keys.map((key) => ['INCR', key]));
+  await twin.exchange(keys.map((key, at) => ['INCRBY', key, steps[at % steps.length]]));
+  await twin.exchange([['MGET', ...keys], ['DBSIZE']]);
+  await asMember(stack.redis.url, expectUndamaged);
 });
 
 describe('shardlet compact', () => {
