@@ -81,6 +81,7 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
   ) {
     super();
     this.codings = new Codings(topology, (primary) => this.engineOf(primary));
+    topology.onChange(() => this.codings.noteSlots());
   }
 
   get engines(): Engine[] {
