@@ -62,7 +62,9 @@ The server tells where a command's keys are, so this holds for new commands and 
 The engine runs the commands above on the shards, and these too:
 ${rewritten((rewrite, name) => !rewrite.reachesAll && (!rewrite.onPacked || rewrite.renames) && !readers.has(name))}.
 
-Any other command that takes the key's type, such as \`COPY\`, \`DUMP\`, \`SORT\` or \`ZUNION\`, unpacks it, in slices. So do the other commands of streams.
+Any other command that takes the key's type or a stream unpacks it, in slices. Most of these go through all of it,
+as \`BITOP\`, \`COPY\`, \`DUMP\`, \`SORT\` and \`SUNIONSTORE\` do: in Lua they would hold Redis for seconds, or flood its replicas.
+The same goes for \`SINTERSTORE\` of big sets alone, and for \`SDIFFSTORE\` from one.
 
 ## On keys that they do not name
 

@@ -26,6 +26,8 @@ export interface Rewrite {
   repeats?: number;
   /** Its reply is text if the key was plain or missing. The key then gets a pin, and is packed once it is idle. */
   showsPlain?: true;
+  /** Its work is bounded by any of its first so many sources. If those are all big, Redis does it faster once they are unpacked. */
+  boundedBy?: number;
   /** It replaces the value. A large one goes straight to Redis. */
   replaces?: true;
   /** It concerns keys that it does not name, so it is rewritten whenever there is a namespace. */
@@ -88,7 +90,7 @@ export const rewrites: ReadonlyMap<string, Rewrite> = new Map([
   ...each('incr', { ...counts, runsWith: 2 }),
   ...each('incrby decr decrby', counts),
 
-  ...each('strlen getrange substr append bitcount bitpos bitop', whole),
+  ...each('strlen getrange substr append bitcount bitpos', whole),
   ...each('getbit', { ...byField, runsWith: 3 }),
   ...each('incrbyfloat pfadd', whole),
   ...each('setbit', { makesBig: (frame) => skipsFar(frame, 2, 8) }),
@@ -117,7 +119,9 @@ export const rewrites: ReadonlyMap<string, Rewrite> = new Map([
   ...each('smismember', { ...byMember, repeats: 1, looksUp: ['set', 'many'] }),
   ...each('sadd', { ...byMember, ...addsMany(1), runsWith: 3 }),
   ...each('srem', { ...byMember, repeats: 1 }),
-  ...each('scard srandmember smove sintercard sinterstore sunionstore sdiffstore', whole),
+  ...each('scard srandmember smove sintercard', whole),
+  ...each('sinterstore', { boundedBy: Number.POSITIVE_INFINITY }),
+  ...each('sdiffstore', { boundedBy: 1 }),
   ...each('smembers', { shape: asSet, looksUp: ['set', 'fields'] }),
   ...each('spop sinter sunion sdiff', { shape: asSet }),
 

@@ -126,6 +126,8 @@ export function wayOf(
   const { rewrite } = command;
   if (!rewrite || rewrite.reachesAll || !suitsEngine(client, frame, command)) return 'hold';
   if (renamesToPlain(client, frame, command, node)) return 'hold';
+  const sources = rewrite.boundedBy ? target.keys.slice(1, 1 + rewrite.boundedBy) : undefined;
+  if (sources?.every((at) => node.pins.find(db, frame, at)?.isBig)) return 'hold';
   if (command.effect === 'read' || rewrite.finds === 'key' || rewrite.renames) return 'big';
   const needsEvent =
     eventsNeedPlainKeys(client, node) ||

@@ -1,6 +1,6 @@
 // What Redis answers at once must not cost a big collection's unpacking, or a walk through all of it.
 import { beforeEach, describe, expect, test } from 'vitest';
-import { expectPacked, physicalKeys } from '../support/physical.js';
+import { expectPacked } from '../support/physical.js';
 import { numbered } from '../support/samples.js';
 import { useStack } from '../support/stack.js';
 import type { Command } from '../support/wire.js';
@@ -63,6 +63,7 @@ describe.for(WAYS)('big keys stay packed, $name,', ({ name, wrap }) => {
       ['XLEN', key],
     ]);
     const inScripts = [
+      ['SINTERSTORE', 'ns:result', 'ns:set', 'ns:hash'],
       ['XRANGE', 'ns:set', '-', '+'],
       ['XINFO', 'STREAM', 'ns:hash'],
       ['XREAD', 'STREAMS', 'ns:hash', 0],
@@ -79,7 +80,6 @@ describe.for(WAYS)('big keys stay packed, $name,', ({ name, wrap }) => {
       ['SINTERCARD', 2, 'plain', 'ns:set', 'LIMIT', 10],
       ['SINTERSTORE', 'ns:result', 'ns:set', 'ns:few'],
       ['SDIFFSTORE', 'ns:result', 'ns:few', 'ns:set'],
-      ['SINTERSTORE', 'ns:result', 'ns:set', 'ns:hash'],
       ...(name.includes('script') ? inScripts : []),
     ]) {
       const before = await callsOf();
@@ -91,32 +91,6 @@ describe.for(WAYS)('big keys stay packed, $name,', ({ name, wrap }) => {
     }
     await twin.checkKeys(['ns:result']);
     await twin.check(['SCARD', 'ns:set'], ['HLEN', 'ns:hash'], ['BITCOUNT', 'ns:bitmap']);
-  });
-
-  test('as the sources of BITOP and SUNIONSTORE', async () => {
-    const twin = await stack.twin();
-    await twin.check(['SETBIT', 'ns:bits', 2 ** 16, 1], ['SETBIT', 'ns:bits', 3, 1]);
-    for (const command of [
-      ['BITOP', 'OR', 'outside', 'ns:bitmap', 'ns:bits', 'ns:none'],
-      ['BITOP', 'XOR', 'outside', 'ns:bitmap', 'ns:bits', 'ns:bitmap'],
-      ['BITOP', 'NOT', 'outside', 'ns:bitmap'],
-      ['BITOP', 'AND', 'outside', 'ns:bitmap', 'ns:hash'],
-      ['BITOP', 'NOR', 'outside', 'ns:bitmap'],
-    ]) {
-      await twin.check(
-        ...wrap(command),
-        ['BITCOUNT', 'outside'],
-        ['BITPOS', 'outside', 1, 1],
-        ['STRLEN', 'outside'],
-      );
-    }
-    await twin.check(...wrap(['SUNIONSTORE', 'outside', 'ns:set', 'plain']), ['SCARD', 'outside']);
-    await expectPacked(stack.direct, BIG);
-    expect((await physicalKeys(stack.direct)).filter((key) => key.includes('scratch'))).toEqual([]);
-    await twin.check(...wrap(['BITOP', 'AND', 'ns:bitmap', 'ns:bitmap', 'ns:bits']), [
-      'BITCOUNT',
-      'ns:bitmap',
-    ]);
   });
 });
 
@@ -131,6 +105,7 @@ const AFTER_A_WRITE = "redis.call('DEL', KEYS[2]) return redis.call('RENAME', KE
 test.for<[string, ...Command[]]>([
   ['RENAME out of the namespaces', ['RENAME', 'ns:set', 'outside']],
   ['RENAME onto a key that is being written', ['SADD', 'ns:few', 1], RENAME],
+  ['SDIFFSTORE from a big set', ['SDIFFSTORE', 'outside', 'ns:set', 'ns:few']],
   ['RENAME in a transaction', ['MULTI'], RENAME, ['EXEC']],
   ['RENAME in a script that has written', ['EVAL', AFTER_A_WRITE, 2, 'ns:set', 'ns:few']],
   ['the same in a transaction', ['MULTI'], ['EVAL', AFTER_A_WRITE, 2, 'ns:set', 'ns:few'], ['EXEC']],
