@@ -154,5 +154,9 @@ export const CASES: SweepCase[] = [
   command('setbit', bits, ['SETBIT', 'bits', '1000500', '1']),
   many('mset', 100, [KEY, VALUE]),
   transaction(100),
+  piped('in-turn', keys, (id, ids) => [
+    withId(['GET', KEY], random(id, 0) % ids),
+    withId(['SET', KEY, VALUE], random(id, 1) % ids),
+  ]),
   piped('load', loaded, (id) => [['SET', `loaded:${id}`, paddedId(id)]]),
 ];
