@@ -2,7 +2,7 @@ import { assertSameReplies, type Command, generate } from '../support/connection
 import { random, zipf } from '../support/data.js';
 import { type Job, redisBenchmark, withId } from '../support/load.js';
 import { pin, residentBytes } from '../support/machine.js';
-import { estimateRate, optionalFigure, race, rateCell, resultOf } from '../support/race.js';
+import { estimateRate, optionalFigure, race, rateCell, resultOf, warmUp } from '../support/race.js';
 import { replay, type Trace, traceOf } from '../support/replay.js';
 import {
   against,
@@ -37,22 +37,12 @@ const CPU_DEPTH = 16;
 const IDS_FOR_ADDING = 2_000_000_000;
 const CHECKED_OPERATIONS = 100;
 const TRACE_OPERATIONS = 500_000;
-const WARM_UP_MS = 2000;
 const RESIDENT = { connections: 1000, seconds: 3, maxBytes: 150e6 };
 
 type JobAt = (port: number, depth: number) => Job;
 
 function replaying(trace: Trace): JobAt {
   return (port, depth) => replay(port, trace, CONNECTIONS, depth);
-}
-
-/** A new proxy shares its core with Node's compiler, and a key is busy only once it has been in use. */
-async function warmUp(job: Job): Promise<void> {
-  const end = Date.now() + WARM_UP_MS;
-  for (let operations = 100; Date.now() < end; ) {
-    const timing = await job(operations);
-    operations = timing.operations / timing.seconds / 4;
-  }
 }
 
 /** Races at each depth that has a target. What twemproxy cannot pass is held against Redis with no proxy. */

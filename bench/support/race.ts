@@ -7,6 +7,7 @@ import type { Upstream } from './upstream.js';
 /** A run is made again if the host took more than this share of its time, unless that goes on for long. */
 const MAX_STOLEN = 0.05;
 const MAX_ATTEMPTS = 20;
+const WARM_UP_MS = 2000;
 
 /** One way of reaching Redis. */
 export interface Contender {
@@ -59,6 +60,15 @@ async function undisturbedSample(contender: Contender, job: Job, operations: num
     attempts.push({ taken, stolen: (stolenSeconds() - before) / taken.seconds });
   }
   return attempts.toSorted((a, b) => a.stolen - b.stolen)[0].taken;
+}
+
+/** A new proxy shares its core with Node's compiler, and a key is busy only once it has been in use. */
+export async function warmUp(job: Job): Promise<void> {
+  const end = Date.now() + WARM_UP_MS;
+  for (let operations = 100; Date.now() < end; ) {
+    const timing = await job(operations);
+    operations = timing.operations / timing.seconds / 4;
+  }
 }
 
 /** Warms up with longer and longer runs, until one is long enough to size the real ones by. */

@@ -1,9 +1,9 @@
 import { MEMBER, VALUE, valueFor } from '../speed/data.js';
 import { type Command, type Exchange, generate, stream } from '../support/connection.js';
 import { assertPacked, direct, shardlet } from '../support/contenders.js';
-import { ID, paddedId, redisBenchmark } from '../support/load.js';
-import { race, rateCell, resultOf } from '../support/race.js';
-import { atMost, figure, progress, type Report, type Row } from '../support/report.js';
+import { ID, type Job, paddedId, redisBenchmark } from '../support/load.js';
+import { race, rateCell, resultOf, warmUp } from '../support/race.js';
+import { atMost, figure, progress, type Report, type Row, times } from '../support/report.js';
 import { type Settings, scaled } from '../support/section.js';
 import { loadPacked, startSingle } from '../support/upstream.js';
 
@@ -72,17 +72,18 @@ export async function growth(settings: Settings, report: Report): Promise<void> 
   const rows: Row[] = [];
   for (const command of keys.flatMap((key) => COLLECTIONS[key].commands)) {
     const contenders = [...packed, ...plain];
-    const results = await race(
-      contenders,
-      ({ port, entries }) => redisBenchmark(port, { command, ids: entries, connections: 50, depth: 16 }),
-      settings,
-    );
+    const jobOf = ({ port, entries }: { port: number; entries: number }): Job =>
+      redisBenchmark(port, { command, ids: entries, connections: 50, depth: 16 });
+    // A plain collection that has just been filled is still rehashing.
+    for (const contender of contenders) await warmUp(jobOf(contender));
+    const results = await race(contenders, jobOf, settings);
     const [few, many, plainFew, plainMany] = contenders.map((each) => resultOf(results, each));
     rows.push({
       Command: command[0],
       [`Ops/s at ${packed[0].name}`]: rateCell(few),
       [`Ops/s at ${packed[1].name}`]: rateCell(many),
-      'Slowdown over that of plain Redis': atMost(
+      'Slowdown of plain Redis': times(plainFew.rate / plainMany.rate),
+      'Slowdown over that': atMost(
         few.rate / many.rate / (plainFew.rate / plainMany.rate),
         MAX_SLOWDOWN_OVER_PLAIN,
       ),

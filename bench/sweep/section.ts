@@ -13,7 +13,7 @@ export const sweep: Section = {
     // There are many cases and their ratios are coarse, so shorter runs will do.
     const brisk = { ...settings, seconds: settings.seconds / 2 };
     await ratios(brisk, report);
-    await growth(brisk, report);
+    await growth(settings, report);
     await steps(settings, report);
   },
 };

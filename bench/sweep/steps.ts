@@ -5,7 +5,7 @@ import { expiring, hash, set, strings, type Workload } from '../memory/workload.
 import { ask, stream } from '../support/connection.js';
 import { assertPacked } from '../support/contenders.js';
 import { profile, random, randomUuid } from '../support/data.js';
-import { pin } from '../support/machine.js';
+import { pin, stolenSeconds } from '../support/machine.js';
 import { figure, megabytes, progress, type Report, type Row, verdict } from '../support/report.js';
 import { type Settings, scaled } from '../support/section.js';
 import {
@@ -49,7 +49,7 @@ function patternsOf(data: Workload[]): string[] {
 async function watch({ port }: SingleUpstream, work: () => Promise<unknown>): Promise<Row> {
   const usedMemory = async (): Promise<number> => infoField(await ask(port, 'INFO', 'memory'), 'used_memory');
   await ask(port, 'SLOWLOG', 'RESET');
-  const [before, start] = [await usedMemory(), performance.now()];
+  const [before, start, stolen] = [await usedMemory(), performance.now(), stolenSeconds()];
   await work();
   const seconds = (performance.now() - start) / 1000;
   const log = await ask<SlowlogEntry[]>(port, 'SLOWLOG', 'GET', '-1');
@@ -64,6 +64,8 @@ async function watch({ port }: SingleUpstream, work: () => Promise<unknown>): Pr
   const worked = after < before * (1 - VISIBLE_SHRINKING);
   return {
     Seconds: figure(seconds),
+    // SLOWLOG goes by the clock, so a step during which the host ran another machine looks long.
+    'Taken by the host': `${figure(stolenSeconds() - stolen)} s`,
     Memory: `${megabytes(before)} to ${megabytes(after)}`,
     [`Steps over ${LOGGED_FROM_US / 1000} ms`]: figure(stepsMs.length),
     'Their 99th percentile': msAt(Math.floor(stepsMs.length / 100)),
