@@ -136,11 +136,11 @@ export function wayOf(
 }
 
 /** Asks for the pins that the client's next commands will need, so that they come in the same round trip. */
-function pinAhead(client: Client): void {
+function pinAhead(client: Client, ahead: Iterable<Frame>): void {
   const { hub, session } = client;
   const target = new Target();
   let isQueued = false;
-  for (const frame of client.reader.ahead(MAX_PINNED_AHEAD)) {
+  for (const frame of ahead) {
     const command = hub.catalog.find(frame);
     if (!command) break;
     if (command.name === 'multi' || command.name === 'exec') isQueued = command.name === 'multi';
@@ -183,6 +183,7 @@ export interface Wanted {
 
 /** Pins the keys of some commands. They may have lapsed again by the time that the caller goes on. */
 export async function pin(client: Client, node: Node, wanted: Wanted[]): Promise<void> {
+  let ahead: Iterable<Frame> = client.reader.ahead(MAX_PINNED_AHEAD);
   // Even a read or a deletion takes room, if it unpacks its key.
   if (node.backlog.isFull || client.session.noLoop) {
     wanted = wanted.map((one) => ({
@@ -191,13 +192,15 @@ export async function pin(client: Client, node: Node, wanted: Wanted[]): Promise
       target: Object.assign(new Target(), one.target),
     }));
     if (node.backlog.isFull) await node.backlog.waitForRoom();
-    await unpackOwnWrites(client, node, wanted, client.reader.ahead(MAX_PINNED_AHEAD));
+    // A command that arrives meanwhile must not be pinned ahead, as its key would be unpacked by another link.
+    ahead = Array.from(ahead, (frame) => frame.keep());
+    await unpackOwnWrites(client, node, wanted, ahead);
   }
   const pins = wanted.flatMap(({ db, frame, command, target }) =>
     take(client, db, frame, command, target, node),
   );
   // A restricted user's later commands have not been checked yet.
-  if (client.session.user.reach !== 'restricted') pinAhead(client);
+  if (client.session.user.reach !== 'restricted') pinAhead(client, ahead);
   for (const one of pins) {
     if (!one.ticket) await one.pending;
     if (!one.ticket && one.failure) throw one.failure;

@@ -349,6 +349,15 @@ describe('client tracking', () => {
     await expectPacked(stack.direct, ['ns:set']);
   });
 
+  test('ON NOLOOP does not hear of a write that arrives while the one before waits for its key', async () => {
+    const tracker = await stack.client(0, 3);
+    await heardDuring(tracker, [track('NOLOOP'), ['HGET', 'ns:h', 'a'], ['LLEN', 'ns:l']]);
+    await stack.direct.call('CLIENT', 'PAUSE', 200, 'WRITE');
+    tracker.write(['HSET', 'ns:h', 'a', 2]);
+    await expect.poll(() => stack.direct.call('INFO', 'clients')).toMatch(/blocked_clients:[1-9]/);
+    expect(await heardDuring(tracker, [['RPUSH', 'ns:l', 'x']])).toEqual([]);
+  });
+
   test.for(['NOLOOP', 'NOLOOP OPTIN'])(
     'ON %s misses nothing after its script has unpacked a key',
     async (mode) => {
