@@ -3,7 +3,7 @@ import v8 from 'node:v8';
 import vm from 'node:vm';
 
 const COLLECT_EVERY_BYTES = 4 * 2 ** 20;
-const YOUNG_BYTES = 8 * 2 ** 20;
+const YOUNG_BYTES = 16 * 2 ** 20;
 
 v8.setFlagsFromString('--expose-gc');
 const collect: (options: { type: 'minor' }) => void = vm.runInNewContext('gc');
