@@ -48,9 +48,9 @@ local api = readOnly({
   set_repl = function(...) return opened().set_repl(...) end,
 }, real)
 
--- The second result gives the script its own of the globals that could get round all this: by hiding that the script
--- has given up and must be run again, or by reaching Redis's own `redis`.
-return api, function()
+-- The script's own of the globals that could get round all this: by hiding that the script has given up and must be
+-- run again, or by reaching Redis's own `redis`.
+local function ownGlobals()
   local function checked(...)
     if shadow then shadow.unlessGivenUp() end
     return ...
@@ -58,15 +58,51 @@ return api, function()
   local function guarded(protected)
     return function(...) return checked(protected(...)) end
   end
-  local server = rawget(_G, 'server') and api
-  local own = { redis = api, server = server, pcall = guarded(pcall), xpcall = guarded(xpcall),
+  local own = { redis = api, server = rawget(_G, 'server') and api, pcall = guarded(pcall), xpcall = guarded(xpcall),
     coroutine = readOnly({ resume = guarded(coroutine.resume) }, coroutine) }
-  local function globals() return own.pcall, own.xpcall, own.coroutine, own.loadstring, readOnly(own, _G) end
-  function own.loadstring(code, name)
-    local isValid, problem = loadstring(code, name)
-    if not isValid then return nil, problem end
-    local start = 'local redis, server, pcall, xpcall, coroutine, loadstring, _G = ... return function(...) '
-    return loadstring(start .. code .. '\nend', name or code)(api, server, globals())
+  own._G = readOnly(own, _G)
+  -- The stand-ins are empty, so whatever looks past a metatable goes by the table that each stands for.
+  local originals = { [api] = real, [own._G] = _G, [own.coroutine] = coroutine }
+  function own.rawget(subject, key)
+    if not originals[subject] then return rawget(subject, key) end
+    return rawget(originals[subject], key) and subject[key]
   end
-  return globals()
+  function own.next(subject, key)
+    if not originals[subject] then return next(subject, key) end
+    key = next(originals[subject], key)
+    return key, key and subject[key]
+  end
+  function own.pairs(subject)
+    if originals[subject] then return own.next, subject, nil end
+    return pairs(subject)
+  end
+  for _, name in ipairs({ 'rawset', 'getmetatable', 'setmetatable' }) do
+    own[name] = function(subject, ...) return _G[name](originals[subject] or subject, ...) end
+  end
+  function own.getfenv(of)
+    local environment = getfenv(of == nil and 2 or type(of) == 'number' and of > 0 and of + 1 or of)
+    return environment == _G and own._G or environment
+  end
+  function own.loadstring(code, chunkName)
+    local isValid, problem = loadstring(code, chunkName)
+    if not isValid then return nil, problem end
+    local names, values = {}, {}
+    for name, value in pairs(own) do names[#names + 1], values[#names + 1] = name, value end
+    local start = 'local ' .. table.concat(names, ', ') .. ' = ... return function(...) '
+    return loadstring(start .. code .. '\nend', chunkName or code)(unpack(values))
+  end
+  function own.load(read, chunkName)
+    local pieces = {}
+    local isValid, problem = load(function()
+      local piece = read()
+      pieces[#pieces + 1] = piece
+      return piece
+    end, chunkName)
+    if shadow then shadow.unlessGivenUp() end
+    if not isValid then return nil, problem end
+    return own.loadstring(table.concat(pieces), chunkName or '=(load)')
+  end
+  return own
 end
+
+return api, ownGlobals

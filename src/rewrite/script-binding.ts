@@ -25,11 +25,18 @@ const IS_PLAIN = `if key == sure then return redis end
     if at == 0 then sure = key return redis end
   end`.replace(/\s+/g, ' ');
 
-/** The globals that the script must get from the prelude, in its order. `_G` is left alone unless it is indexed. */
-export function guardedGlobals(code: Bytes): string | undefined {
-  const names = 'pcall, xpcall, coroutine, loadstring';
-  if (/\b_G\s*[.[]/.test(code)) return `${names}, _G`;
-  return /(?<![^.]\.)\b(x?pcall|coroutine|loadstring)\b/.test(code) ? names : undefined;
+const CATCHING = ['pcall', 'xpcall', 'coroutine'];
+const ESCAPING = ['_G', 'getfenv', 'load', 'loadstring'];
+const REFLECTING = ['rawget', 'rawset', 'next', 'pairs', 'getmetatable', 'setmetatable'];
+/** The script hands on one of the tables that the prelude replaces, and does not just index it. */
+const PASSES_TABLE = /(?<![^.]\.)\b(redis|server|coroutine)\b(?!\s*[.[])/;
+
+/** The globals that the script names and must get from the prelude. */
+export function guardedGlobals(text: Bytes): string[] {
+  const code = skeletonOf(text)?.code ?? text;
+  const isNamed = (name: string): boolean => new RegExp(String.raw`(?<![^.]\.)\b${name}\b`).test(code);
+  const reflects = ESCAPING.some(isNamed) || PASSES_TABLE.test(code);
+  return [...CATCHING, ...ESCAPING, ...(reflects ? REFLECTING : [])].filter(isNamed);
 }
 
 /**
@@ -41,7 +48,7 @@ export function bindingFor(text: Bytes, { source, known }: Prelude): string {
   const { code, strings } = skeletonOf(text) ?? {};
   if (
     !code ||
-    guardedGlobals(text) ||
+    guardedGlobals(text).length > 0 ||
     /\b(redis|server)\b/.test(code.replace(MEMBER, '')) ||
     !onlyReadsKeys(code)
   )

@@ -174,8 +174,10 @@ export class Scripts {
     const alias = this.engine.dialect?.valkey ? ' local server = redis;' : '';
     const code = body.toString('latin1', flags.length);
     const guarded = guardedGlobals(code);
-    const binding = guarded
-      ? `local redis, pcall = ${expression}; local ${guarded} = pcall();`
+    // The first of the names holds the prelude's second result, and then what that gives, until it gets its own value.
+    const [first] = guarded;
+    const binding = first
+      ? `local redis, ${first} = ${expression}; ${first} = ${first}(); local ${guarded} = ${guarded.map((name) => `${first}.${name}`)};`
       : `local redis = ${expression};`;
     return `${flags && '\n'}${binding}${alias} ${code}`;
   }

@@ -196,6 +196,12 @@ describe('an undeclared record is found by a script', () => {
     ['under _G.pcall', `return { _G.pcall(function() return ${READ} end) }`],
     ['in a coroutine', `return { coroutine.resume(coroutine.create(function() return ${READ} end)) }`],
     ['through _G', `return _G.${READ}`],
+    ['through an alias of _G', `local globals = _G return globals.${READ}`],
+    ['by rawget', `local redis = rawget(_G, 'server') or rawget(_G, 'redis') return ${READ}`],
+    ['by rawget of a member', "return rawget(redis, 'call')('HGET', 'ns:small-hash', 'a')"],
+    ['by pairs', `for name, redis in pairs(_G) do if name == 'redis' then return ${READ} end end`],
+    ['by getfenv', `return (rawget(_G, 'getfenv') and getfenv(0) or _G).${READ}`],
+    ['in code that it reads', 'return load(function() return table.remove(ARGV) end)()', READ, 'return '],
     ['in code that it loads', 'return loadstring(ARGV[1])()', `return ${READ}`],
     [
       'in code that loaded code loads',

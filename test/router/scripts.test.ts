@@ -49,6 +49,22 @@ describe('EVAL', () => {
     ['loads code that does not compile', "return { loadstring('return (') }"],
     ['loads code that fails', "return { pcall(loadstring('error(...)', 'chunk'), 'no') }"],
     ['writes to _G', "_G.leak = redis.call('GET', 'ns:1')"],
+    ['gives _G a metatable', 'setmetatable(_G, {})'],
+    ['writes to _G past its metatable', "rawset(_G, 'leak', 1)"],
+    ['changes the metatable of _G', 'getmetatable(_G).__index = {}'],
+    ['looks for a global', "return { type(rawget(_G, 'none')), type(rawget(_G, 'getfenv')) }"],
+    [
+      'lists redis',
+      'local all = {} for name in pairs(redis) do all[#all + 1] = name end table.sort(all) return all',
+    ],
+    [
+      'has an environment',
+      'local G, get = getfenv(), getfenv setfenv(1, { own = 1 }) return { get().own, get(1).own, G == get(0) }',
+    ],
+    [
+      'reads code that does not compile',
+      "local code = { 'return (' } return { select(2, load(function() return table.remove(code) end)) }",
+    ],
     ['yields', "return coroutine.wrap(function() coroutine.yield(redis.call('GET', 'ns:1')) end)()"],
     ['does not compile', 'return return'],
     ['sets a global', 'leak = 1'],
