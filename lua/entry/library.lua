@@ -46,22 +46,18 @@ local function enter(id, keepsTime)
   return roster.caller
 end
 
--- A batch of writes and reads, or its standby: the same reads, which run only if Redis has refused the batch.
-local function batchOrStandby(bytes, serial, mayWrite)
-  if not mayWrite and roster.caller.lastSerial == serial then return 0 end
-  local results = mayWrite and context.plainWrites and events.writing(nil, batch, bytes) or batch(bytes)
-  roster.caller.lastSerial = not results.err and serial
-  return results
-end
-
 -- member, MessagePack of a batch. A transaction's later calls add 'later', so that no key expires between them.
 -- Last may come the client's tag for events.writing. A batch and its standby instead add 'pair' and one serial number.
 function library.batch(args, mayWrite)
   lastWorkAt = nil
-  if not enter(args[1], args[3] == 'later') then return UNKNOWN_MEMBER end
-  if args[3] == 'pair' then return batchOrStandby(args[2], args[4], mayWrite) end
-  if mayWrite and context.plainWrites then return events.writing(args[args[3] == 'later' and 4 or 3], batch, args[2]) end
-  return batch(args[2])
+  local isLater, serial = args[3] == 'later', args[3] == 'pair' and args[4]
+  local caller, tag = enter(args[1], isLater), not serial and args[isLater and 4 or 3] or nil
+  if not caller then return UNKNOWN_MEMBER end
+  -- A standby has the batch's reads, and runs them only if Redis has refused the batch.
+  if serial and not mayWrite and caller.lastSerial == serial then return 0 end
+  local results = mayWrite and context.plainWrites and events.writing(tag, batch, args[2]) or batch(args[2])
+  if serial then caller.lastSerial = not results.err and serial end
+  return results
 end
 
 -- member, its session, MessagePack of a request. A ticket of an earlier session has been released.

@@ -1,5 +1,5 @@
 // What a server says of itself.
-import type { View } from '../engine/engine.js';
+import type { View } from '../engine/heartbeat.js';
 import { type Configured, type Limits, readConfigured } from '../engine/server-settings.js';
 import type { Primary } from '../upstream/topology.js';
 import { Reader } from './reader.js';

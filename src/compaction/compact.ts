@@ -117,6 +117,7 @@ async function reviewRecords(
   const { background, patienceMs = 0 } = job.options;
   const all = await survey(job, engines, false);
   let changed = job.changed;
+  let isCurrent = true;
   for (const db of dbs) {
     for (const namespace of member.served) {
       const stores = all.filter(({ stats }) => stats.db === db && stats.pattern === namespace.pattern);
@@ -129,6 +130,7 @@ async function reviewRecords(
         !job.schedule.isDue(`${db} records ${namespace.pattern}`, { plain, packed: 0, churn })
       )
         continue;
+      isCurrent = false;
       const recoder = new Recoder(job, namespace, stores, await new Families(member, db, patienceMs).load());
       await recoder.run(SAMPLE_BYTES[background ? 'background' : 'tool']);
       for (const { location } of job.changed > changed || churn > 0 ? stores : [])
@@ -136,7 +138,7 @@ async function reviewRecords(
       changed = job.changed;
     }
   }
-  const latest = await survey(job, engines, false);
+  const latest = isCurrent ? all : await survey(job, engines, false);
   const used = new Set(latest.flatMap(({ stats }) => stats.codings));
   const isSettled = (chosenAt: number): boolean => !background || Date.now() - chosenAt > FRESH_CODING_MS;
   for (const db of dbs)

@@ -8,6 +8,7 @@ import type { Word } from '../resp/values.js';
 import type { Primary } from '../upstream/topology.js';
 import { REVISION } from './bundle.js';
 import { isDenied, isReplyError, needsSync } from './errors.js';
+import { EMPTY_HEARTBEAT, type Heartbeat, type View } from './heartbeat.js';
 import { SearchIndexes } from './indexes.js';
 import { install, refuseNewerFormat } from './install.js';
 import { type PrimaryOfReplica, parseReplication, type Replication } from './replication.js';
@@ -28,95 +29,10 @@ const CONFIG_RETRY_MS = 60_000;
 /** For a server without CONFIG that cannot be probed either: it takes no writes, or has no OBJECT. */
 const STOCK_LIMITS: Limits = { entries: 128, value: 64, integers: 512 };
 
-/** Why writes must go to plain keys. */
-export const plainReasons = {
-  events: 'keyspace events are on (notify-keyspace-events), and Redis raises them for plain keys only',
-  tracking: 'a client uses tracking (CLIENT TRACKING), and Redis tracks plain keys only',
-};
-export type PlainReason = keyof typeof plainReasons;
-
-/** What a member tells the roster in each heartbeat. */
-export interface Heartbeat {
-  known: Bytes[];
-  wanted: Bytes[];
-  barred: Bytes[];
-  /** Namespaces that this server may not know of: a Cluster's registry, or those of a replica's primary. */
-  registered: Bytes[];
-  /** The ids of the symbol tables that need not be sent again. */
-  tables: Bytes[];
-  /** The ids of the codings with which it decodes records itself. */
-  codings: string[];
-  holdsPlain?: PlainReason;
-  /** One of its clients uses tracking. */
-  tracks?: boolean;
-}
-
-export const EMPTY_HEARTBEAT: Heartbeat = {
-  known: [],
-  wanted: [],
-  barred: [],
-  registered: [],
-  tables: [],
-  codings: [],
-};
-
-export interface TableUse {
-  db: number;
-  /** A namespace's pattern, or a collection's key if `ofKey`. */
-  owner: Bytes;
-  ofKey: boolean;
-  id: Bytes;
-  bytes?: Bytes;
-}
-
-/** A packed hash or set that the engine has read for this member. */
-export interface CollectionRead {
-  db: number;
-  kind: 'hash' | 'set';
-  owner: Bytes;
-  record: Bytes;
-}
-
-/** What the roster answers. */
-export interface View {
-  /** It changes when the roster has forgotten this member, and so its pins. */
-  session: string;
-  served: Bytes[];
-  packing: Bytes[];
-  others: { id: string; wanted: Bytes[]; silentMs: number; pinEra?: number }[];
-  tables: TableUse[];
-  reads: CollectionRead[];
-  plainBecause?: PlainReason;
-  /** A member has fallen silent, and its commands may still run. The roster needs a roll. */
-  callsRoll?: true;
-  /** After a roll: the members that packing waits for, and those whose links have just been closed. */
-  waitsFor?: string[];
-  fenced?: string[];
-  eviction: 'none' | 'volatile' | 'all';
-  /** Redis may evict a manifest, and the engine has copies to put back. */
-  hasCopies?: true;
-  /** The maxmemory-policy. */
-  policy: string;
-  usedMemory: number;
-  /** 0 for no limit. */
-  maxMemory: number;
-  /** It rises when a member asks all to give up the pins of their busy keys. */
-  pinEra: number;
-  /** No member is missing, so the roster knows every namespace. */
-  isSettled?: true;
-  /** It changes when a Cluster's slot does. */
-  clusterEpoch?: string;
-  /** It changes with each SCRIPT FLUSH. */
-  scriptEra?: number;
-  scriptContext: Bytes;
-}
-
 /** Lua has one empty table, and writes it to JSON as an object. */
 export function listOf<T>(list: T[] | undefined): T[] {
   return Array.isArray(list) ? list : [];
 }
-
-export { isReplyError, needsSync };
 
 /** The function library on one primary, as one member of its roster sees it. */
 export class Engine {

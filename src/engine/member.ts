@@ -9,7 +9,8 @@ import { LIBRARY, REGISTRY, STORAGE_FORMAT } from '../format/names.js';
 import { slotOf } from '../format/slots.js';
 import type { Primary, Topology } from '../upstream/topology.js';
 import { Codings } from './codings.js';
-import { EMPTY_HEARTBEAT, Engine, type Heartbeat, type PlainReason } from './engine.js';
+import { Engine } from './engine.js';
+import { EMPTY_HEARTBEAT, type Heartbeat, type PlainReason } from './heartbeat.js';
 import { OtherRelease, refuseNewerFormat } from './install.js';
 import { PrimaryOfReplica } from './replication.js';
 

@@ -1,6 +1,6 @@
 import { type Bytes, bufferOf } from '../common/bytes.js';
 import type { Glob } from '../common/glob.js';
-import type { CollectionRead } from '../engine/engine.js';
+import type { CollectionRead } from '../engine/heartbeat.js';
 import { Layout, messagePack, type Reading, type StoreKind } from '../format/layout.js';
 import { PHYSICAL_PREFIX } from '../format/names.js';
 import { type Codes, Pieces, piecesOfTable } from '../format/values.js';

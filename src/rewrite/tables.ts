@@ -1,6 +1,6 @@
 import { type Bytes, bufferOf } from '../common/bytes.js';
 import type { Glob } from '../common/glob.js';
-import type { TableUse } from '../engine/engine.js';
+import type { TableUse } from '../engine/heartbeat.js';
 import { ValueTable } from '../format/value-table.js';
 import type { Frame } from '../resp/frame.js';
 

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { stats } from '../common/stats.js';
-import { needsSync } from '../engine/engine.js';
+import { needsSync } from '../engine/errors.js';
 import { LinkLost } from '../links/link.js';
 import { Unstable } from '../links/pin-calls.js';
 import { isError, textOf } from '../resp/replies.js';

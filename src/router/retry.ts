@@ -1,5 +1,5 @@
 import { stats } from '../common/stats.js';
-import { needsSync } from '../engine/engine.js';
+import { needsSync } from '../engine/errors.js';
 import { slotOf } from '../format/slots.js';
 import { LinkLost } from '../links/link.js';
 import { type Ticket, Unstable } from '../links/pin-calls.js';

@@ -1,7 +1,7 @@
 import { hash } from 'node:crypto';
 import type { Redis } from 'ioredis';
 import { type Bytes, bufferOf } from '../../common/bytes.js';
-import { isReplyError } from '../../engine/engine.js';
+import { isReplyError } from '../../engine/errors.js';
 import { type Identity, type Reach, User } from '../../links/identity.js';
 import { encodeCommand } from '../../resp/values.js';
 import type { Catalog } from '../../rewrite/catalog.js';

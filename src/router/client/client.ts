@@ -2,7 +2,7 @@ import type net from 'node:net';
 import { bytesOfText } from '../../common/bytes.js';
 import { messageOf, Unreachable } from '../../common/failure.js';
 import { stats } from '../../common/stats.js';
-import { isReplyError } from '../../engine/engine.js';
+import { isReplyError } from '../../engine/errors.js';
 import { type Link, LinkLost, type Position } from '../../links/link.js';
 import { flushOutputs } from '../../links/output.js';
 import { ReplyQueue, type ReplySlot } from '../../links/reply-queue.js';

@@ -1,6 +1,6 @@
 import type { Bytes } from '../../common/bytes.js';
-import type { PlainReason } from '../../engine/engine.js';
 import { replyError } from '../../engine/errors.js';
+import type { PlainReason } from '../../engine/heartbeat.js';
 import type { Member } from '../../engine/member.js';
 import { markedName } from '../../engine/roll-call.js';
 import type { User } from '../../links/identity.js';

@@ -1,5 +1,5 @@
 import { createHash, randomInt } from 'node:crypto';
-import { needsSync } from '../../engine/engine.js';
+import { needsSync } from '../../engine/errors.js';
 import type { Frame } from '../../resp/frame.js';
 import { elementsOf, isError, numberOf, textOf } from '../../resp/replies.js';
 import { frameOf } from '../../resp/requests.js';
