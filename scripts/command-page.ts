@@ -62,7 +62,10 @@ The server tells where a command's keys are, so this holds for new commands and 
 The engine runs the commands above on the shards, and these too:
 ${rewritten((rewrite, name) => !rewrite.reachesAll && (!rewrite.onPacked || rewrite.renames) && !readers.has(name))}.
 
-Any other command that takes the key's type or a stream unpacks it, in slices. Most of these go through all of it,
+A command that only replaces the key, or that fails on its type, leaves it packed. In a transaction, \`PFCOUNT\`, \`PFMERGE\`
+and the stream commands that are not listed do unpack it.
+
+Any other command unpacks it, in slices. Most of these go through all of it,
 as \`BITOP\`, \`COPY\`, \`DUMP\`, \`SORT\` and \`SUNIONSTORE\` do: in Lua they would hold Redis for seconds, or flood its replicas.
 The same goes for \`SINTERSTORE\` of big sets alone, and for \`SDIFFSTORE\` from one.
 

@@ -1,6 +1,6 @@
 -- Commands that Redis runs itself, even on a big key. There they can only fail, which is no reason to unpack it.
-local bitmaps = require('storage.bitmaps')
 local context = require('context')
+local exemptions = require('commands.exemptions')
 local keys = require('storage.keys')
 local namespaces = require('namespaces')
 
@@ -19,44 +19,38 @@ function natives.carried(argv)
   return exactly(argv)
 end
 
--- A head is a stream, so Redis would take it for the client's. The store's manifest is a hash, and gets the right error.
-function natives.onStream(argv, key, store)
-  if redis.call('EXISTS', store.key) == 0 then return context.WRONGTYPE end
-  for at = 2, #argv do argv[at] = argv[at] == key and store.key or argv[at] end
-  return context.native(argv)
-end
-
 for name in string.gmatch('XADD XLEN XDEL XTRIM XACK', '%u+') do
   natives[name] = function(argv, namespace)
     local form, found = keys.locateUnpacked(argv[2], namespace)
-    return form == 'head' and natives.onStream(argv, argv[2], found) or context.native(argv)
+    return form == 'head' and exemptions.failureOn(argv, argv[2], found) or context.native(argv)
   end
 end
 
--- Commands that need a string of a certain form, and give `failure` for another.
-local function define(names, failure, mayFit)
+-- Commands that need a string of a certain form. `failureOn(argv, key, store)` gives the error for a bitmap of another.
+local function define(names, failureOn)
   local function run(argv)
-    local isUnfit = false
+    local failure
     for at = 2, (argv[1] == 'PFCOUNT' or argv[1] == 'PFMERGE') and #argv or 2 do
       local form, found = keys.locateUnpacked(argv[at], namespaces.of(argv[at]))
       if form == 'head' and found.state.kind == 'bitmap' then
-        if mayFit(found) then keys.unpack(argv[at]) else isUnfit = true end
+        failure = failure or failureOn(argv, argv[at], found)
+        if not failure then keys.unpack(argv[at]) end
       end
     end
     local reply = exactly(argv)
-    return isUnfit and string.find(reply.err, '^WRONGTYPE') and { err = failure } or reply
+    return failure and string.find(reply.err, '^WRONGTYPE') and failure or reply
   end
   for name in string.gmatch(names, '%u+') do natives[name] = run end
 end
 
 -- Redis reads no longer text as a number.
 local MAX_NUMBER_BYTES = 5120
-local function isShort(store) return store.state.length <= MAX_NUMBER_BYTES end
+local function unlessShort(failure)
+  return function(_, _, store) return store.state.length > MAX_NUMBER_BYTES and failure end
+end
 
-define('INCR DECR INCRBY DECRBY', context.NOT_INTEGER.err, isShort)
-define('INCRBYFLOAT', 'ERR value is not a valid float', isShort)
-define('PFADD PFCOUNT PFMERGE', 'WRONGTYPE Key is not a valid HyperLogLog string value.', function(store)
-  return bitmaps.read(store, 0, 3) == 'HYLL'
-end)
+define('INCR DECR INCRBY DECRBY', unlessShort(context.NOT_INTEGER))
+define('INCRBYFLOAT', unlessShort({ err = 'ERR value is not a valid float' }))
+define('PFADD PFCOUNT PFMERGE', exemptions.failureOn)
 
 return natives

@@ -1,11 +1,13 @@
 -- Pins keys for a proxy, and unpacks them, so that Redis can run clients' own commands on them.
--- Argument: MessagePack of { db, ticket, mode, pattern, keys, hashes, slots, types, decoded }. Hashes and slots may
--- be false. `decoded` has false for each key, or the items of a record that an earlier call handed over, then that.
+-- Argument: MessagePack of { db, ticket, mode, pattern, keys, hashes, slots, types, words, mayFail, decoded }.
+-- Hashes, slots and words may be false.
+-- `decoded` has false for each key, or the items of a record that an earlier call handed over, then that.
 -- Modes:
 --   'small'  unpacks small keys, and leaves big collections to the engine's handlers.
 --   'big'    does the same, for keys that a command is about to make big.
 --   'renew'  pins again keys that are pinned already.
 --   'hold'   also unpacks the big collections whose type is among `types`. No key gets a head meanwhile.
+--            `words` are the command that it is for. With `mayFail`, an error that this is bound to give fails the pin.
 --   'watch'  is a hold that leaves the largest as they are, since each write touches their head.
 -- Returns a letter for each key, the number of keys unpacked, the last error, a record for the proxy to decode for
 -- each `d` (its coding's id, a space and its bytes), and about how many bytes were unpacked. The letters are `p` pinned,
@@ -15,6 +17,7 @@ local bitmaps = require('storage.bitmaps')
 local collections = require('storage.collections')
 local context = require('context')
 local events = require('storage.events')
+local exemptions = require('commands.exemptions')
 local heads = require('storage.heads')
 local keys = require('storage.keys')
 local names = require('storage.names')
@@ -32,7 +35,7 @@ local MAX_WATCHED_ENTRIES, MAX_WATCHED_BYTES = 10000, 8 * 2 ^ 20
 local MAX_DECODED_BYTES, MAX_HANDED_BYTES = 64, 65536
 
 -- Of the running call.
-local mode, types, budget, unpacked, unpackedBytes, decodedBytes, handedOver, handedBytes
+local mode, types, words, mayFail, budget, unpacked, unpackedBytes, decodedBytes, handedOver, handedBytes
 
 -- Gives a record the items that the proxy has sent, or else hands it over if it is too long. Returns true if it did that.
 local function handsOver(record, decoded)
@@ -48,14 +51,19 @@ local function handsOver(record, decoded)
   return true
 end
 
-local function mustUnpack(store)
-  if mode == 'hold' then return string.find(types, keys.typeOf('head', store), 1, true) end
-  return stores.count(store) <= MAX_WATCHED_ENTRIES and (store.state.length or 0) <= MAX_WATCHED_BYTES
+local function mustUnpack(key, store)
+  if mode == 'watch' then return stores.count(store) <= MAX_WATCHED_ENTRIES and (store.state.length or 0) <= MAX_WATCHED_BYTES end
+  -- Redis would announce that a head which it replaces has changed its type.
+  if words and not context.events and exemptions.isOnlyDestination(words, key) then return false end
+  return string.find(types, keys.typeOf('head', store), 1, true)
 end
 
 local function prepareHead(key, store)
   if mode ~= 'hold' and mode ~= 'watch' then return 'b' end
-  local unpacks = mustUnpack(store)
+  local failure = words and mayFail and exemptions.failureOn(words, key, store)
+  -- An error that speaks of a script is no error of the client's.
+  if context.isError(failure) and not string.find(failure.err, 'script') then return failure end
+  local unpacks = mustUnpack(key, store)
   if not unpacks and not store.hasListHead then return 'p' end
   if budget <= 0 then return 'k' end
   if not unpacks then return heads.upgrade(store) or 'p' end
@@ -101,7 +109,7 @@ end
 
 return function(bytes, mayWrite)
   local db, ticket, pattern, named, hashes, slots, decoded
-  db, ticket, mode, pattern, named, hashes, slots, types, decoded = unpack(cmsgpack.unpack(bytes))
+  db, ticket, mode, pattern, named, hashes, slots, types, words, mayFail, decoded = unpack(cmsgpack.unpack(bytes))
   if mode == 'renew' then
     roster.pin(ticket, context.pins, named)
     return { '', 0 }
@@ -131,6 +139,6 @@ return function(bytes, mayWrite)
   roster.pin(ticket, context.bigPins, big)
   stores.saveAll()
   local reply = { table.concat(letters), unpacked, failure or false, handedOver, unpackedBytes }
-  handedOver = nil
+  handedOver, words = nil, nil
   return reply
 end

@@ -2,6 +2,7 @@
 -- keys are plain and Redis can run it.
 local commands = require('commands.table')
 local context = require('context')
+local exemptions = require('commands.exemptions')
 local facts = require('commands.facts')
 local heads = require('storage.heads')
 local keys = require('storage.keys')
@@ -14,7 +15,6 @@ local stores = require('storage.stores')
 local ON_PACKED = { GET = true, MGET = true, EXISTS = true, TOUCH = true, TYPE = true, TTL = true, PTTL = true,
   EXPIRETIME = true, PEXPIRETIME = true, DEL = true, UNLINK = true, OBJECT = true, MEMORY = true }
 local MAX_ENTRIES_AT_ONCE, MAX_BYTES_AT_ONCE = 2000, 2 ^ 20
-local DESTINATIONS = { COPY = 3, BITOP = 3, ZUNIONSTORE = 2, ZINTERSTORE = 2, ZDIFFSTORE = 2 }
 local SET_REPLIES = { SMEMBERS = true, SINTER = true, SUNION = true, SDIFF = true, SPOP = true }
 
 -- By whether the write may add data. Redis refuses none once it has taken its like from a script.
@@ -55,15 +55,6 @@ local function isSlowToUnpack(store)
   return stores.count(store) > MAX_ENTRIES_AT_ONCE or (store.state.length or 0) > MAX_BYTES_AT_ONCE
 end
 
--- Whether the command only replaces this key, or asks whether it exists.
-local function isOnlyDestination(argv, key)
-  if argv[1] == 'SORT' then return key ~= argv[2] end
-  for at = 2, #argv do
-    if argv[at] == key and at ~= DESTINATIONS[argv[1]] then return false end
-  end
-  return true
-end
-
 -- Unpacks a key as far as the command needs, or returns the command's error. A script that has changed nothing can give
 -- up instead, and the proxy unpacks the key and runs it again. It does so if it may not write, or if the key is big.
 local function prepare(argv, key, shadow)
@@ -71,9 +62,9 @@ local function prepare(argv, key, shadow)
   local isHandled = form == 'head' and commands.handlers[name] and not facts[name].reachesFar
   local unpacks = form == 'packed'
   if form == 'head' and not isHandled then
-    local isOnStream = string.find(name, '^X%u+$') and not found.hasListHead
-    if isOnStream then return require('commands.natives').onStream(argv, key, found) end
-    unpacks = not facts[name].isIn(known.leavesHeads[keys.typeOf(form, found)]) and not isOnlyDestination(argv, key)
+    local failure = exemptions.failureOn(argv, key, found)
+    if failure then return failure end
+    unpacks = not facts[name].isIn(known.leavesHeads[keys.typeOf(form, found)]) and not exemptions.isOnlyDestination(argv, key)
   end
   local renames = form == 'head' and string.find(name, '^RENAME') and key == argv[2] and key ~= argv[3]
   if form == 'head' and (unpacks or renames) and shadow.mayWait and isSlowToUnpack(found) then giveUp(key, shadow) end

@@ -29,6 +29,13 @@ export class Ticket {
   ) {}
 }
 
+/** The command for which keys are held. The engine leaves a big key packed if that only replaces it, or can only fail on it. */
+export interface Purpose {
+  words: Bytes[];
+  /** It runs by itself, so its error can be given ahead of it. */
+  mayFail: boolean;
+}
+
 /** What lua/entry/pins.lua takes. */
 export interface PinRequest {
   ticket: Ticket;
@@ -38,6 +45,7 @@ export interface PinRequest {
   /** Redis would refuse the command behind it wherever it refuses a write, so the first call may be one. */
   writes: boolean;
   types?: readonly string[];
+  purpose?: Purpose;
 }
 
 /** `plain`, `big`, or the reason for which the key could not be pinned. */
@@ -97,30 +105,32 @@ async function decodeSome(codings: Codings, db: number, left: Open[]): Promise<[
 }
 
 function encode(
-  { ticket, db, mode, namespace, types = [] }: PinRequest,
+  { ticket, db, mode, namespace, types = [], purpose }: PinRequest,
   keys: Bytes[],
   clustered: boolean,
   decoded: Buffer,
 ): Buffer {
   const packer = new Packer(64 + 48 * keys.length + decoded.length);
-  const list = (isWanted: boolean, write: (key: Bytes) => void): void => {
-    if (isWanted) packer.wide(Packed.array32, keys.length);
+  const list = (items: Bytes[] | false | undefined, write: (item: Bytes) => void): void => {
+    if (items) packer.wide(Packed.array32, items.length);
     else packer.byte(Packed.false);
-    for (const key of isWanted ? keys : []) write(key);
+    for (const item of items || []) write(item);
   };
   const text = (bytes: Bytes): void => {
     packer.wide(Packed.string32, bytes.length);
     packer.text(bytes);
   };
-  packer.wide(Packed.array32, 9);
+  packer.wide(Packed.array32, 11);
   packer.wide(Packed.uint32, db);
   packer.wide(Packed.uint32, ticket.id);
   text(mode);
   text(namespace.pattern);
-  list(true, text);
-  list(mode !== 'renew', (key) => packer.wide(Packed.int32, fieldHash(key, namespace.prefix.length)));
-  list(clustered, (key) => packer.wide(Packed.uint32, slotOf(bufferOf(key))));
+  list(keys, text);
+  list(mode !== 'renew' && keys, (key) => packer.wide(Packed.int32, fieldHash(key, namespace.prefix.length)));
+  list(clustered && keys, (key) => packer.wide(Packed.uint32, slotOf(bufferOf(key))));
   text(types.join());
+  list(purpose?.words, text);
+  packer.byte(purpose?.mayFail ? Packed.true : Packed.false);
   packer.append(decoded);
   return packer.bytes;
 }

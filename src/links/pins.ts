@@ -5,7 +5,7 @@ import type { Engine } from '../engine/engine.js';
 import type { Frame } from '../resp/frame.js';
 import type { Command } from '../rewrite/catalog.js';
 import type { Backlog } from './backlog.js';
-import { callPins, type Outcome, type PinRequest, Ticket, Unstable } from './pin-calls.js';
+import { callPins, type Outcome, type PinRequest, type Purpose, Ticket, Unstable } from './pin-calls.js';
 import { keyHash, Pin, PinTable } from './pin-table.js';
 
 /** A generation lasts longer for each pin in it, so that heavy traffic does not keep packing and unpacking its keys. */
@@ -112,7 +112,12 @@ export class Pins {
    * Pins keys under a ticket of their own, which has one user, and unpacks the big collections of these types too.
    * For a watch, the largest stay as they are.
    */
-  async hold(keys: Named[], dbs: number[], types: readonly string[] | 'watch'): Promise<Ticket> {
+  async hold(
+    keys: Named[],
+    dbs: number[],
+    types: readonly string[] | 'watch',
+    purpose?: Purpose,
+  ): Promise<Ticket> {
     const ticket = new Ticket(++this.lastId, this.engine.view.session);
     const idle = dbs.flatMap((db) => keys.map(([key, namespace]) => new Pin(db, key, 0, namespace)));
     let failure: Error | undefined;
@@ -120,7 +125,7 @@ export class Pins {
     this.ending.set(ticket, idle);
     const calls = dbs.flatMap((db) =>
       [...new Set(keys.map(([, namespace]) => namespace))].map((namespace) => {
-        const how = types === 'watch' ? { mode: types } : { mode: 'hold' as const, types };
+        const how = types === 'watch' ? { mode: types } : { mode: 'hold' as const, types, purpose };
         const named = keys.flatMap(([key, its]) => (its === namespace ? [key] : []));
         return callPins(
           this.engine,

@@ -18,7 +18,7 @@ import { type Kind, LOOKUPS } from './client/order.js';
 import { Pinning } from './pinning.js';
 import type { Wait } from './special.js';
 import { CROSS_SLOT, RESERVED, Target } from './target.js';
-import { databasesOf, pin, wayOf } from './ways.js';
+import { databasesOf, pin, purposeOf, wayOf } from './ways.js';
 
 export const REDIRECTED = /^(MOVED|ASK|TRYAGAIN) /;
 const NOT_RUN_BY_ENGINE = /^(SHARDLET-SYNC|ERR Function not found|TRYAGAIN Shardlet)/;
@@ -117,7 +117,8 @@ export async function sendHeld(
   const { served } = hub.member;
   await client.settle();
   if (command.flags.has('write')) for (const [key] of keys) session.broadcasts?.noteWrite(key);
-  const holding = node.pins.hold(keys, databasesOf(session.db, frame, command), command.unpacksTypes);
+  const dbs = databasesOf(session.db, frame, command);
+  const holding = node.pins.hold(keys, dbs, command.unpacksTypes, purposeOf(frame, command, node, true));
   await again(client, frame, command, holding, async () => {
     const ticket = await holding;
     const { view, leaseUntil } = node.engine;

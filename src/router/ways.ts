@@ -1,18 +1,19 @@
 // Which way a command goes, given what is known of its keys.
 import type { Node } from '../links/node.js';
+import type { Purpose } from '../links/pin-calls.js';
 import type { Pin } from '../links/pin-table.js';
 import type { Frame } from '../resp/frame.js';
 import { MAX_DECLARED_KEYS } from '../rewrite/batch.js';
 import type { Command } from '../rewrite/catalog.js';
-import { otherDatabase } from '../rewrite/key-specs.js';
+import { countAt, otherDatabase } from '../rewrite/key-specs.js';
 import type { Client } from './client/client.js';
 import { unpackOwnWrites } from './own-writes.js';
 import { sortsByPattern, Target } from './target.js';
 
 /** Lua takes about 8,000 values in one call. */
 const MAX_WORDS = 4000;
-/** A larger value that replaces a key is not worth copying through the engine. */
-const MAX_REPLACING_BYTES = 64 * 1024;
+/** A larger command is not worth copying through the engine, if it can do without. */
+const MAX_COPIED_BYTES = 64 * 1024;
 /** Only Redis can raise the events of these. */
 const HAS_OWN_EVENT = /^(h(p?expire|persist|getex|setex|getdel)|s\w+store)/;
 const MAX_PINNED_AHEAD = 256;
@@ -62,7 +63,7 @@ function suitsEngine({ hub, session }: Client, frame: Frame, command: Command): 
     if (isSlow && command.keysOf(frame).length > MAX_DECLARED_KEYS) return false;
   }
   const size = frame.end - frame.start;
-  if (size > MAX_REPLACING_BYTES) {
+  if (size > MAX_COPIED_BYTES) {
     if (rewrite?.replaces || size > hub.home.engine.maxBulkBytes / 4) return false;
   }
   return frame.count <= MAX_WORDS || rewrite?.repeats !== undefined;
@@ -133,6 +134,22 @@ export function wayOf(
     eventsNeedPlainKeys(client, node) ||
     (node.engine.view.plainBecause === 'events' && HAS_OWN_EVENT.test(command.name));
   return needsEvent ? 'hold' : 'big';
+}
+
+/** What a hold tells the engine of its command. In a transaction, an earlier command may change what that one finds. */
+export function purposeOf(frame: Frame, command: Command, node: Node, isAlone: boolean): Purpose | undefined {
+  if (command.unpacksTypes.length === 0 || command.runsScript || command.flags.has('module'))
+    return undefined;
+  if (frame.count > MAX_WORDS || frame.end - frame.start > MAX_COPIED_BYTES) return undefined;
+  const words = Array.from({ length: frame.count }, (_, at) =>
+    // Lua may not ask to block, and an error comes with no wait.
+    command.isBlocking && frame.option(at) === 'block' && countAt(frame, at + 1) !== undefined
+      ? 'COUNT'
+      : frame.word(at),
+  );
+  words[0] = command.engineName.toString('latin1');
+  // A replica has an error of its own for a write.
+  return { words, mayFail: isAlone && (command.effect === 'read' || !node.engine.isReplica) };
 }
 
 /** Asks for the pins that the client's next commands will need, so that they come in the same round trip. */

@@ -1,6 +1,6 @@
 // What Redis answers at once must not cost a big collection's unpacking, or a walk through all of it.
 import { beforeEach, describe, expect, test } from 'vitest';
-import { expectPacked } from '../support/physical.js';
+import { expectPacked, physicalKeys } from '../support/physical.js';
 import { numbered } from '../support/samples.js';
 import { useStack } from '../support/stack.js';
 import type { Command } from '../support/wire.js';
@@ -46,6 +46,9 @@ const WAYS: { name: string; wrap(command: Command): Command[] }[] = [
 ];
 
 describe.for(WAYS)('big keys stay packed, $name,', ({ name, wrap }) => {
+  // Such a script has its keys unpacked ahead of any command that could need it.
+  const declares = name.includes('declares');
+
   test('under mistaken and bounded commands', async () => {
     const twin = await stack.twin();
     const mistakes = BIG.flatMap((key) => [
@@ -62,13 +65,19 @@ describe.for(WAYS)('big keys stay packed, $name,', ({ name, wrap }) => {
       ['XADD', key, 'no id', 1, 1],
       ['XLEN', key],
     ]);
-    const inScripts = [
-      ['SINTERSTORE', 'ns:result', 'ns:set', 'ns:hash'],
-      ['XRANGE', 'ns:set', '-', '+'],
-      ['XINFO', 'STREAM', 'ns:hash'],
-      ['XREAD', 'STREAMS', 'ns:hash', 0],
-      ['PFCOUNT', 'ns:bitmap'],
-    ];
+    const outsideTransactions = BIG.flatMap((key) => [
+      ['XRANGE', key, '-', '+'],
+      ['XREVRANGE', key, 'no id', '-'],
+      ['XINFO', 'STREAM', key],
+      ['XGROUP', 'CREATE', key, 'group', '$', 'MKSTREAM'],
+      ['XPENDING', key, 'group'],
+      ['XSETID', key, 1],
+      ['XREAD', 'STREAMS', 'ns:none', key, 0, 0],
+      ['XREADGROUP', 'GROUP', 'group', 'reader', 'BLOCK', 0, 'STREAMS', key, '>'],
+      ['PFCOUNT', key],
+      ['PFMERGE', 'ns:none', key],
+      ['PFCOUNT', 'ns:few', key],
+    ]);
     for (const command of [
       ...mistakes,
       ['APPEND', 'ns:hash', 1],
@@ -80,7 +89,9 @@ describe.for(WAYS)('big keys stay packed, $name,', ({ name, wrap }) => {
       ['SINTERCARD', 2, 'plain', 'ns:set', 'LIMIT', 10],
       ['SINTERSTORE', 'ns:result', 'ns:set', 'ns:few'],
       ['SDIFFSTORE', 'ns:result', 'ns:few', 'ns:set'],
-      ...(name.includes('script') ? inScripts : []),
+      ...(name.includes('script') ? [['SINTERSTORE', 'ns:result', 'ns:set', 'ns:hash']] : []),
+      ...(declares ? [] : BIG.map((key) => ['COPY', 'ns:few', key])),
+      ...(name.includes('transaction') ? [] : outsideTransactions),
     ]) {
       const before = await callsOf();
       await twin.check(...wrap(command));
@@ -91,6 +102,23 @@ describe.for(WAYS)('big keys stay packed, $name,', ({ name, wrap }) => {
     }
     await twin.checkKeys(['ns:result']);
     await twin.check(['SCARD', 'ns:set'], ['HLEN', 'ns:hash'], ['BITCOUNT', 'ns:bitmap']);
+  });
+
+  test.skipIf(declares)('until a command replaces them', async () => {
+    const twin = await stack.twin();
+    await twin.check(['SET', 'ns:bits', 'abc']);
+    const before = await callsOf(/^(smembers|hgetall|getrange)$/);
+    for (const command of [
+      ['SUNIONSTORE', 'ns:set', 'ns:few'],
+      ['ZUNIONSTORE', 'ns:other', 1, 'ns:few'],
+      ['COPY', 'ns:few', 'ns:hash', 'REPLACE'],
+      ['BITOP', 'NOT', 'ns:bitmap', 'ns:bits'],
+    ])
+      await twin.check(...wrap(command));
+    expect((await callsOf(/^(smembers|hgetall|getrange)$/)) - before).toBeLessThan(10);
+    await twin.checkKeys(BIG);
+    await twin.check(['DBSIZE']);
+    await expect.poll(async () => (await physicalKeys(stack.direct)).length).toBeLessThan(20);
   });
 });
 

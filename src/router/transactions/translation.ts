@@ -5,7 +5,7 @@ import { keyInSlot } from '../../format/slots.js';
 import type { Link } from '../../links/link.js';
 import type { Node } from '../../links/node.js';
 import { type Ticket, Unstable } from '../../links/pin-calls.js';
-import type { Named } from '../../links/pins.js';
+import type { Pins } from '../../links/pins.js';
 import type { Frame } from '../../resp/frame.js';
 import { elementsOf, isError, Marker, numberOf, textOf } from '../../resp/replies.js';
 import { array, encodeCommand, error, QUEUED } from '../../resp/values.js';
@@ -22,7 +22,7 @@ import { needsPrelude, scriptStep, toldFor } from '../scripts/scripting.js';
 import { agreed, verbatimStep } from '../send.js';
 import type { Step } from '../special.js';
 import { CROSS_SLOT, Target } from '../target.js';
-import { coverOf, databasesOf, pin, readsPacked, type Wanted, type Way, wayOf } from '../ways.js';
+import { coverOf, databasesOf, pin, purposeOf, readsPacked, type Wanted, type Way, wayOf } from '../ways.js';
 import { carried, changesNothing, mayCarry, Standalone } from './carried.js';
 import type { Queued } from './state.js';
 
@@ -51,7 +51,7 @@ export class Translation {
   private readonly output = new Writer(256);
   private readonly parts: Part[] = [];
   private readonly targets: Target[];
-  private readonly toHold: { keys: Named[]; dbs: number[]; types: readonly string[] }[] = [];
+  private readonly toHold: Parameters<Pins['hold']>[] = [];
   private readonly slots: Set<number>;
   private open: { batch: Batch; shapers: Shaper[]; db: number } | undefined;
   /** For each of the client's commands, the part, or the effect of a part, that Redis queues or refuses as it would. */
@@ -142,7 +142,7 @@ export class Translation {
     this.closeBatch();
     if (this.standIns.includes('read')) this.partWith.read ??= this.addUnseen(ANY_READ);
     this.output.append(EXEC);
-    for (const { keys, dbs, types } of this.toHold) this.tickets.push(await node.pins.hold(keys, dbs, types));
+    for (const wanted of this.toHold) this.tickets.push(await node.pins.hold(...wanted));
     // A link that a restricted user may not be able to leave a transaction on is not for sharing.
     if (!mayUseEngine || this.output.length > MAX_SHARED_BYTES) session.needsOwn = true;
     const hasScript = queued.some(({ command }) => command.runsScript);
@@ -266,7 +266,8 @@ export class Translation {
     const opensShards = isScript && client.session.user.reach !== 'restricted';
     if (way !== 'pass' && !opensShards) {
       const keys = target.namespaced(client.hub, frame);
-      this.toHold.push({ keys, dbs: databasesOf(db, frame, command), types: command.unpacksTypes });
+      const purpose = purposeOf(frame, command, node, false);
+      this.toHold.push([keys, databasesOf(db, frame, command), command.unpacksTypes, purpose]);
     }
     if (special?.own) client.session.needsOwn = true;
     this.changesState ||= command.name === 'select' || special?.after !== undefined;
