@@ -28,7 +28,7 @@ const READS_KEYS = /#KEYS|(?<![.:] ?)\bunpack\(KEYS\)|\bin i?pairs\(KEYS\) ?do\b
 const CALL = /\b(?:redis|server)\.p?call\( ?"(\d+)" ?(?=[,)])/g;
 /** What is left of the API once the calls that name their command are taken out: all but what runs no command. */
 const OTHER_WAY_IN =
-  /\b(redis|server)\b(?! ?(\.(?!p?call\b)\w|=[^=]))|\b(_G|load|loadstring|[gs]etfenv|rawset)\b/;
+  /\b(redis|server)\b(?! ?(\.(?!p?call\b)\w|=[^=]))|\b_G\b(?! ?=[^=])|\b(load|loadstring|[gs]etfenv|rawset)\b/;
 
 /** The type of big collection that a command of this name has to unpack, `*` for any. */
 export function typeUnpackedBy(name: string): string | undefined {

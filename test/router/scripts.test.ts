@@ -49,6 +49,7 @@ describe('EVAL', () => {
     ['loads code that does not compile', "return { loadstring('return (') }"],
     ['loads code that fails', "return { pcall(loadstring('error(...)', 'chunk'), 'no') }"],
     ['writes to _G', "_G.leak = redis.call('GET', 'ns:1')"],
+    ['replaces _G', '_G = {}'],
     ['gives _G a metatable', 'setmetatable(_G, {})'],
     ['writes to _G past its metatable', "rawset(_G, 'leak', 1)"],
     ['changes the metatable of _G', 'getmetatable(_G).__index = {}'],
