@@ -7,6 +7,7 @@ local namespaces = require('namespaces')
 local exemptions = {}
 
 local ON_HYPERLOGLOGS = { PFADD = true, PFCOUNT = true, PFMERGE = true }
+local WORDS_OF_OPTION = { GROUP = 3, NOACK = 1 }
 local NOT_HYPERLOGLOG = { err = 'WRONGTYPE Key is not a valid HyperLogLog string value.' }
 local DESTINATIONS = { COPY = 3, BITOP = 3, SUNIONSTORE = 2, SINTERSTORE = 2, SDIFFSTORE = 2, ZUNIONSTORE = 2,
   ZINTERSTORE = 2, ZDIFFSTORE = 2 }
@@ -29,15 +30,30 @@ local function hyperLogLogFailure(argv, key, store)
   end
 end
 
+-- The indexes of a stream command's first and last key.
+local function streamKeysOf(argv)
+  if argv[1] == 'XINFO' or argv[1] == 'XGROUP' then return 3, 3 end
+  if not string.find(argv[1], '^XREAD') then return 2, 2 end
+  local at = 2
+  while argv[at] and string.upper(argv[at]) ~= 'STREAMS' do at = at + (WORDS_OF_OPTION[string.upper(argv[at])] or 2) end
+  return at + 1, (at + #argv) / 2
+end
+
+-- A head is a stream, so Redis would take it for the client's. The store's manifest is a hash, and gets the right error.
+local function streamFailure(argv, store)
+  local words, isBoundToFail = { unpack(argv) }, false
+  local first, last = streamKeysOf(argv)
+  for at = first, last do
+    local form = keys.locate(argv[at], namespaces.of(argv[at]))
+    if form == 'head' or form == 'packed' then words[at], isBoundToFail = store.key, true end
+  end
+  return isBoundToFail and redis.call('EXISTS', store.key) == 1 and context.native(words) or context.WRONGTYPE
+end
+
 -- The error of a command that can only fail on this big key, or nil.
 function exemptions.failureOn(argv, key, store)
   if ON_HYPERLOGLOGS[argv[1]] then return hyperLogLogFailure(argv, key, store) end
-  if not string.find(argv[1], '^X%u+$') then return nil end
-  -- A head is a stream, so Redis would take it for the client's. The store's manifest is a hash, and gets the right error.
-  if redis.call('EXISTS', store.key) == 0 then return context.WRONGTYPE end
-  local words = {}
-  for at, word in ipairs(argv) do words[at] = at > 1 and word == key and store.key or word end
-  return context.native(words)
+  return string.find(argv[1], '^X%u+$') and streamFailure(argv, store) or nil
 end
 
 return exemptions

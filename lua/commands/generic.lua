@@ -145,12 +145,12 @@ end
 
 -- SORT reads keys that it does not name, so those are unpacked too.
 function generic.SORT(argv)
-  local source, patterns, at = argv[2], {}, 3
+  local source, patterns, destination, at = argv[2], {}, nil, 3
   context.place = false
   keys.unpack(source, nil, keys.typeOf(keys.locate(source, namespaces.of(source))) ~= 'set')
   while argv[at] do
     local word = string.upper(argv[at])
-    if word == 'STORE' and argv[at + 1] then keys.unpack(argv[at + 1], nil, true) end
+    if word == 'STORE' then destination = argv[at + 1] end
     if word == 'BY' or word == 'GET' then patterns[#patterns + 1] = argv[at + 1] end
     at = at + (word == 'LIMIT' and 3 or (word == 'BY' or word == 'GET' or word == 'STORE') and 2 or 1)
   end
@@ -165,7 +165,7 @@ function generic.SORT(argv)
       if not context.settings.clustered or not context.isError(redis.pcall('TYPE', key)) then keys.unpack(key) end
     end
   end
-  return native(argv)
+  return destination and keys.runNative(argv, namespaces.of(destination), destination) or native(argv)
 end
 generic.SORT_RO = generic.SORT
 

@@ -63,8 +63,9 @@ local function ownGlobals()
   own._G = readOnly(own, _G)
   -- The stand-ins are empty, so whatever looks past a metatable goes by the table that each stands for.
   local originals = { [api] = real, [own._G] = _G, [own.coroutine] = coroutine }
-  function own.rawget(subject, key)
-    if not originals[subject] then return rawget(subject, key) end
+  function own.rawget(...)
+    local subject, key = ...
+    if not originals[subject] then return rawget(...) end
     return rawget(originals[subject], key) and subject[key]
   end
   function own.next(subject, key)
@@ -92,6 +93,7 @@ local function ownGlobals()
     return loadstring(start .. code .. '\nend', chunkName or code)(unpack(values))
   end
   function own.load(read, chunkName)
+    if type(read) ~= 'function' then return load(read) end
     local pieces = {}
     local isValid, problem = load(function()
       local piece = read()

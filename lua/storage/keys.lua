@@ -148,9 +148,9 @@ function keys.locateUnpacked(key, namespace)
   return 'plain', records.typeOf(found)
 end
 
--- Lets Redis run a write that treats its key as a whole, and so can be done to a head.
-function keys.runNative(argv, namespace)
-  local form, found = keys.locateUnpacked(argv[2], namespace)
+-- Lets Redis run a write that treats a key, by default its first, as a whole, and so can be done to a head.
+function keys.runNative(argv, namespace, key)
+  local form, found = keys.locateUnpacked(key or argv[2], namespace)
   local reply = context.native(argv)
   if form == 'head' then collections.reclaimIfLost(found) end
   return reply

@@ -32,7 +32,8 @@ export class Ticket {
 /** The command for which keys are held. The engine leaves a big key packed if that only replaces it, or can only fail on it. */
 export interface Purpose {
   words: Bytes[];
-  /** It runs by itself, so its error can be given ahead of it. */
+  writes: boolean;
+  /** Its error can be given in its place. */
   mayFail: boolean;
 }
 

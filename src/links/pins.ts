@@ -130,7 +130,7 @@ export class Pins {
         return callPins(
           this.engine,
           this.codings,
-          { ticket, db, namespace, writes: false, ...how },
+          { ticket, db, namespace, writes: purpose?.mayFail === true && purpose.writes, ...how },
           named,
           (index, outcome) => {
             if (outcome instanceof Error) failure = outcome;

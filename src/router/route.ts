@@ -118,7 +118,12 @@ export async function sendHeld(
   await client.settle();
   if (command.flags.has('write')) for (const [key] of keys) session.broadcasts?.noteWrite(key);
   const dbs = databasesOf(session.db, frame, command);
-  const holding = node.pins.hold(keys, dbs, command.unpacksTypes, purposeOf(frame, command, node, true));
+  const holding = node.pins.hold(
+    keys,
+    dbs,
+    command.unpacksTypes,
+    purposeOf(client, frame, command, node, true),
+  );
   await again(client, frame, command, holding, async () => {
     const ticket = await holding;
     const { view, leaseUntil } = node.engine;

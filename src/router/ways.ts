@@ -137,7 +137,13 @@ export function wayOf(
 }
 
 /** What a hold tells the engine of its command. In a transaction, an earlier command may change what that one finds. */
-export function purposeOf(frame: Frame, command: Command, node: Node, isAlone: boolean): Purpose | undefined {
+export function purposeOf(
+  { session }: Client,
+  frame: Frame,
+  command: Command,
+  { engine }: Node,
+  isAlone: boolean,
+): Purpose | undefined {
   if (command.unpacksTypes.length === 0 || command.runsScript || command.flags.has('module'))
     return undefined;
   if (frame.count > MAX_WORDS || frame.end - frame.start > MAX_COPIED_BYTES) return undefined;
@@ -148,8 +154,12 @@ export function purposeOf(frame: Frame, command: Command, node: Node, isAlone: b
       : frame.word(at),
   );
   words[0] = command.engineName.toString('latin1');
-  // A replica has an error of its own for a write.
-  return { words, mayFail: isAlone && (command.effect === 'read' || !node.engine.isReplica) };
+  const writes = command.flags.has('write');
+  const { maxMemory, usedMemory } = engine.view;
+  const isRefused =
+    (writes && engine.isReplica) || (command.effect === 'grow' && maxMemory > 0 && usedMemory > maxMemory);
+  // Redis tracks the key even of a read that fails.
+  return { words, writes, mayFail: isAlone && !isRefused && !session.isTracking };
 }
 
 /** Asks for the pins that the client's next commands will need, so that they come in the same round trip. */

@@ -1,5 +1,6 @@
 // What Redis answers at once must not cost a big collection's unpacking, or a walk through all of it.
 import { beforeEach, describe, expect, test } from 'vitest';
+import { lines } from '../faults/fixtures.js';
 import { expectPacked, physicalKeys } from '../support/physical.js';
 import { numbered } from '../support/samples.js';
 import { useStack } from '../support/stack.js';
@@ -74,6 +75,8 @@ describe.for(WAYS)('big keys stay packed, $name,', ({ name, wrap }) => {
       ['XSETID', key, 1],
       ['XREAD', 'STREAMS', 'ns:none', key, 0, 0],
       ['XREADGROUP', 'GROUP', 'group', 'reader', 'BLOCK', 0, 'STREAMS', key, '>'],
+      ['XREAD', 'COUNT', 1, 'STREAMS', 'ns:other', key, 'no id', 0],
+      ['XREADGROUP', 'NOACK', 'GROUP', key, 'STREAMS', 'STREAMS', 'ns:none', key, '>', '>'],
       ['PFCOUNT', key],
       ['PFMERGE', 'ns:none', key],
       ['PFCOUNT', 'ns:few', key],
@@ -120,6 +123,39 @@ describe.for(WAYS)('big keys stay packed, $name,', ({ name, wrap }) => {
     await twin.check(['DBSIZE']);
     await expect.poll(async () => (await physicalKeys(stack.direct)).length).toBeLessThan(20);
   });
+});
+
+test.for(
+  [
+    ['SORT', 'ns:few', 'BY', 'weight*', 'STORE', 'ns:set'],
+    ['SORT', 'ns:few', 'BY', 'weight*', 'LIMIT', 0, 0, 'STORE', 'ns:set'],
+    ['SORT', 'ns:few', 'ALPHA', 'STORE', 'ns:set'],
+    ['SINTERSTORE', 'ns:set', 'ns:few', 'ns:other'],
+    ['SDIFFSTORE', 'ns:set', 'ns:none', 'ns:other'],
+    ['SUNIONSTORE', 'ns:set', 'ns:few'],
+    ['ZRANGESTORE', 'ns:set', 'ns:none', 0, 1],
+    ['COPY', 'ns:few', 'ns:set', 'REPLACE'],
+    ['BITOP', 'NOT', 'ns:set', 'ns:none'],
+    ['RENAME', 'ns:other', 'ns:set'],
+    ['SET', 'ns:set', 1],
+    ['MSET', 'ns:none', 1, 'ns:set', 1],
+    ['PEXPIREAT', 'ns:set', 1],
+    ['UNLINK', 'ns:set'],
+  ].map((command) => [command]),
+)('later commands of a transaction find what %s has put in place of a big set', async ([command]) => {
+  const twin = await stack.twin();
+  const [read, ...later] = lines('SCARD ns:set; SADD ns:set new; TYPE ns:set; SCARD ns:set');
+  await twin.check(['MULTI'], read, command, ...later, ['EXEC'], ['SISMEMBER', 'ns:set', 'new'], ['DBSIZE']);
+});
+
+test('Redis refuses a write before it looks at the type of a big key', async () => {
+  const twin = await stack.twin();
+  for (const setting of ['maxmemory', 'min-replicas-to-write']) {
+    await twin.check(['CONFIG', 'SET', setting, 1]);
+    const replies = await twin.subject.callAll(lines('XSETID ns:set 1; PFMERGE ns:bitmap'));
+    await twin.check(['CONFIG', 'SET', setting, 0]);
+    expect(replies).toEqual(Array(2).fill(expect.stringMatching(/^-(OOM|NOREPLICAS)/)));
+  }
 });
 
 test('RENAME keeps a big set packed within the namespaces', async () => {

@@ -266,7 +266,7 @@ export class Translation {
     const opensShards = isScript && client.session.user.reach !== 'restricted';
     if (way !== 'pass' && !opensShards) {
       const keys = target.namespaced(client.hub, frame);
-      const purpose = purposeOf(frame, command, node, false);
+      const purpose = purposeOf(client, frame, command, node, false);
       this.toHold.push([keys, databasesOf(db, frame, command), command.unpacksTypes, purpose]);
     }
     if (special?.own) client.session.needsOwn = true;
