@@ -1,6 +1,6 @@
 import slotOf from 'cluster-key-slot';
 import { type Bytes, bufferOf } from '../../src/common/bytes.js';
-import { startCluster } from '../../test/support/topologies.js';
+import { startCluster } from '../../test/support/cluster.js';
 import { ask } from '../support/connection.js';
 import { REDIS_ARGS, type Upstream } from '../support/upstream.js';
 

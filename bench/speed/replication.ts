@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { infoNumber } from '../../src/common/info.js';
 import { HOST } from '../../test/support/servers.js';
 import { ask, generate } from '../support/connection.js';
 import { random } from '../support/data.js';
@@ -6,7 +7,7 @@ import type { Contender } from '../support/race.js';
 import { replay, type Trace, traceOf } from '../support/replay.js';
 import { figure, type Row, times } from '../support/report.js';
 import { type Settings, scaled } from '../support/section.js';
-import { infoField, startSingle } from '../support/upstream.js';
+import { startSingle } from '../support/upstream.js';
 import type { WriteCase } from './cases.js';
 import { onField } from './field.js';
 
@@ -17,7 +18,7 @@ const POLL_MS = 50;
 async function replicated({ port, upstream }: Contender, trace: Trace, finish?: string[]): Promise<number> {
   const [primary] = upstream.primaries;
   const field = async (name: string): Promise<number> =>
-    infoField(await ask(primary.port, 'INFO', 'replication'), name);
+    infoNumber(await ask(primary.port, 'INFO', 'replication'), name);
   const replica = await startSingle(['--replicaof', HOST, String(primary.port)]);
   while (!(await field('repl_backlog_active'))) await sleep(POLL_MS);
   const before = await field('master_repl_offset');

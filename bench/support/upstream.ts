@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Bytes } from '../../src/common/bytes.js';
 import { Failure } from '../../src/common/failure.js';
+import { infoNumber } from '../../src/common/info.js';
 import { CLI, type ProxyServer, startProxy, startRedis, writeConfig } from '../../test/support/servers.js';
 import { ask, type Exchange, stream } from './connection.js';
 import { outputOf } from './machine.js';
@@ -81,14 +82,10 @@ export async function flush({ primaries }: Upstream): Promise<void> {
   await Promise.all(primaries.map(({ port }) => ask(port, 'FLUSHALL', 'SYNC')));
 }
 
-export function infoField(info: Bytes, name: string): number {
-  return Number(new RegExp(`^${name}:(\\d+)`, 'm').exec(info)?.[1]);
-}
-
 /** `used_memory` as it is now, less the buffers of connections. */
 export async function dataMemory({ port }: SingleUpstream): Promise<number> {
   const info = await ask<Bytes>(port, 'INFO', 'memory');
-  return infoField(info, 'used_memory') - infoField(info, 'mem_clients_normal');
+  return infoNumber(info, 'used_memory') - infoNumber(info, 'mem_clients_normal');
 }
 
 async function settledMemoryOf({ port }: Primary): Promise<number> {
@@ -96,9 +93,9 @@ async function settledMemoryOf({ port }: Primary): Promise<number> {
     await sleep(SETTLE_POLL_MS);
     if ((await ask<Bytes>(port, 'DEBUG', 'HTSTATS', '0')).includes('rehashing target')) continue;
     const info = await ask<Bytes>(port, 'INFO', 'memory', 'clients');
-    const idle = infoField(info, 'connected_clients') === 1 && !infoField(info, 'lazyfree_pending_objects');
+    const idle = infoNumber(info, 'connected_clients') === 1 && !infoNumber(info, 'lazyfree_pending_objects');
     // The buffers of a Cluster's bus come and go with its gossip.
-    if (idle) return infoField(info, 'used_memory') - infoField(info, 'mem_cluster_links');
+    if (idle) return infoNumber(info, 'used_memory') - infoNumber(info, 'mem_cluster_links');
   }
   throw new Failure(`The Redis on port ${port} did not come to rest`);
 }

@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Bytes } from '../../src/common/bytes.js';
+import { infoNumber } from '../../src/common/info.js';
 import { writesOf } from '../memory/measure.js';
 import { expiring, hash, set, strings, type Workload } from '../memory/workload.js';
 import { ask, stream } from '../support/connection.js';
@@ -8,14 +9,7 @@ import { profile, random, randomUuid } from '../support/data.js';
 import { pin, stolenSeconds } from '../support/machine.js';
 import { figure, megabytes, progress, type Report, type Row, verdict } from '../support/report.js';
 import { type Settings, scaled } from '../support/section.js';
-import {
-  compact,
-  flush,
-  infoField,
-  type SingleUpstream,
-  startSingle,
-  throughShardlet,
-} from '../support/upstream.js';
+import { compact, flush, type SingleUpstream, startSingle, throughShardlet } from '../support/upstream.js';
 
 const ENTRIES = 100_000;
 const LONGEST_STEP_MS = 5;
@@ -47,7 +41,8 @@ function patternsOf(data: Workload[]): string[] {
 
 /** The longest steps that Redis ran during `work`, and proof that the work did something. */
 async function watch({ port }: SingleUpstream, work: () => Promise<unknown>): Promise<Row> {
-  const usedMemory = async (): Promise<number> => infoField(await ask(port, 'INFO', 'memory'), 'used_memory');
+  const usedMemory = async (): Promise<number> =>
+    infoNumber(await ask(port, 'INFO', 'memory'), 'used_memory');
   await ask(port, 'SLOWLOG', 'RESET');
   const [before, start, stolen] = [await usedMemory(), performance.now(), stolenSeconds()];
   await work();

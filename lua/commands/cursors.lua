@@ -42,7 +42,7 @@ end
 
 -- Lanes are walked in the order of the reversed hash. Reversed once more, their positions stay small.
 local function turned(part, position)
-  return part % walk.PARTS == walk.LANES and walk.reversed(position) or position
+  return part % walk.PARTS == walk.SHARDS_PART and walk.reversed(position) or position
 end
 
 -- One step over `sources`, each { store, prefix } (the store may be false), and over what is plain.

@@ -66,7 +66,7 @@ local function sample(store, size, count)
 end
 
 -- Random fields: `count` distinct ones, or minus `count` that may repeat.
-function listings.pick(store, count)
+local function pick(store, count)
   if count < -MAX_PICKS then context.refuse('too many random picks; the most is ' .. MAX_PICKS) end
   local size = collections.size(store)
   local sampled = math.abs(count) * 8 <= size and sample(store, size, count)
@@ -84,7 +84,7 @@ end
 function listings.pickFor(store, argv)
   local verdict = argv[3] and members.runOn(names.scratch(store.place), argv)
   if context.isError(verdict) then return nil, verdict end
-  return listings.pick(store, tonumber(argv[3] or 1))
+  return pick(store, tonumber(argv[3] or 1))
 end
 
 local function malformed(store, argv)

@@ -64,14 +64,14 @@ function members.command(kind, role, run)
 end
 
 -- The value of a field of the remainder, or false.
-function members.getPlain(store, field)
+local function getPlain(store, field)
   if store.state.kind == 'set' then return call('SISMEMBER', store.remainder, field) == 1 and '' end
   return call('HGET', store.remainder, field)
 end
 
 -- The value of a field, or false.
 function members.get(store, field, hash)
-  return entries.get(store, field, hash) or collections.hasRemainder(store) and members.getPlain(store, field)
+  return entries.get(store, field, hash) or collections.hasRemainder(store) and getPlain(store, field)
 end
 
 -- Appends a reply for each word after the key: a hash's value or false, or a set's 1 or 0.
@@ -79,7 +79,7 @@ function members.getEach(store, argv, hashes, replies)
   local get, before, isSet = many.reader(store), #replies - 2, store.state.kind == 'set'
   local hasRemainder = collections.hasRemainder(store)
   for index = 3, #argv do
-    local value = get(store, argv[index], hashes[index - 2]) or hasRemainder and members.getPlain(store, argv[index])
+    local value = get(store, argv[index], hashes[index - 2]) or hasRemainder and getPlain(store, argv[index])
     replies[before + index] = isSet and (value and 1 or 0) or value
   end
 end

@@ -28,7 +28,7 @@ function hints.noteRead(noted, store)
   if store.hasListHead or noted.isRead[store] or noted.reads[MAX_READS] then return end
   if #state.owner > LONGEST_KEY then return end
   noted.isRead[store] = true
-  noted.reads[#noted.reads + 1] = { db = context.db, kind = state.kind, owner = state.owner, record = store.key }
+  noted.reads[#noted.reads + 1] = { db = context.db, kind = state.kind, owner = state.owner, manifest = store.key }
 end
 
 -- The tables that were noted. Each one's bytes go once, and not at all if the member `had` its id.

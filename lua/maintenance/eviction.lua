@@ -16,6 +16,7 @@ local call = redis.call
 local eviction = {}
 
 local ROOM_SHARE, MAX_ROOM_BYTES = 1 / 32, 64 * 2 ^ 20
+-- Since Redis 7.4 Lua's garbage counts as used memory. In a small cache it would take all the room.
 local GARBAGE_SHARE, MAX_GARBAGE_BYTES = 1 / 4, 2 * 2 ^ 20
 -- A step ends after about a millisecond or two. Work is counted in entries.
 local BUDGET, KEY_COST, DROPS_A_MEASURE = 640, 3, 16
@@ -31,7 +32,6 @@ local function lacksRoom()
   local function figure(name) return tonumber(string.match(info, '\n' .. name .. ':(%d+)')) or 0 end
   local most, policy = figure('maxmemory'), string.match(info, 'maxmemory_policy:(%S+)')
   local free = most - figure('used_memory') + figure('mem_not_counted_for_evict')
-  -- Since Redis 7.4 Lua's garbage counts as used memory. In a small cache it would take all the room.
   local countsGarbage = context.settings.valkey or (context.settings.version or 0) >= 704
   local garbageRoom = countsGarbage and math.min(most * GARBAGE_SHARE, MAX_GARBAGE_BYTES) or 0
   local room = math.max(math.min(most * ROOM_SHARE, MAX_ROOM_BYTES), garbageRoom)

@@ -4,12 +4,12 @@ local roster = require('entry.roster')
 
 local leases = {}
 
-local LEASE_MS = 3000
+local JOB_LEASE_MS = 3000
 local byJob = {}
 
 local function current(job)
   local lease = byJob[job]
-  return lease and math.abs(context.now() - lease.at) < LEASE_MS and lease or nil
+  return lease and math.abs(context.now() - lease.at) < JOB_LEASE_MS and lease or nil
 end
 
 -- { job, progress, releasing }: takes or renews a lease. The holder learns what Redis has done since it started.

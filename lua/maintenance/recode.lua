@@ -23,7 +23,7 @@ end
 local function step(store, position, visit)
   local budget = STEP_BYTES
   repeat
-    position = select(2, walk.step(store, walk.LANES, position, true, function(field, value, _, stored)
+    position = select(2, walk.step(store, walk.SHARDS_PART, position, true, function(field, value, _, stored)
       visit(field, value, stored)
       budget = budget - #stored - BYTES_AN_ENTRY
     end))

@@ -115,7 +115,7 @@ refine.recode = refine.step(false, function(store, request)
     budget = budget - 1
   end
   repeat
-    position, budget = select(2, walk.step(store, walk.LANES, position, entries.EVEN_EXPIRED, visit)), budget - 1
+    position, budget = select(2, walk.step(store, walk.SHARDS_PART, position, entries.EVEN_EXPIRED, visit)), budget - 1
   until not position or position >= (request.to or math.huge) or budget <= 0
   for _, entry in ipairs(stale) do refine.rewrite(store, entry[1], entry[2], entry[3]) end
   stores.change(store)

@@ -24,7 +24,7 @@ function census.layoutsOf(store)
   return layouts
 end
 
-function census.physicalKeysOf(store)
+local function physicalKeysOf(store)
   local count = call('EXISTS', store.key, store.remainder)
   for _, layout in ipairs(census.layoutsOf(store)) do
     local listed = call('ZCARD', layout.directory)
@@ -59,7 +59,7 @@ local function recount(store, lane)
 end
 
 -- The store's count, or a count of the shards themselves where Redis may have expired or evicted some.
-function census.entriesOf(store)
+local function entriesOf(store)
   local count, eviction = stores.count(store), context.settings.eviction
   for _, lane in pairs(store.state.lanes) do
     local doubtful = eviction == 'all'
@@ -84,14 +84,14 @@ function census.surplusIn(place)
   local packed, surplus = 0, 0
   for _, namespace in ipairs(namespaces.list) do
     local store = stores.ofStrings(namespace, place)
-    if store then packed, surplus = packed + census.entriesOf(store), surplus - census.physicalKeysOf(store) end
+    if store then packed, surplus = packed + entriesOf(store), surplus - physicalKeysOf(store) end
   end
   local physical = listedIn(place)
   if physical then return packed - physical end
   local generations = call('SMEMBERS', names.roll(place))
   for _, generation in ipairs(generations) do
     local store = stores.ofGeneration(generation, place)
-    if store then surplus = surplus - census.physicalKeysOf(store) end
+    if store then surplus = surplus - physicalKeysOf(store) end
   end
   if names.placeOf(names.REGISTRY) == place then surplus = surplus - call('EXISTS', names.REGISTRY) end
   return packed + surplus - call('EXISTS', place .. 'codings') - math.min(#generations, 1)

@@ -10,8 +10,8 @@ local stores = require('storage.stores')
 
 local SPACE = 2 ^ 24
 
--- A walk is at a part (a sheet's id, or LANES) and a position in it.
-local walk = { LANES = pages.MAX_SHEETS, PARTS = pages.MAX_SHEETS + 1 }
+-- A walk is at a part (a sheet's id, or SHARDS_PART) and a position in it.
+local walk = { SHARDS_PART = pages.MAX_SHEETS, PARTS = pages.MAX_SHEETS + 1 }
 
 local reversedBytes = setmetatable({}, { __index = function(known, byte)
   local result, left = 0, byte
@@ -73,8 +73,8 @@ function walk.step(store, part, position, withValues, visit, withStubs)
     if position then return first.id, position end
     return first.id + 1, 0
   end
-  position = stepLanes(store, part == walk.LANES and position % SPACE or 0, withValues, visit, withStubs)
-  if position then return walk.LANES, position end
+  position = stepLanes(store, part == walk.SHARDS_PART and position % SPACE or 0, withValues, visit, withStubs)
+  if position then return walk.SHARDS_PART, position end
 end
 
 function walk.all(store, withValues, visit)

@@ -1,9 +1,10 @@
 // What compaction would do with the keys of one pattern.
+
 import { groupBy, sumOf } from '../common/arrays.js';
 import { MIN_SAVED_SHARE } from '../compaction/collections.js';
 import { paysAsRecord, withSortedFields } from '../compaction/records/packer.js';
 import type { Limits } from '../engine/server-settings.js';
-import { MAX_RECORD_ITEMS, VALUE_TYPES, type ValueType } from '../format/items.js';
+import { MAX_RECORD_ITEMS, VALUE_TYPES, type ValueType, widthOf } from '../format/items.js';
 import { MAX_SMALL_ENTRIES, MIN_TTL_MS, PAGE_SIZE } from '../format/names.js';
 import {
   HEAD_BYTES,
@@ -53,9 +54,7 @@ export interface Setting {
 
 function fitsRecord({ type, length, bytes }: Inspected): boolean {
   if (type === 'string') return length <= MAX_STRING_BYTES;
-  return (
-    bytes <= MAX_COLLECTION_BYTES && length * (type === 'hash' || type === 'zset' ? 2 : 1) <= MAX_RECORD_ITEMS
-  );
+  return bytes <= MAX_COLLECTION_BYTES && length * widthOf(type as ValueType) <= MAX_RECORD_ITEMS;
 }
 
 /** The form that a key would take, or why it would stay plain, as far as that shows without reading it. */

@@ -1,4 +1,5 @@
 // What a server says of itself.
+import { infoNumber, keyspaceOf } from '../common/info.js';
 import type { View } from '../engine/heartbeat.js';
 import { type Configured, type Limits, readConfigured } from '../engine/server-settings.js';
 import type { Primary } from '../upstream/topology.js';
@@ -45,20 +46,26 @@ export interface Server {
 
 export async function describeServer(primary: Primary): Promise<Server> {
   const info = await primary.control.info();
-  const figure = (name: string): number => Number(new RegExp(`^${name}:(\\d+)`, 'm').exec(info)?.[1] ?? 0);
   const policy = /^maxmemory_policy:(allkeys|volatile)/m.exec(info)?.[1];
   const countsLua = /^redis_version:(?!7\.[0-3]\.)/m.test(info);
   const server: Server = {
     reader: await Reader.open(primary),
     databases: [],
-    usedBytes: figure('used_memory'),
-    dataBytes: OVERHEADS.reduce((left, name) => left - figure(name), figure('used_memory')),
+    usedBytes: infoNumber(info, 'used_memory'),
+    dataBytes: OVERHEADS.reduce(
+      (left, name) => left - infoNumber(info, name),
+      infoNumber(info, 'used_memory'),
+    ),
     engineBytes: LIBRARY_BYTES + (countsLua ? LUA_HEAP_BYTES : 0),
     eviction: policy === 'allkeys' ? 'all' : policy ? 'volatile' : 'none',
     isReplica: /^role:slave/m.test(info),
     configured: await readConfigured(primary.control),
   };
-  for (const [, db, keys, expiring] of info.matchAll(/^db(\d+):keys=(\d+),expires=(\d+)/gm))
-    server.databases.push({ server, db: Number(db), keys: Number(keys), expiring: Number(expiring) });
+  server.databases = keyspaceOf(info).map(({ db, keys, expires }) => ({
+    server,
+    db,
+    keys,
+    expiring: expires,
+  }));
   return server;
 }

@@ -1,5 +1,6 @@
 import { groupBy, sumOf } from '../common/arrays.js';
 import type { Bytes } from '../common/bytes.js';
+import { keyspaceOf } from '../common/info.js';
 import type { Engine } from '../engine/engine.js';
 import type { Member } from '../engine/member.js';
 import { MIN_TTL_MS } from '../format/names.js';
@@ -33,8 +34,7 @@ async function markOf({ primary, view }: Engine): Promise<string> {
 }
 
 async function keyCountOf({ engine, ref }: Location): Promise<number> {
-  const keyspace = await engine.primary.control.info('keyspace');
-  return Number(new RegExp(`^db${ref.db}:keys=(\\d+)`, 'm').exec(keyspace)?.[1] ?? 0);
+  return keyspaceOf(await engine.primary.control.info('keyspace')).find(({ db }) => db === ref.db)?.keys ?? 0;
 }
 
 /** The most that is held to train codings on, in a tool and beside a proxy's clients. */

@@ -1,3 +1,4 @@
+import { infoNumber } from '../common/info.js';
 import type { Engine } from '../engine/engine.js';
 import type { CompactionJob, Location } from './job.js';
 
@@ -8,12 +9,11 @@ const slackLeft = new WeakMap<Engine, number>();
 
 async function slackOf({ primary }: Engine): Promise<{ slack: number; used: number }> {
   const info = await primary.control.info('memory');
-  const figure = (name: string): number => Number(new RegExp(`^${name}:(\\d+)`, 'm').exec(info)?.[1] ?? 0);
   return {
     slack: info.includes('mem_allocator:jemalloc')
-      ? figure('allocator_active') - figure('allocator_allocated')
+      ? infoNumber(info, 'allocator_active') - infoNumber(info, 'allocator_allocated')
       : 0,
-    used: figure('used_memory'),
+    used: infoNumber(info, 'used_memory'),
   };
 }
 

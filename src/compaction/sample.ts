@@ -9,8 +9,8 @@ import type { Sample, Sheet } from './sheet-plan.js';
 /** Enough to train a symbol table and to judge it on values that it has not seen. */
 export const SAMPLE_SIZE = 8000;
 
-/** As `walk.LANES` and `pages.SLICES` in lua/storage. */
-export const LANES = 8;
+/** As `walk.SHARDS_PART` and `pages.SLICES` in lua/storage. */
+export const SHARDS_PART = 8;
 const SLICES = 16;
 /** Neighbours on a page are alike, so few are taken from each. */
 const MAX_FROM_A_SLICE = 64;
@@ -113,5 +113,5 @@ export async function sampleStore(
   for (const sheet of store.sheets)
     paged.push(...(await take(slicesOf(job, location, sheet), sheet.count * share)).entries);
   const inShards = store.count - sumOf(store.sheets, (sheet) => sheet.count);
-  return { loose: (await take(walk(job, location, LANES), inShards * share)).entries, paged, share };
+  return { loose: (await take(walk(job, location, SHARDS_PART), inShards * share)).entries, paged, share };
 }

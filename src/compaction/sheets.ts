@@ -3,7 +3,7 @@ import { listOf } from '../engine/engine.js';
 import { type Entry, PAGE_BYTES } from '../format/sizes.js';
 import type { CompactionJob, Location } from './job.js';
 import type { SheetPlan } from './planner.js';
-import { describe, LANES, sampleStore, shareFor, walk } from './sample.js';
+import { describe, SHARDS_PART, sampleStore, shareFor, walk } from './sample.js';
 import { cellsOf, holds, idOf, MAX_WORD_BYTES, maxWordsOf, type Sheet } from './sheet-plan.js';
 
 /** A page is made when it saves this much more than it costs, and dissolved when it costs this much more. */
@@ -101,7 +101,7 @@ export async function refineSheets(job: CompactionJob, location: Location, label
   const isKept = (sheet: Sheet): boolean => plans.some((plan) => plan.sheet?.id === sheet.id);
   const noteCounted = job.phase(`counting ${label}`, store.count);
   for await (const { entries, seen } of job.ahead(
-    walk(job, location, store.sheets.every(isKept) ? LANES : 0),
+    walk(job, location, store.sheets.every(isKept) ? SHARDS_PART : 0),
   )) {
     for (const entry of entries) counts.some((count) => count.add(entry));
     noteCounted(seen);

@@ -6,8 +6,8 @@ import type { CompactionJob, Location } from './job.js';
 import { maxShortBytes, plainKeys, readStrings, slotAt } from './keyspace.js';
 import {
   describe,
-  LANES,
   SAMPLE_SIZE,
+  SHARDS_PART,
   type StoreStats,
   sampleStore,
   shareFor,
@@ -105,7 +105,7 @@ export class ShortStrings {
     for (const { location, stats } of stores) {
       owed += stats.count * share;
       if (owed < Math.min(stats.count, KEYS_A_STEP)) continue;
-      const taken = await take(walk(job, location, LANES), owed);
+      const taken = await take(walk(job, location, SHARDS_PART), owed);
       sample.push(...taken.entries);
       owed -= taken.seen;
     }

@@ -3,7 +3,7 @@ import { listOf } from '../engine/engine.js';
 import { codeOf } from '../format/sizes.js';
 import { ValueTable } from '../format/value-table.js';
 import type { CompactionJob, Location } from './job.js';
-import { LANES, type StoreDetails, type StoreStats, type Walked } from './sample.js';
+import { SHARDS_PART, type StoreDetails, type StoreStats, type Walked } from './sample.js';
 import type { Sample, Sheet } from './sheet-plan.js';
 
 /** A table comes when it saves this many times its own size, and goes when it saves less than its size. */
@@ -65,7 +65,7 @@ export function codesField(table: ValueTable | undefined, values: Bytes[]): obje
 }
 
 function readUncoded(job: CompactionJob, location: Location, position: number): Promise<Partial<Walked>> {
-  return job.read(location, 'survey.walk', { part: LANES, position, uncodedOnly: true });
+  return job.read(location, 'survey.walk', { part: SHARDS_PART, position, uncodedOnly: true });
 }
 
 /** Finishes the walk that brings a store's values to its current table, if one is under way. */

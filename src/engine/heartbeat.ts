@@ -47,7 +47,7 @@ export interface CollectionRead {
   db: number;
   kind: 'hash' | 'set';
   owner: Bytes;
-  record: Bytes;
+  manifest: Bytes;
 }
 
 /** What the roster answers. */

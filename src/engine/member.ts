@@ -5,13 +5,14 @@ import type { Logger } from 'pino';
 import { type Bytes, bufferOf, textOfBytes } from '../common/bytes.js';
 import { Failure, messageOf } from '../common/failure.js';
 import { Glob } from '../common/glob.js';
-import { LIBRARY, REGISTRY, STORAGE_FORMAT } from '../format/names.js';
-import { slotOf } from '../format/slots.js';
+import { LIBRARY, STORAGE_FORMAT } from '../format/names.js';
 import type { Primary, Topology } from '../upstream/topology.js';
 import { Codings } from './codings.js';
 import { Engine } from './engine.js';
 import { EMPTY_HEARTBEAT, type Heartbeat, type PlainReason } from './heartbeat.js';
-import { OtherRelease, refuseNewerFormat } from './install.js';
+import { OtherRelease } from './install.js';
+import { firstOverlap, refuseOverlaps, rivalOf } from './overlaps.js';
+import { readRegistry, register } from './registry.js';
 import { PrimaryOfReplica } from './replication.js';
 
 const HEARTBEAT_MS = 250;
@@ -21,20 +22,6 @@ const REGISTRY_PATIENCE_MS = 500;
 
 function newMemberId(): string {
   return randomBytes(6).toString('base64url');
-}
-
-/** Another of these namespaces that shares keys with the pattern. */
-function rivalOf(pattern: Bytes, globs: Glob[]): Glob | undefined {
-  const glob = new Glob(pattern);
-  return globs.find((other) => other.pattern !== pattern && other.overlaps(glob));
-}
-
-function firstOverlap(globs: Glob[]): [Glob, Glob] | undefined {
-  for (const [index, glob] of globs.entries()) {
-    const other = globs.slice(index + 1).find((later) => later.overlaps(glob));
-    if (other) return [glob, other];
-  }
-  return undefined;
 }
 
 /**
@@ -112,7 +99,7 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
   /** Joins the rosters, and stays on them until leave(). A `patient` one waits for another release to stop. */
   async join(wanted: Bytes[], patient = false): Promise<void> {
     try {
-      await this.readRegistry();
+      await this.syncRegistry();
       if (patient) await this.outwaitOtherRelease();
       await this.want(wanted);
       await this.spreadCodings();
@@ -126,23 +113,9 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
   /** Asks for these namespaces to pack. Refuses one that shares keys with another. */
   async want(patterns: Bytes[]): Promise<void> {
     await this.sync();
-    const staying = this.served.filter((glob) => !patterns.includes(glob.pattern));
-    for (const [index, pattern] of patterns.entries()) {
-      const glob = new Glob(pattern);
-      const other = [...patterns.slice(0, index).map((earlier) => new Glob(earlier)), ...staying].find(
-        (one) => one.overlaps(glob),
-      );
-      if (!other) continue;
-      const [ours, theirs] = [pattern, other.pattern].map((bytes) => JSON.stringify(textOfBytes(bytes)));
-      const advice = staying.includes(other)
-        ? `${theirs} is in use: take it out of every config and eject it first`
-        : 'keep one';
-      throw new Failure(
-        `The namespaces ${ours} and ${theirs} overlap, and a key can belong to only one; ${advice}.`,
-      );
-    }
+    refuseOverlaps(patterns, this.served);
     this.wanted = patterns;
-    await this.readRegistry();
+    await this.syncRegistry();
     await this.sync();
     await this.adopting;
     await this.sync();
@@ -168,25 +141,19 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
   }
 
   /** A Cluster has one registry. It is written ahead of any packing, and again after a flush. */
-  async readRegistry(): Promise<void> {
+  async syncRegistry(): Promise<void> {
     if (!this.topology.clustered) return;
-    const { control } = this.topology.ownerOf(slotOf(REGISTRY));
-    const items = (await control.callBuffer('HGETALL', REGISTRY)) as Buffer[];
-    const words = items.map((item) => item.toString('latin1'));
-    refuseNewerFormat(Math.max(...words.filter((_, index) => index % 2 === 1).map(Number)));
-    this.registered = words.filter((_, index) => index % 2 === 0);
+    const formats = await readRegistry(this.topology);
+    this.registered = [...formats.keys()];
     const taken = [...this.served, ...this.registered.map((pattern) => new Glob(pattern))];
-    const isCurrent = (pattern: Bytes): boolean =>
-      words.some((word, at) => at % 2 === 0 && word === pattern && Number(words[at + 1]) === STORAGE_FORMAT);
-    for (const pattern of this.wanted) {
-      if (isCurrent(pattern) || rivalOf(pattern, taken)) continue;
-      await control.hset(REGISTRY, bufferOf(pattern), STORAGE_FORMAT);
-    }
+    for (const pattern of this.wanted)
+      if (formats.get(pattern) !== STORAGE_FORMAT && !rivalOf(pattern, taken))
+        await register(this.topology, pattern);
   }
 
   /** The registry's slot may be migrating. What was read before holds until it can be read again. */
-  private rereadRegistry(): Promise<void> {
-    return this.readRegistry().catch((error) =>
+  private resyncRegistry(): Promise<void> {
+    return this.syncRegistry().catch((error) =>
       this.log.debug({ problem: messageOf(error) }, 'cannot read the registry'),
     );
   }
@@ -219,7 +186,7 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
   private beat(): void {
     this.emit('beat');
     void this.spreadCodings();
-    void this.rereadRegistry();
+    void this.resyncRegistry();
     this.sync().then(
       () => {
         this.lastProblem = '';
@@ -237,7 +204,7 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
     if (this.codings.noteSlots()) void this.spreadCodings();
     // After an absence, its copy may have a pattern that has since given way to an overlapping one.
     if (Date.now() > engine.leaseUntil)
-      await Promise.race([this.rereadRegistry(), sleep(REGISTRY_PATIENCE_MS, undefined, { ref: false })]);
+      await Promise.race([this.resyncRegistry(), sleep(REGISTRY_PATIENCE_MS, undefined, { ref: false })]);
     const inherited = engine.source?.engine?.view.served ?? [];
     const taken = inherited.map((pattern) => new Glob(pattern));
     return {

@@ -2,6 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Redis } from 'ioredis';
 import type { Logger } from 'pino';
 import { Failure, messageOf } from '../common/failure.js';
+import { infoField, infoNumber } from '../common/info.js';
 import type { Endpoint } from '../config/address.js';
 import { LEASE_MS } from '../format/names.js';
 import type { Server } from '../upstream/server.js';
@@ -24,16 +25,15 @@ export interface Replication {
 }
 
 export function parseReplication(info: string): Replication {
-  const field = (name: string): string => new RegExp(`^${name}:(\\S*)`, 'm').exec(info)?.[1] ?? '';
   const follows = {
-    host: field('master_host'),
-    port: Number(field('master_port')),
-    isUp: field('master_link_status') === 'up',
+    host: infoField(info, 'master_host'),
+    port: infoNumber(info, 'master_port'),
+    isUp: infoField(info, 'master_link_status') === 'up',
   };
   return {
-    id: field('master_replid'),
-    offset: Number(field('slave_repl_offset') || field('master_repl_offset')),
-    follows: field('role') === 'master' ? undefined : follows,
+    id: infoField(info, 'master_replid'),
+    offset: Number(infoField(info, 'slave_repl_offset') || infoField(info, 'master_repl_offset')),
+    follows: infoField(info, 'role') === 'master' ? undefined : follows,
   };
 }
 

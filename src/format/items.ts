@@ -81,3 +81,6 @@ export class Items {
     return Array.from({ length: this.count }, (_, index) => this.word(index));
   }
 }
+
+/** The items that one entry has. */
+export const widthOf = (type: ValueType): number => (type === 'hash' || type === 'zset' ? 2 : 1);

@@ -13,7 +13,7 @@ export type Listed = 'fields' | 'values' | 'pairs';
 /** How a command reads a store: one entry, an array of them, or all of them. */
 export type Reading = readonly [kind: StoreKind, form: 'one' | 'many' | Listed];
 
-/** The part of a record's `state` that a read needs. docs/storage-format.md describes it. */
+/** The part of a manifest's `state` that a read needs. docs/storage-format.md describes it. */
 interface State {
   format: number;
   generation: Buffer;
@@ -65,7 +65,7 @@ export class Sheet {
   readonly stem: Buffer;
   readonly kind: Bytes;
   readonly cells: number;
-  /** The record's field for its words, if it has any. */
+  /** The manifest's field for its words, if it has any. */
   readonly vocabulary: Bytes;
 
   constructor(
@@ -108,7 +108,7 @@ export class Layout {
   readonly expiring: Lane | undefined;
   readonly integers: Lane | undefined;
   readonly sheets: Sheet[];
-  /** The record's fields that values refer to, each with a name that changes whenever its content does. */
+  /** The manifest's fields that values refer to, each with a name that changes whenever its content does. */
   readonly versions = new Map<Bytes, Bytes>();
   /** Two layouts of one shape differ only in their numbers of shards. */
   readonly shape: Bytes;

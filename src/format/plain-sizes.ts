@@ -1,5 +1,7 @@
 // About what Redis allocates for plain keys. The limits of sets and sorted sets are taken to be the stock ones.
+
 import type { Items, ValueType } from './items.js';
+import { widthOf } from './items.js';
 import {
   allocated,
   EXPIRY_BYTES,
@@ -51,7 +53,7 @@ export function valueBytes(type: ValueType, items: Items, server: Server): numbe
   const { limits, dialect } = server;
   // Sets and lists have had listpacks since Redis 7.2.
   const isRecent = (dialect?.version ?? 0) >= 702;
-  const width = type === 'hash' || type === 'zset' ? 2 : 1;
+  const width = widthOf(type);
   let [listpack, table, longest, integers, widest] = [LISTPACK_HEADER, TABLE_BYTES, 0, 0, 0];
   for (let at = 0; at < items.count; at++) {
     const word = items.word(at);

@@ -1,8 +1,10 @@
 // What Redis allocates for the structures of lua/storage. These estimates guide choices and forecasts;
 // the engine alone decides what fits. `maxValue` is the server's hash-max-listpack-value.
+
 import { type Bytes, bufferOf } from '../common/bytes.js';
 import { MAX_CHUNKS, MAX_VALUE_BYTES, storedField, UUID } from './fields.js';
 import type { ValueTable } from './value-table.js';
+import { STAMP_BYTES } from './values.js';
 
 /** A physical key's name, object and entry. */
 export const KEY_BYTES = 80;
@@ -21,7 +23,6 @@ const PLAIN_OVERHEAD = 48;
 /** An entry in Redis's table of expiries. */
 export const EXPIRY_BYTES = 32;
 
-const STAMP_BYTES = 5;
 const SLOT_SHARD_BYTES = 150;
 /** What a key that has not been read is taken to save, at the most. */
 const MAX_TRUSTED_SAVING = 120;

@@ -16,7 +16,7 @@ export const Tag = {
   table1: 0xfd,
   table2: 0xfe,
 } as const;
-const STAMP_BYTES = 5;
+export const STAMP_BYTES = 5;
 
 /** A symbol table or a vocabulary. */
 export class Pieces {

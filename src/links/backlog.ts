@@ -1,7 +1,7 @@
 import type { Bytes } from '../common/bytes.js';
 import type { Engine } from '../engine/engine.js';
 import type { Frame } from '../resp/frame.js';
-import type { Command } from '../rewrite/catalog.js';
+import type { Command } from '../rewrite/command.js';
 import type { Usage } from './usage.js';
 
 /** A key waits this long after its pin has lapsed, or after it was written without one. */

@@ -1,7 +1,7 @@
 import { stats } from '../common/stats.js';
 import type { Frame } from '../resp/frame.js';
 import { elementsOf, Marker } from '../resp/replies.js';
-import type { Command } from '../rewrite/catalog.js';
+import type { Command } from '../rewrite/command.js';
 
 /**
  * How the reply to a read shows whether its key exists: by itself, by each element, or not at all, as for a field,

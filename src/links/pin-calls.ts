@@ -12,8 +12,10 @@ import { slotOf } from '../format/slots.js';
 import { Packed, Packer } from '../rewrite/packer.js';
 
 const MAX_KEYS_A_CALL = 256;
-/** Writing this much holds Redis for a millisecond or two. A key and an item cost as much as this many of the next. */
-const [MAX_DECODED_BYTES, ITEMS_A_KEY, BYTES_AN_ITEM] = [256 * 1024, 30, 100];
+/** Writing this much holds Redis for a millisecond or two. */
+const MAX_DECODED_BYTES = 256 * 1024;
+/** To write, a key costs as much as 30 items, and an item as much as 100 bytes. */
+const [ITEMS_A_KEY, BYTES_AN_ITEM] = [30, 100];
 
 /** A key's slot is elsewhere or is migrating, or the roster has forgotten the pins. Another attempt may succeed. */
 export class Unstable extends Error {}

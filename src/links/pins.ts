@@ -3,7 +3,7 @@ import type { Glob } from '../common/glob.js';
 import type { Codings } from '../engine/codings.js';
 import type { Engine } from '../engine/engine.js';
 import type { Frame } from '../resp/frame.js';
-import type { Command } from '../rewrite/catalog.js';
+import type { Command } from '../rewrite/command.js';
 import type { Backlog } from './backlog.js';
 import { callPins, type Outcome, type PinRequest, type Purpose, Ticket, Unstable } from './pin-calls.js';
 import { keyHash, Pin, PinTable } from './pin-table.js';
@@ -14,7 +14,7 @@ const MAX_PINS_A_GENERATION = 65_536;
 const COOL_EVERY_MS = 2000;
 /** The engine looks again at a hash or set after this many words were added, since it may have become big. */
 const MAX_ADDED_WORDS = 512;
-/** A key that has become big gets its head once its earlier pins are gone. Others lose theirs with it, so not often. */
+/** A key that has become big gets its head once its earlier pins are gone. That drops every key's pin, so it is rationed. */
 const EARLY_DROP_EVERY_MS = 250;
 /** What Redis spends on a key and on a word of a collection, and the most that repeated writes are counted as. */
 const KEY_BYTES = 128;

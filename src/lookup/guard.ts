@@ -72,7 +72,7 @@ export class Guard {
     }
     out.header(3 + lacking.length, Marker.array);
     out.append(lacking.length > 0 ? HMGET : HGET);
-    out.bulk(source.record);
+    out.bulk(source.manifest);
     out.append(STATE);
     for (const field of lacking) out.bulkText(field);
     if (keys) {
@@ -87,7 +87,7 @@ export class Guard {
   *check(): Generator<void, void, Reply> {
     const { source } = this;
     const isOwned = source.kind === 'strings' || (yield).isArray;
-    const isRead = this.readRecord(yield) && source.isReadable;
+    const isRead = this.readManifest(yield) && source.isReadable;
     const { layout, codes } = source;
     this.actual = layout;
     this.codes = codes;
@@ -106,7 +106,7 @@ export class Guard {
     else if (this.source.failures === this.earlierFailures) this.source.fail();
   }
 
-  private readRecord(reply: Reply): boolean {
+  private readManifest(reply: Reply): boolean {
     const { source, lacking } = this;
     if (reply.isError) return false;
     if (source.layout && reply.isText(source.layout.bytes)) return true;
@@ -117,7 +117,7 @@ export class Guard {
         if (content) source.learnCodes(lacking[index], content);
       return true;
     } catch {
-      // The engine says what is wrong with the record.
+      // The engine says what is wrong with the manifest.
       return false;
     }
   }

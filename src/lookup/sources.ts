@@ -19,9 +19,9 @@ const PAUSE_MS = 2000;
 
 /** What the proxy last saw of one store. All of it is a guess, which each lookup checks. */
 export class Source {
-  /** Undefined while there is no record. */
+  /** Undefined while there is no manifest. */
   layout: Layout | undefined = undefined;
-  /** The record's tables and vocabularies that are at hand, by field. */
+  /** The manifest's tables and vocabularies that are at hand, by field. */
   codes: Codes = new Map();
   plainUntil = 0;
   /** The most chunks that a value has had lately. */
@@ -46,30 +46,30 @@ export class Source {
     /** A namespace's pattern, or a collection's key. */
     readonly owner: Buffer,
     /** The manifest's key. */
-    readonly record: Buffer,
+    readonly manifest: Buffer,
     /** The length of the prefix that a string's key has and its field has not. */
     readonly skipped = 0,
   ) {
-    this.remainder = Buffer.concat([record, bufferOf('r')]);
+    this.remainder = Buffer.concat([manifest, bufferOf('r')]);
     this.place =
-      kind === 'strings' ? PHYSICAL_PREFIX : record.toString('latin1').slice(0, -GENERATION_LENGTH);
-    this.group = Buffer.concat([bufferOf(PHYSICAL_PREFIX), record.subarray(-GENERATION_LENGTH)]);
+      kind === 'strings' ? PHYSICAL_PREFIX : manifest.toString('latin1').slice(0, -GENERATION_LENGTH);
+    this.group = Buffer.concat([bufferOf(PHYSICAL_PREFIX), manifest.subarray(-GENERATION_LENGTH)]);
   }
 
-  /** Whether the engine too would take the record for its owner's. */
+  /** Whether the engine too would take the manifest for its owner's. */
   get isReadable(): boolean {
     const { layout } = this;
     return !layout || (layout.isReadable && layout.kind === this.kind && layout.owner.equals(this.owner));
   }
 
-  /** The fields of the record to ask for, after `state`. */
+  /** The fields of the manifest to ask for, after `state`. */
   get lacking(): Bytes[] {
     const { layout, codes } = this;
     if (!layout || layout.versions.size === codes.size) return [];
     return [...layout.versions.keys()].filter((field) => !codes.has(field));
   }
 
-  /** Takes the record's `state` as it is now. */
+  /** Takes the manifest's `state` as it is now. */
   learn(state: Buffer | undefined): void {
     const old = this.layout;
     if (!state && !old) return;
@@ -81,7 +81,7 @@ export class Source {
     );
   }
 
-  /** Takes another field of the record, which was read together with `state`. */
+  /** Takes another field of the manifest, which was read together with `state`. */
   learnCodes(field: Bytes, content: Buffer): void {
     if (!this.layout?.versions.has(field)) return;
     const pieces = field.startsWith('table')
@@ -129,12 +129,12 @@ export class Sources {
 
   /** Takes the packed collections that the engine has read for this proxy since the last heartbeat. */
   learn(reads: CollectionRead[]): void {
-    for (const { db, kind, owner, record } of reads) {
+    for (const { db, kind, owner, manifest } of reads) {
       const name = `${db} ${owner}`;
       const known = this.collections.get(name);
-      const isSame = known && !known.isGone && known.record.equals(bufferOf(record));
+      const isSame = known && !known.isGone && known.manifest.equals(bufferOf(manifest));
       this.collections.delete(name);
-      this.collections.set(name, isSame ? known : new Source(kind, bufferOf(owner), bufferOf(record)));
+      this.collections.set(name, isSame ? known : new Source(kind, bufferOf(owner), bufferOf(manifest)));
     }
     for (const name of this.collections.keys()) {
       if (this.collections.size <= MAX_COLLECTIONS) break;

@@ -125,7 +125,7 @@ async function unregister(tour: Tour, pattern: Bytes): Promise<void> {
     await tour.at(slotOf(REGISTRY), async ({ spare }) => {
       await (await spare.open()).hdel(REGISTRY, bufferOf(pattern));
     });
-    await tour.at(slotOf(REGISTRY), () => member.readRegistry());
+    await tour.at(slotOf(REGISTRY), () => member.syncRegistry());
   } else {
     const [engine] = member.engines;
     for (const db of await databasesOf(engine))

@@ -2,7 +2,7 @@ import { type Bytes, bufferOf } from '../common/bytes.js';
 import { Failure } from '../common/failure.js';
 import { formatCount } from '../common/format.js';
 import type { Member } from '../engine/member.js';
-import { VALUE_TYPES, type ValueType } from '../format/items.js';
+import { VALUE_TYPES, type ValueType, widthOf } from '../format/items.js';
 import { MIN_TTL_MS, PHYSICAL_PREFIX } from '../format/names.js';
 import { slotOf } from '../format/slots.js';
 import { printable } from './display.js';
@@ -80,7 +80,7 @@ function entryLines({ cell, shard, expires, size }: Facts): Lines {
 async function recordLines(member: Member, db: number, facts: Facts, record: StoredRecord): Promise<Lines> {
   const coding = await codingOf(member, db, record.coding);
   const items = coding && decodeRecord(coding, record);
-  const width = facts.type === 'hash' || facts.type === 'zset' ? 2 : 1;
+  const width = widthOf(facts.type as ValueType);
   return {
     form: `a record in a shard of ${facts.expires ? 'expiring' : 'lasting'} keys`,
     coding: record.coding.length === 1 ? 'built-in' : 'trained',

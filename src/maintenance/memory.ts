@@ -1,5 +1,6 @@
 import { sumOf } from '../common/arrays.js';
 import { formatBytes } from '../common/format.js';
+import { infoField, infoNumber } from '../common/info.js';
 import type { Engine } from '../engine/engine.js';
 
 /** The share of maxmemory from which a primary counts as full. */
@@ -33,13 +34,12 @@ export async function readMemory(engines: readonly Engine[]): Promise<Memory> {
 
 async function memoryOfPrimary({ primary }: Engine): Promise<PrimaryMemory> {
   const info = await primary.control.info('memory');
-  const field = (name: string): string => new RegExp(`^${name}:(\\S+)`, 'm').exec(info)?.[1] ?? '';
   return {
     name: primary.name,
-    used: Number(field('used_memory')),
-    resident: Number(field('used_memory_rss')),
-    max: Number(field('maxmemory')),
-    policy: field('maxmemory_policy'),
+    used: infoNumber(info, 'used_memory'),
+    resident: infoNumber(info, 'used_memory_rss'),
+    max: infoNumber(info, 'maxmemory'),
+    policy: infoField(info, 'maxmemory_policy'),
   };
 }
 

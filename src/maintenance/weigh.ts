@@ -1,4 +1,5 @@
 import { sumOf } from '../common/arrays.js';
+import { infoNumber } from '../common/info.js';
 import { type Engine, listOf } from '../engine/engine.js';
 import type { Member } from '../engine/member.js';
 import { VALUE_TYPES, type ValueType } from '../format/items.js';
@@ -144,6 +145,9 @@ export async function weigh(scales: Scales, stores: StoreSummary[]): Promise<Wei
 /** A primary's memory, and how many keys it has evicted. */
 export async function memoryOf(engine: Engine): Promise<{ used: number; most: number; evicted: number }> {
   const info = await engine.primary.control.info('memory', 'stats');
-  const figure = (name: string): number => Number(new RegExp(`^${name}:(\\d+)`, 'm').exec(info)?.[1] ?? 0);
-  return { used: figure('used_memory'), most: figure('maxmemory'), evicted: figure('evicted_keys') };
+  return {
+    used: infoNumber(info, 'used_memory'),
+    most: infoNumber(info, 'maxmemory'),
+    evicted: infoNumber(info, 'evicted_keys'),
+  };
 }

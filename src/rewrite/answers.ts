@@ -10,7 +10,7 @@ import { Reply } from '../resp/reply.js';
 import { RequestReader } from '../resp/requests.js';
 import { error, type Protocol } from '../resp/values.js';
 import { Writer } from '../resp/writer.js';
-import type { Command } from './catalog.js';
+import type { Command } from './command.js';
 import { parseScore, printScore } from './readers/scores.js';
 import { type Reader, readers } from './readers/table.js';
 

@@ -1,6 +1,6 @@
 // What COMMAND would say, for a Redis 7.0 or 7.2 that blocks it.
 import type { Dialect } from '../engine/server-settings.js';
-import type { CommandInfo } from './catalog.js';
+import type { CommandInfo } from './command.js';
 
 /**
  * `[flags and categories] name:arity:keys ...`. A command of a type has its key first, unless it says otherwise.

@@ -1,5 +1,5 @@
 import type { KnownCommands } from '../engine/bundle.js';
-import type { Command } from './catalog.js';
+import type { Command } from './command.js';
 
 /** These change what the keys of a script's later calls stand for, or are effects that it must not repeat. */
 const FOLLOWED = /^(select|flushdb|flushall|s?publish)$/;

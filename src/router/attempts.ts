@@ -5,8 +5,8 @@ import { LinkLost } from '../links/link.js';
 import { Unstable } from '../links/pin-calls.js';
 import { isError, textOf } from '../resp/replies.js';
 import { error } from '../resp/values.js';
+import { REDIRECTED, unpackingError } from './again.js';
 import type { Client } from './client/client.js';
-import { REDIRECTED, unpackingError } from './route.js';
 
 const LONGEST_PAUSE_MS = 50;
 

@@ -1,5 +1,6 @@
 import type { Frame } from '../resp/frame.js';
-import { type Command, MAX_NAME_BYTES } from '../rewrite/catalog.js';
+import { MAX_NAME_BYTES } from '../rewrite/catalog.js';
+import type { Command } from '../rewrite/command.js';
 import { hasVerdict, judgeAhead, malformedReply, needsCheck, unauthenticatedReply } from './access/access.js';
 import { type Client, errorReply, type Special } from './client/client.js';
 import { MAX_SHARED_BYTES, route } from './route.js';

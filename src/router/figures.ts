@@ -1,4 +1,5 @@
 import type { Bytes } from '../common/bytes.js';
+import { KEYSPACE_LINE, keyspaceOf } from '../common/info.js';
 import { stats } from '../common/stats.js';
 import type { Engine } from '../engine/engine.js';
 import type { Member } from '../engine/member.js';
@@ -12,8 +13,6 @@ interface Counts {
   keys: number;
   expires: number;
 }
-
-const KEYSPACE_LINE = /^db(\d+):keys=(\d+),expires=(\d+)(.*)\r\n/gm;
 
 /** The figures of INFO that dashboards read, as they would be with every key plain. */
 export class LogicalFigures {
@@ -78,15 +77,10 @@ export class LogicalFigures {
   private async count(): Promise<Bytes> {
     const databases = new Map<number, Counts & { rest: Bytes }>();
     for (const engine of this.member.engines) {
-      for (const [, db, keys, expires, rest] of (await engine.primary.control.info('keyspace')).matchAll(
-        KEYSPACE_LINE,
-      )) {
-        const total = databases.get(Number(db)) ?? { keys: 0, expires: 0, rest };
-        databases.set(Number(db), total);
-        for (const part of [
-          { keys: Number(keys), expires: Number(expires) },
-          ...(await surplusesOf(engine, Number(db))),
-        ]) {
+      for (const { db, rest, ...physical } of keyspaceOf(await engine.primary.control.info('keyspace'))) {
+        const total = databases.get(db) ?? { keys: 0, expires: 0, rest };
+        databases.set(db, total);
+        for (const part of [physical, ...(await surplusesOf(engine, db))]) {
           total.keys += part.keys;
           total.expires += part.expires;
         }

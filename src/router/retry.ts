@@ -8,10 +8,10 @@ import type { Frame } from '../resp/frame.js';
 import { isError, splitReplies, textOf } from '../resp/replies.js';
 import { type RequestReader, readerOf } from '../resp/requests.js';
 import { encodeCommand, error } from '../resp/values.js';
+import { REDIRECTED, unpackingError } from './again.js';
 import { Attempts } from './attempts.js';
 import type { Client } from './client/client.js';
 import { perform } from './dispatch.js';
-import { REDIRECTED, unpackingError } from './route.js';
 import { NEEDS_UNPACKING, NOT_UNPACKED } from './scripts/scripting.js';
 import { Target } from './target.js';
 

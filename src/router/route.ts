@@ -1,26 +1,24 @@
-import { messageOf } from '../common/failure.js';
 import { stats } from '../common/stats.js';
-import { evidenceOf } from '../links/hits.js';
-import { LARGE_BYTES, type Link, LinkLost } from '../links/link.js';
+import { LARGE_BYTES, type Link } from '../links/link.js';
 import type { Node } from '../links/node.js';
-import { type Ticket, Unstable } from '../links/pin-calls.js';
-import type { ReplySlot } from '../links/reply-queue.js';
-import type { Request, Segment, Way } from '../links/segment.js';
+import type { Ticket } from '../links/pin-calls.js';
+import type { Segment, Way } from '../links/segment.js';
 import type { Lookups } from '../lookup/lookups.js';
 import type { Source } from '../lookup/sources.js';
 import type { Frame } from '../resp/frame.js';
 import { error } from '../resp/values.js';
 import { Answerer } from '../rewrite/answers.js';
-import type { Command } from '../rewrite/catalog.js';
-import { judgeAgain } from './access/access.js';
-import { type Client, errorReply } from './client/client.js';
-import { type Kind, LOOKUPS } from './client/order.js';
-import { Pinning } from './pinning.js';
+import type { Command } from '../rewrite/command.js';
+import { again, REDIRECTED } from './again.js';
+import type { Client } from './client/client.js';
+import { LOOKUPS } from './client/order.js';
+import { admits, hold, repeatable, slotFor } from './client/pipeline.js';
+import { sendHeld } from './holds.js';
+import { Pinning, pin } from './pinning.js';
 import type { Wait } from './special.js';
 import { CROSS_SLOT, RESERVED, Target } from './target.js';
-import { databasesOf, pin, purposeOf, wayOf } from './ways.js';
+import { wayOf } from './ways.js';
 
-export const REDIRECTED = /^(MOVED|ASK|TRYAGAIN) /;
 const NOT_RUN_BY_ENGINE = /^(SHARDLET-SYNC|ERR Function not found|TRYAGAIN Shardlet)/;
 /** A larger command would hold up the other clients of a shared link, or pass a limit that closes it. */
 export const MAX_SHARED_BYTES = 1024 * 1024;
@@ -100,37 +98,6 @@ function pass(
   else if (!tickets || tickets === node.pins.live)
     client.streak.note(slot, frame, repeatable(client, command), segment, target.namespace);
   return undefined;
-}
-
-/** Sends a command under a ticket of its own, which may be held for long, once its big collections are unpacked. */
-export async function sendHeld(
-  client: Client,
-  request: Frame,
-  command: Command,
-  node: Node,
-  send: (frame: Frame, ticket: Ticket) => Wait,
-  startOver: (client: Client, frame: Frame, command: Command) => Wait,
-): Promise<void> {
-  const { hub, session } = client;
-  const frame = request.keep();
-  const keys = target.read(hub, frame, command).namespaced(hub, frame);
-  const { served } = hub.member;
-  await client.settle();
-  if (command.flags.has('write')) for (const [key] of keys) session.broadcasts?.noteWrite(key);
-  const dbs = databasesOf(session.db, frame, command);
-  const holding = node.pins.hold(
-    keys,
-    dbs,
-    command.unpacksTypes,
-    purposeOf(client, frame, command, node, true),
-  );
-  await again(client, frame, command, holding, async () => {
-    const ticket = await holding;
-    const { view, leaseUntil } = node.engine;
-    const isSure =
-      served === hub.member.served && ticket.session === view.session && Date.now() <= leaseUntil;
-    await (isSure ? send(frame, ticket) : startOver(client, frame, command));
-  }).finally(() => holding.then((ticket) => ticket.users--).catch(() => {}));
 }
 
 function passHeld(client: Client, request: Frame, command: Command, node: Node): Wait {
@@ -224,96 +191,4 @@ function lookUp(
   const slot = slotFor(client, frame, command, segment.requests, true);
   const repeated = client.hub.clustered ? undefined : repeatable(client, command);
   client.streak.note(slot, frame, repeated, segment, target.namespace, isBig, source);
-}
-
-/** The slot of the command before, if this one may share it, or else a new one. */
-function slotFor(
-  client: Client,
-  frame: Frame,
-  command: Command,
-  requests: Request[],
-  mayShare: boolean,
-): ReplySlot {
-  const { streak } = client;
-  const evidence = evidenceOf(frame, command);
-  if (
-    mayShare &&
-    streak.slot &&
-    streak.slot.evidence === evidence &&
-    streak.extend(frame, requests, client.silenced > 0)
-  )
-    return streak.slot;
-  const slot = client.open(frame.buffer, frame.start, frame.end);
-  slot.evidence = evidence;
-  requests.push(slot);
-  return slot;
-}
-
-/** The command, if its way depends on nothing but its name, its length and its one key's namespace. */
-function repeatable(client: Client, command: Command): Command | undefined {
-  const isSimple =
-    command.hasOneKey &&
-    !command.isBlocking &&
-    !command.special &&
-    command.name !== 'move' &&
-    client.silenced === 0 &&
-    client.session.user.reach === 'full' &&
-    client.verdicts.length === 0;
-  return isSimple ? command : undefined;
-}
-
-/** Whether a command may go on this link now, without overtaking one of the client's own. */
-export function admits(client: Client, link: Link, slot: number, kind: Kind): boolean {
-  const { replies, order } = client;
-  if (replies.bounced > 0) return false;
-  return client.hub.clustered
-    ? order.admitsInCluster(replies.inFlight > 0, link, slot, kind)
-    : order.admits(replies.inFlight > 0, link, kind);
-}
-
-/** Keeps tickets until the slot's reply. */
-export function hold(slot: ReplySlot, tickets: readonly Ticket[] | undefined): void {
-  if (!tickets) return;
-  slot.tickets = slot.tickets ? [...slot.tickets, ...tickets] : tickets;
-  for (const ticket of tickets) ticket.users++;
-}
-
-/** Handles a command anew once something is ready, or answers with why it never was. */
-export async function again<C extends Command>(
-  client: Client,
-  frame: Frame,
-  command: C,
-  ready: Promise<unknown>,
-  handle: (client: Client, frame: Frame, command: C) => Wait,
-): Promise<void> {
-  const kept = frame.keep();
-  const { served } = client.hub.member;
-  client.streak.slot = undefined;
-  try {
-    await ready;
-  } catch (cause) {
-    if (cause instanceof LinkLost) throw cause;
-    return cause instanceof Unstable
-      ? bounce(client, kept, 'TRYAGAIN ')
-      : client.reply(unpackingError(cause, command));
-  }
-  const denial = await judgeAgain(client, kept, command, served);
-  if (denial) return client.reply(denial);
-  client.now = Date.now();
-  if (!client.isClosed) await handle(client, kept, command);
-}
-
-/** Takes a command's place in the order, to be tried again. */
-export function bounce(client: Client, frame: Frame, reason: string): undefined {
-  const slot = client.open(frame.buffer, frame.start, frame.end);
-  slot.retryOn = REDIRECTED;
-  slot.fail(error(reason));
-}
-
-export function unpackingError(cause: unknown, command?: Command): Buffer {
-  if (command?.flags.has('write') || !messageOf(cause).startsWith('READONLY')) return errorReply(cause);
-  stats.refusedCommands++;
-  return error(
-    'ERR Shardlet: this command needs its key unpacked, and the replica lags or is cut off from its primary',
-  );
 }

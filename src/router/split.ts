@@ -3,7 +3,7 @@ import type { Frame } from '../resp/frame.js';
 import { elementsOf, isError, numberOf, splitReplies } from '../resp/replies.js';
 import { frameOf } from '../resp/requests.js';
 import { array, integer, OK } from '../resp/values.js';
-import type { Command } from '../rewrite/catalog.js';
+import type { Command } from '../rewrite/command.js';
 import type { Client } from './client/client.js';
 import { route } from './route.js';
 import type { Wait } from './special.js';

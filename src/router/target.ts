@@ -3,7 +3,7 @@ import { isPhysical } from '../format/names.js';
 import { slotOf } from '../format/slots.js';
 import type { Named } from '../links/pins.js';
 import type { Frame } from '../resp/frame.js';
-import type { Command } from '../rewrite/catalog.js';
+import type { Command } from '../rewrite/command.js';
 import { sortClauses } from '../rewrite/key-specs.js';
 import type { Hub } from './hub.js';
 

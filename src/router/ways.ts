@@ -1,23 +1,17 @@
-// Which way a command goes, given what is known of its keys.
 import type { Node } from '../links/node.js';
-import type { Purpose } from '../links/pin-calls.js';
-import type { Pin } from '../links/pin-table.js';
 import type { Frame } from '../resp/frame.js';
 import { MAX_DECLARED_KEYS } from '../rewrite/batch.js';
-import type { Command } from '../rewrite/catalog.js';
-import { countAt, otherDatabase } from '../rewrite/key-specs.js';
+import type { Command } from '../rewrite/command.js';
+import { otherDatabase } from '../rewrite/key-specs.js';
 import type { Client } from './client/client.js';
-import { unpackOwnWrites } from './own-writes.js';
-import { sortsByPattern, Target } from './target.js';
+import { sortsByPattern, type Target } from './target.js';
 
 /** Lua takes about 8,000 values in one call. */
-const MAX_WORDS = 4000;
+export const MAX_WORDS = 4000;
 /** A larger command is not worth copying through the engine, if it can do without. */
-const MAX_COPIED_BYTES = 64 * 1024;
+export const MAX_COPIED_BYTES = 64 * 1024;
 /** Only Redis can raise the events of these. */
 const HAS_OWN_EVENT = /^(h(p?expire|persist|getex|setex|getdel)|s\w+store)/;
-const MAX_PINNED_AHEAD = 256;
-
 /** All of a command's keys that are in a namespace are pinned plain; or all are pinned, some as big; or not all are. */
 export type Cover = 'plain' | 'big' | 'none';
 
@@ -27,12 +21,7 @@ export type Cover = 'plain' | 'big' | 'none';
  */
 export type Way = 'pass' | 'packed' | 'big' | 'pin' | 'hold';
 
-export function databasesOf(db: number, frame: Frame, command: Command): number[] {
-  const other = otherDatabase(command.name, frame);
-  return other === undefined || other === db ? [db] : [db, other];
-}
-
-/** With `warms`, keys that have no pin count as used, and get one when they are hot. That would invalidate a tracked one. */
+/** With `warms`, keys that have no pin count as used, and get one when they are hot, unless unpacking would invalidate what this client tracks. */
 export function coverOf(
   { hub, session }: Client,
   db: number,
@@ -134,102 +123,4 @@ export function wayOf(
     eventsNeedPlainKeys(client, node) ||
     (node.engine.view.plainBecause === 'events' && HAS_OWN_EVENT.test(command.name));
   return needsEvent ? 'hold' : 'big';
-}
-
-/** What a hold tells the engine of its command. In a transaction, an earlier command may change what that one finds. */
-export function purposeOf(
-  { session }: Client,
-  frame: Frame,
-  command: Command,
-  { engine }: Node,
-  isAlone: boolean,
-): Purpose | undefined {
-  if (command.unpacksTypes.length === 0 || command.runsScript || command.flags.has('module'))
-    return undefined;
-  if (frame.count > MAX_WORDS || frame.end - frame.start > MAX_COPIED_BYTES) return undefined;
-  const words = Array.from({ length: frame.count }, (_, at) =>
-    // Lua may not ask to block, and an error comes with no wait.
-    command.isBlocking && frame.option(at) === 'block' && countAt(frame, at + 1) !== undefined
-      ? 'COUNT'
-      : frame.word(at),
-  );
-  words[0] = command.engineName.toString('latin1');
-  const writes = command.flags.has('write');
-  const { maxMemory, usedMemory } = engine.view;
-  const isRefused =
-    (writes && engine.isReplica) || (command.effect === 'grow' && maxMemory > 0 && usedMemory > maxMemory);
-  // Redis tracks the key even of a read that fails.
-  return { words, writes, mayFail: isAlone && !isRefused && !session.isTracking };
-}
-
-/** Asks for the pins that the client's next commands will need, so that they come in the same round trip. */
-function pinAhead(client: Client, ahead: Iterable<Frame>): void {
-  const { hub, session } = client;
-  const target = new Target();
-  let isQueued = false;
-  for (const frame of ahead) {
-    const command = hub.catalog.find(frame);
-    if (!command) break;
-    if (command.name === 'multi' || command.name === 'exec') isQueued = command.name === 'multi';
-    else if (command.special && !command.runsScript) break;
-    const node = hub.nodeAt(target.read(hub, frame, command).slot);
-    if (
-      !target.inNamespace ||
-      target.keys.length > MAX_PINNED_AHEAD ||
-      target.isCrossSlot ||
-      target.isReserved
-    )
-      continue;
-    if (isQueued || !runsUnpinned(client, frame, command, node))
-      take(client, session.db, frame, command, target, node);
-  }
-}
-
-function take(
-  { hub, session }: Client,
-  db: number,
-  frame: Frame,
-  command: Command,
-  target: Target,
-  node: Node,
-): Pin[] {
-  const mode = command.rewrite?.makesBig?.(frame) ? 'big' : 'small';
-  return target.namespaced(hub, frame).map((named) => {
-    if (command.flags.has('write')) session.broadcasts?.noteWrite(named[0]);
-    return node.pins.take(db, named, mode, command.flags.has('write'));
-  });
-}
-
-/** A command that is to run in a database. */
-export interface Wanted {
-  db: number;
-  frame: Frame;
-  command: Command;
-  target: Target;
-}
-
-/** Pins the keys of some commands. They may have lapsed again by the time that the caller goes on. */
-export async function pin(client: Client, node: Node, wanted: Wanted[]): Promise<void> {
-  let ahead: Iterable<Frame> = client.reader.ahead(MAX_PINNED_AHEAD);
-  // Even a read or a deletion takes room, if it unpacks its key.
-  if (node.backlog.isFull || client.session.noLoop) {
-    wanted = wanted.map((one) => ({
-      ...one,
-      frame: one.frame.keep(),
-      target: Object.assign(new Target(), one.target),
-    }));
-    if (node.backlog.isFull) await node.backlog.waitForRoom();
-    // A command that arrives meanwhile must not be pinned ahead, as its key would be unpacked by another link.
-    ahead = Array.from(ahead, (frame) => frame.keep());
-    await unpackOwnWrites(client, node, wanted, ahead);
-  }
-  const pins = wanted.flatMap(({ db, frame, command, target }) =>
-    take(client, db, frame, command, target, node),
-  );
-  // A restricted user's later commands have not been checked yet.
-  if (client.session.user.reach !== 'restricted') pinAhead(client, ahead);
-  for (const one of pins) {
-    if (!one.ticket) await one.pending;
-    if (!one.ticket && one.failure) throw one.failure;
-  }
 }

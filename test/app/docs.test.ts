@@ -27,7 +27,7 @@ test('its examples of other commands are in no table', () => {
 });
 
 test('docs/limits.md has every error that names Shardlet', () => {
-  const source = ['src/router', 'src/rewrite', 'lua'].flatMap(sourcesIn).join('\n');
+  const source = ['src/links', 'src/router', 'src/rewrite', 'lua'].flatMap(sourcesIn).join('\n');
   const errors = /(['"`])([A-Z]+ Shardlet.*?)\1|context\.refuse\((['"])(.*?)\3/g;
   const pieces = [...source.matchAll(errors)].flatMap((found) => (found[2] ?? found[4]).split(/\$\{.*?\}/));
   // The reason that follows the colon varies.

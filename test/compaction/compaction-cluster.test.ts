@@ -4,9 +4,9 @@ import {
   compactNow,
   expectHeld,
   HOLDERS,
+  manifestFields,
   orderOf,
   pairsOf,
-  recordFields,
   write,
 } from '../support/compaction.js';
 import { Random } from '../support/differential/random.js';
@@ -38,7 +38,7 @@ test('a slot has a store, and the table, only while its keys pay for them', asyn
   await compactNow({ redis: cluster });
   expect(await plainKeys()).toEqual(keysOf(few));
   const tables = await Promise.all(
-    cluster.primaries.map(async ({ port }) => recordFields(await clientOf(port))),
+    cluster.primaries.map(async ({ port }) => manifestFields(await clientOf(port))),
   );
   expect(tables.flat()).toEqual(['table1', 'table1']);
   expect(await compactNow({ redis: cluster })).toBe(0);

@@ -9,11 +9,11 @@ import {
   expectUndamaged,
   HOLDERS,
   logLineOf,
+  manifestFields,
   orderOf,
   pagesIn,
   pairsOf,
   passOf,
-  recordFields,
   write,
 } from '../support/compaction.js';
 import { Random } from '../support/differential/random.js';
@@ -117,7 +117,7 @@ describe.each(HOLDERS)('in $name', (holder) => {
         await expectUndamaged(member);
       }
     });
-    expect(await recordFields(stack.direct)).toEqual(['table2']);
+    expect(await manifestFields(stack.direct)).toEqual(['table2']);
   });
 
   test.each(['FLUSHDB', 'SWAPDB'])('%s in the middle of a pass mixes nothing up', async (command) => {

@@ -11,7 +11,7 @@ import {
   write,
 } from '../support/compaction.js';
 import { Random } from '../support/differential/random.js';
-import { editState, partsOf, recordOf } from '../support/maintenance.js';
+import { editState, manifestOf, partsOf } from '../support/maintenance.js';
 import { expectPacked, physicalKeys } from '../support/physical.js';
 import { withStack } from '../support/stack.js';
 import type { Command, WireClient } from '../support/wire.js';
@@ -143,7 +143,7 @@ test('expired strings that need a dropped table do not stop an audit', () =>
     await direct.pipeline(orders.map((pair, at) => ['SET', ...pair, 'EX', at % 2 ? 1000 : 5000]));
     await compactNow(stack);
     const script = "return cmsgpack.unpack(redis.call('HGET', KEYS[1], 'state')).tables[1]";
-    const replaces = await direct.call('EVAL', script, 1, await recordOf(direct, 'ns:*'));
+    const replaces = await direct.call('EVAL', script, 1, await manifestOf(direct, 'ns:*'));
     await editState(direct, 'ns:*', 'state.epoch, state.lanes.x.due = state.epoch - 2e6, 0');
     await asMember(redis.url, async (member) => {
       const step = (name: string, request: object) =>

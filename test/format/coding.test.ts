@@ -6,10 +6,10 @@ import {
   expectHeld,
   HOLDERS,
   logLineOf,
+  manifestFields,
   orderOf,
   pagesIn,
   pairsOf,
-  recordFields,
   write,
 } from '../support/compaction.js';
 import { Random } from '../support/differential/random.js';
@@ -32,7 +32,7 @@ describe.each(HOLDERS)('in $name', (holder) => {
       const [before, after] = [some(), some()];
       await write(seed === 1 ? client : stack.direct, holder, before);
       await compactNow(stack);
-      expect(await recordFields(stack.direct)).toEqual(['table1']);
+      expect(await manifestFields(stack.direct)).toEqual(['table1']);
       await expectHeld(client, holder, before);
       await write(client, holder, after);
       await expectHeld(client, holder, [...before, ...after]);
@@ -96,7 +96,7 @@ describe.each(HOLDERS)('in $name', (holder) => {
       await write(client, holder, pairs);
       await compactNow(stack);
       await expectHeld(client, holder, pairs);
-      return recordFields(stack.direct);
+      return manifestFields(stack.direct);
     };
     expect(await rewrite(() => orderOf(random))).toEqual(['table1']);
     expect(await rewrite(() => orderOf(random))).toEqual(['table1']);
@@ -121,7 +121,7 @@ describe.each(HOLDERS)('in $name', (holder) => {
     expect(await storedBytes(stack.direct)).toBeLessThan(4000 * 1.5);
     await add(pairsOf(3900, (id) => [id, random.below(60_000)]));
     expect(await pagesIn(stack.direct)).toEqual([1, 1]);
-    expect(await recordFields(stack.direct)).toEqual([]);
+    expect(await manifestFields(stack.direct)).toEqual([]);
   });
 });
 
@@ -134,7 +134,7 @@ test('expiring strings keep their bytes and their expiry through adoption and re
   await stack.direct.pipeline(writes.slice(0, 400));
   await client.pipeline(writes.slice(400));
   await compactNow(stack);
-  expect(await recordFields(stack.direct)).toEqual(['table1']);
+  expect(await manifestFields(stack.direct)).toEqual(['table1']);
   expect(await stack.direct.call('EXISTS', 'ns:0', 'ns:798')).toBe(0);
   await expectHeld(client, HOLDERS[0], pairs);
   expect(await client.callAll(pairs.map(([id]) => ['PEXPIRETIME', `ns:${id}`]))).toEqual(expiries);

@@ -54,7 +54,8 @@ const sample = <T>(values: fc.Arbitrary<T>, numRuns: number, seed = SEED) =>
 
 function inLua(coding: Coding | Buffer, bodies: Buffer[]) {
   let stored = (coding instanceof Coding ? coding.bytes : coding).toString('latin1');
-  if (coding instanceof Coding && coding === Coding.untrained(coding.type)) stored = coding.id[0];
+  if (coding instanceof Coding && coding === Coding.untrained(coding.type))
+    stored = String(VALUE_TYPES.indexOf(coding.type));
   return redis.call<(string[] | string)[]>(
     'EVAL',
     SCRIPT,
@@ -197,9 +198,8 @@ describe.each(VALUE_TYPES)('a %s', (type) => {
     expect(sizeBy(codings.trained)).toBeLessThan(0.7 * sizeBy(codings.untrained));
     const small = trainCoding(type, usual.map(itemsOf), 400);
     expect(small.bytes.length).toBeLessThan(codings.trained.bytes.length);
-    expect(trainCoding(type, usual.map(itemsOf), 400).id).toBe(small.id);
-    expect(Coding.parse(small.bytes)).toMatchObject({ type, id: small.id });
-    expect(small.id).toMatch(new RegExp(`^${VALUE_TYPES.indexOf(type)}[\\w-]{11}$`));
+    expect(trainCoding(type, usual.map(itemsOf), 400).bytes).toEqual(small.bytes);
+    expect(Coding.parse(small.bytes)).toMatchObject({ type, bytes: small.bytes });
   });
 
   test.each(['untrained', 'trained'])(
@@ -242,10 +242,9 @@ describe.each(VALUE_TYPES)('a %s', (type) => {
 // Stored records must stay readable, so the fixture is never written again.
 test.each(VALUE_TYPES)('a %s that was stored earlier reads as it did', async (type) => {
   const { values, codings } = JSON.parse(read('../fixtures/codings.json'))[type];
-  for (const { id, bytes, bodies } of codings) {
+  for (const { bytes, bodies } of codings) {
     const coding = bytes ? Coding.parse(Buffer.from(bytes, 'base64')) : Coding.untrained(type);
     const stored: Buffer[] = bodies.map((body: string) => Buffer.from(body, 'base64'));
-    expect(coding.id).toBe(id);
     expect(stored.map((body) => inTypeScript(coding, body))).toEqual(values);
     expect(await inLua(coding, stored)).toEqual(values);
   }

@@ -7,10 +7,10 @@ import {
   ALL_BYTES,
   awkward,
   compactNow,
+  manifestFields,
   orderOf,
   pagesIn,
   pairsOf,
-  recordFields,
 } from '../support/compaction.js';
 import { Random } from '../support/differential/random.js';
 import { Twin } from '../support/differential/twin.js';
@@ -92,7 +92,7 @@ describe.each(SHAPES)('$name, in RESP$protocol', ({ name, pair, record = [], pro
     const writer = await stack.twin();
     await writer.exchange(pairs.map(([field, value]) => write(field, value)));
     await compactNow(stack);
-    expect(await recordFields(stack.direct)).toEqual(record);
+    expect(await manifestFields(stack.direct)).toEqual(record);
     expect((await pagesIn(stack.direct)).length > 0).toBe(name.startsWith('paged'));
     await writer.exchange(odd.map(([field, value]) => write(field, value)));
     return writer;

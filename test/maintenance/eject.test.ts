@@ -8,11 +8,11 @@ import {
   asMember,
   digestOf,
   expectSound,
+  manifestOf,
   mixedData,
   NAMESPACES,
   pack,
   packedRedis,
-  recordOf,
 } from '../support/maintenance.js';
 import { physicalKeys } from '../support/physical.js';
 import { bigHash, numbered } from '../support/samples.js';
@@ -182,7 +182,7 @@ test('refuses, with nothing changed, when the plain keys would not fit', async (
 
 test('clears away orphans and what eviction left, and lets a plain key win', async () => {
   const { redis, direct } = await packedRedis();
-  await direct.call('DEL', 'ns:set', await recordOf(direct, 'json:*'), '\xffsl:collections');
+  await direct.call('DEL', 'ns:set', await manifestOf(direct, 'json:*'), '\xffsl:collections');
   await direct.call('SET', 'land:7', 'Peru');
   for (const pattern of NAMESPACES) await ejectHere(redis.url, pattern);
   expect(await physicalKeys(direct)).toEqual([]);

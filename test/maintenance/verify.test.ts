@@ -6,11 +6,11 @@ import { everyType } from '../support/every-type.js';
 import {
   editState,
   expectSound,
+  manifestOf,
   mixedData,
   NAMESPACES,
   pack,
   partsOf,
-  recordOf,
   verdictOf,
 } from '../support/maintenance.js';
 import { bigHash, numbered } from '../support/samples.js';
@@ -51,7 +51,7 @@ describe('on data of every layout', () => {
   const entryOf = async (shard: string) => (await direct.call<string[]>('HGETALL', shard)).slice(0, 2);
 
   async function onRecord(owner: string, command: string, prefix: string, ...rest: string[]) {
-    const record = await recordOf(direct, owner);
+    const record = await manifestOf(direct, owner);
     const field = (await direct.call<string[]>('HKEYS', record)).find((name) => name.startsWith(prefix));
     await direct.call(command, record, String(field), ...rest);
   }
@@ -168,7 +168,7 @@ describe('on data of every layout', () => {
       'dangling',
       () => direct.call('RENAME', 'ns:hash', 'ns:other'),
     ],
-    ['a lost manifest', 'missing', async () => direct.call('DEL', await recordOf(direct, 'ns:hash'))],
+    ['a lost manifest', 'missing', async () => direct.call('DEL', await manifestOf(direct, 'ns:hash'))],
     ['a garbled manifest', 'unreadable', () => onRecord('ns:*', 'HSET', 'state', '\xc1')],
     ['a shard of another type', 'unreadable', async () => direct.call('SET', await first('ns:*', 'a'), 'x')],
     [
@@ -200,7 +200,7 @@ describe('on data of every layout', () => {
     await direct.call('DEL', await first('ns:*', 'x'), await first('app:*', 'e'));
     await direct.call('CONFIG', 'SET', 'maxmemory-policy', 'volatile-lru');
     await expectSound(redis.url);
-    await direct.call('DEL', await first('land:*', 'p'), await recordOf(direct, 'json:*'));
+    await direct.call('DEL', await first('land:*', 'p'), await manifestOf(direct, 'json:*'));
     expect((await verdictOf(redis.url)).ok).toBe(false);
     await direct.call('CONFIG', 'SET', 'maxmemory-policy', 'allkeys-lru');
     await expectSound(redis.url);

@@ -123,11 +123,11 @@ export function awkward(random: Random): string {
 }
 
 /** The symbol tables and vocabularies of all stores, by the name of their field. */
-export async function recordFields(direct: WireClient): Promise<string[]> {
+export async function manifestFields(direct: WireClient): Promise<string[]> {
   const keys = await physicalKeys(direct);
-  const records = await direct.callAll(keys.map((key) => ['HEXISTS', key, 'state']));
+  const isManifest = await direct.callAll(keys.map((key) => ['HEXISTS', key, 'state']));
   const fields = await direct.callAll<string[]>(
-    keys.filter((_, at) => records[at] === 1).map((key) => ['HKEYS', key]),
+    keys.filter((_, at) => isManifest[at] === 1).map((key) => ['HKEYS', key]),
   );
   return fields
     .flat()

@@ -97,7 +97,7 @@ export async function expectSound(url: string): Promise<void> {
 }
 
 /** The manifest of a collection, or of a namespace's small keys. */
-export async function recordOf(direct: WireClient, owner: string): Promise<string> {
+export async function manifestOf(direct: WireClient, owner: string): Promise<string> {
   if (owner.endsWith('*')) return `\xffsl:n:${owner}`;
   if ((await direct.call('TYPE', owner)) === 'list') return direct.call<string>('LINDEX', owner, 0);
   return (await direct.call<string[][]>('XINFO', 'GROUPS', owner))[0][1];
@@ -107,7 +107,7 @@ export async function recordOf(direct: WireClient, owner: string): Promise<strin
 export async function editState(direct: WireClient, owner: string, lua = ''): Promise<string> {
   const script = `local state = cmsgpack.unpack(redis.call('HGET', KEYS[1], 'state')) ${lua}
     redis.call('HSET', KEYS[1], 'state', cmsgpack.pack(state)) return state.generation`;
-  const generation = await direct.call<string>('EVAL', script, 1, await recordOf(direct, owner));
+  const generation = await direct.call<string>('EVAL', script, 1, await manifestOf(direct, owner));
   expect(generation).toMatch(/^[0-9a-f]{10}$/);
   return generation;
 }

@@ -20,7 +20,7 @@ export interface StackOptions {
 export type Open = (proxy?: number, protocol?: 2 | 3) => Promise<WireClient>;
 
 /** A Redis behind two proxies, and a second Redis as the oracle. */
-export async function startStack({ args, config, proxies: count = 2, prepare }: StackOptions = {}) {
+async function startStack({ args, config, proxies: count = 2, prepare }: StackOptions = {}) {
   const [redis, oracle] = await Promise.all([startRedis({ args }), startRedis({ args })]);
   const [direct, reference] = await Promise.all([connect(redis.port), connect(oracle.port)]);
   await prepare?.(direct);

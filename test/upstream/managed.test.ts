@@ -2,7 +2,7 @@
 import { expect, test } from 'vitest';
 import { readDialect } from '../../dist/engine/server-settings.js';
 import { builtInCommands } from '../../dist/rewrite/built-in-commands.js';
-import { Command } from '../../dist/rewrite/catalog.js';
+import { Command } from '../../dist/rewrite/command.js';
 import { lines, ownProxy, ownRedis, ownTwins } from '../faults/fixtures.js';
 import { ask, runTool, times } from '../faults/helpers.js';
 import { bigHash, bigSet } from '../support/samples.js';

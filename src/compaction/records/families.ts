@@ -14,7 +14,7 @@ const MAX_SEGMENTS = 3;
 const MIN_SHARE = 0.02;
 const MIN_FAMILY_BYTES = 256 * 1024;
 /** With less, no trained coding pays. */
-export const MIN_TRAINING_BYTES = 16 * 1024;
+const MIN_TRAINING_BYTES = 16 * 1024;
 const MAX_TRAINING_BYTES = 4 * 2 ** 20;
 const MAX_TRAINING_KEYS = 20_000;
 /** One key in this many is kept from training, to judge the coding by. */

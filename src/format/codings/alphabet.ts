@@ -24,7 +24,7 @@ export const MAX_QUOTIENT = 12;
 
 // The codes of a coding. Columns 0 and 1 each have a MODE_CODE and a START_CODE.
 export const BASE_CODE = 0;
-export const BASE_DISTANCE_CODE = 1;
+const BASE_DISTANCE_CODE = 1;
 export const COUNT_CODE = 2;
 export const TEMPLATE_CODE = 3;
 export const FIELD_CODE = 4;

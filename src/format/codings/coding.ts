@@ -1,6 +1,5 @@
-import { createHash } from 'node:crypto';
 import { NO_BYTES } from '../../common/bytes.js';
-import { type Items, MAX_RECORD_ITEMS, VALUE_TYPES, type ValueType } from '../items.js';
+import { type Items, MAX_RECORD_ITEMS, type ValueType } from '../items.js';
 import { decodeBody } from './decoder.js';
 import { Encoder } from './encoder.js';
 import { Model, NO_BASE, writeModel } from './model.js';
@@ -10,16 +9,12 @@ const untrained = new Map<ValueType, Coding>();
 /** Turns the items of one type of key into a record's body and back. It never changes. */
 export class Coding {
   readonly type: ValueType;
-  /** The index of the type, and 11 characters of a digest of the bytes. */
-  readonly id: string;
   private readonly model: Model;
   private encoder: Encoder | undefined;
 
   private constructor(readonly bytes: Buffer) {
     this.model = new Model(bytes);
     this.type = this.model.type;
-    this.id =
-      VALUE_TYPES.indexOf(this.type) + createHash('sha256').update(bytes).digest('base64url').slice(0, 11);
   }
 
   /** Copies the bytes. Throws a Failure if they are damaged. */

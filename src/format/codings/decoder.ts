@@ -1,5 +1,5 @@
 // The twin of lua/codings/codec.lua.
-import { Items, MAX_RECORD_BYTES, MAX_RECORD_ITEMS, type ValueType } from '../items.js';
+import { Items, MAX_RECORD_BYTES, MAX_RECORD_ITEMS, widthOf } from '../items.js';
 import {
   BASE_CODE,
   BUCKETS,
@@ -40,8 +40,6 @@ const items = new Items();
 /** The mode and the latest integer of columns 0 and 1. */
 const modes = new Int32Array(2);
 const latest = new Float64Array(2);
-
-export const widthOf = (type: ValueType): number => (type === 'hash' || type === 'zset' ? 2 : 1);
 
 /** A code is its number of rows, each row's length and count, and then the symbols. */
 function readInCode(bytes: Buffer, at: number): number {

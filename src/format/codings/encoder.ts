@@ -1,6 +1,6 @@
 import { type Bytes, hasAt } from '../../common/bytes.js';
 import { Failure } from '../../common/failure.js';
-import { Items, MAX_RECORD_BYTES, MAX_RECORD_ITEMS } from '../items.js';
+import { Items, MAX_RECORD_BYTES, MAX_RECORD_ITEMS, widthOf } from '../items.js';
 import {
   bucketOf,
   COUNT_CODE,
@@ -17,7 +17,6 @@ import {
 } from './alphabet.js';
 import { Scratch } from './bits.js';
 import { Decimal } from './decimals.js';
-import { widthOf } from './decoder.js';
 import { ascending, IntegerColumn } from './integers.js';
 import { type Model, NO_BASE } from './model.js';
 import { output, SymbolWriter, writePlainNumber } from './symbol-writer.js';

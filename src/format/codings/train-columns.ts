@@ -1,9 +1,9 @@
 // Chooses a coding's columns and templates, and picks out the items that are left to code as text.
 import type { Bytes } from '../../common/bytes.js';
 import type { Items, ValueType } from '../items.js';
+import { widthOf } from '../items.js';
 import { bucketOf, extraBitsOf, FIRST_FIELD_COLUMN } from './alphabet.js';
 import { Decimal } from './decimals.js';
-import { widthOf } from './decoder.js';
 import { looksRandom } from './encoder.js';
 import { IntegerColumn } from './integers.js';
 import { type Column, MAX_COLUMNS, MAX_PHRASE_LENGTH, NO_BASE } from './model.js';

@@ -1,8 +1,7 @@
 import { type Bytes, bufferOf } from '../../common/bytes.js';
-import { Items, MAX_RECORD_ITEMS, type ValueType } from '../items.js';
+import { Items, MAX_RECORD_ITEMS, type ValueType, widthOf } from '../items.js';
 import { COPY, DICTIONARY_COPY, END, PHRASE } from './alphabet.js';
 import { Coding } from './coding.js';
-import { widthOf } from './decoder.js';
 import { Encoder } from './encoder.js';
 import { IntMap } from './int-map.js';
 import { type Dictionary, Model, type Plan, writeModel } from './model.js';

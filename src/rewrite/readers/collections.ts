@@ -1,6 +1,8 @@
 // What hashes, sets, sorted sets and lists have in common. An entry is `width` items: a name, then any value.
+
 import { Glob } from '../../common/glob.js';
 import type { Items, ValueType } from '../../format/items.js';
+import { widthOf } from '../../format/items.js';
 import type { Frame } from '../../resp/frame.js';
 import { Marker } from '../../resp/replies.js';
 import type { Protocol } from '../../resp/values.js';
@@ -16,19 +18,18 @@ import {
   writeNil,
 } from './reader.js';
 
-const WIDTHS: Record<ValueType, number> = { string: 1, hash: 2, set: 1, zset: 2, list: 1 };
 const MAX_PATTERN_BYTES = 256;
 
 /** Appends what a command says of the entry that starts at `index`, which is -1 if there is none. */
 export type Finding = (out: Writer, items: Items, index: number, protocol: Protocol) => void;
 
 export function counting(type: ValueType): Reader {
-  const width = WIDTHS[type];
+  const width = widthOf(type);
   return { type, answer: (out, items) => writeInteger(out, items.count / width) };
 }
 
 export function findingOne(type: ValueType, write: Finding): Reader {
-  const width = WIDTHS[type];
+  const width = widthOf(type);
   return {
     type,
     answer: (out, items, frame, protocol) => write(out, items, find(items, width, frame, 2), protocol),
@@ -36,7 +37,7 @@ export function findingOne(type: ValueType, write: Finding): Reader {
 }
 
 export function findingEach(type: ValueType, write: Finding): Reader {
-  const width = WIDTHS[type];
+  const width = widthOf(type);
   return {
     type,
     accepts: (frame) => frame.count - 2 <= MAX_PICKS,
@@ -74,7 +75,7 @@ function pickEntries(entries: number, count: number): number[] {
 }
 
 export function picking(type: 'hash' | 'set'): Reader {
-  const width = WIDTHS[type];
+  const width = widthOf(type);
   const hasValues = (frame: Frame): boolean =>
     type === 'hash' && frame.count === 4 && frame.option(3) === 'withvalues';
   return {
@@ -110,7 +111,7 @@ function patternOf(frame: Frame): string | undefined {
 
 /** Returns everything in one step whatever the cursor, as Redis does for a listpack. */
 export function scanning(type: 'hash' | 'set'): Reader {
-  const width = WIDTHS[type];
+  const width = widthOf(type);
   return {
     type,
     accepts: (frame) => patternOf(frame) !== undefined,

@@ -3,7 +3,7 @@ import type { Link } from '../../links/link.js';
 import type { Frame } from '../../resp/frame.js';
 import { isError, Marker, splitReplies, textOf } from '../../resp/replies.js';
 import { bulk, error } from '../../resp/values.js';
-import type { Command } from '../../rewrite/catalog.js';
+import type { Command } from '../../rewrite/command.js';
 import { countIn } from '../../rewrite/key-specs.js';
 import type { Client } from '../client/client.js';
 import { sortsByPattern, Target } from '../target.js';

@@ -5,7 +5,7 @@ import type { ReplySlot } from '../../links/reply-queue.js';
 import type { Segment } from '../../links/segment.js';
 import type { Source } from '../../lookup/sources.js';
 import type { Frame } from '../../resp/frame.js';
-import type { Command } from '../../rewrite/catalog.js';
+import type { Command } from '../../rewrite/command.js';
 import type { Hub } from '../hub.js';
 
 /** A longer command is routed on its own, since its size may matter. */

@@ -5,7 +5,7 @@ import type { Frame } from '../../resp/frame.js';
 import { elementsOf, isError, Marker, numberOf, splitReplies, textOf } from '../../resp/replies.js';
 import { frameOf } from '../../resp/requests.js';
 import { array, bulk, encodeCommand, error, integer, verbatim } from '../../resp/values.js';
-import type { Command, CommandInfo } from '../../rewrite/catalog.js';
+import type { Command, CommandInfo } from '../../rewrite/command.js';
 import { edited } from '../../rewrite/shapes.js';
 import { judge } from '../access/access.js';
 import { type Client, errorReply } from '../client/client.js';
@@ -59,7 +59,7 @@ export function setsProtectedConfig(frame: Frame): boolean {
 
 /** Lets a change to the server's configuration, commands or users take effect before the reply. */
 export async function learnAgain({ hub }: Client): Promise<void> {
-  await hub.member.readRegistry();
+  await hub.member.syncRegistry();
   await Promise.all([hub.member.sync(), hub.refresh()]);
 }
 

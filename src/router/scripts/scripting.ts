@@ -7,15 +7,19 @@ import type { Frame } from '../../resp/frame.js';
 import { elementsOf, isError, Marker, numberOf, textOf } from '../../resp/replies.js';
 import { array, bulk, bulkText, encodeCommand, error } from '../../resp/values.js';
 import { Writer } from '../../resp/writer.js';
-import type { Command } from '../../rewrite/catalog.js';
+import type { Command } from '../../rewrite/command.js';
 import { countAt } from '../../rewrite/key-specs.js';
 import { digestIn, digestOf, NO_DIGEST, type Script } from '../../rewrite/scripts.js';
+import { again, REDIRECTED } from '../again.js';
 import type { Client } from '../client/client.js';
-import { admits, again, hold, REDIRECTED, route, sendHeld } from '../route.js';
+import { admits, hold } from '../client/pipeline.js';
+import { sendHeld } from '../holds.js';
+import { pin } from '../pinning.js';
+import { route } from '../route.js';
 import { agreed, enqueue, verbatimStep } from '../send.js';
 import type { Step, Wait } from '../special.js';
 import { CROSS_SLOT, RESERVED, Target } from '../target.js';
-import { coverOf, pin } from '../ways.js';
+import { coverOf } from '../ways.js';
 import { mayUnpack, unpackAhead } from './unpacking.js';
 
 /** A script that may not write gives up with this when it meets a packed key: the database, and the key in hex. */
@@ -185,7 +189,7 @@ function send(
     isFenced && !(hub.clustered && target.keys.length > 1)
       ? `${script.digest}${hub.clustered ? frame.word(3) : ''}`
       : undefined;
-  // Whether it comes back depends on the keys that it reaches, so not even its like may follow it.
+  // Whether it comes back depends on the keys that it reaches, so no command may follow it, not even the same script.
   if (!admits(client, link, target.slot, mayGiveUp ? `gives up ${++lastFence}` : kind))
     return again(client, frame, command, client.settle(), runScript);
   stats.rewrittenCommands++;

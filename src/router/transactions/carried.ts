@@ -1,17 +1,17 @@
 // Redis goes on with a transaction after a call of the engine has failed, as it does just after a direct FUNCTION FLUSH.
 // So either the calls carry the other writes too, and all fail together, or each brings the engine's code with it.
+
 import { standaloneFor } from '../../engine/bundle.js';
 import type { Effect } from '../../format/names.js';
 import type { Frame } from '../../resp/frame.js';
 import { readerOf } from '../../resp/requests.js';
 import { encodeCommand, type Protocol } from '../../resp/values.js';
 import type { Rewritten } from '../../rewrite/batch.js';
-import type { Command } from '../../rewrite/catalog.js';
+import type { Command } from '../../rewrite/command.js';
 import { digestOf } from '../../rewrite/scripts.js';
 import { asIntegers, type Shaper } from '../../rewrite/shapes.js';
+import { MAX_COPIED_BYTES, MAX_WORDS } from '../ways.js';
 
-const MAX_CARRIED_WORDS = 4000;
-const MAX_CARRIED_BYTES = 64 * 1024;
 /** Newer servers keep only the last 500 scripts that came with EVAL. */
 const MAX_COMMANDS_AFTER_BODY = 256;
 
@@ -31,7 +31,7 @@ export function changesNothing({ name, flags }: Command): boolean {
 
 /** Whether the engine can run a write on plain keys, and give the very reply that Redis would. */
 export function mayCarry(frame: Frame, { name, calledAs }: Command, protocol: Protocol): boolean {
-  if (name !== calledAs || frame.count > MAX_CARRIED_WORDS || frame.end - frame.start > MAX_CARRIED_BYTES)
+  if (name !== calledAs || frame.count > MAX_WORDS || frame.end - frame.start > MAX_COPIED_BYTES)
     return false;
   if (name === 'lpop' || name === 'rpop') return frame.count === 2;
   // A score is a double in RESP3.

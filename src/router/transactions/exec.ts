@@ -4,9 +4,10 @@ import { LinkLost } from '../../links/link.js';
 import { elementsOf, isError, Marker, numberOf, splitReplies, textOf } from '../../resp/replies.js';
 import { array, encodeCommand, error, nil, QUEUED } from '../../resp/values.js';
 import { judge } from '../access/access.js';
+import { REDIRECTED } from '../again.js';
 import { persist } from '../attempts.js';
 import type { Client } from '../client/client.js';
-import { admits, hold, REDIRECTED } from '../route.js';
+import { admits, hold } from '../client/pipeline.js';
 import { enqueue } from '../send.js';
 import { CROSS_SLOT } from '../target.js';
 import type { Queued } from './state.js';
@@ -94,7 +95,7 @@ export async function exec(client: Client): Promise<void> {
       return objection ? abortedBy(objection) : outcome.result;
     };
     const isLost = (result: Buffer): boolean => isError(result) && needsSync(textOf(result));
-    // It can be sent again only if nothing has followed it, which costs a client that pipelines too much.
+    // It can be sent again only if nothing has followed it. Waiting for that would slow a client that pipelines.
     const isAwaited =
       translation.mayComeBack && client.replies.inFlight === 0 && client.reader.input.length === 0;
     if (

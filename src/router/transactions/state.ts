@@ -2,7 +2,7 @@ import type { Glob } from '../../common/glob.js';
 import type { Node } from '../../links/node.js';
 import type { Ticket } from '../../links/pin-calls.js';
 import type { Frame } from '../../resp/frame.js';
-import type { Command } from '../../rewrite/catalog.js';
+import type { Command } from '../../rewrite/command.js';
 
 export interface Queued<Special = unknown> {
   frame: Frame;

@@ -1,9 +1,10 @@
 import type { Frame } from '../../resp/frame.js';
 import { isError, splitReplies, textOf } from '../../resp/replies.js';
 import { encodeCommand, error, OK, QUEUED } from '../../resp/values.js';
-import type { Command } from '../../rewrite/catalog.js';
+import type { Command } from '../../rewrite/command.js';
+import { again, REDIRECTED } from '../again.js';
 import type { Client, Special } from '../client/client.js';
-import { again, MAX_SHARED_BYTES, REDIRECTED } from '../route.js';
+import { MAX_SHARED_BYTES } from '../route.js';
 import { sendAlone } from '../send.js';
 import type { Wait } from '../special.js';
 import { CROSS_SLOT, RESERVED, Target } from '../target.js';

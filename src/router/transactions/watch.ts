@@ -1,7 +1,7 @@
 import type { Frame } from '../../resp/frame.js';
 import { isError } from '../../resp/replies.js';
 import { encodeCommand, error, OK } from '../../resp/values.js';
-import type { Command } from '../../rewrite/catalog.js';
+import type { Command } from '../../rewrite/command.js';
 import { persist } from '../attempts.js';
 import type { Client } from '../client/client.js';
 import type { Wait } from '../special.js';

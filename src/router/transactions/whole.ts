@@ -1,9 +1,11 @@
 import { stats } from '../../common/stats.js';
 import type { Frame } from '../../resp/frame.js';
 import type { Client } from '../client/client.js';
-import { admits, hold, MAX_SHARED_BYTES } from '../route.js';
+import { admits, hold } from '../client/pipeline.js';
+import { pin, type Wanted } from '../pinning.js';
+import { MAX_SHARED_BYTES } from '../route.js';
 import { Target } from '../target.js';
-import { coverOf, pin, readsPacked, type Wanted } from '../ways.js';
+import { coverOf, readsPacked } from '../ways.js';
 
 const target = new Target();
 

@@ -45,7 +45,7 @@ export function canonical(reply: Reply): string {
 }
 
 /** The elements of a reply in runs of `width`, sorted. */
-export function sortedEntries(elements: Reply[], width: number): string[] {
+function sortedEntries(elements: Reply[], width: number): string[] {
   const entries: string[] = [];
   for (let at = 0; at < elements.length; at += width) {
     entries.push(

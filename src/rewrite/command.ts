@@ -1,0 +1,150 @@
+import type { Effect } from '../format/names.js';
+import type { Frame } from '../resp/frame.js';
+import { findKeys, type KeySpec, parseKeySpec, sortClauses } from './key-specs.js';
+import { type Reader, readers } from './readers/table.js';
+import { type Rewrite, rewrites } from './rewrites.js';
+
+/** One entry of COMMAND's reply. */
+export type CommandInfo = [
+  name: string,
+  arity: number,
+  flags: string[],
+  firstKey: number,
+  lastKey: number,
+  step: number,
+  categories: string[],
+  tips: string[],
+  keySpecs: unknown[],
+  subcommands: CommandInfo[],
+];
+
+/** How the router treats a command, if it cannot simply be passed on or rewritten. */
+export type SpecialFor<Special> = (name: string, isRenamed: boolean) => Special | undefined;
+
+const FIRST_WORD: readonly number[] = [1];
+const NO_WORDS: readonly number[] = [];
+/** COMMAND does not say that these take a key. */
+const DEBUG_ON_KEY = /^(object|sdslen|listpack|quicklist|htstats-key|digest-value)$/;
+/** A head is of none of these types, so Redis gives a command for another type its error by itself. */
+function typesUnpacked(name: string, categories: string[]): string[] {
+  const isIn = (...names: string[]): boolean => names.some((name) => categories.includes(`@${name}`));
+  // These only ask whether the key exists, or replace it.
+  if (/^(m?setnx|restore)$/.test(name)) return [];
+  if (isIn('set')) return ['set'];
+  if (isIn('hash')) return ['hash'];
+  if (isIn('string', 'bitmap', 'hyperloglog')) return ['string'];
+  // ZUNION and its like take sets too.
+  if (isIn('sortedset', 'geo')) return /^z(union|inter|diff)/.test(name) ? ['set'] : [];
+  return isIn('list') ? [] : ['hash', 'set', 'string'];
+}
+
+/** What the server says of a command, and what the proxy does with it. `Special` is the router's. */
+export class Command<Special = unknown> {
+  /** In lower case; a subcommand is `container|name`. */
+  readonly name: string;
+  /** The first word that calls it, in lower case. rename-command makes it differ from the name. */
+  readonly calledAs: string;
+  readonly flags: ReadonlySet<string>;
+  readonly effect: Effect;
+  readonly isBlocking: boolean;
+  /** Redis would count it among the hits or the misses. */
+  readonly readsKeys: boolean;
+  readonly runsScript: boolean;
+  /** In the ACL category that applications are often denied. */
+  readonly isDangerous: boolean;
+  readonly hasChannelKeys: boolean;
+  readonly rewrite: Rewrite | undefined;
+  /** How the proxy answers it from a record. */
+  readonly reader: Reader | undefined;
+  /** The types of big collection that Redis can run it on only once they are unpacked. */
+  readonly unpacksTypes: readonly string[];
+  readonly special: Special | undefined;
+  readonly subcommands: Map<string, Command<Special>> | undefined;
+  /** The first word as the engine expects it. */
+  readonly engineName: Buffer;
+  /** The same for a run of such commands. */
+  readonly runName: Buffer;
+  readonly arity: number;
+  private readonly keySpecs: KeySpec[];
+  private readonly fixedKeys: readonly number[] | undefined;
+
+  constructor(info: CommandInfo, specialFor: SpecialFor<Special>, calledAs: string) {
+    const [name, arity, flags, firstKey, lastKey, , categories, , keySpecs, subcommands] = info;
+    this.name = name.toLowerCase();
+    this.arity = arity;
+    this.flags = new Set(flags);
+    this.calledAs = calledAs;
+    const isRenamed = calledAs !== this.name.split('|')[0];
+    // The engine calls commands by their own names.
+    this.rewrite = isRenamed ? undefined : rewrites.get(this.name);
+    this.reader = isRenamed ? undefined : readers.get(this.name);
+    this.special = specialFor(this.name, isRenamed);
+    this.engineName = Buffer.from(calledAs.toUpperCase(), 'latin1');
+    this.runName = Buffer.from(this.name);
+    this.effect = flags.includes('denyoom')
+      ? 'grow'
+      : flags.includes('write') || this.rewrite?.unpacks
+        ? 'write'
+        : 'read';
+    this.isBlocking = flags.includes('blocking');
+    this.readsKeys = flags.includes('readonly') && firstKey > 0;
+    this.runsScript = /^(eval|fcall)/.test(this.name);
+    this.isDangerous = categories.includes('@dangerous');
+    this.keySpecs = keySpecs.map(parseKeySpec);
+    this.hasChannelKeys = this.keySpecs.some((spec) => spec.isChannel);
+    const isFixed =
+      !flags.includes('movablekeys') &&
+      firstKey === lastKey &&
+      firstKey <= 1 &&
+      arity !== -1 &&
+      this.name !== 'debug';
+    this.fixedKeys = isFixed ? (firstKey === 1 ? FIRST_WORD : NO_WORDS) : undefined;
+    this.unpacksTypes = typesUnpacked(this.name, categories);
+    const named = subcommands.map((sub): [string, Command<Special>] => [
+      sub[0].split('|')[1].toLowerCase(),
+      new Command(sub, specialFor, calledAs),
+    ]);
+    this.subcommands = named.length > 0 ? new Map(named) : undefined;
+  }
+
+  get hasOneKey(): boolean {
+    return this.fixedKeys === FIRST_WORD && !this.hasChannelKeys;
+  }
+
+  /** Whether the proxy can answer it from a record, or the engine run it, while a small key stays packed. */
+  runsOnPacked(frame: Frame): boolean {
+    const { reader } = this;
+    return reader ? (reader.accepts?.(frame) ?? true) : this.rewrite?.onPacked?.(frame) === true;
+  }
+
+  accepts(wordCount: number): boolean {
+    return this.arity > 0 ? wordCount === this.arity : wordCount >= -this.arity;
+  }
+
+  /** For a blocking command. Redis flags the reads of streams as such, whatever their options. */
+  mayBlockWith(frame: Frame): boolean {
+    if (!this.name.startsWith('xread')) return true;
+    for (let at = 1; at < frame.count; at++) if (frame.option(at) === 'block') return true;
+    return false;
+  }
+
+  /** The indexes of the words that are keys. */
+  keysOf(frame: Frame): readonly number[] {
+    if (this.fixedKeys) return this.fixedKeys;
+    if (this.name === 'debug') return frame.count > 2 && DEBUG_ON_KEY.test(frame.option(1)) ? [2] : NO_WORDS;
+    if (this.name.startsWith('sort')) {
+      return [
+        1,
+        ...sortClauses(frame)
+          .filter((at) => frame.option(at) === 'store')
+          .map((at) => at + 1),
+      ];
+    }
+    // A module may find its keys by code of its own. Any word could be one.
+    if (this.flags.has('module') && this.flags.has('movablekeys')) {
+      return Array.from({ length: frame.count - 1 }, (_, index) => index + 1);
+    }
+    const keys = findKeys(this.keySpecs, frame);
+    return this.name === 'migrate' && keys.length > 1 && frame.word(3) === '' ? keys.slice(1) : keys;
+  }
+}
