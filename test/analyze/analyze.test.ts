@@ -5,12 +5,14 @@ import type { Analysis } from '../../src/analyze/analyze.js';
 import { bytesOfText } from '../../src/common/bytes.js';
 import { Glob } from '../../src/common/glob.js';
 import { loadConfig } from '../../src/config/load.js';
+import { makeCertificates } from '../support/certificates.js';
+import { startCluster } from '../support/cluster.js';
 import { ALL_BYTES } from '../support/compaction.js';
 import { Random } from '../support/differential/random.js';
+import { startNode } from '../support/nodes.js';
 import { expectTool } from '../support/scenarios.js';
 import { scratchDir } from '../support/scratch.js';
 import { runCli, startRedis } from '../support/servers.js';
-import { makeCertificates, startCluster, startNode } from '../support/topologies.js';
 import { type Command, connect, isError, type WireClient } from '../support/wire.js';
 
 const HEX = '0123456789abcdef';

@@ -2,6 +2,7 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { stringify } from 'yaml';
+import { untilBlocked } from '../faults/fixtures.js';
 import { launchServer } from '../support/processes.js';
 import { scratchDir } from '../support/scratch.js';
 import {
@@ -190,7 +191,7 @@ describe.each([1, 2])('serve with %i worker(s)', (workers) => {
     const [direct, client] = [await connect(redis.port), await connect(proxy.port)];
     await direct.call('CLIENT', 'PAUSE', 60_000, 'WRITE');
     const reply = client.call('SET', 'in flight', 'yes');
-    await expect.poll(() => direct.call('INFO', 'clients')).toMatch(/blocked_clients:[1-9]/);
+    await untilBlocked(direct);
 
     proxy.signal(signal);
     await expect.poll(proxy.logs).toContain('draining');

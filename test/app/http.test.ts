@@ -7,10 +7,14 @@ import { renderPage } from '../../src/app/http/page.js';
 import { type Observed, startHttp } from '../../src/app/http/server.js';
 import { mergeSnapshots, observeLatency, takeSnapshot } from '../../src/common/stats.js';
 import type { Status } from '../../src/maintenance/status.js';
+import { ownClient } from '../faults/fixtures.js';
+import { makeCertificates } from '../support/certificates.js';
+import { startCluster } from '../support/cluster.js';
+import { startNode } from '../support/nodes.js';
 import { numbered } from '../support/samples.js';
-import { clientOf, started } from '../support/scenarios.js';
+import { started } from '../support/scenarios.js';
+import { startSentinelGroup } from '../support/sentinel.js';
 import { freePort, startProxy, startRedis } from '../support/servers.js';
-import { makeCertificates, startCluster, startNode, startSentinelGroup } from '../support/topologies.js';
 
 const MARKUP = '<img src=x>"\\é\n*';
 const status: Status = {
@@ -255,7 +259,7 @@ describe('with a running proxy', () => {
   async function proxyOf(upstream: string, settings = {}) {
     const http = await freePort();
     const proxy = await started(startProxy({ upstream, namespaces: ['user:*'], http, ...settings }));
-    return { client: await clientOf(proxy.port), url: `http://127.0.0.1:${http}` };
+    return { client: await ownClient(proxy.port), url: `http://127.0.0.1:${http}` };
   }
 
   const upstreams = {
@@ -275,6 +279,8 @@ describe('with a running proxy', () => {
       await client.call('HSET', `user:{${tag}}secret`, ...numbered('', 1000).flatMap((id) => [id, 'secret']));
     await client.call('RPUSH', 'user:{a}secrets', 'secret'.repeat(200));
     expect(await client.call('SHARDLET', 'PACK', 'user:{a}secrets')).toBe(1);
+    // A slow Redis leaves the first answers without figures.
+    await expect.poll(() => textOf(`${url}/metrics`)).toContain('shardlet_namespace_entries');
     const page = await open(url);
     expect(await page.getByRole('status').textContent()).toBe('Ready');
     expect(await page.locator('#namespaces tbody tr').innerText()).toMatch(
@@ -294,11 +300,11 @@ describe('with a running proxy', () => {
       numbered('other:', 400).map((key) => ['SET', key, 'x'.repeat(10_000)]),
     );
     expect(String(replies)).toContain('-OOM');
-    await (await clientOf(redis.port)).call('CONFIG', 'SET', 'maxmemory', '3mb');
-    expect(await textOf(url)).toMatch(
-      /Redis at 127.0.0.1:\d+ uses \d+% of its maxmemory. At the limit it refuses writes/,
-    );
-    expect(await textOf(`${url}/metrics`)).toContain('shardlet_redis_full 1\n');
+    await (await ownClient(redis.port)).call('CONFIG', 'SET', 'maxmemory', '3mb');
+    await expect
+      .poll(() => textOf(url))
+      .toMatch(/Redis at 127.0.0.1:\d+ uses \d+% of its maxmemory. At the limit it refuses writes/);
+    await expect.poll(() => textOf(`${url}/metrics`)).toContain('shardlet_redis_full 1\n');
   });
 
   test('readiness follows Redis', async () => {

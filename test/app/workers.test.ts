@@ -1,6 +1,7 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
+import { metricsOf } from '../support/figures.js';
 import { scratchDir } from '../support/scratch.js';
 import { freePort, startProxy, startRedis } from '../support/servers.js';
 import { connect } from '../support/wire.js';
@@ -15,10 +16,7 @@ async function startWorkers() {
   });
   const pids = () =>
     [...proxy.logs().matchAll(/"pid":(\d+).*"msg":"listening"/g)].map(([, pid]) => Number(pid));
-  async function metric(name: string) {
-    const text = await (await fetch(`http://127.0.0.1:${http}/metrics`)).text();
-    return Number(new RegExp(`^shardlet_${name} (.*)$`, 'm').exec(text)?.[1]);
-  }
+  const metric = async (name: string) => (await metricsOf(http))(name);
   await expect.poll(pids).toHaveLength(2);
   return { redis, proxy, pids, metric };
 }

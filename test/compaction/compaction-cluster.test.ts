@@ -1,5 +1,7 @@
 import slotOf from 'cluster-key-slot';
 import { expect, test } from 'vitest';
+import { ownClient } from '../faults/fixtures.js';
+import { startCluster } from '../support/cluster.js';
 import {
   compactNow,
   expectHeld,
@@ -10,9 +12,8 @@ import {
   write,
 } from '../support/compaction.js';
 import { Random } from '../support/differential/random.js';
-import { clientOf, keysOn, started } from '../support/scenarios.js';
+import { keysOn, started } from '../support/scenarios.js';
 import { startProxy } from '../support/servers.js';
-import { startCluster } from '../support/topologies.js';
 
 const [STRINGS] = HOLDERS;
 
@@ -21,7 +22,7 @@ test('a slot has a store, and the table, only while its keys pay for them', asyn
   const proxy = await started(
     startProxy({ upstream: cluster.url, namespaces: ['ns:*'], backgroundCompaction: false }),
   );
-  const client = await clientOf(proxy.port);
+  const client = await ownClient(proxy.port);
   const random = new Random(1);
   // The values are too short to be recoded as records.
   const [few, some, ...many] = [
@@ -38,11 +39,11 @@ test('a slot has a store, and the table, only while its keys pay for them', asyn
   await compactNow({ redis: cluster });
   expect(await plainKeys()).toEqual(keysOf(few));
   const tables = await Promise.all(
-    cluster.primaries.map(async ({ port }) => manifestFields(await clientOf(port))),
+    cluster.primaries.map(async ({ port }) => manifestFields(await ownClient(port))),
   );
   expect(tables.flat()).toEqual(['table1', 'table1']);
   expect(await compactNow({ redis: cluster })).toBe(0);
-  const direct = await clientOf((await cluster.ownerOf(slotOf('some'))).port);
+  const direct = await ownClient((await cluster.ownerOf(slotOf('some'))).port);
   const inSlot = await direct.call<string[]>('CLUSTER', 'GETKEYSINSLOT', slotOf('some'), 10);
   expect(await direct.callAll(inSlot.map((key) => ['OBJECT', 'ENCODING', key]))).toEqual([
     'listpack',

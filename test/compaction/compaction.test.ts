@@ -3,7 +3,6 @@ import { take } from '../../src/compaction/sample.js';
 import { Schedule } from '../../src/compaction/schedule.js';
 import {
   ALL_BYTES,
-  asMember,
   compactNow,
   expectHeld,
   expectUndamaged,
@@ -17,6 +16,7 @@ import {
   write,
 } from '../support/compaction.js';
 import { Random } from '../support/differential/random.js';
+import { asMember } from '../support/maintenance.js';
 import { expectPacked, looseKeys, physicalKeys, storedBytes } from '../support/physical.js';
 import { numbered } from '../support/samples.js';
 import { runCli } from '../support/servers.js';
@@ -99,7 +99,7 @@ describe.each(HOLDERS)('in $name', (holder) => {
   test('a pass may stop after any step, and the next goes on', async () => {
     const random = new Random(3);
     const client = await stack.client();
-    await asMember(stack.redis.url, async (member) => {
+    await asMember(stack.redis.url, ['ns:*'], async (member) => {
       for (const text of [orderOf, logLineOf]) {
         const pairs = mixture(random, text);
         await write(text === orderOf ? stack.direct : client, holder, pairs);
@@ -124,7 +124,7 @@ describe.each(HOLDERS)('in $name', (holder) => {
     const random = new Random(4);
     const client = await stack.client();
     const [first, second] = [mixture(random), mixture(random, logLineOf)];
-    await asMember(stack.redis.url, async (member) => {
+    await asMember(stack.redis.url, ['ns:*'], async (member) => {
       for (const step of [18, 36, 54]) {
         await client.call('FLUSHALL');
         await write(stack.direct, holder, first);
@@ -156,7 +156,9 @@ describe.each(HOLDERS)('in $name', (holder) => {
       pairs.push(pair);
       await write(client, holder, [pair]);
     }
-    await Promise.all([0, 1].map(() => asMember(stack.redis.url, (member) => passOf(member, overwrite))));
+    await Promise.all(
+      [0, 1].map(() => asMember(stack.redis.url, ['ns:*'], (member) => passOf(member, overwrite))),
+    );
     await compactNow(stack);
     await expectHeld(client, holder, pairs);
   });
@@ -205,7 +207,7 @@ describe('in the background', () => {
       ...pairsOf(3000, (id) => [`m${id}`, '']).map(([member]) => member),
     );
     await client.call('DUMP', 'ns:unpacked');
-    await asMember(stack.redis.url, async (member) => {
+    await asMember(stack.redis.url, ['ns:*'], async (member) => {
       // Until the proxy's next heartbeat, its pin alone would keep the key plain.
       const scan = () => member.engines[0].read('maintenance.adopt.scan', { cursor: '0', mostBytes: 0 });
       await expect.poll(scan).toMatchObject({ big: [{ key: 'ns:unpacked' }] });
@@ -219,7 +221,7 @@ describe('in the background', () => {
   test('a pass over a Redis that nobody has written to takes no step', async () => {
     await write(await stack.client(), HASH, mixture(new Random(6)));
     await stack.pack();
-    await asMember(stack.redis.url, async (member) => {
+    await asMember(stack.redis.url, ['ns:*'], async (member) => {
       expect(await passOf(member, undefined, true)).toBeGreaterThan(0);
       expect(await passOf(member, undefined, true)).toBe(0);
       await passOf(member, () => expect.unreachable('a step'), true);
@@ -281,7 +283,7 @@ test.for([
   await twin.exchange(keys.map((key) => ['INCR', key]));
   await twin.exchange(keys.map((key, at) => ['INCRBY', key, steps[at % steps.length]]));
   await twin.exchange([['MGET', ...keys], ['DBSIZE']]);
-  await asMember(stack.redis.url, expectUndamaged);
+  await asMember(stack.redis.url, ['ns:*'], expectUndamaged);
 });
 
 describe('shardlet compact', () => {

@@ -1,15 +1,10 @@
 import { describe, expect, test } from 'vitest';
 import { compact } from '../../dist/compaction/compact.js';
-import {
-  ALL_BYTES,
-  asMember,
-  compactNow,
-  expectUndamaged,
-  logLineOf,
-  orderOf,
-  passOf,
-} from '../support/compaction.js';
+import { ownClient } from '../faults/fixtures.js';
+import { startCluster } from '../support/cluster.js';
+import { ALL_BYTES, compactNow, expectUndamaged, logLineOf, orderOf, passOf } from '../support/compaction.js';
 import { Random } from '../support/differential/random.js';
+import { asMember } from '../support/maintenance.js';
 import {
   expectPacked,
   PHYSICAL_PREFIX,
@@ -17,10 +12,10 @@ import {
   physicalKeys,
   storedBytes,
 } from '../support/physical.js';
-import { clientOf, keysOn, numbered, started } from '../support/scenarios.js';
+import { numbered } from '../support/samples.js';
+import { keysOn, started } from '../support/scenarios.js';
 import { startProxy, startRedis } from '../support/servers.js';
 import { useStack } from '../support/stack.js';
-import { startCluster } from '../support/topologies.js';
 import type { Command, WireClient } from '../support/wire.js';
 
 type Text = (random: Random) => string;
@@ -132,7 +127,7 @@ describe('on one server', () => {
     expect(await codings()).toEqual([]);
     const before = await storedBytes(stack.direct);
     let steps = 0;
-    await asMember(stack.redis.url, (member) =>
+    await asMember(stack.redis.url, ['ns:*'], (member) =>
       passOf(member, async () => {
         const key = keys[(steps++ * 37) % keys.length];
         await write([['RPUSH', key, steps]]);
@@ -191,15 +186,15 @@ test('serve trains and packs by itself', async () => {
     startProxy({ upstream: redis.url, namespaces: ['ns:*'], backgroundCompaction: true }),
   );
   const [client, direct, reference] = await Promise.all(
-    [proxy, redis, oracle].map(({ port }) => clientOf(port)),
+    [proxy, redis, oracle].map(({ port }) => ownClient(port)),
   );
   const { writes, reads, keys } = dataOf(400, orderOf);
   await Promise.all([client, reference].map((one) => one.pipeline(writes)));
   const sizeNow = async () => (await storedBytes(direct)) / (await storedBytes(reference));
   await expect.poll(sizeNow, { timeout: 60_000, interval: 500 }).toBeLessThan(1 / 5);
-  await expect.poll(() => packedAmong(direct, keys), { timeout: 20_000 }).toEqual(keys);
+  await expect.poll(() => packedAmong(direct, keys)).toEqual(keys);
   expect(await client.callAll(reads)).toEqual(await reference.callAll(reads));
-}, 90_000);
+});
 
 test('the slots of a Cluster share codings, which go from every primary with their data', async () => {
   const [cluster, oracle] = await Promise.all([started(startCluster()), started(startRedis())]);
@@ -207,7 +202,7 @@ test('the slots of a Cluster share codings, which go from every primary with the
     startProxy({ upstream: cluster.url, namespaces: ['ns:*'], backgroundCompaction: false }),
   );
   const [client, reference, ...nodes] = await Promise.all(
-    [proxy, oracle, ...cluster.primaries].map(({ port }) => clientOf(port)),
+    [proxy, oracle, ...cluster.primaries].map(({ port }) => ownClient(port)),
   );
   const { writes, reads, keys } = dataOf(400, orderOf, (index) => `{${index % 20}}`);
   await Promise.all([client, reference].map((one) => one.pipeline(writes)));
@@ -216,11 +211,11 @@ test('the slots of a Cluster share codings, which go from every primary with the
   const phases: string[] = [];
   const onProgress = (phase: string, done: number) => done === 0 && phases.push(phase);
   const options = { background: false, pace: async () => {}, patienceMs: 60_000, onProgress };
-  const compacting = asMember(cluster.url, (member) => compact(member, options));
+  const compacting = asMember(cluster.url, ['ns:*'], (member) => compact(member, options));
   await expect.poll(() => source.admin.info('errorstats')).toContain('errorstat_TRYAGAIN');
   for (const { admin } of [source, target]) await admin.call('CLUSTER', 'SETSLOT', 0, 'STABLE');
   await compacting;
-  await asMember(cluster.url, expectUndamaged);
+  await asMember(cluster.url, ['ns:*'], expectUndamaged);
   expect(phases.filter((phase) => phase === 'scanning')).toHaveLength(1);
   expect((await keysOn(cluster.primaries)).filter((key) => key.startsWith('ns:'))).toEqual([]);
   const copies = async () => (await Promise.all(nodes.map(codingsIn))).flat();
@@ -229,7 +224,7 @@ test('the slots of a Cluster share codings, which go from every primary with the
   expect(all).toEqual(Array(2 * nodes.length + 1).fill(all[0]));
   // So little data never has its shards made anew.
   const digests = () => Promise.all(nodes.map((node) => node.call('DEBUG', 'DIGEST')));
-  await asMember(cluster.url, async ({ engines }) => {
+  await asMember(cluster.url, ['ns:*'], async ({ engines }) => {
     const before = await digests();
     for (const engine of engines) await engine.write('maintenance.relocate.step', { from: 0 });
     expect(await digests()).toEqual(before);

@@ -4,9 +4,12 @@ import { PlannerThread } from '../../dist/compaction/planner-thread.js';
 import { relocateShards } from '../../dist/compaction/relocate.js';
 import { Schedule } from '../../dist/compaction/schedule.js';
 import { unpaced } from '../../dist/maintenance/pace.js';
-import { asMember, passOf } from '../support/compaction.js';
+import { ownClient } from '../faults/fixtures.js';
+import { passOf } from '../support/compaction.js';
+import { asMember } from '../support/maintenance.js';
 import { physicalKeys } from '../support/physical.js';
-import { clientOf, numbered, started } from '../support/scenarios.js';
+import { numbered } from '../support/samples.js';
+import { started } from '../support/scenarios.js';
 import { startRedis, TINY_SHARDS } from '../support/servers.js';
 
 const FILLERS = 400_000;
@@ -26,7 +29,7 @@ end`;
 
 test('making shards anew frees the pages that they are scattered over, and changes no data', async () => {
   const redis = await started(startRedis({ args: TINY_SHARDS }));
-  const direct = await clientOf(redis.port);
+  const direct = await ownClient(redis.port);
   async function slackNow(): Promise<number> {
     const info = await direct.call<string>('INFO', 'memory');
     const figure = (name: string) => Number(new RegExp(`allocator_${name}:(\\d+)`).exec(info)?.[1]);
@@ -37,7 +40,7 @@ test('making shards anew frees the pages that they are scattered over, and chang
       index % 2 ? ['HSET', key, 'id', index] : ['SET', key, index, 'EX', 3600],
     ),
   );
-  await asMember(redis.url, async (member) => {
+  await asMember(redis.url, ['ns:*'], async (member) => {
     await passOf(member);
     const keys = await physicalKeys(direct);
     const contents = () => direct.callAll([['DEBUG', 'DIGEST'], ...keys.map((key) => ['PEXPIRETIME', key])]);

@@ -3,9 +3,11 @@ import { type AddressInfo, connect, createServer } from 'node:net';
 import RedisParser from 'redis-parser';
 import { expect, onTestFinished, test } from 'vitest';
 import { encodeCommand } from '../../src/resp/values.js';
+import { ownClient } from '../faults/fixtures.js';
 import { compactNow } from '../support/compaction.js';
 import { packedAmong } from '../support/physical.js';
-import { clientOf, numbered, started } from '../support/scenarios.js';
+import { numbered } from '../support/samples.js';
+import { started } from '../support/scenarios.js';
 import { HOST, startProxy, startRedis } from '../support/servers.js';
 
 const INFO = `local words = redis.call('LRANGE', 'index:' .. ARGV[1], 0, -1)
@@ -54,7 +56,7 @@ async function startWithSearch() {
   const proxy = await started(
     startProxy({ upstream: url, namespaces: ['ns:*'], backgroundCompaction: false }),
   );
-  const [client, direct] = await Promise.all([clientOf(proxy.port), clientOf(redis.port)]);
+  const [client, direct] = await Promise.all([ownClient(proxy.port), ownClient(redis.port)]);
   const create = (definition: string) =>
     client.call('FT.CREATE', ...definition.split(' '), 'SCHEMA', 'f', 'TAG');
   return { client, direct, create, compact: () => compactNow({ redis: { url } }) };

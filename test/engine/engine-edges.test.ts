@@ -1,6 +1,5 @@
 import { expect, test } from 'vitest';
 import {
-  asMember,
   compactNow,
   expectHeld,
   expectUndamaged,
@@ -11,21 +10,14 @@ import {
   write,
 } from '../support/compaction.js';
 import { Random } from '../support/differential/random.js';
-import { editState, manifestOf, partsOf } from '../support/maintenance.js';
+import { callsOf, figureOf } from '../support/figures.js';
+import { asMember, editState, manifestOf, partsOf } from '../support/maintenance.js';
 import { expectPacked, physicalKeys } from '../support/physical.js';
 import { withStack } from '../support/stack.js';
 import type { Command, WireClient } from '../support/wire.js';
 
 const [STRINGS, HASH] = HOLDERS;
 const ONE = { proxies: 1 };
-
-async function figure(direct: WireClient, section: string, pattern: RegExp): Promise<number> {
-  return Number(pattern.exec(await direct.call<string>('INFO', section))?.[1] ?? 0);
-}
-
-function callsOf(direct: WireClient, command: string): Promise<number> {
-  return figure(direct, 'commandstats', new RegExp(`cmdstat_${command}:calls=(\\d+)`));
-}
 
 /** Returns once the engine has heard of the change. */
 async function configure(direct: WireClient, name: string, value: string | number): Promise<void> {
@@ -41,7 +33,7 @@ test('the engine forgets stores that it has made', () =>
     for (let round = 0; round < 8; round++) {
       await proxy.pipeline(pairsOf(4000, (id) => [id, '']).map(([id]) => ['HSET', `ns:${id}`, ...'a1b2c3']));
       await proxy.call('FLUSHALL');
-      sizes.push(await figure(direct, 'memory', /used_memory_vm_functions:(\d+)/));
+      sizes.push(await figureOf(direct, 'used_memory_vm_functions'));
     }
     expect(Math.max(...sizes), String(sizes)).toBeLessThan(10 * 2 ** 20);
   }));
@@ -145,7 +137,7 @@ test('expired strings that need a dropped table do not stop an audit', () =>
     const script = "return cmsgpack.unpack(redis.call('HGET', KEYS[1], 'state')).tables[1]";
     const replaces = await direct.call('EVAL', script, 1, await manifestOf(direct, 'ns:*'));
     await editState(direct, 'ns:*', 'state.epoch, state.lanes.x.due = state.epoch - 2e6, 0');
-    await asMember(redis.url, async (member) => {
+    await asMember(redis.url, ['ns:*'], async (member) => {
       const step = (name: string, request: object) =>
         member.engines[0].write<{ next?: number; done?: boolean; merging?: boolean; removed: number }>(
           `maintenance.${name}`,

@@ -3,27 +3,30 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { createClient } from 'redis';
 import { beforeAll, beforeEach, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { LEASE_MS } from '../../dist/format/names.js';
+import { infoNumber } from '../../src/common/info.js';
 import { lines, ownClient, ownProxy, ownRedis, ownTwins } from '../faults/fixtures.js';
 import { ask, isErrorText, runTool, times } from '../faults/helpers.js';
 import { Sample } from '../faults/sample.js';
+import { type Cluster, startCluster } from '../support/cluster.js';
 import { Random } from '../support/differential/random.js';
 import { document } from '../support/documents.js';
+import type { Node } from '../support/nodes.js';
 import { PHYSICAL_PREFIX, physicalKeys } from '../support/physical.js';
 import { keysOn } from '../support/scenarios.js';
 import { HOST, type ProxyServer, startProxy, TINY_SHARDS } from '../support/servers.js';
-import { type Cluster, type Node, startCluster } from '../support/topologies.js';
-import { type Command, connect, type Value, type WireClient } from '../support/wire.js';
+import { type Command, connect, plain, type Value, type WireClient } from '../support/wire.js';
 
 vi.hoisted(() => vi.stubEnv('SHARDLET_TEST_LEASE_MS', '1500'));
 
 const KB = 1024;
+/** A proxy sends a heartbeat before it answers this. */
+const HEARTBEAT = ['CONFIG', 'SET', 'timeout', 0];
 /** The room that a proxy keeps free grows with `maxmemory`, so a few keys share that with a long script. */
 const BALLAST = `-- ${'.'.repeat(8000 * KB)}`;
 const BALLAST_DIGEST = createHash('sha1').update(BALLAST).digest('hex');
 
 async function statistic(port: number, name: string): Promise<number> {
-  const [info] = await ask(port, [['INFO']]);
-  return Number(new RegExp(`^${name}:(\\d+)`, 'm').exec(String(info))?.[1]);
+  return infoNumber(String(await ask(port, [['INFO']])), name);
 }
 
 async function setMaxmemory(port: number, bytes: number): Promise<void> {
@@ -237,7 +240,8 @@ describe('when an allkeys policy takes a key that others need', () => {
   test('it is put back, but not after a flush or a swap', async () => {
     const { proxy, client, direct } = await packedCache();
     // A younger store is not put back, as some scripts may not know of it.
-    await sleep(LEASE_MS + 1000);
+    await client.call(...HEARTBEAT);
+    await sleep(LEASE_MS + 100);
 
     for (const lost of [[MANIFEST], [REGISTRY], [CODINGS], [MANIFEST, REGISTRY, CODINGS]]) {
       await direct.call('DEL', ...lost);
@@ -367,6 +371,18 @@ describe('a Cluster under allkeys-lru', () => {
     await expect.poll(() => client.call('SHARDLET', 'PACK').then(() => physical(/^user:/))).toEqual([]);
   });
 
+  /** Waits until a repair has begun and ended on every primary. */
+  async function untilRepaired(): Promise<void> {
+    const onOne = async ({ port }: Node) => {
+      const monitor = await connect(port);
+      await monitor.call('MONITOR');
+      for (let begun = 0; begun < 2; )
+        if (String(plain(await monitor.read())).includes('repair.run')) begun++;
+      monitor.close();
+    };
+    await Promise.all(cluster.primaries.map(onOne));
+  }
+
   /** Takes away a primary's keys that match, at the moment at which it evicts another one. */
   async function evict({ port, admin }: Node, pattern: RegExp): Promise<void> {
     const lost = (await keysOn([{ admin }])).filter((key) => pattern.test(key));
@@ -398,13 +414,13 @@ describe('a Cluster under allkeys-lru', () => {
 
   test('gets its codings back when every primary has lost them, but not after a flush', async () => {
     // The next repair takes the copies.
-    await sleep(1000);
+    await untilRepaired();
     await Promise.all(cluster.primaries.map((node) => evict(node, /codings$|namespaces$/)));
     await expect.poll(() => physical(/codings$|namespaces$/)).toHaveLength(8);
     expect(await read()).toEqual(values);
     await runTool('verify', proxy.configFile);
     await client.call('FLUSHALL');
-    await sleep(500);
+    await untilRepaired();
     expect(await physical(/codings$/)).toEqual([]);
   });
 

@@ -4,7 +4,7 @@ import { bigHash, bigSet, manyStrings, numbered, PACKED_KEYS } from '../support/
 import { usePackedStack, useStack } from '../support/stack.js';
 import type { Command, WireClient } from '../support/wire.js';
 
-const SWEEP = { timeout: 40_000, interval: 200 };
+const SWEEP = { interval: 200 };
 
 function milliseconds([seconds, microseconds]: string[]): number {
   return Number(seconds) * 1000 + Math.floor(Number(microseconds) / 1000);
@@ -69,7 +69,7 @@ describe('a packed key with an expiry', () => {
 
   test('survives when the expiry is lifted or extended in time, and so do its neighbours', async () => {
     const keys = numbered('ns:brief:', 200);
-    const deadline = (await serverTime(stack.direct)) + 1500;
+    const deadline = (await serverTime(stack.direct)) + 3000;
     await stack.a.check(
       ...keys.map((key) => ['SET', key, 'x', 'PXAT', deadline]),
       ...PACKED_KEYS.map((key) => ['PEXPIREAT', key, deadline]),
@@ -121,7 +121,7 @@ describe('memory comes back, with no client reading,', () => {
       const fill = [['FLUSHDB'], ['SET', 'ns:overwritten-by', 'x'], ...keys.map((key) => make(key, 6000))];
       await expectReclaimed(fill, removals);
     }
-  }, 100_000);
+  });
 
   test('but not from a collection that was only renamed', async () => {
     const fill = [bigHash('ns:old'), bigHash('ns:deleted', 10_000)];

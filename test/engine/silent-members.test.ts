@@ -14,10 +14,10 @@ import {
   untilBlocked,
 } from '../faults/fixtures.js';
 import { ask, eventually, reload, times } from '../faults/helpers.js';
+import { startCluster } from '../support/cluster.js';
 import { started } from '../support/scenarios.js';
 import { startRedis } from '../support/servers.js';
 import { whileRepeating } from '../support/stack.js';
-import { startCluster } from '../support/topologies.js';
 import { plain } from '../support/wire.js';
 
 // For the members of this process, and for the proxies that it starts.
@@ -82,7 +82,7 @@ test('where nothing can be fenced, commands that a partition has delayed meet no
   reload(healthy, { namespaces: ['user:*', 'item:*'] });
   await untilLogged(healthy, 'reloaded');
   for (const key of ['user:1', 'item:1', 'user:lock']) expect(await packs(healthy, redis, key)).toBe(false);
-  expect(await packs(healthy, redis, 'user:other')).toBe(true);
+  await expect.poll(() => packs(healthy, redis, 'user:other')).toBe(true);
   relay.resume();
 
   expect((await copier.readMany(2)).map(plain)).toEqual([1, 1]);

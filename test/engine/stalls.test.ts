@@ -1,6 +1,8 @@
 // What Redis answers at once must not cost a big collection's unpacking, or a walk through all of it.
+
 import { beforeEach, describe, expect, test } from 'vitest';
 import { lines } from '../faults/fixtures.js';
+import { callsOf } from '../support/figures.js';
 import { expectPacked, physicalKeys } from '../support/physical.js';
 import { numbered } from '../support/samples.js';
 import { useStack } from '../support/stack.js';
@@ -11,14 +13,6 @@ const SIZE = Number(process.env.STALLS_SIZE ?? 5000);
 const BIG = ['ns:set', 'ns:other', 'ns:hash', 'ns:bitmap'];
 const SCRIPT = 'return {redis.pcall(unpack(ARGV))}';
 const stack = useStack({ proxies: 1 });
-
-/** How many commands of these names Redis has run, the engine's included. */
-async function callsOf(names = /./): Promise<number> {
-  const lines = (await stack.direct.call<string>('INFO', 'commandstats')).matchAll(
-    /cmdstat_(.+):calls=(\d+)/g,
-  );
-  return [...lines].reduce((sum, [, name, calls]) => sum + (names.test(name) ? Number(calls) : 0), 0);
-}
 
 beforeEach(async () => {
   const twin = await stack.twin();
@@ -96,9 +90,9 @@ describe.for(WAYS)('big keys stay packed, $name,', ({ name, wrap }) => {
       ...(declares ? [] : BIG.map((key) => ['COPY', 'ns:few', key])),
       ...(name.includes('transaction') ? [] : outsideTransactions),
     ]) {
-      const before = await callsOf();
+      const before = await callsOf(stack.direct);
       await twin.check(...wrap(command));
-      expect((await callsOf()) - before, `calls for ${command}`).toBeLessThan(500);
+      expect((await callsOf(stack.direct)) - before, `calls for ${command}`).toBeLessThan(500);
       expect(await stack.direct.callAll(BIG.map((key) => ['TYPE', key])), String(command)).toEqual(
         BIG.map(() => 'stream'),
       );
@@ -110,7 +104,7 @@ describe.for(WAYS)('big keys stay packed, $name,', ({ name, wrap }) => {
   test.skipIf(declares)('until a command replaces them', async () => {
     const twin = await stack.twin();
     await twin.check(['SET', 'ns:bits', 'abc']);
-    const before = await callsOf(/^(smembers|hgetall|getrange)$/);
+    const before = await callsOf(stack.direct, 'rename');
     for (const command of [
       ['SUNIONSTORE', 'ns:set', 'ns:few'],
       ['ZUNIONSTORE', 'ns:other', 1, 'ns:few'],
@@ -118,7 +112,8 @@ describe.for(WAYS)('big keys stay packed, $name,', ({ name, wrap }) => {
       ['BITOP', 'NOT', 'ns:bitmap', 'ns:bits'],
     ])
       await twin.check(...wrap(command));
-    expect((await callsOf(/^(smembers|hgetall|getrange)$/)) - before).toBeLessThan(10);
+    // Unpacking ends with a RENAME of the remainder.
+    expect(await callsOf(stack.direct, 'rename')).toBe(before);
     await twin.checkKeys(BIG);
     await twin.check(['DBSIZE']);
     await expect.poll(async () => (await physicalKeys(stack.direct)).length).toBeLessThan(20);
@@ -180,9 +175,10 @@ test.for<[string, ...Command[]]>([
   ],
 ])('%s unpacks in slices', async ([, ...commands]) => {
   const twin = await stack.twin();
-  const before = await callsOf(/^fcall$/);
+  const before = await callsOf(stack.direct, 'sadd');
   await twin.check(...commands);
-  expect((await callsOf(/^fcall$/)) - before).toBeGreaterThan(SIZE / 1000);
+  // Each slice is one SADD, and unpacking in one step would add 2,000 members at a time.
+  expect((await callsOf(stack.direct, 'sadd')) - before).toBeGreaterThan(SIZE / 1000);
   await twin.check(['SCARD', 'ns:few'], ['SCARD', 'outside'], ['EXISTS', 'ns:set']);
   await expectPacked(stack.direct, BIG.slice(1));
 });

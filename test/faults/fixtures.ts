@@ -1,11 +1,15 @@
 // Servers and clients that end with the test that made them.
+
+import { pino } from 'pino';
 import { expect, onTestFinished } from 'vitest';
 import { Member } from '../../dist/engine/member.js';
 import { Topology } from '../../dist/upstream/topology.js';
-import { quiet } from '../support/maintenance.js';
+import { figureOf } from '../support/figures.js';
 import { type ProxyConfig, startProxy, startRedis } from '../support/servers.js';
 import { type Command, connect, plain, type Reply, type WireClient } from '../support/wire.js';
 import { Relay } from './relay.js';
+
+export const quiet = pino({ level: 'silent' });
 
 export async function ownRedis(...args: string[]) {
   const redis = await startRedis({ args });
@@ -33,9 +37,10 @@ export async function ownRelay(target: number): Promise<Relay> {
   return relay;
 }
 
-export async function ownClient(port: number): Promise<WireClient> {
-  const client = await connect(port);
+export async function ownClient(target: number | string, password?: string): Promise<WireClient> {
+  const client = await connect(target);
   onTestFinished(() => client.close());
+  if (password) expect(await client.call('AUTH', password)).toBe('OK');
   return client;
 }
 
@@ -73,6 +78,7 @@ export function lines(text: string): Command[] {
     .map((line) => line.split(' '));
 }
 
+/** A pause of writes also blocks Shardlet's own, so there may be more. */
 export async function untilBlocked(direct: WireClient, count = 1) {
-  await expect.poll(() => direct.call('INFO', 'clients')).toContain(`blocked_clients:${count}`);
+  await expect.poll(() => figureOf(direct, 'blocked_clients')).toBeGreaterThanOrEqual(count);
 }

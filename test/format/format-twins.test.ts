@@ -187,7 +187,7 @@ test.for([
   ['lua/storage/keys.lua MIN_TTL_MS', 'src/format/names.ts MIN_TTL_MS'],
   ['lua/storage/pages.lua SIZE', 'src/format/names.ts PAGE_SIZE'],
   ['lua/storage/pages.lua MAX_PAGES', 'src/format/layout.ts MAX_PAGES'],
-  ['lua/storage/pages.lua MAX_SHEETS', 'src/compaction/sample.ts LANES'],
+  ['lua/storage/pages.lua MAX_SHEETS', 'src/compaction/sample.ts SHARDS_PART'],
   ['lua/storage/pages.lua SLICES', 'src/compaction/sample.ts SLICES'],
   ['lua/commands/views.lua LEAST_GAP', 'src/rewrite/rewrites.ts LEAST_GAP_BYTES'],
   ['lua/storage/bitmaps.lua MIN_BYTES', 'src/analyze/forecast.ts MIN_BITMAP_BYTES'],

@@ -13,13 +13,13 @@
 import { readFileSync } from 'node:fs';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { library } from '../../src/engine/bundle.js';
-import { untilBlocked } from '../faults/fixtures.js';
+import { ownClient, untilBlocked } from '../faults/fixtures.js';
 import { decode, type Keyspace, keyspaceOf } from '../fixtures/format-1-reader.js';
+import { startCluster } from '../support/cluster.js';
 import { editState } from '../support/maintenance.js';
 import { bigHash } from '../support/samples.js';
-import { clientOf, expectTool, started } from '../support/scenarios.js';
+import { expectTool, started } from '../support/scenarios.js';
 import { freePort, runCli, startProxy, startRedis, writeConfig } from '../support/servers.js';
-import { startCluster } from '../support/topologies.js';
 import { type Command, connect, isError, type WireClient } from '../support/wire.js';
 
 const DATABASES = [0, 3];
@@ -56,7 +56,7 @@ async function contentOf(client: WireClient, read = keyspaceOf): Promise<Keyspac
 
 async function storedRedis(lines = linesOf('physical')) {
   const { url, port } = await started(startRedis());
-  const direct = await clientOf(port);
+  const direct = await ownClient(port);
   await load(direct, lines);
   return { direct, config: { upstream: url, namespaces: [], backgroundCompaction: false } };
 }
@@ -138,7 +138,7 @@ async function opened(format: number, clustered: boolean) {
     return { oracle, config, nodes: [direct] };
   }
   const cluster = await started(startCluster());
-  const nodes = await Promise.all(cluster.primaries.map(({ port }) => clientOf(port)));
+  const nodes = await Promise.all(cluster.primaries.map(({ port }) => ownClient(port)));
   const lines = linesOf('cluster-physical', format);
   for (const node of nodes) node.writeRaw(`${lines.join('\n')}\n`);
   const replies = await Promise.all(nodes.map((node) => node.readMany(lines.length)));
@@ -158,7 +158,7 @@ test.for([
   // A proxy serves what is stored, whatever it lists.
   const proxy = await started(startProxy(config));
   const tool = (...args: string[]) => expectTool(...args, '--config', proxy.configFile);
-  const client = await clientOf(proxy.port);
+  const client = await ownClient(proxy.port);
   const before = await read(oracle);
   const [content] = before;
   await tool('verify');
@@ -215,10 +215,10 @@ test.for([1, 2])('a client that bypasses the proxy cannot pop a head from format
   for (const command of ['BLPOP big:hash 1', 'BLMOVE big:hash other LEFT LEFT 1', 'BLMPOP 1 1 big:hash LEFT'])
     expect(await direct.call(...command.split(' '))).toEqual(await oracle.call(...command.split(' ')));
 
-  const blocked = await clientOf(Number(new URL(config.upstream).port));
+  const blocked = await ownClient(Number(new URL(config.upstream).port));
   blocked.write(['BLPOP', 'big:later', 0]);
   await untilBlocked(direct);
-  const client = await clientOf(proxy.port);
+  const client = await ownClient(proxy.port);
   await client.call(...bigHash('big:later'));
   expect(await direct.call('TYPE', 'big:later')).toBe('stream');
   await untilBlocked(direct);
@@ -239,7 +239,7 @@ test('once the packed expiries have lapsed, those strings are gone and the rest 
   const staying = Object.entries(expected[0]).filter(
     ([key, { expiresAt }]) => expiresAt < 0 || plain.includes(key),
   );
-  expect(await keyspaceOf(await clientOf(proxy.port))).toEqual(Object.fromEntries(staying));
+  expect(await keyspaceOf(await ownClient(proxy.port))).toEqual(Object.fromEntries(staying));
   await expectTool('verify', '--config', proxy.configFile);
 });
 
@@ -282,7 +282,7 @@ describe('a newer format is refused, and nothing changes', () => {
       return direct.call('DEBUG', 'DIGEST-VALUE', ...keys.sort());
     }
     const before = await digests();
-    const client = await clientOf((await started(startProxy(config))).port);
+    const client = await ownClient((await started(startProxy(config))).port);
     const commands = [
       'GET str:k1',
       'SET str:k1 v',

@@ -1,6 +1,8 @@
 // A pipeline's reads go in the same call of the engine as its writes, which Redis may refuse as a whole.
+
 import { expect, test } from 'vitest';
 import { times } from '../faults/helpers.js';
+import { callsOf } from '../support/figures.js';
 import { expectPacked } from '../support/physical.js';
 import { bigHash, manyStrings, numbered } from '../support/samples.js';
 import { useStack } from '../support/stack.js';
@@ -36,8 +38,9 @@ test('reads and writes in turn take a few calls', async () => {
   await stack.direct.call('CONFIG', 'RESETSTAT');
   await twin.exchange(inTurn);
   // Each batch reads the manifest of the big hash once, and finds it by its head.
-  const stats = String(await stack.direct.call('INFO', 'commandstats'));
-  expect(Number(/xinfo\|groups:calls=(\d+)/.exec(stats)?.[1])).toBeLessThan(20);
+  const calls = await callsOf(stack.direct, 'xinfo.groups');
+  expect(calls).toBeGreaterThan(0);
+  expect(calls).toBeLessThan(20);
 });
 
 test.each([

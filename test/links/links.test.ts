@@ -95,12 +95,12 @@ test('a client that is reset while WATCH waits leaves no link', async () => {
 
 test('a command that has waited is checked again', async () => {
   await say(stack.direct, 'ACL SETUSER waiter on >secret ~jobs ~ns:* +@all');
-  const client = await stack.client();
-  await say(client, 'AUTH waiter secret');
+  const [client, other] = [await stack.client(), await stack.client()];
+  for (const one of [client, other]) await say(one, 'AUTH waiter secret');
   const replies = say(client, 'BLPOP jobs 0', 'SET ns:key late');
   await untilBlocked(stack.direct);
   await say(stack.direct, 'ACL SETUSER waiter resetkeys ~jobs');
-  await sleep(1000);
+  await expect.poll(async () => (await say(other, 'SET ns:key early'))[0]).toMatch(/^-NOPERM/);
   await say(stack.direct, 'RPUSH jobs one');
   expect((await replies)[1]).toMatch(/^-NOPERM/);
 });

@@ -1,14 +1,15 @@
 import { expect, test } from 'vitest';
-import { clientOf, started } from '../support/scenarios.js';
+import { ownClient, untilBlocked } from '../faults/fixtures.js';
+import { metricsOf } from '../support/figures.js';
+import { started } from '../support/scenarios.js';
 import { freePort, startProxy, startRedis } from '../support/servers.js';
 
 async function setUp() {
   const [redis, http] = [await started(startRedis()), await freePort()];
   const proxy = await started(startProxy({ upstream: redis.url, namespaces: ['ns:*'], http }));
   const read = async (path: string) => (await fetch(`http://127.0.0.1:${http}/${path}`)).text();
-  const metric = async (name: string) =>
-    Number((await read('metrics')).split(`\nshardlet_${name} `)[1].split('\n')[0]);
-  return { redis, proxy, client: await clientOf(proxy.port), read, metric };
+  const metric = async (name: string) => (await metricsOf(http))(name);
+  return { redis, proxy, client: await ownClient(proxy.port), read, metric };
 }
 
 test('clients and the page are told which Redis is away and since when, and failed commands are counted', async () => {
@@ -34,7 +35,9 @@ test('clients and the page are told which Redis is away and since when, and fail
     'BLPOP ns:list 1',
     'EVAL return 0',
   ];
-  const replies = await (await clientOf(proxy.port)).callAll<string>(commands.map((line) => line.split(' ')));
+  const replies = await (await ownClient(proxy.port)).callAll<string>(
+    commands.map((line) => line.split(' ')),
+  );
   expect(replies.map((reply) => outage.exec(reply)?.[1] ?? reply)).toEqual(commands.map(() => since));
   expect(await metric('failed_commands_total')).toBe(commands.length);
 
@@ -44,8 +47,8 @@ test('clients and the page are told which Redis is away and since when, and fail
 
 test('latency counts requests that queue behind a slow one, and not those that block', async () => {
   const { redis, proxy, client, metric } = await setUp();
-  const direct = await clientOf(redis.port);
-  const others = await Promise.all(Array.from({ length: 5 }, () => clientOf(proxy.port)));
+  const direct = await ownClient(redis.port);
+  const others = await Promise.all(Array.from({ length: 5 }, () => ownClient(proxy.port)));
   const count = () => metric('upstream_latency_seconds_count');
   await client.call('GET', 'other');
   const before = await count();
@@ -54,7 +57,7 @@ test('latency counts requests that queue behind a slow one, and not those that b
 
   await direct.call('CLIENT', 'PAUSE', 60_000, 'WRITE');
   const replies = [client.call('SET', 'other', 'x')];
-  await expect.poll(() => direct.call('INFO', 'clients')).toContain('blocked_clients:1');
+  await untilBlocked(direct);
   replies.push(...others.map((other) => other.call('SET', 'other', 'y')));
   await direct.call('CLIENT', 'UNPAUSE');
   await Promise.all(replies);

@@ -1,6 +1,8 @@
 // No command runs on a namespace's key as it is, unless the engine has the key pinned. And every pin is given back.
+
 import { expect, test } from 'vitest';
 import { lines, ownClient, ownProxy, ownRedis, untilBlocked } from '../faults/fixtures.js';
+import { figureOf } from '../support/figures.js';
 import { expectPacked } from '../support/physical.js';
 import { bigHash, numbered, RECORD_KEYS, RECORDS } from '../support/samples.js';
 import { untilPacked, useRecordStack, whileRepeating } from '../support/stack.js';
@@ -111,7 +113,7 @@ test('reads that unpack every key wait for packing, and do not fill Redis', asyn
   const redis = await ownRedis();
   const [client, direct] = [await ownClient((await ownProxy(redis.url)).port), await ownClient(redis.port)];
   const keys = numbered('user:', 1500);
-  const used = async () => Number(/used_memory:(\d+)/.exec(await direct.call('INFO', 'memory'))?.[1]);
+  const used = () => figureOf(direct, 'used_memory');
   await client.callAll(keys.map((key) => ['SET', key, `${key} is one of many. `.repeat(500)]));
   await client.call('SHARDLET', 'PACK');
   await expectPacked(direct, keys);

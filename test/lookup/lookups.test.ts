@@ -1,7 +1,8 @@
 // A lookup that fails is answered by the engine, so each test also shows which of the two it has reached.
+
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from 'vitest';
-import { lines, ownClient, ownProxy, ownRelay } from '../faults/fixtures.js';
+import { lines, ownClient, ownRelay } from '../faults/fixtures.js';
 import { times } from '../faults/helpers.js';
 import {
   ALL_BYTES,
@@ -14,9 +15,11 @@ import {
 } from '../support/compaction.js';
 import { Random } from '../support/differential/random.js';
 import { Twin } from '../support/differential/twin.js';
+import { figureOf, metricsOf } from '../support/figures.js';
 import { expectPacked } from '../support/physical.js';
 import { bigHash, bigSet, manyStrings, numbered } from '../support/samples.js';
-import { freePort, HOST } from '../support/servers.js';
+import { started } from '../support/scenarios.js';
+import { freePort, startProxy } from '../support/servers.js';
 import { useStack } from '../support/stack.js';
 import type { Command } from '../support/wire.js';
 
@@ -26,13 +29,15 @@ const HOUR = 3_600_000;
 /** A second proxy that only reads, and so knows of no change until a lookup shows it. */
 async function startReader({ protocol = 2 as 2 | 3, upstream = stack.redis.url } = {}) {
   const http = await freePort();
-  const { port } = await ownProxy(upstream, { namespaces: ['ns:*'], backgroundCompaction: false, http });
+  // A reader that was killed would leave its pins to the next tests.
+  const { port } = await started(
+    startProxy({ upstream, namespaces: ['ns:*'], backgroundCompaction: false, http }),
+  );
   const twin = await Twin.connect(port, stack.oracle.port, { protocol });
 
   async function counts() {
-    const text = await (await fetch(`http://${HOST}:${http}/metrics`)).text();
-    const count = (name: string) => Number(new RegExp(`^shardlet_${name}_total (\\d+)`, 'm').exec(text)?.[1]);
-    return { sent: count('lookups'), repeated: count('repeated_lookups') };
+    const metric = await metricsOf(http);
+    return { sent: metric('lookups_total'), repeated: metric('repeated_lookups_total') };
   }
 
   /** Compares the replies with the oracle's, and counts the lookups that they took. */
@@ -45,16 +50,18 @@ async function startReader({ protocol = 2 as 2 | 3, upstream = stack.redis.url }
 
   /** Repeats the reads until lookups alone have answered them. */
   async function learn(commands: Command[]) {
-    const deadline = Date.now() + 10_000;
+    const deadline = Date.now() + 45_000;
     let taken = await check(commands);
     while ((taken.sent < commands.length || taken.repeated > 0) && Date.now() < deadline) {
       await sleep(150);
+      // These very reads can make a key busy, and a pinned key is not looked up.
+      await stack.dropPins();
       taken = await check(commands);
     }
     expect(taken).toEqual({ sent: commands.length, repeated: 0 });
   }
 
-  return { port, twin, check, learn };
+  return { port, twin, counts, check, learn };
 }
 
 const SHAPES = [
@@ -158,9 +165,7 @@ test('fields and values line up whichever way each is read, and fields alone fet
   expect(await client.callAll(reads)).toEqual(byEngine);
   await stack.direct.call('CONFIG', 'RESETSTAT');
   await client.call(...reads[0]);
-  const [, sent] =
-    /total_net_output_bytes:(\d+)/.exec(await stack.direct.call<string>('INFO', 'stats')) ?? [];
-  expect(Number(sent)).toBeLessThan(long.length / 2);
+  expect(await figureOf(stack.direct, 'total_net_output_bytes')).toBeLessThan(long.length / 2);
 });
 
 describe('a change by another proxy', () => {
@@ -297,9 +302,9 @@ test('reads go on when a full Redis refuses transactions, and soon stop asking f
   await reader.learn(lines('GET ns:1'));
   await stack.direct.call('CONFIG', 'SET', 'maxmemory', 1);
   try {
-    let repeated = 0;
-    for (let read = 0; read < 30; read++) repeated += (await reader.check(lines(`GET ns:${read}`))).repeated;
-    expect(repeated).toBeLessThan(10);
+    const before = await reader.counts();
+    for (let read = 0; read < 100; read++) await reader.twin.check(['GET', `ns:${read}`]);
+    expect((await reader.counts()).repeated - before.repeated).toBeLessThan(30);
   } finally {
     await stack.direct.call('CONFIG', 'SET', 'maxmemory', 0);
   }

@@ -2,13 +2,13 @@ import slotOf from 'cluster-key-slot';
 import { expect, test } from 'vitest';
 import { readStatus } from '../../dist/maintenance/status.js';
 import { ownClient, ownProxy } from '../faults/fixtures.js';
+import { startCluster } from '../support/cluster.js';
 import { everyType } from '../support/every-type.js';
 import { serverAnswers } from '../support/features.js';
 import { asMember, pack, verdictOf } from '../support/maintenance.js';
 import { physicalKeys } from '../support/physical.js';
 import { bigHash } from '../support/samples.js';
 import { expectTool, started } from '../support/scenarios.js';
-import { startCluster } from '../support/topologies.js';
 
 const [hasDatabases] = await serverAnswers(['CONFIG', 'GET', 'cluster-databases']);
 /** One for each primary, in their order. */

@@ -3,7 +3,9 @@ import { expect, test } from 'vitest';
 import { eject } from '../../dist/maintenance/eject.js';
 import { ownClient, ownProxy, ownRedis } from '../faults/fixtures.js';
 import { reload } from '../faults/helpers.js';
+import { startCluster } from '../support/cluster.js';
 import { everyType } from '../support/every-type.js';
+import { figureOf } from '../support/figures.js';
 import {
   asMember,
   digestOf,
@@ -19,7 +21,6 @@ import { bigHash, numbered } from '../support/samples.js';
 import { keysOn, started } from '../support/scenarios.js';
 import { runCli } from '../support/servers.js';
 import { whileRepeating } from '../support/stack.js';
-import { startCluster } from '../support/topologies.js';
 import type { WireClient } from '../support/wire.js';
 
 function runEject(url: string, pattern: string, ...args: string[]) {
@@ -145,7 +146,7 @@ test('finds the one long value among many that would not fit', async () => {
   const long = numbered('a:long', 3).map((key) => ['SET', key, 'ab'.repeat(500_000)]);
   await direct.pipeline([...numbered('a:', 3000).map((key) => ['HSET', key, 'f', 1]), ...long]);
   await pack(redis.url, ['a:*']);
-  const used = Number(/used_memory:(\d+)/.exec(await direct.call<string>('INFO', 'memory'))?.[1]);
+  const used = await figureOf(direct, 'used_memory');
   await direct.call('CONFIG', 'SET', 'maxmemory', used + 2_800_000);
   await expect(ejectHere(redis.url, 'a:*')).rejects.toThrow('would need');
   await direct.call('CONFIG', 'SET', 'maxmemory', used + 6_000_000);
@@ -170,7 +171,7 @@ test('can be stopped after any step', async () => {
 
 test('refuses, with nothing changed, when the plain keys would not fit', async () => {
   const { redis, direct } = await packedRedis();
-  const used = Number(/used_memory:(\d+)/.exec(await direct.call<string>('INFO', 'memory'))?.[1]);
+  const used = await figureOf(direct, 'used_memory');
   await direct.call('CONFIG', 'SET', 'maxmemory', used + 300_000);
   const digest = await direct.call('DEBUG', 'DIGEST');
   expect(await runEject(redis.url, 'land:*')).toMatchObject({

@@ -6,6 +6,7 @@ import { summarizeMemory } from '../../dist/maintenance/memory.js';
 import { readStatus } from '../../dist/maintenance/status.js';
 import { ownClient, ownRedis } from '../faults/fixtures.js';
 import { everyType } from '../support/every-type.js';
+import { figureOf } from '../support/figures.js';
 import { asMember, digestOf, NAMESPACES, pack, packedRedis } from '../support/maintenance.js';
 import { storedBytes } from '../support/physical.js';
 import { bigHash, numbered } from '../support/samples.js';
@@ -15,7 +16,7 @@ import type { Command } from '../support/wire.js';
 async function setUp(data: Command[], namespaces = NAMESPACES) {
   const redis = await ownRedis();
   const direct = await ownClient(redis.port);
-  const used = async () => Number(/used_memory:(\d+)/.exec(await direct.call<string>('INFO', 'memory'))?.[1]);
+  const used = () => figureOf(direct, 'used_memory');
   await direct.pipeline(data);
   // MEMORY USAGE leaves out the tables of keys on some servers.
   const loaded = await used();

@@ -7,7 +7,9 @@ import { unpaced } from '../../dist/maintenance/pace.js';
 import { readStatus } from '../../dist/maintenance/status.js';
 import { sweep } from '../../dist/maintenance/sweep.js';
 import { Topology } from '../../dist/upstream/topology.js';
-import { ownClient, ownRedis } from '../faults/fixtures.js';
+import { ownClient, ownRedis, quiet } from '../faults/fixtures.js';
+import { startCluster } from '../support/cluster.js';
+import { callsOf } from '../support/figures.js';
 import {
   asMember,
   digestOf,
@@ -16,14 +18,12 @@ import {
   pack,
   packedRedis,
   partsOf,
-  quiet,
   verdictOf,
 } from '../support/maintenance.js';
 import { packedAmong, physicalKeys } from '../support/physical.js';
 import { bigHash, numbered } from '../support/samples.js';
 import { started } from '../support/scenarios.js';
 import { TINY_SHARDS } from '../support/servers.js';
-import { startCluster } from '../support/topologies.js';
 import { type Command, plain, type WireClient } from '../support/wire.js';
 
 const HOUR = 3_600_000;
@@ -74,11 +74,6 @@ async function countedBy(url: string): Promise<number> {
 function expiring(prefix: string, count: number, ms: number): Command[] {
   const valueFor = (key: string, index: number) => (index % 10 ? index : `${digestOf(key)}-`.repeat(2));
   return numbered(prefix, count).map((key, index) => ['SET', key, valueFor(key, index), 'PX', ms]);
-}
-
-async function callsOf(direct: WireClient, command: string): Promise<number> {
-  const info = await direct.call<string>('INFO', 'commandstats');
-  return Number(new RegExp(`cmdstat_${command}:calls=(\\d+)`).exec(info)?.[1] ?? 0);
 }
 
 test('takes out expired strings, merges their shards and keeps the rest', async () => {
@@ -200,10 +195,13 @@ test('compacts in the background, where any member sees the progress', async () 
   const redis = await ownRedis();
   const direct = await ownClient(redis.port);
   await direct.call('DEBUG', 'POPULATE', 1500, 'ns');
-  await startBackground(redis.url, ['ns:*'], true);
-  await asMember(redis.url, [], (observer) =>
-    expect.poll(async () => (await readStatus(observer)).background).toHaveProperty('phase'),
-  );
+  await asMember(redis.url, ['ns:*'], async (observer) => {
+    // The pass cannot end before it has been seen.
+    await direct.call('CLIENT', 'PAUSE', 60_000, 'WRITE');
+    await startBackground(redis.url, ['ns:*'], true);
+    await expect.poll(async () => (await readStatus(observer)).background).toHaveProperty('phase');
+    await direct.call('CLIENT', 'UNPAUSE');
+  });
   await expect.poll(() => direct.call('DBSIZE')).toBeLessThan(100);
 });
 

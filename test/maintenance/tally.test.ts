@@ -3,12 +3,12 @@ import { join } from 'node:path';
 import slotOf from 'cluster-key-slot';
 import { beforeAll, expect, test } from 'vitest';
 import { ownClient } from '../faults/fixtures.js';
+import { startCluster } from '../support/cluster.js';
 import { LANDS, mixedData, pack } from '../support/maintenance.js';
 import { numbered } from '../support/samples.js';
 import { started } from '../support/scenarios.js';
 import { scratchDir } from '../support/scratch.js';
 import { type RedisServer, runCli, startRedis } from '../support/servers.js';
-import { startCluster } from '../support/topologies.js';
 import { connect } from '../support/wire.js';
 
 let redis: RedisServer;

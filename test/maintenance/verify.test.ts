@@ -1,6 +1,7 @@
 import slotOf from 'cluster-key-slot';
 import { beforeAll, beforeEach, describe, expect, test } from 'vitest';
 import { ownClient, ownProxy, ownRedis } from '../faults/fixtures.js';
+import { startCluster } from '../support/cluster.js';
 import { Random } from '../support/differential/random.js';
 import { everyType } from '../support/every-type.js';
 import {
@@ -17,7 +18,6 @@ import { bigHash, numbered } from '../support/samples.js';
 import { started } from '../support/scenarios.js';
 import { type RedisServer, runCli, startProxy, startRedis, TINY_SHARDS } from '../support/servers.js';
 import { whileRepeating } from '../support/stack.js';
-import { startCluster } from '../support/topologies.js';
 import { type Command, connect, type WireClient } from '../support/wire.js';
 
 const CODINGS = '\xffsl:codings';

@@ -3,8 +3,6 @@ import { lines, ownClient, ownProxy, ownRedis } from '../faults/fixtures.js';
 import { GuardedServers } from '../faults/guarded.js';
 import { ask } from '../faults/helpers.js';
 
-/** The promised second, with room for a slow and busy machine. */
-const SOON = { timeout: 6000, interval: 20 };
 const READ = ['GET', 'user:1'];
 
 const servers = new GuardedServers();
@@ -33,11 +31,11 @@ test.each([
   await servers.administer('ACL', 'SETUSER', name, ...taken);
   const reads = () => client.callAll([READ, ['HGET', 'user:hash', 1]]);
   await expect
-    .poll(reads, SOON)
+    .poll(reads)
     .toEqual([expect.stringMatching(/^-NOPERM/), expect.stringMatching(/^(field1$|-NOPERM)/)]);
   await same(READ, ['HGET', 'user:hash', 1], ['SET', 'user:2', 'new']);
   await servers.administer('ACL', 'SETUSER', name, ...given);
-  await expect.poll(() => client.call(...READ), SOON).toBe('value1');
+  await expect.poll(() => client.call(...READ)).toBe('value1');
 });
 
 test.each([
@@ -49,7 +47,7 @@ test.each([
   await same(...lines('MULTI; HSET user:hash 1 new; SET user:2 new'));
   await servers.administer('ACL', 'SETUSER', name, ...taken);
   // Until the proxy has read the new rules, Redis refuses this inside the engine, in other words.
-  await expect.poll(() => watcher.client.call('HSET', 'user:hash', 1, 'new'), SOON).toMatch(/^-NOPERM/);
+  await expect.poll(() => watcher.client.call('HSET', 'user:hash', 1, 'new')).toMatch(/^-NOPERM/);
 
   const [actual, expected] = [await client.call('EXEC'), await oracle.call<unknown[]>('EXEC')];
   expect(actual).toEqual(Array(2).fill(expect.stringMatching(new RegExp(`^-NOPERM .*${reason}$`))));
@@ -63,7 +61,7 @@ test.each([
 test('DELUSER closes the connections of the user, and no others', async () => {
   const [doomed, other] = [await activeUser(), await activeUser()];
   await servers.administer('ACL', 'DELUSER', doomed.name);
-  await expect.poll(() => doomed.client.call(...READ).catch(() => 'closed'), SOON).toBe('closed');
+  await expect.poll(() => doomed.client.call(...READ).catch(() => 'closed')).toBe('closed');
   expect(await logInAndRead(doomed.name, 'secret')).toEqual(TURNED_AWAY);
   expect(await other.same(READ)).toBe('value1');
 });
@@ -71,7 +69,7 @@ test('DELUSER closes the connections of the user, and no others', async () => {
 test('a rotated password stops new logins and leaves open connections alone', async () => {
   const { name, same } = await activeUser();
   await servers.administer('ACL', 'SETUSER', name, 'resetpass', '>rotated');
-  await expect.poll(() => logInAndRead(name, 'secret'), SOON).toEqual(TURNED_AWAY);
+  await expect.poll(() => logInAndRead(name, 'secret')).toEqual(TURNED_AWAY);
   expect(await logInAndRead(name, 'rotated')).toEqual(['OK', 'value1']);
   expect(await same(['GET', 'outside'], READ)).toBe('value1');
 });
@@ -79,7 +77,7 @@ test('a rotated password stops new logins and leaves open connections alone', as
 test('a user that is switched off cannot log in', async () => {
   const { name } = await activeUser();
   await servers.administer('ACL', 'SETUSER', name, 'off');
-  await expect.poll(() => logInAndRead(name, 'secret'), SOON).toEqual(TURNED_AWAY);
+  await expect.poll(() => logInAndRead(name, 'secret')).toEqual(TURNED_AWAY);
 });
 
 test.each([
@@ -93,6 +91,6 @@ test.each([
   await earlier.callAll([['MSET', 'user:1', 'a', 'outside', 'b'], ...reads]);
 
   expect(await ask(redis.port, [['CONFIG', 'SET', 'requirepass', 'later']])).toEqual(['OK']);
-  await expect.poll(() => ask(proxy.port, reads), SOON).toEqual(await ask(redis.port, reads));
+  await expect.poll(() => ask(proxy.port, reads)).toEqual(await ask(redis.port, reads));
   expect(await earlier.callAll(reads)).toEqual(['a', 'b']);
 });

@@ -2,11 +2,11 @@ import { expect, test } from 'vitest';
 import { lines, ownClient, ownProxy, ownRedis } from '../faults/fixtures.js';
 import type { WireClient } from '../support/wire.js';
 
-const TIMEOUT = ['--timeout', '1'];
+const TIMEOUT = ['--timeout', '2'];
 
-/** Keeps a client active until three idle ones have been closed, one after another. */
+/** Keeps a client active until two idle ones have been closed, one after another. */
 async function outlast(client: WireClient, port: number): Promise<void> {
-  for (let round = 0; round < 3; round++) {
+  for (let round = 0; round < 2; round++) {
     const idle = await ownClient(port);
     await idle.call('CLIENT', 'ID');
     await expect

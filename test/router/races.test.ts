@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { lines, ownClient, ownProxy, ownRedis, untilBlocked } from '../faults/fixtures.js';
 import { times } from '../faults/helpers.js';
-import { startCluster } from '../support/topologies.js';
+import { startCluster } from '../support/cluster.js';
 import { plain, type WireClient } from '../support/wire.js';
 
 // For the proxies that this process starts.

@@ -297,5 +297,5 @@ test('a script that replicates nothing still has the unpacking of its keys repli
     redis.set_repl(redis.REPL_ALL)
     return redis.call('INCR', 'ns:10')`;
   expect(await stack.a.check(['EVAL', script, 0])).toEqual([11]);
-  await expect.poll(() => direct.call('MGET', 'ns:10', 'scratch'), { timeout: 5000 }).toEqual(['11', null]);
+  await expect.poll(() => direct.call('MGET', 'ns:10', 'scratch')).toEqual(['11', null]);
 });

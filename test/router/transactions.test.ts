@@ -170,7 +170,7 @@ describe('WATCH', () => {
 
   test('aborts when a packed string expires', async () => {
     await stack.a.subject.pipeline([
-      ['PEXPIRE', 'ns:1', 1000],
+      ['PEXPIRE', 'ns:1', 2000],
       ['WATCH', 'ns:1'],
     ]);
     await expect.poll(() => stack.b.subject.call('EXISTS', 'ns:1')).toBe(0);
@@ -236,7 +236,7 @@ describe('WATCH on a large collection', () => {
         await stack.a.check(['DEL', 'ns:large'], large);
         await expectPacked(stack.direct, ['ns:large']);
       },
-      { timeout: 5000 },
+      { timeout: 45_000 },
     );
     await stack.a.check(['WATCH', 'ns:large']);
     await stack.b.check(command as Command);

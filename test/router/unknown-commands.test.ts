@@ -2,11 +2,11 @@
 import { describe, expect, test } from 'vitest';
 import { specialFor } from '../../src/router/commands/table.js';
 import { lines, ownClient, ownProxy, ownRedis } from '../faults/fixtures.js';
+import { startCluster } from '../support/cluster.js';
 import { serverAnswers } from '../support/features.js';
 import { started } from '../support/scenarios.js';
 import { HOST } from '../support/servers.js';
 import { useStack } from '../support/stack.js';
-import { startCluster } from '../support/topologies.js';
 import type { Command, WireClient } from '../support/wire.js';
 
 const [hasReadOnly, hasCapabilities, hasClusterScan, hasVectorSets] = await serverAnswers(

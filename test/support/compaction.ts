@@ -1,22 +1,17 @@
 // Runs compaction in the test's own process, where each of its steps can be watched or disturbed.
+
 import { expect } from 'vitest';
-// The built files, because training runs in a worker thread.
-import { createLogger } from '../../dist/common/log.js';
 import { compact } from '../../dist/compaction/compact.js';
 import type { Member } from '../../dist/engine/member.js';
-import { withMember } from '../../dist/maintenance/places.js';
 import { verify } from '../../dist/maintenance/verify.js';
 import type { Random } from './differential/random.js';
+import { asMember } from './maintenance.js';
 import { physicalKeys } from './physical.js';
 import type { Command, WireClient } from './wire.js';
 
 export type Pairs = [field: string, value: string][];
 
 export const ALL_BYTES = String.fromCharCode(...Array(256).keys());
-
-export function asMember<T>(upstream: string, job: (member: Member) => Promise<T>): Promise<T> {
-  return withMember({ upstream }, createLogger('silent'), { wanted: ['ns:*'] }, job);
-}
 
 export async function passOf(member: Member, afterStep: () => unknown = () => {}, background = false) {
   const pace = async () => void (await afterStep());
@@ -28,7 +23,7 @@ export function compactNow(
   { redis }: { redis: { url: string } },
   afterStep?: () => unknown,
 ): Promise<number> {
-  return asMember(redis.url, async (member) => {
+  return asMember(redis.url, ['ns:*'], async (member) => {
     const changed = await passOf(member, afterStep);
     await expectUndamaged(member);
     return changed;

@@ -1,22 +1,21 @@
 // Packed data of every layout, and maintenance run inside the test's own process.
 // It uses the build, because compaction starts a worker thread from a compiled file.
+
 import { createHash } from 'node:crypto';
 import { cpSync } from 'node:fs';
-import { pino } from 'pino';
 import { expect, onTestFinished } from 'vitest';
 import { compact } from '../../dist/compaction/compact.js';
 import type { Member } from '../../dist/engine/member.js';
 import { unpaced } from '../../dist/maintenance/pace.js';
 import { withMember } from '../../dist/maintenance/places.js';
 import { verify } from '../../dist/maintenance/verify.js';
+import { ownClient, quiet } from '../faults/fixtures.js';
 import { physicalKeys } from './physical.js';
 import { bigHash, bigSet, numbered } from './samples.js';
-import { clientOf } from './scenarios.js';
 import { scratchDir } from './scratch.js';
 import { startRedis } from './servers.js';
 import { type Command, connect, type WireClient } from './wire.js';
 
-export const quiet = pino({ level: 'silent' });
 export const NAMESPACES = ['ns:*', 'json:*', 'land:*'];
 export const LANDS = ['Brazil', 'Canada', 'Japan', 'New Zealand'];
 export const FAR_FUTURE = 2_000_000_000_000;
@@ -85,7 +84,7 @@ export async function packedRedis() {
   cpSync(await saved, dir, { recursive: true });
   const redis = await startRedis({ dir });
   onTestFinished(async () => void (await redis.kill()));
-  return { redis, direct: await clientOf(redis.port) };
+  return { redis, direct: await ownClient(redis.port) };
 }
 
 export function verdictOf(url: string) {

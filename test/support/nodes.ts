@@ -1,17 +1,9 @@
-import { writeFileSync } from 'node:fs';
-import { join } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
 import { Redis } from 'ioredis';
 import { type Certificates, readCertificates, tlsArgs } from './certificates.js';
-import { launchServer, type Process } from './processes.js';
-import { scratchDir } from './scratch.js';
-import { freePort, HOST, REDIS_SERVER, startRedis } from './servers.js';
+import type { Process } from './processes.js';
+import { freePort, HOST, startRedis } from './servers.js';
 
-export { type Certificates, makeCertificates, readCertificates } from './certificates.js';
-
-export const MASTER_NAME = 'main';
-const SLOT_COUNT = 16_384;
-const PRIMARY_COUNT = 3;
 const WAIT_TIMEOUT_MS = 60_000;
 
 export interface NodeOptions {
@@ -29,7 +21,7 @@ export interface Node extends Process {
   admin: Redis;
 }
 
-async function waitUntil(what: string, condition: () => Promise<boolean>): Promise<void> {
+export async function waitUntil(what: string, condition: () => Promise<boolean>): Promise<void> {
   const deadline = Date.now() + WAIT_TIMEOUT_MS;
   while (!(await condition())) {
     if (Date.now() > deadline) throw new Error(`gave up waiting until ${what}`);
@@ -37,7 +29,7 @@ async function waitUntil(what: string, condition: () => Promise<boolean>): Promi
   }
 }
 
-function asNode(server: Process, port: number, { password, certificates }: NodeOptions): Node {
+export function asNode(server: Process, port: number, { password, certificates }: NodeOptions): Node {
   const tls = certificates && readCertificates(certificates);
   const admin = new Redis({ host: HOST, port, password, tls, protocol: 2 }).on('error', () => {});
   void server.exited.then(() => admin.disconnect());
@@ -58,237 +50,6 @@ export async function startNode(options: NodeOptions = {}): Promise<Node> {
   return asNode(await startRedis({ port, args: allArgs }), port, options);
 }
 
-function replicating({ admin }: Node): Promise<void> {
+export function replicating({ admin }: Node): Promise<void> {
   return waitUntil('a replica is in sync', async () => /master_link_status:up/.test(await admin.info()));
-}
-
-export interface MigrationOptions {
-  /** By default, the next primary. */
-  to?: Node;
-  /** MIGRATE sends a relative expiry, which arrives a little late. This puts the exact instant back. */
-  exactExpiry?: boolean;
-  /** How many keys each step moves. By default, one. */
-  keysAtOnce?: number;
-}
-
-export interface Migration {
-  source: Node;
-  target: Node;
-  /** Moves one key. Returns false if none was left. */
-  moveKey(): Promise<boolean>;
-  /** Moves the remaining keys one by one, and hands the slot over. */
-  finish(pauseMs?: number): Promise<void>;
-}
-
-export class Cluster {
-  /** Every node that was started, dead or alive. */
-  readonly nodes: Node[] = [];
-  /** The nodes that began as primaries, and their replicas in the same order. */
-  primaries: Node[] = [];
-  replicas: Node[] = [];
-  private readonly dead = new Set<Node>();
-
-  constructor(private readonly options: NodeOptions) {}
-
-  get url(): string {
-    return this.alive[0].url;
-  }
-
-  private get alive(): Node[] {
-    return this.nodes.filter((node) => !this.dead.has(node));
-  }
-
-  async form(replicaCount: number): Promise<void> {
-    const nodes = await Promise.all(
-      Array.from({ length: PRIMARY_COUNT + replicaCount }, () => this.launch()),
-    );
-    this.primaries = nodes.slice(0, PRIMARY_COUNT);
-    this.replicas = nodes.slice(PRIMARY_COUNT);
-    const boundary = (i: number) => Math.round((i * SLOT_COUNT) / PRIMARY_COUNT);
-    for (const [i, { admin }] of nodes.entries()) {
-      await admin.call('CLUSTER', 'SET-CONFIG-EPOCH', i + 1);
-      if (i < PRIMARY_COUNT) await admin.call('CLUSTER', 'ADDSLOTSRANGE', boundary(i), boundary(i + 1) - 1);
-    }
-    await this.join(nodes);
-    for (const [i, { admin }] of this.replicas.entries()) {
-      await admin.call('CLUSTER', 'REPLICATE', await idOf(this.primaries[i % PRIMARY_COUNT]));
-    }
-    await Promise.all(this.replicas.map(replicating));
-    await this.everyNode('knows the replicas', 'NODES', (text) => text.split('slave').length > replicaCount);
-  }
-
-  /** Adds a primary without slots. */
-  async addNode(): Promise<Node> {
-    const node = await this.launch();
-    await this.join([node]);
-    return node;
-  }
-
-  async ownerOf(slot: number): Promise<Node> {
-    const ranges = (await this.alive[0].admin.call('CLUSTER', 'SLOTS')) as [
-      number,
-      number,
-      [string, number],
-    ][];
-    const port = ranges.find(([first, last]) => first <= slot && slot <= last)?.[2][1];
-    return this.nodes.find((node) => node.port === port) as Node;
-  }
-
-  /** Opens a migration and moves nothing yet. */
-  async beginMigration(
-    slot: number,
-    { to, exactExpiry, keysAtOnce = 1 }: MigrationOptions = {},
-  ): Promise<Migration> {
-    const source = await this.ownerOf(slot);
-    const target = to ?? this.primaries[(this.primaries.indexOf(source) + 1) % PRIMARY_COUNT];
-    const targetId = await idOf(target);
-    await target.admin.call('CLUSTER', 'SETSLOT', slot, 'IMPORTING', await idOf(source));
-    await source.admin.call('CLUSTER', 'SETSLOT', slot, 'MIGRATING', targetId);
-    const auth = this.options.password ? ['AUTH', this.options.password] : [];
-    const moveKey = async () => {
-      const keys = (await source.admin.callBuffer('CLUSTER', 'GETKEYSINSLOT', slot, keysAtOnce)) as Buffer[];
-      if (keys.length === 0) return false;
-      const [expiries] = await Promise.all([
-        Promise.all(exactExpiry ? keys.map((key) => source.admin.pexpiretime(key).catch(() => 0)) : []),
-        source.admin.call('MIGRATE', HOST, target.port, '', 0, 10_000, ...auth, 'KEYS', ...keys),
-      ]);
-      const fixes = target.admin.pipeline();
-      for (const [at, expiry] of expiries.entries())
-        if (expiry > 0) fixes.asking().pexpireat(keys[at], expiry, 'XX');
-      await fixes.exec();
-      return true;
-    };
-    const finish = async (pauseMs = 0) => {
-      while (await moveKey()) if (pauseMs > 0) await delay(pauseMs);
-      // A target that has not heard of the source's epoch would lose the slot again, and its keys with it.
-      const epoch = await currentEpoch(source);
-      await waitUntil('the epoch has spread', async () => (await currentEpoch(target)) >= epoch);
-      const others = this.alive.filter((node) => !this.replicas.includes(node));
-      for (const { admin } of new Set([target, source, ...others])) {
-        await admin.call('CLUSTER', 'SETSLOT', slot, 'NODE', targetId);
-      }
-    };
-    return { source, target, moveKey, finish };
-  }
-
-  /** Migrates a slot key by key, with a pause after each key. */
-  async migrateSlot(slot: number, options: MigrationOptions & { pauseMs?: number } = {}): Promise<void> {
-    await (await this.beginMigration(slot, options)).finish(options.pauseMs);
-  }
-
-  async kill(node: Node): Promise<void> {
-    this.dead.add(node);
-    await node.kill();
-  }
-
-  async stop(): Promise<void> {
-    await Promise.all(this.alive.map((node) => this.kill(node)));
-  }
-
-  private async launch(): Promise<Node> {
-    const args = [
-      ...['--cluster-enabled', 'yes', '--cluster-node-timeout', '2000'],
-      ...['--cluster-replica-validity-factor', '0', '--cluster-allow-replica-migration', 'no'],
-      ...(this.options.args ?? []),
-    ];
-    const node = await startNode({ ...this.options, args });
-    this.nodes.push(node);
-    return node;
-  }
-
-  private async join(newcomers: Node[]): Promise<void> {
-    const ids = await Promise.all(this.alive.map(idOf));
-    for (const newcomer of newcomers) {
-      for (const { port } of this.alive.slice(0, this.alive.indexOf(newcomer))) {
-        await newcomer.admin.call('CLUSTER', 'MEET', HOST, port);
-      }
-    }
-    await this.everyNode('knows the others', 'NODES', (text) => ids.every((id) => text.includes(id)));
-    await this.everyNode('is up', 'INFO', (text) => text.includes('cluster_state:ok'));
-  }
-
-  private async everyNode(what: string, subcommand: string, holds: (text: string) => boolean): Promise<void> {
-    for (const { admin, name } of this.alive) {
-      await waitUntil(`${name} ${what}`, async () => holds(String(await admin.call('CLUSTER', subcommand))));
-    }
-  }
-}
-
-async function idOf({ admin }: Node): Promise<string> {
-  return String(await admin.call('CLUSTER', 'MYID'));
-}
-
-async function currentEpoch({ admin }: Node): Promise<number> {
-  return Number(/cluster_current_epoch:(\d+)/.exec(String(await admin.call('CLUSTER', 'INFO')))?.[1]);
-}
-
-/** Three primaries with a third of the slots each, and `replicas` replicas for each of them. */
-export async function startCluster(options: NodeOptions & { replicas?: number } = {}): Promise<Cluster> {
-  const cluster = new Cluster(options);
-  await cluster.form(PRIMARY_COUNT * (options.replicas ?? 0));
-  return cluster;
-}
-
-export interface SentinelGroup {
-  url: string;
-  /** The two servers, by the role that they began in. */
-  primary: Node;
-  replica: Node;
-  sentinels: Node[];
-  stop(): Promise<void>;
-}
-
-type SentinelOptions = NodeOptions & { sentinelPassword?: string };
-
-async function startSentinel(primary: Node, downAfterMs: number, options: SentinelOptions): Promise<Node> {
-  const { password, sentinelPassword, certificates } = options;
-  const [port, dir] = [await freePort(), scratchDir()];
-  const file = join(dir, 'sentinel.conf');
-  const settings = [
-    `port ${port}`,
-    `bind ${HOST}`,
-    `dir ${dir}`,
-    `sentinel monitor ${MASTER_NAME} ${HOST} ${primary.port} 1`,
-    `sentinel down-after-milliseconds ${MASTER_NAME} ${downAfterMs}`,
-    `sentinel failover-timeout ${MASTER_NAME} 4000`,
-    ...(password ? [`sentinel auth-pass ${MASTER_NAME} ${password}`] : []),
-    ...(sentinelPassword ? [`requirepass ${sentinelPassword}`] : []),
-  ];
-  writeFileSync(file, `${settings.join('\n')}\n`);
-  const args = [file, '--sentinel', ...(certificates ? tlsArgs(certificates, port) : [])];
-  const server = await launchServer(REDIS_SERVER, args, /\+monitor/);
-  const sentinel = asNode(server, port, { password: sentinelPassword, certificates });
-  const periods = ['info', 'ping', 'ask', 'publish'].flatMap((name) => [`${name}-period`, 100]);
-  await sentinel.admin.call('SENTINEL', 'DEBUG', ...periods);
-  return sentinel;
-}
-
-/** A primary, its replica and three Sentinels that are ready to fail over. */
-export async function startSentinelGroup(options: SentinelOptions = {}): Promise<SentinelGroup> {
-  const [primary, replica] = await Promise.all([startNode(options), startNode(options)]);
-  await replica.admin.replicaof(HOST, primary.port);
-  await replicating(replica);
-  // Sentinels that notice a failure together split the vote, and the failover takes many seconds.
-  const sentinels = await Promise.all([1000, 1500, 2000].map((ms) => startSentinel(primary, ms, options)));
-  for (const { admin } of sentinels) {
-    await waitUntil('a Sentinel knows its group', async () => {
-      const replicas = String(await admin.call('SENTINEL', 'REPLICAS', MASTER_NAME));
-      return replicas.includes('master-link-status,ok') && (await admin.info()).includes('sentinels=3');
-    });
-  }
-  // After four publish periods, the other Sentinels would undo a promotion that they have not heard of.
-  // A replica is promoted only if its INFO, read each second in a failover, is under five ping periods old.
-  for (const { admin } of sentinels)
-    await admin.call('SENTINEL', 'DEBUG', 'publish-period', 2000, 'ping-period', 500);
-  const hosts = sentinels.map(({ name }) => name).join(',');
-  const query = options.sentinelPassword ? `?sentinelPassword=${options.sentinelPassword}` : '';
-  return {
-    url: `${primary.url.replace('://', '+sentinel://').replace(primary.name, hosts)}/${MASTER_NAME}${query}`,
-    primary,
-    replica,
-    sentinels,
-    stop: async () => {
-      await Promise.all([primary, replica, ...sentinels].map((node) => node.kill()));
-    },
-  };
 }

@@ -1,28 +1,19 @@
 // What must hold on every kind of upstream.
+
 import { setTimeout as delay } from 'node:timers/promises';
 import { expect, onTestFinished } from 'vitest';
+import { ownClient } from '../faults/fixtures.js';
+import type { Node } from './nodes.js';
 import { PHYSICAL_PREFIX } from './physical.js';
+import { numbered } from './samples.js';
 import { type ProxyServer, runCli } from './servers.js';
-import type { Node } from './topologies.js';
-import { type Command, connect, type Value, type WireClient } from './wire.js';
+import type { Command, Value, WireClient } from './wire.js';
 
 /** Stops the servers when the test ends. */
 export async function started<T extends { stop(): Promise<unknown> }>(starting: Promise<T>): Promise<T> {
   const servers = await starting;
   onTestFinished(async () => void (await servers.stop()));
   return servers;
-}
-
-/** A connection for the length of the test. */
-export async function clientOf(target: number | string, password?: string): Promise<WireClient> {
-  const client = await connect(target);
-  onTestFinished(() => client.close());
-  if (password) expect(await client.call('AUTH', password)).toBe('OK');
-  return client;
-}
-
-export function numbered(prefix: string, count: number): string[] {
-  return Array.from({ length: count }, (_, index) => `${prefix}${index}`);
 }
 
 export async function expectTool(...args: string[]): Promise<string> {
@@ -108,7 +99,7 @@ export async function expectNoDoubleWrites(
   const deadline = Date.now() + 60_000;
 
   async function write(): Promise<void> {
-    let client = await clientOf(port);
+    let client = await ownClient(port);
     while (acknowledged.after.length < 100 && Date.now() < deadline) {
       const list = killed ? acknowledged.after : acknowledged.before;
       const fields = [sent++, sent++, sent++, sent++];
@@ -117,7 +108,7 @@ export async function expectNoDoubleWrites(
         .catch(() => null);
       list.push(...fields.filter((_, at) => typeof replies?.[at] === 'number'));
       if (!replies?.every((reply) => typeof reply === 'number')) await delay(50);
-      if (!replies) client = await clientOf(port);
+      if (!replies) client = await ownClient(port);
     }
   }
 
@@ -129,7 +120,7 @@ export async function expectNoDoubleWrites(
 
   await Promise.all([write(), write(), write(), interrupt()]);
   expect(acknowledged.after.length).toBeGreaterThanOrEqual(100);
-  const client = await clientOf(port);
+  const client = await ownClient(port);
   expect(new Set(await client.call<string[]>('HVALS', key))).toEqual(new Set(['1']));
   expect(await client.call('HMGET', key, ...acknowledged.after)).toEqual(acknowledged.after.map(() => '1'));
 }

@@ -3,26 +3,26 @@ import slotOf from 'cluster-key-slot';
 import { afterAll, beforeAll, beforeEach, expect, it, vi } from 'vitest';
 import { REGISTRY } from '../../dist/format/names.js';
 import { Corpus } from '../faults/corpus.js';
+import { ownClient } from '../faults/fixtures.js';
 import { untilServing } from '../faults/helpers.js';
 import { Load } from '../faults/load.js';
+import { type Cluster, startCluster } from '../support/cluster.js';
 import { GROUPS } from '../support/differential/dataset.js';
 import { Random } from '../support/differential/random.js';
 import { NAMESPACES, runDifferential } from '../support/differential/run.js';
 import { Twin } from '../support/differential/twin.js';
 import { PHYSICAL_PREFIX } from '../support/physical.js';
+import { numbered } from '../support/samples.js';
 import {
-  clientOf,
   expectNoDoubleWrites,
   expectTool,
   keysOn,
-  numbered,
   replicated,
   sampleOf,
   started,
 } from '../support/scenarios.js';
 import { type ProxyServer, startProxy, startRedis, TINY_SHARDS } from '../support/servers.js';
 import { whileRepeating } from '../support/stack.js';
-import { type Cluster, startCluster } from '../support/topologies.js';
 import type { WireClient } from '../support/wire.js';
 
 let cluster: Cluster;
@@ -54,7 +54,7 @@ beforeAll(async () => {
 });
 afterAll(() => Promise.all([...proxies.map((proxy) => proxy.kill()), cluster?.stop()]));
 beforeEach(async () => {
-  client = await clientOf(proxies[0].port);
+  client = await ownClient(proxies[0].port);
   expect(await client.call('FLUSHALL')).toBe('OK');
 });
 
@@ -80,19 +80,20 @@ it('holds back a command whose keys are on both sides, and the commands after it
   await client.callAll(keys.map((key) => ['SET', key, 'old']));
   const migration = await cluster.beginMigration(slotOf('split'));
   await migration.moveKey();
+  await migration.source.admin.config('RESETSTAT');
   const replies = client.callAll([
     ['MGET', ...keys],
     ...keys.map((key) => ['SET', key, 'new']),
     ['MGET', ...keys],
   ]);
-  await delay(100);
+  await expect.poll(() => migration.source.admin.info('errorstats')).toMatch(/errorstat_(TRYAGAIN|ASK)/);
   await migration.finish();
   expect(await replies).toEqual([['old', 'old'], 'OK', 'OK', ['new', 'new']]);
 });
 
 it('reads and writes packed keys while their slot moves key by key', async () => {
   const sample = await writePacked('moving');
-  const writer = await clientOf(proxies[1].port);
+  const writer = await ownClient(proxies[1].port);
   let round = 0;
   async function readAndWrite() {
     round++;
@@ -112,7 +113,7 @@ it('reads and writes packed keys while their slot moves key by key', async () =>
 
 it('gives an error, never a miss, when a migration stalls past the timeout', async () => {
   const sample = await writePacked('stalled');
-  const impatient = await clientOf((await started(proxyWith({ migrationTimeoutSeconds: 1 }))).port);
+  const impatient = await ownClient((await started(proxyWith({ migrationTimeoutSeconds: 1 }))).port);
   const migration = await cluster.beginMigration(slotOf('stalled'));
   try {
     for (let i = 0; i < 10; i++) await migration.moveKey();
@@ -279,6 +280,6 @@ it('resumes by itself when a primary is killed, and applies no write twice', asy
   expect(await cluster.ownerOf(slotOf('b'))).toBe(primary);
   await replicated(primary, cluster.replicas[0]);
   await expectNoDoubleWrites(proxies[0].port, 'ns:{b}writes', () => cluster.kill(primary));
-  await sample.expectIn(await clientOf(proxies[0].port));
+  await sample.expectIn(await ownClient(proxies[0].port));
   await expectTool('verify', '--config', proxies[0].configFile, '--upstream', cluster.url);
 });

@@ -2,19 +2,13 @@ import slotOf from 'cluster-key-slot';
 import { Cluster as IoredisCluster } from 'ioredis';
 import { createCluster } from 'redis';
 import { afterAll, beforeAll, beforeEach, describe, expect, it, onTestFinished } from 'vitest';
+import { ownClient } from '../faults/fixtures.js';
+import { type Cluster, startCluster } from '../support/cluster.js';
 import { Repacker } from '../support/differential/repacker.js';
 import { runDifferential } from '../support/differential/run.js';
-import {
-  clientOf,
-  expectTool,
-  expectToolsWork,
-  keysOn,
-  numbered,
-  sampleOf,
-  started,
-} from '../support/scenarios.js';
+import { numbered } from '../support/samples.js';
+import { expectTool, expectToolsWork, keysOn, sampleOf, started } from '../support/scenarios.js';
 import { HOST, type ProxyServer, startProxy, startRedis, TINY_SHARDS } from '../support/servers.js';
-import { type Cluster, startCluster } from '../support/topologies.js';
 import { plain, type WireClient } from '../support/wire.js';
 
 /** Hash tags of slots on the first, second and third primary. */
@@ -32,7 +26,7 @@ beforeAll(async () => {
 });
 afterAll(() => Promise.all([proxy?.kill(), cluster?.stop()]));
 beforeEach(async () => {
-  client = await clientOf(proxy.port);
+  client = await ownClient(proxy.port);
   expect(await client.call('FLUSHALL')).toBe('OK');
 });
 
@@ -115,7 +109,7 @@ describe('routing', () => {
   });
 
   it('refuses SELECT 1 as the Cluster does', async () => {
-    const refusal = await (await clientOf(cluster.primaries[0].port)).call('SELECT', 1);
+    const refusal = await (await ownClient(cluster.primaries[0].port)).call('SELECT', 1);
     expect(refusal).toMatch(/^-ERR/);
     expect(await client.call('SELECT', 1)).toBe(refusal);
   });
@@ -163,7 +157,7 @@ describe('under the rules of a Cluster', () => {
     const transaction = [['MULTI'], ['PING'], ['HGET', hash, 1], ['INCR', counter], ['EXEC']];
     const queued = ['OK', 'QUEUED', 'QUEUED', 'QUEUED'];
     expect(await client.call('WATCH', hash)).toBe('OK');
-    await (await clientOf(proxy.port)).call('HSET', hash, 1, 'changed');
+    await (await ownClient(proxy.port)).call('HSET', hash, 1, 'changed');
     expect(await client.callAll(transaction)).toEqual([...queued, null]);
     expect(await client.callAll(transaction)).toEqual([...queued, ['PONG', 'changed', 1]]);
   });
@@ -175,7 +169,7 @@ describe('under the rules of a Cluster', () => {
   });
 
   it('blocks on the primary that owns the key', async () => {
-    const pusher = await clientOf(proxy.port);
+    const pusher = await ownClient(proxy.port);
     for (const [at, tag] of TAGS.entries()) {
       const popped = client.call('BLPOP', `ns:{${tag}}list`, 0);
       await expect.poll(() => cluster.primaries[at].admin.info('clients')).toContain('blocked_clients:1');
@@ -189,7 +183,7 @@ describe('under the rules of a Cluster', () => {
     ['SSUBSCRIBE', 'SPUBLISH', 'smessage'],
   ])('delivers with %s and %s, whichever primary a channel hashes to', async (subscribe, publish, kind) => {
     for (const channel of TAGS) {
-      const subscriber = await clientOf(proxy.port);
+      const subscriber = await ownClient(proxy.port);
       expect(await subscriber.call(subscribe, channel)).toEqual([subscribe.toLowerCase(), channel, 1]);
       await client.call(publish, channel, 'hello');
       expect(plain(await subscriber.read())).toEqual([kind, channel, 'hello']);

@@ -5,10 +5,11 @@ import { builtInCommands } from '../../dist/rewrite/built-in-commands.js';
 import { Command } from '../../dist/rewrite/command.js';
 import { lines, ownProxy, ownRedis, ownTwins } from '../faults/fixtures.js';
 import { ask, runTool, times } from '../faults/helpers.js';
+import { startCluster } from '../support/cluster.js';
+import { startNode } from '../support/nodes.js';
 import { bigHash, bigSet } from '../support/samples.js';
 import { started } from '../support/scenarios.js';
 import { freePort, HOST, runCli, writeConfig } from '../support/servers.js';
-import { startCluster, startNode } from '../support/topologies.js';
 
 const ADMIN = 'bgrewriteaof bgsave debug migrate replicaof save shutdown slaveof sync';
 const ACL_CHANGES = 'acl|deluser acl|load acl|save acl|setuser';

@@ -1,10 +1,13 @@
 import { join } from 'node:path';
 import tls from 'node:tls';
 import { expect, it, onTestFinished } from 'vitest';
-import { clientOf, expectTool, expectToolsWork, sampleOf, started } from '../support/scenarios.js';
+import { ownClient } from '../faults/fixtures.js';
+import { makeCertificates, readCertificates } from '../support/certificates.js';
+import { startCluster } from '../support/cluster.js';
+import { startNode } from '../support/nodes.js';
+import { expectTool, expectToolsWork, sampleOf, started } from '../support/scenarios.js';
 import { scratchDir } from '../support/scratch.js';
 import { freePort, HOST, runCli, startProxy, TINY_SHARDS, writeConfig } from '../support/servers.js';
-import { makeCertificates, readCertificates, startCluster, startNode } from '../support/topologies.js';
 import { WireClient } from '../support/wire.js';
 
 const settings = { namespaces: ['ns:*'], backgroundCompaction: false };
@@ -42,7 +45,7 @@ it('lets in only clients with a certificate from its authority', async () => {
   const { ca, cert, key } = readCertificates(front);
   await expect(tlsClientOf(port, { ca }).call('PING')).rejects.toThrow();
   await expect(tlsClientOf(port, { ...readCertificates(back), ca }).call('PING')).rejects.toThrow();
-  await expect((await clientOf(port)).call('PING')).rejects.toThrow();
+  await expect((await ownClient(port)).call('PING')).rejects.toThrow();
   expect(await tlsClientOf(port, { ca, cert, key }).call('PING')).toBe('PONG');
 });
 
@@ -67,7 +70,7 @@ it('uses Unix sockets on both sides, in every tool', async () => {
   );
   const upstream = `redis+unix://:pw@${redisPath}`;
   const proxy = await started(startProxy({ ...settings, upstream, listen }));
-  const client = await clientOf(listen, 'pw');
+  const client = await ownClient(listen, 'pw');
   await sample.write(client);
   await expectToolsWork({ proxy, client, sample }, [node]);
   expect(await expectTool('analyze', upstream, '--json')).toContain('ns:');

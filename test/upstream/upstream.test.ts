@@ -6,17 +6,13 @@ import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { Failure } from '../../src/common/failure.js';
 import { assignSlots, bestReports, parseClusterNodes } from '../../src/upstream/cluster-view.js';
 import { type Primary, Topology } from '../../src/upstream/topology.js';
+import { makeCertificates, readCertificates } from '../support/certificates.js';
+import { startCluster } from '../support/cluster.js';
+import { startNode } from '../support/nodes.js';
 import { started } from '../support/scenarios.js';
 import { scratchDir } from '../support/scratch.js';
+import { MASTER_NAME, startSentinelGroup } from '../support/sentinel.js';
 import { freePort, HOST, startRedis } from '../support/servers.js';
-import {
-  MASTER_NAME,
-  makeCertificates,
-  readCertificates,
-  startCluster,
-  startNode,
-  startSentinelGroup,
-} from '../support/topologies.js';
 import { WireClient } from '../support/wire.js';
 
 async function discover(upstream: string, tls?: object, lines: string[] = []): Promise<Topology> {
