@@ -48,13 +48,21 @@ function context.forgetTime()
   now = nil
 end
 
+local function clock()
+  local time = redis.call('TIME')
+  return time[1] * 1000 + math.floor(time[2] / 1000)
+end
+
 -- Redis's clock in milliseconds, still for the whole call or transaction.
 function context.now()
-  if not now then
-    local time = redis.call('TIME')
-    now = time[1] * 1000 + math.floor(time[2] / 1000)
-  end
+  now = now or clock()
   return now
+end
+
+-- The expiry for a key that changes its form. Redis deletes at once a key whose time is up, though it keeps any other
+-- until a script or transaction has ended.
+function context.stillToCome(expiresAt)
+  return math.max(expiresAt, clock() + 2)
 end
 
 -- used_memory and maxmemory, or zeros for a user who may not ask.

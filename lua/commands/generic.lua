@@ -143,8 +143,8 @@ function generic.MEMORY(argv, namespace)
   return form == 'packed' and #argv[3] - #namespace.prefix + #(type(found) == 'table' and found.stored or found) + 4 or reply
 end
 
--- SORT reads keys that it does not name, so those are unpacked too.
-function generic.SORT(argv)
+-- SORT reads keys that it does not name, so those are unpacked too. A script is told of each first.
+function generic.SORT(argv, _, _, beforeUnpacking)
   local source, patterns, destination, at = argv[2], {}, nil, 3
   context.place = false
   keys.unpack(source, nil, keys.typeOf(keys.locate(source, namespaces.of(source))) ~= 'set')
@@ -162,7 +162,13 @@ function generic.SORT(argv)
     for _, element in ipairs(before and elements or {}) do
       local key = before .. element .. after
       if names.isPhysical(key) then context.refuse('this key name is reserved') end
-      if not context.settings.clustered or not context.isError(redis.pcall('TYPE', key)) then keys.unpack(key) end
+      local namespace = (not context.settings.clustered or not context.isError(redis.pcall('TYPE', key))) and namespaces.of(key)
+      local form, found = 'none', nil
+      if namespace then form, found = keys.locate(key, namespace) end
+      if form == 'packed' or form == 'head' then
+        if beforeUnpacking then beforeUnpacking(key, form == 'head' and found) end
+        keys.unpack(key)
+      end
     end
   end
   return destination and keys.runNative(argv, namespaces.of(destination), destination) or native(argv)

@@ -55,8 +55,16 @@ local function isSlowToUnpack(store)
   return stores.count(store) > MAX_ENTRIES_AT_ONCE or (store.state.length or 0) > MAX_BYTES_AT_ONCE
 end
 
--- Unpacks a key as far as the command needs, or returns the command's error. A script that has changed nothing can give
--- up instead, and the proxy unpacks the key and runs it again. It does so if it may not write, or if the key is big.
+-- Call before a key is unpacked. A script that has changed nothing can give up instead, and the proxy unpacks the key and
+-- runs it again. It does so if it may not write, or if the key has a big `store`.
+local function mayGiveUp(name, key, store, shadow)
+  if store and shadow.mayWait and isSlowToUnpack(store) then giveUp(key, shadow) end
+  if not denialOf(key, true) then return end
+  if shadow.hasPublished then context.refuse(name .. ' needs its keys unpacked, and this script may not write') end
+  giveUp(key, shadow)
+end
+
+-- Unpacks a key as far as the command needs, or returns the command's error.
 local function prepare(argv, key, shadow)
   local name, form, found = argv[1], keys.locate(key, namespaces.of(key))
   local isHandled = form == 'head' and commands.handlers[name] and not facts[name].reachesFar
@@ -67,13 +75,9 @@ local function prepare(argv, key, shadow)
     unpacks = not facts[name].isIn(known.leavesHeads[keys.typeOf(form, found)]) and not exemptions.isOnlyDestination(argv, key)
   end
   local renames = form == 'head' and string.find(name, '^RENAME') and key == argv[2] and key ~= argv[3]
-  if form == 'head' and (unpacks or renames) and shadow.mayWait and isSlowToUnpack(found) then giveUp(key, shadow) end
-  if not unpacks and (form ~= 'head' or isHandled or not found.hasListHead) then return end
-  if denialOf(key, true) then
-    if shadow.hasPublished then context.refuse(name .. ' needs its keys unpacked, and this script may not write') end
-    giveUp(key, shadow)
-  end
-  if unpacks then keys.unpack(key) else heads.upgrade(found) end
+  local upgrades = form == 'head' and not isHandled and found.hasListHead
+  if unpacks or renames or upgrades then mayGiveUp(name, key, form == 'head' and (unpacks or renames) and found, shadow) end
+  if unpacks then keys.unpack(key) elseif upgrades then heads.upgrade(found) end
 end
 
 local function run(argv, named, shadow)
@@ -90,7 +94,8 @@ local function run(argv, named, shadow)
     local failure = prepare(argv, key, shadow)
     if failure then return failure end
   end
-  if handler then return handler(argv, namespaces.of(named[1])) or false end
+  local function beforeUnpacking(key, store) mayGiveUp(name, key, store, shadow) end
+  if handler then return handler(argv, namespaces.of(named[1]), nil, beforeUnpacking) or false end
   -- MOVE and COPY may write a key of another database.
   local key, db = argv[2], name == 'MOVE' and argv[3]
   for at = 4, name == 'COPY' and #argv or 0 do

@@ -105,7 +105,7 @@ function shadow.pcall(...)
     if replication then real.set_repl(replication) end
     if protocol == 3 then real.setresp(3) end
   end
-  shadow.mayWait = shadow.mayWait and not (argv and (facts[argv[1]].writes or string.find(argv[1], 'PUBLISH')))
+  shadow.mayWait = shadow.mayWait and (not argv or facts[argv[1]].isRepeatable)
   if reply then
     reply = reply.err and reply or reply[1]
     -- The engine shares some of these replies, and the script may change what it is given.

@@ -109,7 +109,7 @@ end
 
 local function absorb(store, request)
   local isSet, items = store.state.kind == 'set', {}
-  for index, found in ipairs(call(isSet and 'SMISMEMBER' or 'HMGET', store.remainder, unpack(request.fields))) do
+  for index, found in ipairs(context.callWith(isSet and 'SMISMEMBER' or 'HMGET', store.remainder, request.fields)) do
     if found and found ~= 0 then
       items[#items + 1] = request.fields[index]
       if not isSet then items[#items + 1] = found end

@@ -31,7 +31,7 @@ function heads.storeOf(key, kind)
 end
 
 function heads.setExpiry(key, expiresAt)
-  if expiresAt > 0 then call('PEXPIREAT', key, context.decimal(math.min(expiresAt, context.LARGEST))) end
+  if expiresAt > 0 then call('PEXPIREAT', key, context.decimal(math.min(context.stillToCome(expiresAt), context.LARGEST))) end
 end
 
 -- The store's key must not exist.

@@ -70,7 +70,7 @@ local function indexFor(store, id)
   for index = OLD_SCORES - FIRST_TRAINED, 1, -1 do
     local listed = state.codings and state.codings[index]
     if listed == id then return index end
-    free = listed and free or index
+    if not listed then free = index end
   end
   -- A coding must be on this server before any value is, and one that is retired is about to be deleted.
   local key = names.codings()

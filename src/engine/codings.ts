@@ -110,9 +110,12 @@ export class Codings {
     const lists = await Promise.all(copies.map((copy) => listOf(copy, db).catch(() => undefined)));
     for (const field of new Set(lists.flatMap((list) => [...(list?.keys() ?? [])]))) {
       const lacking = copies.filter((_, index) => lists[index]?.has(field) === false);
-      const source = copies[lists.findIndex((list) => list?.has(field))];
-      const value = lacking.length > 0 && (await call<Buffer | null>(source, 'read', 'get', db, [field]));
-      if (value) await Promise.all(lacking.map((copy) => call(copy, 'write', 'put', db, [field, value])));
+      const at = lists.findIndex((list) => list?.has(field));
+      const value = lacking.length > 0 && (await call<Buffer | null>(copies[at], 'read', 'get', db, [field]));
+      // A coding that is being deleted must not come back without its mark, or a store could take it up.
+      const mark = lists[at]?.has(`retired:${field}`) ? [`retired:${field}`, ''] : [];
+      if (value)
+        await Promise.all(lacking.map((copy) => call(copy, 'write', 'put', db, [field, value, ...mark])));
     }
     return !lists.includes(undefined);
   }

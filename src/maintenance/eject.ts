@@ -4,6 +4,7 @@ import { type Bytes, bufferOf } from '../common/bytes.js';
 import { Failure } from '../common/failure.js';
 import { formatBytes } from '../common/format.js';
 import { Glob } from '../common/glob.js';
+import { infoField } from '../common/info.js';
 import type { Member } from '../engine/member.js';
 import { REGISTRY } from '../format/names.js';
 import { slotOf } from '../format/slots.js';
@@ -154,15 +155,22 @@ async function tidyUp(tour: Tour): Promise<void> {
   }
 }
 
+/** It changes with each SWAPDB. A Cluster has none. */
+async function swapsOf({ engines: [{ primary }] }: Member): Promise<string> {
+  return infoField(await primary.control.info('commandstats'), 'cmdstat_swapdb');
+}
+
 async function ejectOne(tour: Tour, pattern: Bytes, { onProgress }: EjectOptions): Promise<Ejection> {
   let entries = 0;
   let wasPacked = false;
-  // A swap of databases can hide a store from one pass, so another follows the removal from the registry.
+  // A swap of databases can hide a store from a pass. Not every server counts swaps, so one more pass follows the last.
   for (let unregistered = false; ; ) {
     await awaitUnwanted(tour.member, pattern);
+    const swaps = await swapsOf(tour.member);
     const stores = await storesToDrain(tour, pattern);
-    const isLast = stores.every(({ orphan }) => orphan);
-    wasPacked ||= !isLast;
+    const hasData = stores.some(({ orphan }) => !orphan);
+    const isLast = !hasData && swaps === (await swapsOf(tour.member));
+    wasPacked ||= hasData;
     const total = entries + sumOf(stores, ({ count, orphan }) => (orphan ? 0 : count));
     for (const store of stores) {
       const count = store.orphan ? 0 : store.count;

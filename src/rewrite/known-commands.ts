@@ -26,7 +26,9 @@ export function knownCommands(all: Command[]): KnownCommands {
     oneKey: listed((command) => command.hasOneKey && isNear(command)),
     twoWords: listed((command) => (command.accepts(1) || command.accepts(2)) && isNear(command)),
     farReaching: listed(reachesFar),
-    writes: listed(({ flags }) => flags.has('write')),
+    writes: listed((command) =>
+      [command, ...(command.subcommands?.values() ?? [])].some(({ flags }) => flags.has('write')),
+    ),
     grows: listed(({ flags }) => flags.has('denyoom')),
     arities: listed(
       () => true,

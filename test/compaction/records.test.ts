@@ -1,10 +1,14 @@
 import { describe, expect, test } from 'vitest';
+import { Glob } from '../../dist/common/glob.js';
 import { compact } from '../../dist/compaction/compact.js';
+import { groupByFamily } from '../../dist/compaction/records/families.js';
+import { Items } from '../../dist/format/items.js';
 import { ownClient } from '../faults/fixtures.js';
+import { times } from '../faults/helpers.js';
 import { startCluster } from '../support/cluster.js';
 import { ALL_BYTES, compactNow, expectUndamaged, logLineOf, orderOf, passOf } from '../support/compaction.js';
 import { Random } from '../support/differential/random.js';
-import { asMember } from '../support/maintenance.js';
+import { asMember, editState } from '../support/maintenance.js';
 import {
   expectPacked,
   PHYSICAL_PREFIX,
@@ -15,7 +19,7 @@ import {
 import { numbered } from '../support/samples.js';
 import { keysOn, started } from '../support/scenarios.js';
 import { startProxy, startRedis } from '../support/servers.js';
-import { useStack } from '../support/stack.js';
+import { useStack, withStack } from '../support/stack.js';
 import type { Command, WireClient } from '../support/wire.js';
 
 type Text = (random: Random) => string;
@@ -234,4 +238,45 @@ test('the slots of a Cluster share codings, which go from every primary with the
   await client.pipeline(keys.map((key) => ['DEL', key]));
   await compactNow({ redis: cluster });
   expect(await copies()).toEqual([]);
+});
+
+test('a store whose list of codings is full takes no further one, and keeps its records', () =>
+  withStack({ proxies: 1 }, async (stack) => {
+    const twin = await stack.twin();
+    const [first, second] = [dataOf(400, orderOf), dataOf(400, logLineOf, () => 'later')];
+    const isList = ([name]: Command) => name === 'RPUSH';
+    await twin.exchange(first.writes.filter(isList));
+    await stack.pack();
+    await editState(
+      stack.direct,
+      'ns:*',
+      `for at = 2, 123 do state.codings[at] = '0absent' .. (10000 + at) end`,
+    );
+    await twin.exchange(second.writes.filter((write) => !isList(write)));
+    await stack.pack();
+    await twin.exchange([...first.reads, ...second.reads]);
+    expect((await codingsIn(stack.direct))[0].length).toBeGreaterThan(2);
+    await expectPacked(
+      stack.direct,
+      first.writes.filter(isList).map(([, key]) => String(key)),
+    );
+  }));
+
+test('a namespace has no more families than a store has room for', () => {
+  const [namespace, other] = [new Glob('ns:*'), new Glob('other:*')];
+  const items = Items.of([Buffer.alloc(30_000)]);
+  const keysOf = (glob: Glob, day: number) =>
+    numbered(`${glob.prefix}day${day}:`, 10).map((key) => ({
+      key,
+      namespace: glob,
+      type: 'string' as const,
+      items,
+    }));
+  const families = new Set<string>();
+  for (let day = 0; day < 200; day += 10) {
+    const sample = times(10, (later) => keysOf(namespace, day + later)).flat();
+    for (const name of groupByFamily(sample, 1, families).keys()) families.add(name);
+  }
+  expect(families.size).toBe(97);
+  expect([...groupByFamily(keysOf(other, 1), 1, families).keys()]).toEqual(['family:07:other:*day1:']);
 });

@@ -12,7 +12,7 @@ import type { Command } from '../support/wire.js';
 const SIZE = Number(process.env.STALLS_SIZE ?? 5000);
 const BIG = ['ns:set', 'ns:other', 'ns:hash', 'ns:bitmap'];
 const SCRIPT = 'return {redis.pcall(unpack(ARGV))}';
-const stack = useStack({ proxies: 1 });
+const stack = useStack({ proxies: 1, args: ['--rename-command', 'LPUSHX', 'MYPUSHX'] });
 
 beforeEach(async () => {
   const twin = await stack.twin();
@@ -183,7 +183,15 @@ test.for<[string, ...Command[]]>([
   await expectPacked(stack.direct, BIG.slice(1));
 });
 
-test('a script that has written is not run again to unpack a key', async () => {
-  const script = "return { redis.call('INCR', KEYS[1]), redis.call('RENAME', 'ns:set', 'outside') }";
-  await (await stack.twin()).check(['EVAL', script, 1, 'runs'], ['SCARD', 'outside']);
+test.for([
+  "'INCR', KEYS[1]",
+  "'XGROUP', 'CREATE', KEYS[1], 'group', '$', 'MKSTREAM'",
+  "'MYPUSHX', 'queue', 'job'",
+])('a script that has written by %s is not run again to unpack a key', async (write) => {
+  const script = `return { redis.call(${write}), redis.call('RENAME', 'ns:set', 'outside') }`;
+  await (await stack.twin()).check(
+    ['RPUSH', 'queue', 'first'],
+    ['EVAL', script, 1, 'runs'],
+    ['SCARD', 'outside'],
+  );
 });

@@ -238,3 +238,30 @@ test('on a Cluster, follows a slot that moves meanwhile', async () => {
   expect((await keysOn(cluster.primaries)).sort()).toEqual(keys.sort());
   for (const { admin } of cluster.primaries) expect(await admin.call('FUNCTION', 'LIST')).toEqual([]);
 });
+
+test('keeps a namespace registered while a swap of databases hides its store', async () => {
+  const redis = await ownRedis();
+  const direct = await ownClient(redis.port);
+  await direct.callAll([
+    ['SET', 'outside', 1],
+    ['SELECT', 1],
+    ['DEBUG', 'POPULATE', 300, 'ns'],
+  ]);
+  await pack(redis.url, ['ns:*']);
+  const steps: string[] = [];
+  await asMember(redis.url, [], (member) => {
+    const [engine] = member.engines;
+    const fcall = engine.fcall.bind(engine);
+    engine.fcall = async (effect, name, words) => {
+      const reply = await fcall(effect, name, words);
+      steps.push(String(words[0]).replace(/.*\./, ''));
+      if (words[0] === 'maintenance.places.list' && !steps.includes('swap'))
+        steps.push('swap', await direct.call('SWAPDB', 0, 1));
+      return reply;
+    };
+    return eject(member, ['ns:*'], { configured: [], patienceMs: 5000, onProgress() {} });
+  });
+  expect(steps).toContain('swap');
+  expect(steps.indexOf('unregister')).toBeGreaterThan(steps.lastIndexOf('drain'));
+  expect(await direct.callAll([['SELECT', 0], ['DBSIZE']])).toEqual(['OK', 300]);
+});

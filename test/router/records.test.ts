@@ -226,3 +226,9 @@ describe('an undeclared record is found by a script', () => {
     }
   });
 });
+
+test.for(['EVAL_RO', 'EVAL'])('%s sorts by packed keys that a pattern names', async (name) => {
+  await stack.a.check(['RPUSH', 'types', 'hash', 'string']);
+  const sort = ['SORT_RO', 'types', 'ALPHA', 'GET', 'ns:small-*->a', 'GET', 'ns:small-*'];
+  expect((await stack.a.check(declared(sort, name)))[0]).toContain('007');
+});

@@ -4,12 +4,14 @@ import type { Glob } from '../../common/glob.js';
 import { builtInId, type Codings } from '../../engine/codings.js';
 import type { Member } from '../../engine/member.js';
 import { Coding } from '../../format/codings/coding.js';
-import type { Items, ValueType } from '../../format/items.js';
+import { type Items, VALUE_TYPES, type ValueType } from '../../format/items.js';
 import { RECORD_HEADER_BYTES } from '../../format/sizes.js';
 import { patiently } from '../../maintenance/codings.js';
 import type { PlannerThread } from '../planner-thread.js';
 
 const MAX_SEGMENTS = 3;
+/** A store can list 123 codings. The others are for each type's widest family, and for those that are being replaced. */
+const MAX_FAMILIES_A_NAMESPACE = 96;
 /** A prefix is a family of its own if its keys are this share of a sample, and this large in all or most of it. */
 const MIN_SHARE = 0.02;
 const MIN_FAMILY_BYTES = 256 * 1024;
@@ -43,9 +45,13 @@ export interface Choice {
   at: number;
 }
 
+function stemOf(type: ValueType, { pattern }: Glob): Bytes {
+  return `family:${builtInId(type)}${pattern.length}:${pattern}`;
+}
+
 /** The families that a key may belong to, the narrowest first: its type, and its name up to each colon. */
 function familiesOf({ key, namespace, type }: Sampled): Bytes[] {
-  const stem = `family:${builtInId(type)}${namespace.pattern.length}:${namespace.pattern}`;
+  const stem = stemOf(type, namespace);
   const names = [stem];
   const start = namespace.prefix.length;
   for (
@@ -57,8 +63,22 @@ function familiesOf({ key, namespace, type }: Sampled): Bytes[] {
   return names;
 }
 
-/** Sorts a sample into families. Each key in it stands for `weight` keys. */
-export function groupByFamily<S extends Sampled>(sample: S[], weight: number): Map<Bytes, S[]> {
+/** Sorts a sample into families. Each key in it stands for `weight` keys, and `earlier` families count towards the limit. */
+export function groupByFamily<S extends Sampled>(
+  sample: S[],
+  weight: number,
+  earlier: Iterable<Bytes> = [],
+): Map<Bytes, S[]> {
+  const admitted = new Set(earlier);
+  const full = new Set<Glob>();
+  function admits(name: Bytes, namespace: Glob): boolean {
+    if (admitted.has(name) || full.has(namespace)) return admitted.has(name);
+    const stems = VALUE_TYPES.map((type) => stemOf(type, namespace));
+    const count = [...admitted].filter((other) => stems.some((stem) => other.startsWith(stem))).length;
+    if (count < MAX_FAMILIES_A_NAMESPACE) admitted.add(name);
+    else full.add(namespace);
+    return admitted.has(name);
+  }
   const sizes = new Map<Bytes, { bytes: number; keys: number }>();
   const named = sample.map((one) => ({ names: familiesOf(one), bytes: one.items.size }));
   for (const { names, bytes } of named) {
@@ -67,14 +87,14 @@ export function groupByFamily<S extends Sampled>(sample: S[], weight: number): M
       sizes.set(name, { bytes: size.bytes + bytes, keys: size.keys + 1 });
     }
   }
-  return groupBy(sample, (_, index) => {
+  return groupBy(sample, ({ namespace }, index) => {
     const { names } = named[index];
     const widest = names[names.length - 1];
     const all = sizes.get(widest)?.bytes ?? 0;
     const standsAlone = (name: Bytes): boolean => {
       const { bytes = 0, keys = 0 } = sizes.get(name) ?? {};
       const isLarge = bytes * weight >= MIN_FAMILY_BYTES || bytes >= all / 2;
-      return keys >= HELD_OUT_EVERY && bytes >= all * MIN_SHARE && isLarge;
+      return keys >= HELD_OUT_EVERY && bytes >= all * MIN_SHARE && isLarge && admits(name, namespace);
     };
     return names.find(standsAlone) ?? widest;
   });
