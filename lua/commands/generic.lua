@@ -146,6 +146,7 @@ end
 -- SORT reads keys that it does not name, so those are unpacked too. A script is told of each first.
 function generic.SORT(argv, _, _, beforeUnpacking)
   local source, patterns, destination, at = argv[2], {}, nil, 3
+  if #argv > context.PART then context.refuse('SORT with a pattern takes at most 4000 words') end
   context.place = false
   keys.unpack(source, nil, keys.typeOf(keys.locate(source, namespaces.of(source))) ~= 'set')
   while argv[at] do

@@ -71,7 +71,7 @@ local function setAbsent(key, namespace, hash, value, expiresAt, known, put)
   elseif namespace then
     keys.removePacked(key, namespace, hash, true)
   end
-  records.write(key, 'string', { value }, expiresAt)
+  if expiresAt then call('SET', key, value, 'PXAT', context.decimal(expiresAt)) else call('SET', key, value) end
   return false
 end
 

@@ -88,9 +88,8 @@ end
 
 -- Writes a value that has left its store as a plain key, with no event, since no client has changed it.
 local function writePlain(key, kind, items, expiresAt)
-  if expiresAt and context.inScript then expiresAt = context.stillToCome(expiresAt) end
   events.muted(key, function() records.write(key, kind, items, expiresAt) end)
-  -- Redis deletes a key that is written in its last millisecond.
+  -- Redis deletes a key that is written after its deadline.
   if context.events and expiresAt and call('EXISTS', key) == 0 then events.raise(key, 'expired', 'x') end
 end
 

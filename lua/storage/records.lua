@@ -131,13 +131,17 @@ end
 
 local ADD = { hash = 'HSET', set = 'SADD', zset = 'ZADD', list = 'RPUSH' }
 
--- Writes items as a plain key, which must not exist.
+local function deadlineFor(expiresAt)
+  return context.decimal(expiresAt < context.now() and expiresAt or context.stillToCome(expiresAt))
+end
+
+-- Writes what was packed as a plain key, which must not exist.
 function records.write(key, kind, items, expiresAt)
   if kind == 'string' and not expiresAt then return call('SET', key, items[1]) end
-  if kind == 'string' then return call('SET', key, items[1], 'PXAT', context.decimal(expiresAt)) end
+  if kind == 'string' then return call('SET', key, items[1], 'PXAT', deadlineFor(expiresAt)) end
   for at = 1, kind == 'zset' and #items or 0, 2 do items[at], items[at + 1] = items[at + 1], items[at] end
   context.callWith(ADD[kind], key, items)
-  if expiresAt then call('PEXPIREAT', key, context.decimal(expiresAt)) end
+  if expiresAt then call('PEXPIREAT', key, deadlineFor(expiresAt)) end
 end
 
 return records

@@ -70,15 +70,16 @@ describe('a packed key with an expiry', () => {
   test('is there for the whole of a script in which its deadline passes', async () => {
     const deadline = (await serverTime(stack.direct)) + 2000;
     const client = stack.a.subject;
-    await client.callAll(PACKED_KEYS.map((key) => ['PEXPIREAT', key, deadline]));
-    await stack.pack('ns:1');
-    await expectPacked(stack.direct, PACKED_KEYS);
-    const script = `local found = redis.call('EXISTS', 'ns:1', 'ns:hash')
+    const keys = ['ns:1', 'ns:hash', 'ns:zset'];
+    await client.call('ZADD', 'ns:zset', ...numbered('', 2000).flatMap((member) => [member, member]));
+    await client.callAll(keys.map((key) => ['PEXPIREAT', key, deadline]));
+    await stack.pack('ns:1', 'ns:zset');
+    await expectPacked(stack.direct, keys);
+    const script = `local found = redis.call('EXISTS', 'ns:1', 'ns:hash', 'ns:zset')
       repeat local time = redis.call('TIME') until time[1] * 1000 + time[2] / 1000 > ARGV[1] + 5
-      redis.call('APPEND', 'ns:1', '!')
       redis.call('HDEL', 'ns:hash', unpack(ARGV, 2))
-      return { found, redis.call('PERSIST', 'ns:1'), redis.call('GET', 'ns:1'), redis.call('HLEN', 'ns:hash') }`;
-    expect(await client.call('EVAL', script, 0, deadline, ...numbered('f', 595))).toEqual([2, 1, '1!', 5]);
+      return { found, redis.call('APPEND', 'ns:1', '!'), redis.call('HLEN', 'ns:hash'), redis.call('ZCARD', 'ns:zset') }`;
+    expect(await client.call('EVAL', script, 0, deadline, ...numbered('f', 595))).toEqual([3, 2, 5, 2000]);
   });
 
   test('survives when the expiry is lifted or extended in time, and so do its neighbours', async () => {
