@@ -33,20 +33,40 @@ export function countAt(frame: Frame, index: number): number | undefined {
   return digit && digit >= 48 && digit <= 57 ? digit - 48 : countIn(frame.word(index));
 }
 
-function beginningOf({ index, keyword, startfrom = 0 }: KeySpec['begin'], frame: Frame): number | undefined {
-  if (!keyword) return index;
-  const step = startfrom > 0 ? 1 : -1;
-  for (let at = startfrom > 0 ? startfrom : frame.count + startfrom; at > 0 && at < frame.count; at += step) {
-    if (frame.option(at) === keyword.toLowerCase()) return at + 1;
+/** The words that follow an option, in the commands whose keys come after one. */
+const ARGUMENTS = new Map([
+  ...['auth', 'block', 'by', 'claim', 'count', 'get', 'store', 'storedist'].map((name) => [name, 1] as const),
+  ...['auth2', 'group', 'limit'].map((name) => [name, 2] as const),
+]);
+/** Where the options begin that lead up to a keyword, if COMMAND says otherwise. */
+const FIRST_OPTION: Record<string, number> = { keys: 6, streams: 1 };
+
+/** The index of each of these options from a word on. As in Redis, an option's argument is never taken for one. */
+function optionsIn(frame: Frame, from: number, names: string[]): number[] {
+  const found: number[] = [];
+  for (let at = from; at < frame.count - 1; at++) {
+    const option = frame.option(at);
+    if (names.includes(option)) found.push(at);
+    at += ARGUMENTS.get(option) ?? 0;
   }
-  return undefined;
+  return found;
+}
+
+function beginningOf({ begin, find }: KeySpec, frame: Frame): number | undefined {
+  if (!begin.keyword) return begin.index;
+  const keyword = begin.keyword.toLowerCase();
+  const found = optionsIn(frame, FIRST_OPTION[keyword] ?? Math.max(begin.startfrom ?? 1, 1), [keyword]);
+  // Of an option with one key, the last counts. After any other come only keys and ids.
+  const at = found.at(find.lastkey === 0 ? -1 : 0);
+  return at === undefined ? undefined : at + 1;
 }
 
 /** The indexes of the words that are keys. Where the command is malformed, Redis will not run it. */
 export function findKeys(specs: readonly KeySpec[], frame: Frame): number[] {
   const indexes: number[] = [];
-  for (const { begin, find } of specs) {
-    let first = beginningOf(begin, frame);
+  for (const spec of specs) {
+    const { find } = spec;
+    let first = beginningOf(spec, frame);
     if (first === undefined || find.keystep === undefined) continue;
     let last: number;
     if (find.lastkey === undefined) {
@@ -65,13 +85,7 @@ export function findKeys(specs: readonly KeySpec[], frame: Frame): number[] {
 
 /** The index of each BY, GET or STORE of a SORT, whose keys COMMAND cannot describe. */
 export function sortClauses(frame: Frame): number[] {
-  const clauses: number[] = [];
-  for (let at = 2; at < frame.count - 1; at++) {
-    const option = frame.option(at);
-    if (option === 'limit') at += 2;
-    else if (['by', 'get', 'store'].includes(option)) clauses.push(at++);
-  }
-  return clauses;
+  return optionsIn(frame, 2, ['by', 'get', 'store']);
 }
 
 /** The database, other than the client's, in which MOVE or COPY may write. */

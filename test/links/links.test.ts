@@ -3,6 +3,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
 import { untilBlocked } from '../faults/fixtures.js';
+import { times } from '../faults/helpers.js';
 import { startProxy } from '../support/servers.js';
 import { useStack, withStack } from '../support/stack.js';
 import { connect, plain, type WireClient } from '../support/wire.js';
@@ -121,6 +122,19 @@ test('Redis’s idle timeout on a shared link does not close a user’s subscrib
     await sleep(3500);
     expect(await (await client()).call('PUBLISH', 'news', 'hello')).toBe(1);
   }));
+
+test('a blocked client that leaves with much behind its command takes no element', async () => {
+  const client = await stack.client();
+  client.write(['BLPOP', 'ns:jobs', 0], ...times(4000, () => ['SET', 'behind', 'x'.repeat(1000)]));
+  await untilBlocked(stack.direct);
+  client.socket.end();
+  await expect.poll(() => stack.direct.call('INFO', 'clients')).toContain('blocked_clients:0');
+  expect(await say(await stack.client(), 'RPUSH ns:jobs one', 'LLEN ns:jobs', 'GET behind')).toEqual([
+    1,
+    1,
+    null,
+  ]);
+});
 
 test('commands after one that could have blocked still run when the client half-closes', async () => {
   await stack.compare(async (open) => {

@@ -1,8 +1,10 @@
 // Scripts, transactions, watches, blocking commands and restricted users, on a record of each type.
+
 import { describe, expect, test } from 'vitest';
-import { lines, untilBlocked } from '../faults/fixtures.js';
+import { lines, ownClient, ownRedis, untilBlocked } from '../faults/fixtures.js';
 import { expectPacked, packedAmong } from '../support/physical.js';
 import { RECORD_KEYS, RECORDS } from '../support/samples.js';
+import { HOST } from '../support/servers.js';
 import { untilPacked, useRecordStack, withStack } from '../support/stack.js';
 import { type Command, plain } from '../support/wire.js';
 
@@ -231,4 +233,22 @@ test.for(['EVAL_RO', 'EVAL'])('%s sorts by packed keys that a pattern names', as
   await stack.a.check(['RPUSH', 'types', 'hash', 'string']);
   const sort = ['SORT_RO', 'types', 'ALPHA', 'GET', 'ns:small-*->a', 'GET', 'ns:small-*'];
   expect((await stack.a.check(declared(sort, name)))[0]).toContain('007');
+});
+
+test.for(
+  lines(`
+    GEORADIUS places 1 1 10 km STORE first STORE ns:small-set
+    GEORADIUSBYMEMBER places store 10 km COUNT 1 STOREDIST ns:small-set STOREDIST ns:small-hash
+    GEORADIUS places 50 50 10 km STORE store STORE ns:small-list
+    XREADGROUP COUNT 1 GROUP streams reader STREAMS ns:small-hash >`).map((command) => [command]),
+)('the keys of %s are those that Redis uses', async ([command]) => {
+  await stack.a.check(['GEOADD', 'places', 1, 1, 'store'], command);
+  await stack.b.checkDatabase();
+});
+
+test('MIGRATE takes every key after KEYS, though one has that name', async () => {
+  const target = await ownRedis();
+  const keys = ['ns:small-zset', 'keys', 'ns:small-list'];
+  expect(await stack.a.subject.call('MIGRATE', HOST, target.port, '', 0, 10_000, 'KEYS', ...keys)).toBe('OK');
+  expect(await (await ownClient(target.port)).call('EXISTS', ...keys)).toBe(2);
 });

@@ -192,8 +192,12 @@ export class Client extends Connection {
     return this.settle();
   }
 
+  protected get isBlocked(): boolean {
+    return this.mayBlock && this.replies.inFlight > 0;
+  }
+
   protected unblock(): void {
-    if (!this.hasEnded || !this.mayBlock || this.replies.inFlight === 0) return;
+    if (!this.hasEnded || !this.isBlocked) return;
     this.session.hangUp();
     // Its watches go with its links.
     if (this.watch) this.watch.session = '';

@@ -10,6 +10,9 @@ import type { Wait } from '../special.js';
 
 /** While a client waits, this much of its input is read ahead. */
 const MAX_WAITING_BYTES = 1024 * 1024;
+/** Once it has been blocked for this long, it is read on, up to Redis's own limit, so that its end is seen. */
+const BLOCKED_MS = 50;
+const MAX_BLOCKED_BYTES = 2 ** 30;
 const CLOSE_GRACE_MS = 5000;
 
 /** A client's socket: it reads while commands can run, holds back while one waits, and closes in good order. */
@@ -22,6 +25,8 @@ export abstract class Connection {
   /** It has half-closed, or the proxy is draining. */
   protected hasEnded = false;
   protected state: 'open' | 'ending' | 'finishing' | 'closed' = 'open';
+  private pauseTimer: NodeJS.Timeout | undefined;
+  private readsOn = false;
 
   constructor(
     accepted: net.Socket,
@@ -56,6 +61,8 @@ export abstract class Connection {
   abstract settle(): Promise<void>;
   /** Runs the commands that have arrived, up to one that has to wait. */
   protected abstract runCommands(): Wait;
+  /** A command of its may wait for ever. */
+  protected abstract get isBlocked(): boolean;
   /** Drops a blocked command if the client has ended. */
   protected abstract unblock(): void;
   /** Gives up what the client held, once it has closed. */
@@ -108,7 +115,16 @@ export abstract class Connection {
     stats.bytesIn += chunk.length;
     this.reader.input.append(chunk);
     if (!this.isWaiting) this.proceed();
-    else if (this.reader.input.length > MAX_WAITING_BYTES) this.socket.pause();
+    else if (this.reader.input.length > MAX_WAITING_BYTES && !this.readsOn) this.holdBack();
+    else if (this.reader.input.length > MAX_BLOCKED_BYTES) this.abort();
+  }
+
+  private holdBack(): void {
+    this.socket.pause();
+    this.pauseTimer ??= setTimeout(() => {
+      this.readsOn = this.isBlocked;
+      if (this.readsOn) this.socket.resume();
+    }, BLOCKED_MS);
   }
 
   protected proceed(): void {
@@ -140,7 +156,9 @@ export abstract class Connection {
         this.log.error({ err: cause }, 'closing a client after an internal error');
       this.close();
     }
-    this.isWaiting = false;
+    clearTimeout(this.pauseTimer);
+    this.pauseTimer = undefined;
+    this.isWaiting = this.readsOn = false;
     if (this.socket.isPaused()) this.socket.resume();
     this.proceed();
   }
