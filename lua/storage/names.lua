@@ -4,7 +4,8 @@ local context = require('context')
 local PREFIX = '\255sl:'
 local names = { PREFIX = PREFIX, REGISTRY = PREFIX .. 'namespaces' }
 names.UNSTABLE = { err = 'TRYAGAIN Shardlet: the slot is elsewhere or is migrating' }
-local crcSteps, places = {}, {}
+local PLACE_START, CLOSING_BRACE = PREFIX .. '{', 125
+local crcSteps, tags = {}, {}
 
 function names.isPhysical(key)
   return string.byte(key) == 255 and string.sub(key, 1, 4) == PREFIX
@@ -26,17 +27,20 @@ function names.slotOf(key)
   return crc % 16384
 end
 
--- The start of the names in a slot. CRC16 of two bytes can be run backwards; one of the four
--- checksums that give the slot has no closing brace in its bytes.
-function names.placeOfSlot(slot)
+-- CRC16 of two bytes can be run backwards; one of the four checksums that give the slot has no closing brace in its bytes.
+local function tagOf(slot)
   for top = 0, 3 do
-    if places[slot] then break end
     local crc = top * 16384 + slot
     for _ = 1, 16 do crc = crc % 2 == 1 and bit.bxor(crc, 4129) / 2 + 32768 or crc / 2 end
-    local tag = struct.pack('>I2', crc)
-    if not string.find(tag, '}', 1, true) then places[slot] = PREFIX .. '{' .. tag .. '}' end
+    if crc % 256 ~= CLOSING_BRACE and math.floor(crc / 256) ~= CLOSING_BRACE then return crc end
   end
-  return places[slot]
+end
+
+-- The start of the names in a slot. Tags are kept as numbers, since the collector would have to visit each string.
+function names.placeOfSlot(slot)
+  local tag = tags[slot] or tagOf(slot)
+  tags[slot] = tag
+  return struct.pack('c5>I2B', PLACE_START, tag, CLOSING_BRACE)
 end
 
 -- The start of the names that hold a key's data.
