@@ -7,6 +7,7 @@ local names = require('storage.names')
 local walk = require('storage.walk')
 
 local STAMPS = 1024
+local USUAL_TYPES = { string = true, hash = true, set = true, zset = true, list = true, stream = true }
 
 -- `onStep(started, restarted, finished)` lets compaction wait for scans.
 local cursors = { onStep = nil }
@@ -32,6 +33,8 @@ function cursors.parse(argv, at)
       request.count = math.min(tonumber(value), 2 ^ 40)
     elseif word == 'TYPE' and value and argv[1] == 'SCAN' then
       request.type = string.lower(value)
+      -- Some servers reject a type that they do not know.
+      if not USUAL_TYPES[request.type] and redis.pcall('SCAN', '0', 'TYPE', value, 'COUNT', '1').err then return nil end
     else
       return nil
     end

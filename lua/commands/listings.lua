@@ -109,7 +109,9 @@ function listings.scan(kind, argv, namespace)
     items[#items + 1] = field
     if withValues then items[#items + 1] = value end
   end
-  local cursor = cursors.step(request, { { store = store, prefix = '' } }, store.state.moves, withValues, add, function(...)
+  -- The key may have been given another store since the last step.
+  local stamp = store.state.moves + tonumber(string.sub(store.state.generation, -6), 16)
+  local cursor = cursors.step(request, { { store = store, prefix = '' } }, stamp, withValues, add, function(...)
     local reply = call(WORDS[kind].scan, store.remainder, ...)
     for at = 1, #reply[2], kind == 'set' and 1 or 2 do add(reply[2][at], reply[2][at + 1]) end
     return reply[1]

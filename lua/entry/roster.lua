@@ -11,7 +11,7 @@ local stores = require('storage.stores')
 local call = redis.call
 
 -- Members by id: { session, isRejoining, told, known, wanted, barred, inherited, holdsPlain, tickets, hints, codings,
--- tracks, pinEra, leaseMs, seenTick, seenAt }.
+-- tracks, splitSlots, pinEra, leaseMs, seenTick, seenAt }.
 local roster = { members = {}, caller = nil, pinEra = 0 }
 
 -- Leases run on a clock that stands still while Redis does, so that a stall expels nobody.
@@ -158,6 +158,17 @@ local function admit(id, isRejoining, leaseMs)
     tickets = {}, hints = hints.empty(), leaseMs = leaseMs }
 end
 
+-- The slots that any member knows to be partly on another node, and the set of their places. Nil if there is none.
+local function gatherSplitSlots()
+  local slots, places = {}, {}
+  for _, member in pairs(roster.members) do
+    for _, slot in ipairs(member.splitSlots or context.NONE) do
+      slots[#slots + 1], places[names.placeOfSlot(slot)] = slot, true
+    end
+  end
+  if slots[1] then return slots, places end
+end
+
 local function evictionOf(policy)
   return string.find(policy, '^allkeys') and 'all' or string.find(policy, '^volatile') and 'volatile' or 'none'
 end
@@ -193,7 +204,9 @@ function roster.sync(id, request)
         pinEra = other.pinEra }
     end
   end
-  context.settings = request.settings
+  local splitSlots
+  context.settings, member.splitSlots = request.settings, request.splitSlots
+  splitSlots, context.settings.splitPlaces = gatherSplitSlots()
   local policy = string.match(call('INFO', 'memory'), 'maxmemory_policy:(%S+)') or ''
   context.settings.eviction = evictionOf(policy)
   local stored, format = registered()
@@ -216,7 +229,7 @@ function roster.sync(id, request)
     usedMemory = used, maxMemory = most, scriptEra = scripts.era, pinEra = roster.pinEra,
     isSettled = not needsRoll and not context.lacksPins or nil, replication = replication,
     clusterEpoch = context.settings.clustered and string.match(call('CLUSTER', 'INFO'), 'current_epoch:(%d+)') or nil,
-    callsRoll = needsRoll and tick > firstRollTick or nil, waitsFor = missing,
+    splitSlots = splitSlots, callsRoll = needsRoll and tick > firstRollTick or nil, waitsFor = missing,
     scriptContext = cmsgpack.pack(prefixes, context.settings, served, packing, context.plainWrites and true, context.events),
   }
 end

@@ -10,6 +10,8 @@ local stores = require('storage.stores')
 local call, match = redis.call, string.match
 local strays = {}
 
+local MAX_KEYS_LISTED = 256
+
 local function storeOf(generation, place)
   for _, namespace in ipairs(namespaces.list) do
     local store = stores.ofStrings(namespace, place)
@@ -80,6 +82,20 @@ function strays.spareCodings(request)
     if isSpare then slots[#slots + 1] = slot end
   end
   return { slots = slots, next = last + 1 }
+end
+
+-- { slots, heads }: those of the slots that have a physical key here, or with `heads` any key of a namespace. A script
+-- cannot ask for the type of a key in another node's slot.
+function strays.heldSlots(request)
+  local held = {}
+  for _, slot in ipairs(request.slots) do
+    local isHeld = false
+    for _, key in ipairs(call('CLUSTER', 'GETKEYSINSLOT', slot, MAX_KEYS_LISTED)) do
+      isHeld = isHeld or names.isPhysical(key) or request.heads and namespaces.of(key)
+    end
+    if isHeld then held[#held + 1] = slot end
+  end
+  return held
 end
 
 -- { key }: deletes a key that leads nowhere, or lists a collection again.

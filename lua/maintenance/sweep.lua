@@ -21,7 +21,7 @@ local function hidesFieldExpiry(store)
   if not context.plainWrites or not context.settings.fieldExpiry or store.state.kind ~= 'hash' then return false end
   local fields = call('HRANDFIELD', store.remainder, SAMPLED_FIELDS)
   for _, left in ipairs(fields[1] and call('HTTL', store.remainder, 'FIELDS', #fields, unpack(fields)) or fields) do
-    if left >= 0 then return not context.attempt(collections.checkRoom, store) end
+    if left >= 0 then return collections.hasRoom(store) end
   end
 end
 
@@ -33,7 +33,9 @@ local function choreOf(store, pattern)
     return state.draining and (namespace and namespace.packing and 'reopen' or 'held')
   end
   if not collections.isOwned(store) then return 'reclaim' end
-  if collections.isEvictable(state.owner) or hidesFieldExpiry(store) then return 'unpack' end
+  -- Under a volatile policy Redis can take only the head, and so the whole key. That is better than evicting others for it.
+  local isAtRisk = collections.isEvictable(state.owner) and (context.settings.eviction == 'all' or collections.hasRoom(store))
+  if isAtRisk or hidesFieldExpiry(store) then return 'unpack' end
   if store.hasListHead and namespaces.mayPack(namespace, state.owner) then return 'upgrade' end
   if not state.draining then return nil end
   if not namespaces.mayPack(namespace, state.owner) then return 'held' end
@@ -41,9 +43,9 @@ local function choreOf(store, pattern)
 end
 
 -- A step of places.step that lists the stores which need work, or will in `waitMs`.
--- `recount` asks for every lane and sheet that eviction can reach.
+-- `recount` asks for every expiring lane, and with `recountsAll` for every lane and sheet.
 function sweep.survey(request)
-  local seen, holding, eviction = {}, {}, context.settings.eviction
+  local seen, holding, recountsAll = {}, {}, request.recount and request.recountsAll
   local reply = places.step(request, function(store, ref)
     local state, pattern = store.state, places.patternOf(store, request.patterns)
     ref.chore, ref.lanes, ref.sheets = choreOf(store, pattern) or nil, {}, {}
@@ -60,12 +62,12 @@ function sweep.survey(request)
       for id, lane in pairs(state.lanes) do
         local left = lane.due and lane.due - context.now() - audit.lookahead()
         if request.recount or lane.audit or lanes.EXPIRING[id] and (not left or left < 0) then
-          if lanes.EXPIRING[id] or lane.audit or eviction ~= 'volatile' then table.insert(ref.lanes, id) end
+          if lanes.EXPIRING[id] or lane.audit or recountsAll then table.insert(ref.lanes, id) end
         elseif left then
           ref.waitMs = math.min(ref.waitMs or left, left)
         end
       end
-      for _, sheet in ipairs(request.recount and eviction ~= 'volatile' and state.sheets or {}) do
+      for _, sheet in ipairs(recountsAll and state.sheets or {}) do
         table.insert(ref.sheets, sheet.id)
       end
     end

@@ -121,15 +121,19 @@ function collections.absorb(store, items)
   return #moved
 end
 
--- Refuses to unpack a collection whose plain form would pass maxmemory.
-function collections.checkRoom(store)
+-- Whether the collection's plain form would stay within maxmemory.
+function collections.hasRoom(store)
   local state = store.state
   local needed = state.kind == 'bitmap' and state.length - call('STRLEN', store.remainder) or stores.count(store) * 80
-  if needed < 65536 or collections.isEvictable(state.owner) then return end
+  if needed < 65536 then return true end
   local used, most = context.memory()
-  if most > 0 and used + needed > most then
-    error({ err = "OOM Shardlet: this command needs the key unpacked, which would pass 'maxmemory'" })
-  end
+  return most == 0 or used + needed <= most
+end
+
+-- Refuses to unpack a collection that has no room, unless Redis can make that by evicting.
+function collections.checkRoom(store)
+  if collections.isEvictable(store.state.owner) or collections.hasRoom(store) then return end
+  error({ err = "OOM Shardlet: this command needs the key unpacked, which would pass 'maxmemory'" })
 end
 
 -- Moves about `budget` entries to the remainder. After the last, the remainder becomes the key

@@ -72,8 +72,11 @@ function names.scratch(place)
 end
 
 -- Redis denies a script a missing key, such as a place's own name, exactly when the slot is elsewhere or is migrating.
+-- Of a migration that was left half done, only the members know.
 function names.isStable(place)
-  return not context.settings.clustered or not context.isError(redis.pcall('EXISTS', place))
+  local settings = context.settings
+  return not settings.clustered
+    or not (settings.splitPlaces and settings.splitPlaces[place]) and not context.isError(redis.pcall('EXISTS', place))
 end
 
 return names

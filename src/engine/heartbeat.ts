@@ -22,6 +22,8 @@ export interface Heartbeat {
   holdsPlain?: PlainReason;
   /** One of its clients uses tracking. */
   tracks?: boolean;
+  /** Slots of this primary that have packed data on another. */
+  splitSlots?: number[];
 }
 
 export const EMPTY_HEARTBEAT: Heartbeat = {
@@ -79,6 +81,8 @@ export interface View {
   isSettled?: true;
   /** It changes when a Cluster's slot does. */
   clusterEpoch?: string;
+  /** Those that any member has told of. They count as migrating. */
+  splitSlots?: number[];
   /** It changes with each SCRIPT FLUSH. */
   scriptEra?: number;
   scriptContext: Bytes;

@@ -11,9 +11,10 @@ import { Codings } from './codings.js';
 import { Engine } from './engine.js';
 import { EMPTY_HEARTBEAT, type Heartbeat, type PlainReason } from './heartbeat.js';
 import { OtherRelease } from './install.js';
-import { firstOverlap, refuseOverlaps, rivalOf } from './overlaps.js';
+import { refuseOverlaps, rivalOf } from './overlaps.js';
 import { readRegistry, register } from './registry.js';
 import { PrimaryOfReplica } from './replication.js';
+import { SplitSlots } from './split-slots.js';
 
 const HEARTBEAT_MS = 250;
 const SPREAD_EVERY_MS = 1000;
@@ -48,6 +49,7 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
 
   readonly codings: Codings;
 
+  private readonly splitSlots = new SplitSlots();
   private known: Bytes[] = [];
   private spreading: Promise<void> | undefined;
   private spreadAt = 0;
@@ -102,6 +104,8 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
       await this.syncRegistry();
       if (patient) await this.outwaitOtherRelease();
       await this.want(wanted);
+      await this.findSplitSlots();
+      if (this.topology.clustered) await this.sync();
       await this.spreadCodings();
     } catch (error) {
       await this.leave();
@@ -158,6 +162,11 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
     );
   }
 
+  private async findSplitSlots(): Promise<void> {
+    if (this.served.length === 0) return;
+    await Promise.all(this.engines.map((engine) => this.splitSlots.refresh(engine)));
+  }
+
   private async outwaitOtherRelease(): Promise<void> {
     for (const told = new Set<string>(); ; await sleep(HEARTBEAT_MS)) {
       try {
@@ -187,6 +196,9 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
     this.emit('beat');
     void this.spreadCodings();
     void this.resyncRegistry();
+    this.findSplitSlots().catch((error) =>
+      this.log.debug({ problem: messageOf(error) }, 'cannot look for split slots'),
+    );
     this.sync().then(
       () => {
         this.lastProblem = '';
@@ -216,6 +228,7 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
       codings: this.codings.announce(),
       holdsPlain: this.holdsPlain(engine),
       tracks: this.holds.tracking > 0,
+      splitSlots: this.splitSlots.ownedBy(engine, this.engines),
     };
   };
 
@@ -284,7 +297,7 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
     ) {
       this.served = patterns.map((pattern) => new Glob(pattern));
       // Two proxies can add overlapping patterns at the same moment. Neither has packed, and neither will.
-      this.conflicting = firstOverlap(this.served)?.map((glob) => glob.pattern) ?? [];
+      this.conflicting = patterns.filter((pattern) => rivalOf(pattern, this.served));
       if (this.conflicting.length > 0)
         this.log.error(
           { patterns: this.conflicting.map(textOfBytes) },

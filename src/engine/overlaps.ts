@@ -11,14 +11,6 @@ export function rivalOf(pattern: Bytes, globs: Glob[]): Glob | undefined {
   return globs.find((other) => other.pattern !== pattern && other.overlaps(glob));
 }
 
-export function firstOverlap(globs: Glob[]): [Glob, Glob] | undefined {
-  for (const glob of globs) {
-    const rival = rivalOf(glob.pattern, globs);
-    if (rival) return [glob, rival];
-  }
-  return undefined;
-}
-
 /** Throws if a wanted pattern overlaps another, or one that stays served. */
 export function refuseOverlaps(wanted: Bytes[], served: Glob[]): void {
   const staying = served.filter((glob) => !wanted.includes(glob.pattern));

@@ -56,6 +56,8 @@ export class Sweeper {
   /** The part of Redis's time that the present job deserves: for an audit, the part of the entries that had expired. */
   urgency = 0;
 
+  /** The policy has not always been one that spares keys with no expiry. */
+  private recountsAll = false;
   private readonly expiries: Expiries;
   private readonly jobs = new Map<string, Job>();
   private readonly restUntil = new Map<string, number>();
@@ -107,7 +109,8 @@ export class Sweeper {
   private async survey(pace: Pace): Promise<void> {
     const { served } = this.engine.view;
     const patterns = [...new Set([...served, ...this.patterns])];
-    const request = { patterns, recount: this.recount };
+    this.recountsAll ||= this.engine.view.eviction !== 'volatile';
+    const request = { patterns, recount: this.recount, recountsAll: this.recountsAll };
     const holding = new Set<Bytes>();
     const emptySince = new Map<string, number>();
     for (const [name, until] of this.restUntil) if (until <= Date.now()) this.restUntil.delete(name);

@@ -164,7 +164,8 @@ function sourceFor(client: Client, frame: Frame, { rewrite }: Command, node: Nod
   if (!rewrite?.looksUp || !namespace || session.needsOwn || client.isRetrying) return undefined;
   // A Cluster's strings have a store in each slot, which are too many to know.
   if (hub.clustered && rewrite.looksUp[0] === 'strings') return undefined;
-  if (frame.count > MAX_LOOKUP_WORDS || node.engine.view.plainBecause) return undefined;
+  const { plainBecause, splitSlots } = node.engine.view;
+  if (frame.count > MAX_LOOKUP_WORDS || plainBecause || splitSlots?.includes(target.slot)) return undefined;
   for (let at = 1; at < keys.length; at++)
     if (hub.namespaceOf(frame, keys[at]) !== namespace) return undefined;
   const source = hub.sources.find(rewrite.looksUp, session.db, namespace, frame, now);

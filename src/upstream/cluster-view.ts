@@ -13,6 +13,8 @@ export interface NodeReport {
   readonly slots: SlotRange[];
   /** The ids of the nodes that receive a slot: those it is migrating to, and its own if it is importing. */
   readonly receivers: string[];
+  /** The slots that it is importing, which only the node itself tells. */
+  readonly importing: number[];
 }
 
 export function parseClusterNodes(text: string): NodeReport[] {
@@ -30,6 +32,9 @@ export function parseClusterNodes(text: string): NodeReport[] {
       epoch: Number(epoch),
       slots: slots.filter((slot) => !slot.startsWith('[')).map(parseRange),
       receivers: slots.flatMap((slot) => (slot.includes('-<-') ? id : (/->-(\w+)/.exec(slot)?.[1] ?? []))),
+      importing: slots
+        .filter((slot) => slot.includes('-<-'))
+        .map((slot) => Number.parseInt(slot.slice(1), 10)),
     }));
 }
 

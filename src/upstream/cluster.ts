@@ -27,11 +27,12 @@ export class ClusterWatcher {
     }
     const nodes = bestReports(views.flat());
     const assigned = [...assignSlots(nodes)]
-      .map(([node, slots]) => ({ endpoint: this.endpointOf(node), slots }))
+      .map(([node, slots]) => ({ endpoint: this.endpointOf(node), slots, importing: node.importing }))
       .sort((a, b) => (nameOf(a.endpoint) < nameOf(b.endpoint) ? -1 : 1));
     if (assigned.length === 0)
       throw new Failure(`The Cluster at ${nameOf(this.seed)} has no slots assigned.`);
     const layout: Layout = new Map(assigned.map(({ endpoint, slots }) => [this.servers.at(endpoint), slots]));
+    for (const { endpoint, importing } of assigned) this.servers.at(endpoint).importing = importing;
     this.nodes = nodes;
     this.primaries = [...layout.keys()];
     return layout;

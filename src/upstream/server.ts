@@ -22,6 +22,7 @@ export class Server {
   readonly name: string;
   readonly control: Redis;
   slots: readonly SlotRange[] = [];
+  importing: number[] = [];
   private readonly tls: tls.ConnectionOptions | undefined;
   private readonly firstAttempt: Promise<unknown>;
   /** What began the present outage. */

@@ -26,6 +26,8 @@ export interface Primary {
   unreachable(cause?: unknown): Error;
   /** Inclusive ranges. Every slot on a single server; none on a node that is importing its first. */
   readonly slots: readonly [number, number][];
+  /** The slots that it is importing. */
+  readonly importing: readonly number[];
   /** A new connection. It can be written to at once; nothing has been sent on it. */
   dial(onread?: net.OnReadOpts): net.Socket;
 }

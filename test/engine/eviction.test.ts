@@ -3,6 +3,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { createClient } from 'redis';
 import { beforeAll, beforeEach, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { LEASE_MS } from '../../dist/format/names.js';
+import { unpaced } from '../../dist/maintenance/pace.js';
+import { sweep } from '../../dist/maintenance/sweep.js';
 import { infoNumber } from '../../src/common/info.js';
 import { lines, ownClient, ownProxy, ownRedis, ownTwins } from '../faults/fixtures.js';
 import { ask, isErrorText, runTool, times } from '../faults/helpers.js';
@@ -10,8 +12,10 @@ import { Sample } from '../faults/sample.js';
 import { type Cluster, startCluster } from '../support/cluster.js';
 import { Random } from '../support/differential/random.js';
 import { document } from '../support/documents.js';
+import { asMember } from '../support/maintenance.js';
 import type { Node } from '../support/nodes.js';
 import { PHYSICAL_PREFIX, physicalKeys } from '../support/physical.js';
+import { bigSet } from '../support/samples.js';
 import { keysOn } from '../support/scenarios.js';
 import { HOST, type ProxyServer, startProxy, TINY_SHARDS } from '../support/servers.js';
 import { type Command, connect, plain, type Value, type WireClient } from '../support/wire.js';
@@ -439,4 +443,17 @@ describe('a Cluster under allkeys-lru', () => {
     await expect.poll(() => heard.toSorted()).toEqual(keys.filter((_, id) => !left[id]).sort());
     expect(await client.call('DBSIZE')).toBe(keys.length - heard.length);
   });
+});
+
+test('under a volatile policy, an expiry on a big key that has no room to be plain evicts nothing', async () => {
+  const redis = await ownRedis('--maxmemory-policy', 'volatile-lru');
+  const [client, direct] = [await ownClient((await ownProxy(redis.url)).port), await ownClient(redis.port)];
+  for (let block = 0; block < 100; block++)
+    await client.call('SADD', 'user:big', ...times(1000, (id) => 1000 * block + id));
+  await client.callAll([bigSet('user:small'), ['SET', 'other', 1, 'EX', 9999]]);
+  await leaveRoom(redis.port, 4000 * KB);
+  await client.callAll(lines('EXPIRE user:big 9999; EXPIRE user:small 9999'));
+  await asMember(redis.url, [], (member) => sweep(member, unpaced));
+  expect(await client.callAll(lines('SCARD user:big; GET other'))).toEqual([100_000, '1']);
+  expect(await direct.callAll(lines('TYPE user:big; TYPE user:small'))).toEqual(['stream', 'set']);
 });

@@ -1,5 +1,7 @@
 // Redis's guarantee: a full scan returns every entry that was there throughout, and none that never was.
+
 import { describe, expect, test } from 'vitest';
+import { batchesOf } from '../../src/common/arrays.js';
 import { Random } from '../support/differential/random.js';
 import { expectPacked } from '../support/physical.js';
 import { numbered } from '../support/samples.js';
@@ -220,6 +222,7 @@ describe.for(SUBJECTS)('$name', ({ name, scan, prefix, add, remove, unpack }) =>
       ['MATCH', '*1?'],
       ['COUNT', 1],
       ['TYPE', 'string'],
+      ['TYPE', 'unheard of'],
       ['COUNT', 0],
       ['MATCH'],
       ['COUNT', 'x'],
@@ -229,3 +232,23 @@ describe.for(SUBJECTS)('$name', ({ name, scan, prefix, add, remove, unpack }) =>
     await twin.check([...scan, 'cursor'], [...scan, '18446744073709551616']);
   });
 });
+
+test('HSCAN misses nothing when a transaction makes the hash anew', () =>
+  withStack({ proxies: 1 }, async (own) => {
+    const client = await own.client();
+    const fields = numbered('f', 5000);
+    // Most fields stay in the remainder, where the scan is when the hash gets a store that has none there.
+    await own.direct.call('HSET', 'ns:big', ...pairs(fields));
+    await client.call('HSET', 'ns:big', 'f0', 7);
+    const refill = [...batchesOf(fields, 100)].map((some) => ['HSET', 'ns:big', ...pairs(some)]);
+    const seen = new Set<string>();
+    let cursor = '0';
+    do {
+      const [next, items] = await client.call<[string, string[]]>('HSCAN', 'ns:big', cursor, 'COUNT', 100);
+      for (const item of items) seen.add(item);
+      if (seen.size > 1500 && refill.length > 0)
+        await client.callAll([['MULTI'], ['DEL', 'ns:big'], ...refill.splice(0), ['EXEC']]);
+      cursor = next;
+    } while (cursor !== '0');
+    expect(fields.filter((field) => !seen.has(field))).toEqual([]);
+  }));

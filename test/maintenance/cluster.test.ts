@@ -1,7 +1,7 @@
 import slotOf from 'cluster-key-slot';
 import { expect, test } from 'vitest';
 import { readStatus } from '../../dist/maintenance/status.js';
-import { ownClient, ownProxy } from '../faults/fixtures.js';
+import { lines, ownClient, ownProxy } from '../faults/fixtures.js';
 import { startCluster } from '../support/cluster.js';
 import { everyType } from '../support/every-type.js';
 import { serverAnswers } from '../support/features.js';
@@ -78,3 +78,12 @@ test.runIf(hasDatabases)('the tools and the background cover every database', as
   await expectTool('eject', '--upstream', url, '--all');
   expect(await digests()).toEqual(before);
 });
+
+test.runIf(hasDatabases)(
+  'FLUSHDB in database 0 hides no data of another, though no config lists it',
+  async () => {
+    const { cluster } = await packedCluster(2);
+    const client = await ownClient((await ownProxy(cluster.url, { namespaces: [] })).port);
+    expect(await client.callAll(lines('FLUSHDB; SELECT 2; HLEN ns:{a}big'))).toEqual(['OK', 'OK', 600]);
+  },
+);

@@ -124,6 +124,7 @@ export abstract class Connection {
     this.pauseTimer ??= setTimeout(() => {
       this.readsOn = this.isBlocked;
       if (this.readsOn) this.socket.resume();
+      else this.pauseTimer?.refresh();
     }, BLOCKED_MS);
   }
 

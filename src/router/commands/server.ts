@@ -1,5 +1,7 @@
 import type { Bytes } from '../../common/bytes.js';
 import { bytesOfText } from '../../common/bytes.js';
+import { databasesOf } from '../../engine/databases.js';
+import { register } from '../../engine/registry.js';
 import { requestFunction } from '../../format/names.js';
 import type { Frame } from '../../resp/frame.js';
 import { elementsOf, isError, Marker, numberOf, splitReplies, textOf } from '../../resp/replies.js';
@@ -61,6 +63,16 @@ export function setsProtectedConfig(frame: Frame): boolean {
 export async function learnAgain({ hub }: Client): Promise<void> {
   await hub.member.syncRegistry();
   await Promise.all([hub.member.sync(), hub.refresh()]);
+}
+
+/** A Cluster's registry is in database 0, and also stands for the data of the others. */
+export async function afterFlush(client: Client): Promise<void> {
+  const { member } = client.hub;
+  const patterns = member.served.map(({ pattern }) => pattern);
+  const databases = (await Promise.all(member.engines.map(databasesOf))).flat();
+  for (const pattern of databases.some((db) => db > 0) ? patterns : [])
+    await register(member.topology, pattern);
+  await learnAgain(client);
 }
 
 /**

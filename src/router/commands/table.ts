@@ -178,7 +178,7 @@ export const clusterSpecials: ReadonlyMap<string, Special | undefined> = new Map
     ...each('keys', { note: ALL_SLOTS, run: cluster.keys }),
     ...each('dbsize', { note: ALL_SLOTS, run: cluster.dbSize }),
     ...each('randomkey', { note: ALL_SLOTS, run: cluster.randomKey }),
-    ...each('flushall flushdb', { note: ALL_SLOTS, everywhere: agreed, after: server.learnAgain }),
+    ...each('flushall flushdb', { note: ALL_SLOTS, everywhere: agreed, after: server.afterFlush }),
     ...each('asking readonly readwrite', { note: ONE_NODE, run: (client) => client.reply(OK) }),
     ...each('cluster|slots', { note: ONE_NODE, run: cluster.slots }),
     ...each('cluster|shards', { note: ONE_NODE, run: cluster.shards }),

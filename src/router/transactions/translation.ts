@@ -247,7 +247,9 @@ export class Translation {
     const needsShards = this.queued.some(
       ({ command }, index) => this.targets[index].inNamespace || command.name.startsWith('eval'),
     );
-    if (slot !== undefined && needsShards) this.addUnseen(encodeCommand(['EXISTS', keyInSlot(slot)]));
+    if (slot === undefined || !needsShards) return;
+    if (this.node.engine.view.splitSlots?.includes(slot)) throw new Unstable();
+    this.addUnseen(encodeCommand(['EXISTS', keyInSlot(slot)]));
   }
 
   /** Adds a command whose result the client does not get. Returns its part's index. */

@@ -1,0 +1,74 @@
+// A slot whose migration was left half done.
+import slotOf from 'cluster-key-slot';
+import { expect, test } from 'vitest';
+import { unpaced } from '../../dist/maintenance/pace.js';
+import { sweep } from '../../dist/maintenance/sweep.js';
+import { lines, ownClient, ownProxy } from '../faults/fixtures.js';
+import { startCluster } from '../support/cluster.js';
+import { asMember, expectSound } from '../support/maintenance.js';
+import type { Node } from '../support/nodes.js';
+import { keysOn, sampleOf, started } from '../support/scenarios.js';
+import { HOST, runCli, TINY_SHARDS } from '../support/servers.js';
+
+const SLOT = slotOf('a');
+const SETTINGS = { namespaces: ['ns:*'], backgroundCompaction: false, migrationTimeoutSeconds: 1 };
+const sample = sampleOf(['a']);
+
+async function move(from: Node, to: Node, keys: string[]) {
+  const names = keys.map((key) => Buffer.from(key, 'latin1'));
+  await from.admin
+    .pipeline()
+    .asking()
+    .call('MIGRATE', HOST, to.port, '', 0, 10_000, 'KEYS', ...names)
+    .exec();
+}
+
+test.for([
+  { moved: 'a head', pattern: /^ns:.*hash$/, closes: 'the source' },
+  { moved: 'the manifest of small keys', pattern: /n:ns:\*$/, closes: 'both nodes' },
+  { moved: 'a shard', pattern: /a0$/, closes: 'both nodes' },
+])('loses nothing when $moved has moved and $closes forgot the migration', async ({ pattern, closes }) => {
+  const cluster = await started(startCluster({ args: TINY_SHARDS }));
+  const first = await ownProxy(cluster.url, SETTINGS);
+  const writer = await ownClient(first.port);
+  await sample.write(writer);
+  await writer.call('SHARDLET', 'PACK');
+  await first.stop();
+  const { source, target } = await cluster.beginMigration(SLOT);
+  const moved = (await keysOn([source])).filter((key) => pattern.test(key));
+  await move(source, target, moved);
+  expect(await target.admin.call('CLUSTER', 'COUNTKEYSINSLOT', SLOT)).toBeGreaterThan(0);
+  for (const { admin } of closes === 'both nodes' ? [source, target] : [source])
+    await admin.call('CLUSTER', 'SETSLOT', SLOT, 'STABLE');
+  const left = (await keysOn([source])).sort();
+
+  await asMember(cluster.url, [], (member) => sweep(member, unpaced));
+  const proxy = await ownProxy(cluster.url, SETTINGS);
+  const client = await ownClient(proxy.port);
+  const [reader, other] = [await ownClient(proxy.port), await ownClient(proxy.port)];
+  const [written, read, executed, verified] = await Promise.all([
+    client.call('SET', 'ns:{a}1', 'new'),
+    reader.call('HGET', 'ns:{a}hash', 1),
+    other.callAll(lines('MULTI; SADD ns:{a}set new; EXEC')),
+    runCli(['verify', '--config', proxy.configFile]),
+  ]);
+  expect([written, read, executed[2]]).toEqual(
+    Array(3).fill(expect.stringMatching(/^-TRYAGAIN .* still migrating/)),
+  );
+  expect(verified.stdout + verified.stderr).toContain(`${SLOT}`);
+  expect(await client.call('SET', 'ns:{b}1', 'elsewhere')).toBe('OK');
+  expect((await keysOn([source])).sort()).toEqual(left);
+
+  await target.admin.call(
+    'CLUSTER',
+    'SETSLOT',
+    SLOT,
+    'IMPORTING',
+    String(await source.admin.call('CLUSTER', 'MYID')),
+  );
+  await move(target, source, moved);
+  await target.admin.call('CLUSTER', 'SETSLOT', SLOT, 'STABLE');
+  await expect.poll(() => client.call('GET', 'ns:{a}1')).toBe('value of ns:{a}1');
+  await sample.expectIn(client);
+  await expectSound(cluster.url);
+});
