@@ -62,8 +62,8 @@ The server tells where a command's keys are, so this holds for new commands and 
 The engine runs the commands above on the shards, and these too:
 ${rewritten((rewrite, name) => !rewrite.reachesAll && (!rewrite.onPacked || rewrite.renames) && !readers.has(name))}.
 
-A command that only replaces the key, or that fails on its type, leaves it packed. In a transaction, \`PFCOUNT\`, \`PFMERGE\`
-and the stream commands that are not listed do unpack it.
+A command that only replaces the key leaves it packed, unless it has over 64 KiB or keyspace events are on. So does one that
+fails on its type, but for \`PFCOUNT\`, \`PFMERGE\` and the other stream commands in a transaction or from a tracking client.
 
 Any other command unpacks it, in slices. Most of these go through all of it,
 as \`BITOP\`, \`COPY\`, \`DUMP\`, \`SORT\` and \`SUNIONSTORE\` do: in Lua they would hold Redis for seconds, or flood its replicas.

@@ -8,7 +8,7 @@ return setmetatable({}, { __index = function(facts, name)
     isIn = isIn, hasOneKey = isIn(known.oneKey), reachesFar = isIn(known.farReaching), writes = isIn(known.writes),
     grows = isIn(known.grows), arity = arity or -1,
     -- A name that is not listed may be any command, renamed.
-    isRepeatable = arity and not isIn(known.writes) and not string.find(name, 'PUBLISH'),
+    isListed = arity ~= nil, isRepeatable = arity and not isIn(known.writes) and not string.find(name, 'PUBLISH'),
   }
   return facts[name]
 end })

@@ -70,7 +70,7 @@ local function prepare(argv, key, shadow)
   local isHandled = form == 'head' and commands.handlers[name] and not facts[name].reachesFar
   local unpacks = form == 'packed'
   if form == 'head' and not isHandled then
-    local failure = exemptions.failureOn(argv, key, found)
+    local failure = facts[name].isListed and exemptions.failureOn(argv, key, found)
     if failure then return failure end
     unpacks = not facts[name].isIn(known.leavesHeads[keys.typeOf(form, found)]) and not exemptions.isOnlyDestination(argv, key)
   end
@@ -87,7 +87,7 @@ local function run(argv, named, shadow)
     if handler then return handler(argv) or false end
     return nil
   end
-  if not names.isStable(names.placeOf(named[1])) then return names.UNSTABLE end
+  shadow.refuseUnstable(named[1])
   local denial = facts[name].writes and denialOf(named[1], facts[name].grows)
   if denial then return denial end
   for _, key in ipairs(ON_PACKED[name] and context.NONE or named) do

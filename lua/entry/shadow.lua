@@ -14,10 +14,17 @@ local ON_MANY_KEYS = { DEL = true, UNLINK = true, EXISTS = true, TOUCH = true, M
 -- Whether a call has needed the handlers. From then on they cost less than a look at each key does.
 local isOpen
 
+-- The script may have written, so this must not be the error for which the proxy runs it again.
+function shadow.refuseUnstable(key)
+  if names.isStable(names.placeOf(key)) then return end
+  context.refuse('a script cannot reach a packed key that it did not declare while its slot is migrating')
+end
+
 -- For a restricted user, who cannot look into shards, a key that may be packed counts as packed.
 local function isPacked(key)
   local namespace = not plain[key] and namespaces.of(key)
   if not namespace then return false end
+  if context.settings.splitPlaces and not restricted then shadow.refuseUnstable(key) end
   -- With no pin on it, the key may be moved in the same turn as it is written.
   if context.plainWrites then require('storage.events').noteMove(key, 'w') end
   local kind = real.pcall('TYPE', key).ok

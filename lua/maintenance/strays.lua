@@ -84,19 +84,25 @@ function strays.spareCodings(request)
   return { slots = slots, next = last + 1 }
 end
 
--- { slots, heads }: those of the slots that have a physical key here, or with `heads` any key of a namespace. A script
--- cannot ask for the type of a key in another node's slot.
-function strays.heldSlots(request)
-  local held = {}
-  for _, slot in ipairs(request.slots) do
-    local isHeld = false
-    for _, key in ipairs(call('CLUSTER', 'GETKEYSINSLOT', slot, MAX_KEYS_LISTED)) do
-      isHeld = isHeld or names.isPhysical(key) or request.heads and namespaces.of(key)
-    end
-    if isHeld then held[#held + 1] = slot end
+local function slotsWhere(holds)
+  return function(request)
+    local found = {}
+    for _, slot in ipairs(request.slots) do found[#found + 1] = holds(slot) and slot or nil end
+    return found
   end
-  return held
 end
+
+-- { slots }: those of the slots that have any key here.
+strays.occupiedSlots = slotsWhere(function(slot) return call('CLUSTER', 'COUNTKEYSINSLOT', slot) > 0 end)
+
+-- { slots }: those that may have a physical key or a head here. A script cannot ask for a type in another node's slot.
+strays.heldSlots = slotsWhere(function(slot)
+  local listed = call('CLUSTER', 'GETKEYSINSLOT', slot, MAX_KEYS_LISTED)
+  for _, key in ipairs(listed) do
+    if names.isPhysical(key) or namespaces.of(key) then return true end
+  end
+  return #listed == MAX_KEYS_LISTED
+end)
 
 -- { key }: deletes a key that leads nowhere, or lists a collection again.
 function strays.mend(request)

@@ -8,46 +8,61 @@ import { type Engine, listOf } from './engine.js';
 
 /** To count the keys of so many slots holds Redis for a millisecond or two. */
 const SLOTS_A_STEP = 1024;
+/** Keys are moved a slot or a few at a time. More slots than this are copies, as in an atomic migration. */
+const MAX_UNMARKED_SLOTS = 16;
+
+/** What the last look at a primary found in slots that it does not own. */
+interface Findings {
+  held: number[];
+  /** It is importing these, and has nothing of a namespace in them yet. */
+  empty: number[];
+}
 
 function owns({ slots }: Primary, slot: number): boolean {
   return slots.some(([first, last]) => first <= slot && slot <= last);
 }
 
-/** Of these slots, those in which a primary has physical keys, or with `heads` any key of a namespace. */
-async function heldAmong(engine: Engine, slots: number[], heads: boolean): Promise<number[]> {
-  const foreign = slots.filter((slot) => !owns(engine.primary, slot));
-  const held: number[] = [];
+/** The slots among these, but for its own, that a function of lua/maintenance/strays.lua finds on a primary. */
+async function find(engine: Engine, name: 'occupiedSlots' | 'heldSlots', among: number[]): Promise<number[]> {
+  const foreign = among.filter((slot) => !owns(engine.primary, slot));
+  const found = new Set<number>();
   for (const db of foreign.length > 0 ? await databasesOf(engine) : [])
-    for (const some of batchesOf(foreign, SLOTS_A_STEP))
-      held.push(
-        ...listOf(await engine.read<number[]>('maintenance.strays.heldSlots', { db, slots: some, heads })),
-      );
-  return held;
+    for (const slots of batchesOf(foreign, SLOTS_A_STEP))
+      for (const slot of listOf(await engine.read<number[]>(`maintenance.strays.${name}`, { db, slots })))
+        found.add(slot);
+  return [...found];
 }
 
-/** The slots of a Cluster in which a primary other than the owner holds packed data. */
+async function unmarkedOn(engine: Engine): Promise<number[]> {
+  const occupied = await find(engine, 'occupiedSlots', [...Array(SLOT_COUNT).keys()]);
+  return occupied.length > MAX_UNMARKED_SLOTS ? [] : occupied;
+}
+
+/** The slots of a Cluster in which a primary other than the owner holds data of a namespace. */
 export class SplitSlots {
-  private readonly heldBy = new WeakMap<Engine, number[]>();
+  private readonly findings = new WeakMap<Engine, Findings>();
   private readonly looking = new WeakSet<Engine>();
 
-  /** Those that belong to one of the primaries. */
+  /** Those that belong to one of the primaries. A slot that is being imported counts until it has been looked at. */
   ownedBy(owner: Engine, all: Engine[]): number[] {
-    const held = all.flatMap((engine) => (engine === owner ? [] : (this.heldBy.get(engine) ?? [])));
-    return held.filter((slot) => owns(owner.primary, slot));
+    // A migration's target stays among the primaries after it has failed over.
+    const others = all.filter((engine) => engine !== owner && !engine.isReplica);
+    const split = others.flatMap((engine) => {
+      const { held = [], empty = [] } = this.findings.get(engine) ?? {};
+      return [...held, ...engine.primary.importing.filter((slot) => !empty.includes(slot))];
+    });
+    return [...new Set(split)].filter((slot) => owns(owner.primary, slot));
   }
 
   /** Looks through all slots the first time, and later at those that are split or being imported. */
   async refresh(engine: Engine): Promise<void> {
-    if (!engine.clustered || this.looking.has(engine)) return;
+    if (!engine.clustered || engine.isReplica || this.looking.has(engine)) return;
     this.looking.add(engine);
     try {
-      // With no mark of a migration, a plain key that is out of place may have been so for years.
-      const known =
-        this.heldBy.get(engine) ?? (await heldAmong(engine, [...Array(SLOT_COUNT).keys()], false));
-      this.heldBy.set(
-        engine,
-        await heldAmong(engine, [...new Set([...known, ...engine.primary.importing])], true),
-      );
+      const { importing } = engine.primary;
+      const known = this.findings.get(engine)?.held ?? (await unmarkedOn(engine));
+      const held = await find(engine, 'heldSlots', [...new Set([...known, ...importing])]);
+      this.findings.set(engine, { held, empty: importing.filter((slot) => !held.includes(slot)) });
     } finally {
       this.looking.delete(engine);
     }

@@ -44,6 +44,7 @@ export class Command<Special = unknown> {
   readonly name: string;
   /** The first word that calls it, in lower case. rename-command makes it differ from the name. */
   readonly calledAs: string;
+  readonly isRenamed: boolean;
   readonly flags: ReadonlySet<string>;
   readonly effect: Effect;
   readonly isBlocking: boolean;
@@ -74,11 +75,11 @@ export class Command<Special = unknown> {
     this.arity = arity;
     this.flags = new Set(flags);
     this.calledAs = calledAs;
-    const isRenamed = calledAs !== this.name.split('|')[0];
+    this.isRenamed = calledAs !== this.name.split('|')[0];
     // The engine calls commands by their own names.
-    this.rewrite = isRenamed ? undefined : rewrites.get(this.name);
-    this.reader = isRenamed ? undefined : readers.get(this.name);
-    this.special = specialFor(this.name, isRenamed);
+    this.rewrite = this.isRenamed ? undefined : rewrites.get(this.name);
+    this.reader = this.isRenamed ? undefined : readers.get(this.name);
+    this.special = specialFor(this.name, this.isRenamed);
     this.engineName = Buffer.from(calledAs.toUpperCase(), 'latin1');
     this.runName = Buffer.from(this.name);
     this.effect = flags.includes('denyoom')

@@ -42,7 +42,7 @@ const ARGUMENTS = new Map([
 const FIRST_OPTION: Record<string, number> = { keys: 6, streams: 1 };
 
 /** The index of each of these options from a word on. As in Redis, an option's argument is never taken for one. */
-function optionsIn(frame: Frame, from: number, names: string[]): number[] {
+export function optionsIn(frame: Frame, from: number, names: string[]): number[] {
   const found: number[] = [];
   for (let at = from; at < frame.count - 1; at++) {
     const option = frame.option(at);

@@ -4,7 +4,7 @@ import type { Node } from '../links/node.js';
 import type { Purpose, Ticket } from '../links/pin-calls.js';
 import type { Frame } from '../resp/frame.js';
 import type { Command } from '../rewrite/command.js';
-import { countAt, otherDatabase } from '../rewrite/key-specs.js';
+import { countAt, optionsIn, otherDatabase } from '../rewrite/key-specs.js';
 import { again } from './again.js';
 import type { Client } from './client/client.js';
 import type { Wait } from './special.js';
@@ -24,15 +24,18 @@ export function purposeOf(
   { engine }: Node,
   isAlone: boolean,
 ): Purpose | undefined {
-  if (command.unpacksTypes.length === 0 || command.runsScript || command.flags.has('module'))
+  if (
+    command.unpacksTypes.length === 0 ||
+    command.runsScript ||
+    command.isRenamed ||
+    command.flags.has('module')
+  )
     return undefined;
   if (frame.count > MAX_WORDS || frame.end - frame.start > MAX_COPIED_BYTES) return undefined;
-  const words = Array.from({ length: frame.count }, (_, at) =>
-    // Lua may not ask to block, and an error comes with no wait.
-    command.isBlocking && frame.option(at) === 'block' && countAt(frame, at + 1) !== undefined
-      ? 'COUNT'
-      : frame.word(at),
-  );
+  const words = Array.from({ length: frame.count }, (_, at) => frame.word(at));
+  // Lua may not ask to block, and an error comes with no wait.
+  for (const at of command.isBlocking ? optionsIn(frame, 1, ['block']) : [])
+    if (at < command.keysOf(frame)[0] && countAt(frame, at + 1) !== undefined) words[at] = 'COUNT';
   words[0] = command.engineName.toString('latin1');
   const writes = command.flags.has('write');
   const { maxMemory, usedMemory } = engine.view;

@@ -102,7 +102,9 @@ it('projects all five types within 15%, and then knows it as packed', async () =
     ['incompressible'],
   ]);
   const { bytesAfter } = JSON.parse(await expectTool('compact', '--config', before.configFile, '--json'));
-  expect(Math.abs(before.projectedBytes / bytesAfter - 1)).toBeLessThan(0.15);
+  // From Redis 7.4 on, used_memory has as much of Lua's garbage as happens to be there.
+  const garbage = /^redis_version:7\.[0-3]\./m.test(await client.call('INFO', 'server')) ? 0 : 2 ** 20;
+  expect(Math.abs(before.projectedBytes - bytesAfter)).toBeLessThan(0.15 * bytesAfter + garbage);
   // The server's own memory is much of that total, so the packed data is compared by itself too.
   const projected = chosen.reduce((sum, pattern) => sum + before.of[pattern].projectedBytes, 0);
 

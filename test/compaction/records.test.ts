@@ -272,10 +272,10 @@ test('a namespace has no more families than a store has room for', () => {
       type: 'string' as const,
       items,
     }));
-  const families = new Set<string>();
+  const families = new Map<string, { id: string }>();
   for (let day = 0; day < 200; day += 10) {
     const sample = times(10, (later) => keysOf(namespace, day + later)).flat();
-    for (const name of groupByFamily(sample, 1, families).keys()) families.add(name);
+    for (const name of groupByFamily(sample, 1, families).keys()) families.set(name, { id: 'trained' });
   }
   expect(families.size).toBe(97);
   expect([...groupByFamily(keysOf(other, 1), 1, families).keys()]).toEqual(['family:07:other:*day1:']);

@@ -105,14 +105,14 @@ test('takes several patterns or all, gives back every type, and deletes the codi
   expect(await direct.call('FUNCTION', 'LIST')).toEqual([]);
 });
 
-test('keeps the codings while a namespace that has lost its registration may need them', async () => {
+test('says so if a namespace has lost its registration, and keeps the codings that it may need', async () => {
   const redis = await ownRedis();
   const direct = await ownClient(redis.port);
   await direct.pipeline(EVERY_TYPE);
   const before = await exactly(direct);
   await pack(redis.url, ['a:*', 'b:*']);
   await direct.call('HDEL', '\xffsl:namespaces', 'b:*');
-  await ejectHere(redis.url, 'a:*');
+  await expect(ejectHere(redis.url, 'a:*')).rejects.toThrow('not in the registry still has packed data');
   await ejectHere(redis.url, 'b:*');
   expect(await exactly(direct)).toEqual(before);
 });

@@ -27,48 +27,77 @@ test.for([
   { moved: 'a head', pattern: /^ns:.*hash$/, closes: 'the source' },
   { moved: 'the manifest of small keys', pattern: /n:ns:\*$/, closes: 'both nodes' },
   { moved: 'a shard', pattern: /a0$/, closes: 'both nodes' },
-])('loses nothing when $moved has moved and $closes forgot the migration', async ({ pattern, closes }) => {
-  const cluster = await started(startCluster({ args: TINY_SHARDS }));
+])(
+  'loses nothing when $moved has moved and $closes forgot the migration',
+  async ({ pattern, closes }, { skip }) => {
+    const cluster = await started(startCluster({ args: TINY_SHARDS }));
+    const first = await ownProxy(cluster.url, SETTINGS);
+    const writer = await ownClient(first.port);
+    await sample.write(writer);
+    await writer.call('SHARDLET', 'PACK');
+    await first.stop();
+    const { source, target } = await cluster.beginMigration(SLOT);
+    const moved = (await keysOn([source])).filter((key) => pattern.test(key));
+    await move(source, target, moved);
+    expect(await target.admin.call('CLUSTER', 'COUNTKEYSINSLOT', SLOT)).toBeGreaterThan(0);
+    for (const { admin } of closes === 'both nodes' ? [source, target] : [source])
+      await admin.call('CLUSTER', 'SETSLOT', SLOT, 'STABLE');
+    skip(
+      (await target.admin.call('CLUSTER', 'COUNTKEYSINSLOT', SLOT)) === 0,
+      'this server hides the moved keys',
+    );
+    const left = (await keysOn([source])).sort();
+
+    await asMember(cluster.url, [], (member) => sweep(member, unpaced));
+    const proxy = await ownProxy(cluster.url, SETTINGS);
+    const client = await ownClient(proxy.port);
+    const [reader, other] = [await ownClient(proxy.port), await ownClient(proxy.port)];
+    const [written, read, executed, verified] = await Promise.all([
+      client.call('SET', 'ns:{a}1', 'new'),
+      reader.call('HGET', 'ns:{a}hash', 1),
+      other.callAll(lines('MULTI; SADD ns:{a}set new; EXEC')),
+      runCli(['verify', '--config', proxy.configFile]),
+    ]);
+    expect([written, read, executed[2]]).toEqual(
+      Array(3).fill(expect.stringMatching(/^-TRYAGAIN .* still migrating/)),
+    );
+    expect(verified.stdout + verified.stderr).toContain(`${SLOT}`);
+    const script = "redis.call('INCR', KEYS[1]) return redis.call('GET', 'ns:{a}1')";
+    expect(
+      await client.callAll([
+        ['EVAL', script, 1, '{a}runs'],
+        ['GETDEL', '{a}runs'],
+      ]),
+    ).toEqual([expect.stringContaining('migrating'), '1']);
+    expect(await client.call('SET', 'ns:{b}1', 'elsewhere')).toBe('OK');
+    expect((await keysOn([source])).sort()).toEqual(left);
+
+    await target.admin.call(
+      'CLUSTER',
+      'SETSLOT',
+      SLOT,
+      'IMPORTING',
+      String(await source.admin.call('CLUSTER', 'MYID')),
+    );
+    await move(target, source, moved);
+    await target.admin.call('CLUSTER', 'SETSLOT', SLOT, 'STABLE');
+    await expect.poll(() => client.call('GET', 'ns:{a}1')).toBe('value of ns:{a}1');
+    await sample.expectIn(client);
+    await expectSound(cluster.url);
+  },
+);
+
+test("a migration's target that has become a replica holds no slot back", async () => {
+  const cluster = await started(startCluster({ args: TINY_SHARDS, replicas: 1 }));
   const first = await ownProxy(cluster.url, SETTINGS);
-  const writer = await ownClient(first.port);
-  await sample.write(writer);
-  await writer.call('SHARDLET', 'PACK');
+  await sample.write(await ownClient(first.port));
   await first.stop();
-  const { source, target } = await cluster.beginMigration(SLOT);
-  const moved = (await keysOn([source])).filter((key) => pattern.test(key));
-  await move(source, target, moved);
-  expect(await target.admin.call('CLUSTER', 'COUNTKEYSINSLOT', SLOT)).toBeGreaterThan(0);
-  for (const { admin } of closes === 'both nodes' ? [source, target] : [source])
-    await admin.call('CLUSTER', 'SETSLOT', SLOT, 'STABLE');
-  const left = (await keysOn([source])).sort();
-
-  await asMember(cluster.url, [], (member) => sweep(member, unpaced));
-  const proxy = await ownProxy(cluster.url, SETTINGS);
-  const client = await ownClient(proxy.port);
-  const [reader, other] = [await ownClient(proxy.port), await ownClient(proxy.port)];
-  const [written, read, executed, verified] = await Promise.all([
-    client.call('SET', 'ns:{a}1', 'new'),
-    reader.call('HGET', 'ns:{a}hash', 1),
-    other.callAll(lines('MULTI; SADD ns:{a}set new; EXEC')),
-    runCli(['verify', '--config', proxy.configFile]),
-  ]);
-  expect([written, read, executed[2]]).toEqual(
-    Array(3).fill(expect.stringMatching(/^-TRYAGAIN .* still migrating/)),
+  const target = await cluster.ownerOf(SLOT);
+  const heir = cluster.replicas[cluster.primaries.indexOf(target)];
+  await cluster.beginMigration(slotOf('b'), { to: target });
+  await heir.admin.call('CLUSTER', 'FAILOVER');
+  await expect.poll(() => target.admin.info('replication')).toContain('master_link_status:up');
+  await sample.expectIn(
+    await ownClient((await ownProxy(cluster.url, { ...SETTINGS, migrationTimeoutSeconds: 10 })).port),
   );
-  expect(verified.stdout + verified.stderr).toContain(`${SLOT}`);
-  expect(await client.call('SET', 'ns:{b}1', 'elsewhere')).toBe('OK');
-  expect((await keysOn([source])).sort()).toEqual(left);
-
-  await target.admin.call(
-    'CLUSTER',
-    'SETSLOT',
-    SLOT,
-    'IMPORTING',
-    String(await source.admin.call('CLUSTER', 'MYID')),
-  );
-  await move(target, source, moved);
-  await target.admin.call('CLUSTER', 'SETSLOT', SLOT, 'STABLE');
-  await expect.poll(() => client.call('GET', 'ns:{a}1')).toBe('value of ns:{a}1');
-  await sample.expectIn(client);
-  await expectSound(cluster.url);
 });

@@ -63,13 +63,13 @@ function familiesOf({ key, namespace, type }: Sampled): Bytes[] {
   return names;
 }
 
-/** Sorts a sample into families. Each key in it stands for `weight` keys, and `earlier` families count towards the limit. */
+/** Sorts a sample into families. Each key in it stands for `weight` keys, and `earlier` families with trained codings count towards the limit. */
 export function groupByFamily<S extends Sampled>(
   sample: S[],
   weight: number,
-  earlier: Iterable<Bytes> = [],
+  earlier: ReadonlyMap<Bytes, Pick<Choice, 'id'>> = new Map(),
 ): Map<Bytes, S[]> {
-  const admitted = new Set(earlier);
+  const admitted = new Set([...earlier].flatMap(([name, { id }]) => (id.length > 1 ? [name] : [])));
   const full = new Set<Glob>();
   function admits(name: Bytes, namespace: Glob): boolean {
     if (admitted.has(name) || full.has(namespace)) return admitted.has(name);

@@ -174,7 +174,7 @@ export class RecordPacker {
     const weight = Math.max(this.options.population / this.seen, 1);
     // Another proxy may have trained meanwhile.
     if (lacking().length > 0) await families.load();
-    for (const [name, group] of groupByFamily(lacking(), weight, families.choices.keys()))
+    for (const [name, group] of groupByFamily(lacking(), weight, families.choices))
       if (families.needsTraining(name, group, weight))
         await families.train(name, group, weight, this.planner);
     this.isTrained = true;

@@ -57,7 +57,7 @@ export class Recoder {
     const count = sumOf(stores, ({ stats }) => stats.inShards);
     const weightOf = (seen: number): number => Math.max(count / Math.max(seen, 1), 1);
     const toTrain = ({ sample, seen }: Sample, growth?: number): [Bytes, Stored[]][] =>
-      [...groupByFamily(sample, weightOf(seen), families.choices.keys())].filter(([name, group]) =>
+      [...groupByFamily(sample, weightOf(seen), families.choices)].filter(([name, group]) =>
         families.needsTraining(name, group, weightOf(seen), growth),
       );
     let taken = await this.sample(sampleBytes, 1 / FULL_TO_FIRST);

@@ -158,11 +158,13 @@ export class Translation {
     return undefined;
   }
 
-  /** Throws if, during a wait, the namespaces have changed or the pins may have been lost. */
+  /** Throws if, during a wait, the namespaces have changed the pins may have been lost, or the slot has turned out to be split. */
   checkFresh(): void {
     const { view, leaseUntil } = this.node.engine;
     this.checkNamespaces();
     if (this.madeFrom?.session !== view.session || Date.now() > leaseUntil) throw new Unstable();
+    if (this.targets.some(({ slot, inNamespace }) => inNamespace && view.splitSlots?.includes(slot)))
+      throw new Unstable();
   }
 
   /** The client's replies, from Redis's to MULTI, to each command and to EXEC. */
@@ -247,9 +249,7 @@ export class Translation {
     const needsShards = this.queued.some(
       ({ command }, index) => this.targets[index].inNamespace || command.name.startsWith('eval'),
     );
-    if (slot === undefined || !needsShards) return;
-    if (this.node.engine.view.splitSlots?.includes(slot)) throw new Unstable();
-    this.addUnseen(encodeCommand(['EXISTS', keyInSlot(slot)]));
+    if (slot !== undefined && needsShards) this.addUnseen(encodeCommand(['EXISTS', keyInSlot(slot)]));
   }
 
   /** Adds a command whose result the client does not get. Returns its part's index. */
