@@ -18,6 +18,8 @@ async function startWorkers() {
     [...proxy.logs().matchAll(/"pid":(\d+).*"msg":"listening"/g)].map(([, pid]) => Number(pid));
   const metric = async (name: string) => (await metricsOf(http))(name);
   await expect.poll(pids).toHaveLength(2);
+  // A worker that dies before the start is over ends the whole proxy.
+  await expect.poll(() => metric('ready')).toBe(1);
   return { redis, proxy, pids, metric };
 }
 

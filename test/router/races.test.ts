@@ -27,6 +27,13 @@ async function reloadLibrary(direct: WireClient) {
   await direct.call('FUNCTION', 'LOAD', 'REPLACE', found[found.indexOf('library_code') + 1]);
 }
 
+/** What Redis's `timeout` does: it spares blocked clients. */
+async function closeIdle(direct: WireClient) {
+  await direct.call('AUTH', 'admin', '');
+  for (const [, id] of (await direct.call<string>('CLIENT', 'LIST')).matchAll(/^id=(\d+) .* flags=[^b ]* /gm))
+    await direct.call('CLIENT', 'KILL', 'ID', id, 'SKIPME', 'yes');
+}
+
 async function setPacked(client: WireClient, direct: WireClient, key: string, value: number) {
   const plainKeys = () =>
     client.callAll(lines(`SET ${key} ${value}; SHARDLET PACK ${key}`)).then(() => direct.call('EXISTS', key));
@@ -108,7 +115,11 @@ test.for([
     change: (direct) => direct.call('FUNCTION', 'FLUSH'),
   },
   { when: 'its namespace is added', args: [], prefix: 'item:' },
-  { when: 'timeout closes its idle connections', args: ['--timeout', '1'], change: reloadLibrary },
+  {
+    when: 'its idle connections are closed',
+    args: [],
+    change: (direct) => closeIdle(direct).then(() => reloadLibrary(direct)),
+  },
   { when: 'CLIENT SETNAME is denied', args: ['-client|setname'], change: reloadLibrary },
 ])(
   'a stalled proxy that cannot be fenced is waited for when $when',
