@@ -139,9 +139,9 @@ async function unregister(tour: Tour, pattern: Bytes): Promise<void> {
 async function tidyUp(tour: Tour): Promise<void> {
   const { member } = tour;
   const strays = await findStrays(member);
-  // The manifest of a namespace that is not registered means that these keys may still hold data.
   if (strays.some(({ verdict }) => verdict === 'unregistered'))
     throw new Failure('A namespace that is not in the registry still has packed data. Run shardlet verify.');
+  // Beside a manifest that is unlisted or unreadable, these keys may still hold data.
   if (strays.some(({ verdict }) => verdict !== 'stray' && verdict !== 'dangling')) return;
   const isLast = member.served.length === 0;
   if (isLast) await mend(strays);

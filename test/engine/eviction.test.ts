@@ -1,63 +1,25 @@
 import { createHash } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { createClient } from 'redis';
-import { beforeAll, beforeEach, describe, expect, onTestFinished, test, vi } from 'vitest';
+import { describe, expect, test, vi } from 'vitest';
 import { LEASE_MS } from '../../dist/format/names.js';
 import { unpaced } from '../../dist/maintenance/pace.js';
 import { sweep } from '../../dist/maintenance/sweep.js';
-import { infoNumber } from '../../src/common/info.js';
 import { lines, ownClient, ownProxy, ownRedis, ownTwins } from '../faults/fixtures.js';
 import { ask, isErrorText, runTool, times } from '../faults/helpers.js';
 import { Sample } from '../faults/sample.js';
-import { type Cluster, startCluster } from '../support/cluster.js';
 import { Random } from '../support/differential/random.js';
 import { document } from '../support/documents.js';
 import { asMember } from '../support/maintenance.js';
-import type { Node } from '../support/nodes.js';
+import { evictAfter, KB, leaveRoom, setMaxmemory, statistic } from '../support/memory-limits.js';
 import { PHYSICAL_PREFIX, physicalKeys } from '../support/physical.js';
 import { bigSet } from '../support/samples.js';
-import { keysOn } from '../support/scenarios.js';
-import { HOST, type ProxyServer, startProxy, TINY_SHARDS } from '../support/servers.js';
-import { type Command, connect, plain, type Value, type WireClient } from '../support/wire.js';
+import { TINY_SHARDS } from '../support/servers.js';
+import type { Command, Value } from '../support/wire.js';
 
 vi.hoisted(() => vi.stubEnv('SHARDLET_TEST_LEASE_MS', '1500'));
 
-const KB = 1024;
 /** A proxy sends a heartbeat before it answers this. */
 const HEARTBEAT = ['CONFIG', 'SET', 'timeout', 0];
-/** The room that a proxy keeps free grows with `maxmemory`, so a few keys share that with a long script. */
-const BALLAST = `-- ${'.'.repeat(8000 * KB)}`;
-const BALLAST_DIGEST = createHash('sha1').update(BALLAST).digest('hex');
-
-async function statistic(port: number, name: string): Promise<number> {
-  return infoNumber(String(await ask(port, [['INFO']])), name);
-}
-
-async function setMaxmemory(port: number, bytes: number): Promise<void> {
-  expect(await ask(port, [['CONFIG', 'SET', 'maxmemory', bytes]])).toEqual(['OK']);
-}
-
-async function leaveRoom(port: number, bytes: number): Promise<number> {
-  const limit = (await statistic(port, 'used_memory')) + bytes;
-  await setMaxmemory(port, limit);
-  return limit;
-}
-
-/** Sets `maxmemory` so that a proxy begins to evict after this many more bytes. Returns the memory used by then. */
-async function evictAfter(port: number, bytes: number): Promise<number> {
-  const [info, [hasBallast]] = (await ask(port, [
-    ['INFO', 'server'],
-    ['SCRIPT', 'EXISTS', BALLAST_DIGEST],
-    // It would take 24 KB for each command that is new.
-    ['CONFIG', 'SET', 'latency-tracking', 'no'],
-  ])) as [string, number[]];
-  if (!hasBallast) await ask(port, [['SCRIPT', 'LOAD', BALLAST]]);
-  const used = (await statistic(port, 'used_memory')) + bytes;
-  const countsGarbage = /valkey/.test(info) || !/redis_version:7\.[02]\./.test(info);
-  await setMaxmemory(port, used + (countsGarbage ? 2048 * KB : Math.round(used / 31)));
-  return used;
-}
-
 /** 28 characters that no coding shrinks by much. */
 function noise(seed: string): string {
   return createHash('sha1').update(seed).digest('base64');
@@ -335,114 +297,6 @@ describe('a full cache', () => {
       if (policy.startsWith('volatile')) expect(await reader.call('EXISTS', ...lasting)).toBe(lasting.length);
     },
   );
-});
-
-/** Subscribes to `evicted`, and returns the list to which the keys are added as they come. */
-async function evictedKeys(port: number): Promise<string[]> {
-  const subscriber = await createClient({ socket: { host: HOST, port } }).connect();
-  onTestFinished(() => subscriber.destroy());
-  const keys: string[] = [];
-  await subscriber.subscribe('__keyevent@0__:evicted', (key) => keys.push(key));
-  return keys;
-}
-
-describe('a Cluster under allkeys-lru', () => {
-  const keys = ['a', 'b', 'c'].flatMap((tag) => times(300, (id) => `user:{${tag}}${id}`));
-  const values = keys.map((_, id) => document(id));
-  let cluster: Cluster;
-  let proxy: ProxyServer;
-  let client: WireClient;
-  const read = () => client.callAll(keys.map((key) => ['GET', key]));
-  const physical = async (pattern: RegExp) =>
-    (await keysOn(cluster.primaries)).filter((key) => pattern.test(key));
-
-  beforeAll(async () => {
-    cluster = await startCluster({
-      args: ['--maxmemory-policy', 'allkeys-lru', '--notify-keyspace-events', 'Ee'],
-    });
-    proxy = await startProxy({ upstream: cluster.url, namespaces: ['user:*'], backgroundCompaction: false });
-    client = await connect(proxy.port);
-    return async () => {
-      client.close();
-      await proxy.kill();
-      await cluster.stop();
-    };
-  });
-
-  beforeEach(async () => {
-    for (const { admin } of cluster.primaries) await admin.config('RESETSTAT');
-    await client.callAll([['FLUSHALL'], ...keys.map((key, id) => ['SET', key, values[id]])]);
-    await expect.poll(() => client.call('SHARDLET', 'PACK').then(() => physical(/^user:/))).toEqual([]);
-  });
-
-  /** Waits until a repair has begun and ended on every primary. */
-  async function untilRepaired(): Promise<void> {
-    const onOne = async ({ port }: Node) => {
-      const monitor = await connect(port);
-      await monitor.call('MONITOR');
-      for (let begun = 0; begun < 2; )
-        if (String(plain(await monitor.read())).includes('repair.run')) begun++;
-      monitor.close();
-    };
-    await Promise.all(cluster.primaries.map(onOne));
-  }
-
-  /** Takes away a primary's keys that match, at the moment at which it evicts another one. */
-  async function evict({ port, admin }: Node, pattern: RegExp): Promise<void> {
-    const lost = (await keysOn([{ admin }])).filter((key) => pattern.test(key));
-    expect(lost).not.toEqual([]);
-    await ask(port, [
-      // One of these is in a slot of its own.
-      ...['a', 'b', 'c'].map((key) => ['SET', key, 'x', 'EX', 100]),
-      ['CONFIG', 'SET', 'maxmemory-policy', 'volatile-lru', 'maxmemory', 1],
-      ['CONFIG', 'SET', 'maxmemory-policy', 'allkeys-lru', 'maxmemory', 0],
-      ...lost.map((key) => ['DEL', key]),
-    ]);
-  }
-
-  test("loses a slot's keys with its manifest, for good, and frees their shards", async () => {
-    const shards = await physical(/[axle]\d+$/);
-    await evict(cluster.primaries[0], /n:user/);
-    expect(await client.call('DBSIZE')).toBe(600);
-    await client.callAll(keys.slice(300, 400).map((key) => ['SET', key, 'new']));
-    await client.call('SHARDLET', 'PACK');
-    expect(await client.call('DBSIZE')).toBe(700);
-    expect(await read()).toEqual(
-      values.map((value, id) => (keys[id][6] !== 'b' ? value : id < 400 ? 'new' : null)),
-    );
-    await expect
-      .poll(async () => (await keysOn([cluster.primaries[0]])).filter((key) => shards.includes(key)))
-      .toEqual([]);
-    await runTool('verify', proxy.configFile);
-  });
-
-  test('gets its codings back when every primary has lost them, but not after a flush', async () => {
-    // The next repair takes the copies.
-    await untilRepaired();
-    await Promise.all(cluster.primaries.map((node) => evict(node, /codings$|namespaces$/)));
-    await expect.poll(() => physical(/codings$|namespaces$/)).toHaveLength(8);
-    expect(await read()).toEqual(values);
-    await runTool('verify', proxy.configFile);
-    await client.call('FLUSHALL');
-    await untilRepaired();
-    expect(await physical(/codings$/)).toEqual([]);
-  });
-
-  test('drops keys on each primary when it is full, and tells of each once', async () => {
-    const heard = await evictedKeys(proxy.port);
-    onTestFinished(
-      async () => void (await Promise.all(cluster.primaries.map(({ port }) => setMaxmemory(port, 0)))),
-    );
-    // Buffers shrink by themselves, so the limit follows what is used.
-    const squeeze = () => Promise.all(cluster.primaries.map(({ port }) => evictAfter(port, -60 * KB)));
-    await expect.poll(() => squeeze().then(() => new Set(heard.map((key) => key[6])).size)).toBe(3);
-    await Promise.all(cluster.primaries.map(({ port }) => setMaxmemory(port, 0)));
-    const left = await read();
-    for (const { port } of cluster.primaries) expect(await statistic(port, 'evicted_keys')).toBe(0);
-    expect(left).toEqual(values.map((value, id) => left[id] && value));
-    await expect.poll(() => heard.toSorted()).toEqual(keys.filter((_, id) => !left[id]).sort());
-    expect(await client.call('DBSIZE')).toBe(keys.length - heard.length);
-  });
 });
 
 test('under a volatile policy, an expiry on a big key that has no room to be plain evicts nothing', async () => {

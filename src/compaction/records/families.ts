@@ -63,7 +63,10 @@ function familiesOf({ key, namespace, type }: Sampled): Bytes[] {
   return names;
 }
 
-/** Sorts a sample into families. Each key in it stands for `weight` keys, and `earlier` families with trained codings count towards the limit. */
+/**
+ * Sorts a sample into families. Each key in it stands for `weight` keys. The `earlier` families that have trained
+ * codings count towards the limit.
+ */
 export function groupByFamily<S extends Sampled>(
   sample: S[],
   weight: number,
