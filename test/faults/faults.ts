@@ -109,6 +109,8 @@ async function killTool(rig: Rig, random: Random, args: string[], prepare: () =>
 }
 
 async function checkAndRemove(rig: Rig, samples: (Sample | Corpus)[]): Promise<void> {
+  // They may go with the keys.
+  await rig.noteCodings();
   for (const sample of samples) {
     for (const { proxy } of rig.sides) await sample.check(proxy.port);
     await sample.remove(rig.survivor.proxy.port);
@@ -151,6 +153,7 @@ const killEject: Inject = async (rig, random, serial) => {
     });
     await corpus.write(port);
     await corpus.pack(port, rig.countPlain);
+    await rig.noteCodings();
     listEverywhere([kept]);
   });
   await sample.check(port);
