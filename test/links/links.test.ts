@@ -77,10 +77,12 @@ test('a client that leaves after QUIT takes its blocked command with it', async 
 
 test('a client that is reset while WATCH waits leaves no link', async () => {
   const client = await stack.client();
-  // After an earlier test, keys may stay plain for a moment.
-  const plainKeys = () =>
-    say(client, 'DEL ns:left', 'SET ns:left 1').then(() => stack.direct.call('EXISTS', 'ns:left'));
-  await expect.poll(plainKeys).toBe(0);
+  // After an earlier test, keys may stay plain for a moment. One key that is tried again and again would stay so.
+  let probes = 0;
+  const isPlainOnceSet = (key: string) =>
+    say(client, `SET ${key} 1`).then(() => stack.direct.call('EXISTS', key));
+  await expect.poll(() => isPlainOnceSet(`ns:probe${probes++}`)).toBe(0);
+  expect(await isPlainOnceSet('ns:left')).toBe(0);
   await say(client, 'CLIENT SETNAME leaver');
   await stack.direct.call('CLIENT', 'PAUSE', 60_000, 'WRITE');
   client.write(['WATCH', 'ns:left']);
