@@ -11,6 +11,7 @@ import { type Client, errorReply } from './client/client.js';
 import type { Wait } from './special.js';
 
 export const REDIRECTED = /^(MOVED|ASK|TRYAGAIN) /;
+
 /** Handles a command anew once something is ready, or answers with why it never was. */
 export async function again<C extends Command>(
   client: Client,

@@ -11,7 +11,7 @@ import type { Wait } from './special.js';
 import { Target } from './target.js';
 import { MAX_COPIED_BYTES, MAX_WORDS } from './ways.js';
 
-export function databasesOf(db: number, frame: Frame, command: Command): number[] {
+export function databasesReachedBy(db: number, frame: Frame, command: Command): number[] {
   const other = otherDatabase(command.name, frame);
   return other === undefined || other === db ? [db] : [db, other];
 }
@@ -60,7 +60,7 @@ export async function sendHeld(
   const { served } = hub.member;
   await client.settle();
   if (command.flags.has('write')) for (const [key] of keys) session.broadcasts?.noteWrite(key);
-  const dbs = databasesOf(session.db, frame, command);
+  const dbs = databasesReachedBy(session.db, frame, command);
   const holding = node.pins.hold(
     keys,
     dbs,

@@ -1,3 +1,4 @@
+// Which way a command goes, given what is known of its keys.
 import type { Node } from '../links/node.js';
 import type { Frame } from '../resp/frame.js';
 import { MAX_DECLARED_KEYS } from '../rewrite/batch.js';
@@ -12,6 +13,7 @@ export const MAX_WORDS = 4000;
 export const MAX_COPIED_BYTES = 64 * 1024;
 /** Only Redis can raise the events of these. */
 const HAS_OWN_EVENT = /^(h(p?expire|persist|getex|setex|getdel)|s\w+store)/;
+
 /** All of a command's keys that are in a namespace are pinned plain; or all are pinned, some as big; or not all are. */
 export type Cover = 'plain' | 'big' | 'none';
 

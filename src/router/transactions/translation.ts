@@ -18,7 +18,7 @@ import type { Shaper } from '../../rewrite/shapes.js';
 import { REDIRECTED } from '../again.js';
 import type { Client, Special } from '../client/client.js';
 import { stopFollowingMoves } from '../commands/connection.js';
-import { databasesOf, purposeOf } from '../holds.js';
+import { databasesReachedBy, purposeOf } from '../holds.js';
 import { pin, type Wanted } from '../pinning.js';
 import { MAX_SHARED_BYTES } from '../route.js';
 import { needsPrelude, scriptStep, toldFor } from '../scripts/scripting.js';
@@ -158,7 +158,7 @@ export class Translation {
     return undefined;
   }
 
-  /** Throws if, during a wait, the namespaces have changed the pins may have been lost, or the slot has turned out to be split. */
+  /** Throws if, during a wait, the namespaces have changed, the pins may have been lost, or the slot has turned out to be split. */
   checkFresh(): void {
     const { view, leaseUntil } = this.node.engine;
     this.checkNamespaces();
@@ -272,7 +272,7 @@ export class Translation {
     if (way !== 'pass' && !opensShards) {
       const keys = target.namespaced(client.hub, frame);
       const purpose = purposeOf(client, frame, command, node, false);
-      this.toHold.push([keys, databasesOf(db, frame, command), command.unpacksTypes, purpose]);
+      this.toHold.push([keys, databasesReachedBy(db, frame, command), command.unpacksTypes, purpose]);
     }
     if (special?.own) client.session.needsOwn = true;
     this.changesState ||= command.name === 'select' || special?.after !== undefined;
