@@ -3,7 +3,7 @@ import { readers } from '../src/rewrite/readers/table.js';
 import { type Rewrite, rewrites } from '../src/rewrite/rewrites.js';
 import type { Special } from '../src/router/client/client.js';
 import { clusterSpecials, specials } from '../src/router/commands/table.js';
-import { splittable } from '../src/router/split.js';
+import { splittable } from '../src/router/routing/split.js';
 
 export const COMMAND_PAGE = new URL('../docs/commands.md', import.meta.url);
 

@@ -9,7 +9,7 @@ import type { Special } from '../router/client/client.js';
 import { Listener } from '../router/client/listener.js';
 import { ADMIN_COMMAND } from '../router/commands/server.js';
 import { specialFor } from '../router/commands/table.js';
-import { Hub } from '../router/hub.js';
+import { Hub } from '../router/hub/hub.js';
 import { Topology } from '../upstream/topology.js';
 import { Background } from './background/background.js';
 

@@ -5,10 +5,10 @@ import { textOf } from '../resp/replies.js';
 import type { Protocol, Word } from '../resp/values.js';
 import { Scripts } from '../rewrite/scripts.js';
 import { Backlog } from './backlog.js';
-import { BlockedCommands } from './blocked.js';
 import { type Identity, User } from './identity.js';
 import { Link, type LinkOptions } from './link.js';
-import { Pins } from './pins.js';
+import { BlockedCommands } from './pins/blocked.js';
+import { Pins } from './pins/pins.js';
 import { Reserve } from './reserve.js';
 
 /** What makes one shared link unlike another. Scripts have links of their own, as they can run for long. */

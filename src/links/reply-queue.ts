@@ -3,7 +3,7 @@ import type { Asker } from '../lookup/answers.js';
 import { isError, textOf } from '../resp/replies.js';
 import type { Shaper } from '../rewrite/shapes.js';
 import type { Evidence } from './hits.js';
-import type { Ticket } from './pin-calls.js';
+import type { Ticket } from './pins/calls.js';
 import type { Request } from './segment.js';
 
 /** Why a slot of lookups came back. */

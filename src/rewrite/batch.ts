@@ -11,10 +11,10 @@ import { batchFunction, type Effect } from '../format/names.js';
 import { shardHash } from '../format/shard-hash.js';
 import type { ValueTable } from '../format/value-table.js';
 import type { Frame } from '../resp/frame.js';
+import { Packed, Packer } from '../resp/message-pack.js';
 import { Marker } from '../resp/replies.js';
 import { bulk } from '../resp/values.js';
 import { Spares, type Writer } from '../resp/writer.js';
-import { Packed, Packer } from './packer.js';
 import type { Rewrite } from './rewrites.js';
 
 /** A batch holds Redis for about a millisecond at most, unless one command alone is larger. */

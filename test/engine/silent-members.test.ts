@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { REGISTRY } from '../../dist/format/names.js';
 import { Backlog } from '../../dist/links/backlog.js';
-import { Pins } from '../../dist/links/pins.js';
+import { Pins } from '../../dist/links/pins/pins.js';
 import {
   lines,
   ownClient,

@@ -12,7 +12,7 @@ import { PHYSICAL_PREFIX, REGISTRY, STORAGE_FORMAT } from '../../src/format/name
 import { keyInSlot } from '../../src/format/slots.js';
 import { frameOf } from '../../src/resp/requests.js';
 import { rewrites } from '../../src/rewrite/rewrites.js';
-import { Target } from '../../src/router/target.js';
+import { Target } from '../../src/router/routing/target.js';
 import { awkward } from '../support/compaction.js';
 import { Random } from '../support/differential/random.js';
 import { startRedis } from '../support/servers.js';
@@ -193,7 +193,7 @@ test.for([
   ['lua/storage/bitmaps.lua MIN_BYTES', 'src/analyze/forecast.ts MIN_BITMAP_BYTES'],
   ['lua/maintenance/recode.lua LEAST_STRING_BYTES', 'src/analyze/forecast.ts MIN_RECODED_BYTES'],
   ['lua/entry/hints.lua LONGEST_KEY', 'src/lookup/sources.ts LONGEST_KEY'],
-  ['lua/context.lua PART', 'src/router/ways.ts MAX_WORDS'],
+  ['lua/context.lua PART', 'src/router/routing/ways.ts MAX_WORDS'],
 ])('%s is %s', ([lua, typescript]) => {
   expect(constantIn(lua)).toBe(constantIn(typescript));
 });

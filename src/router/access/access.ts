@@ -6,7 +6,7 @@ import { bulk, error } from '../../resp/values.js';
 import type { Command } from '../../rewrite/command.js';
 import { countIn } from '../../rewrite/key-specs.js';
 import type { Client } from '../client/client.js';
-import { sortsByPattern, Target } from '../target.js';
+import { sortsByPattern, Target } from '../routing/target.js';
 
 const MAX_CHECKED_AHEAD = 512;
 /** With the half second that reading the ACLs can lag, a change applies within one. */

@@ -6,7 +6,7 @@ import { LinkLost } from '../../links/link.js';
 import { flushOutputs, Output } from '../../links/output.js';
 import { ProtocolError, RequestReader } from '../../resp/requests.js';
 import { error } from '../../resp/values.js';
-import type { Wait } from '../special.js';
+import type { Wait } from '../commands/special.js';
 
 /** While a client waits, this much of its input is read ahead. */
 const MAX_WAITING_BYTES = 1024 * 1024;

@@ -1,7 +1,7 @@
 // A command's place among those that its client has in flight.
 import { evidenceOf } from '../../links/hits.js';
 import type { Link } from '../../links/link.js';
-import type { Ticket } from '../../links/pin-calls.js';
+import type { Ticket } from '../../links/pins/calls.js';
 import type { ReplySlot } from '../../links/reply-queue.js';
 import type { Request } from '../../links/segment.js';
 import type { Frame } from '../../resp/frame.js';

@@ -6,7 +6,7 @@ import type { Segment } from '../../links/segment.js';
 import type { Source } from '../../lookup/sources.js';
 import type { Frame } from '../../resp/frame.js';
 import type { Command } from '../../rewrite/command.js';
-import type { Hub } from '../hub.js';
+import type { Hub } from '../hub/hub.js';
 
 /** A longer command is routed on its own, since its size may matter. */
 const MAX_BYTES = 16 * 1024;

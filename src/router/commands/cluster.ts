@@ -8,10 +8,10 @@ import { Writer } from '../../resp/writer.js';
 import { Batch } from '../../rewrite/batch.js';
 import { countIn } from '../../rewrite/key-specs.js';
 import { SLOT_COUNT } from '../../upstream/locator.js';
-import { Attempts } from '../attempts.js';
 import { type Client, errorReply } from '../client/client.js';
-import type { Wait } from '../special.js';
+import { Attempts } from '../retrying/attempts.js';
 import { ownAddress } from './server.js';
+import type { Wait } from './special.js';
 
 const LAST_SLOT = SLOT_COUNT - 1;
 const EVERY_KEY = 2 ** 40;

@@ -13,9 +13,9 @@ import { Broadcasts } from '../client/events.js';
 import { NoLoop } from '../client/noloop.js';
 import { Session } from '../client/session.js';
 import { followEngine } from '../client/subscribing.js';
-import { agreed, homeOf, sendAlone } from '../send.js';
-import type { Step, Wait } from '../special.js';
 import { getNameStep, nameReply, setNameStep } from './names.js';
+import { agreed, homeOf, sendAlone } from './send.js';
+import type { Step, Wait } from './special.js';
 
 const POLL_MS = 25;
 const BAD_NAME = error('ERR Client names cannot contain spaces, newlines or special characters.');

@@ -6,8 +6,8 @@ import { splitInline } from '../../resp/inline.js';
 import { elementsOf, isError, Marker, textOf } from '../../resp/replies.js';
 import { array, encodeCommand, OK } from '../../resp/values.js';
 import type { Client } from '../client/client.js';
-import { verbatimStep } from '../send.js';
-import type { Step } from '../special.js';
+import { verbatimStep } from './send.js';
+import type { Step } from './special.js';
 
 /** Clients neither see Shardlet's function library nor touch it. */
 export function refuseCall(_: Client, frame: Frame): string | undefined {

@@ -6,8 +6,8 @@ import { textOf } from '../../resp/replies.js';
 import { bulk, encodeCommand, nil } from '../../resp/values.js';
 import { edited } from '../../rewrite/shapes.js';
 import type { Client } from '../client/client.js';
-import { agreed, verbatimStep } from '../send.js';
-import type { Step } from '../special.js';
+import { agreed, verbatimStep } from './send.js';
+import type { Step } from './special.js';
 
 export function nameReply({ session }: Client, name: Bytes): Buffer {
   return name ? bulk(name) : nil(session.protocol);

@@ -7,8 +7,8 @@ import type { Node } from '../../links/node.js';
 import type { Frame } from '../../resp/frame.js';
 import { encodeCommand, error } from '../../resp/values.js';
 import type { Client } from '../client/client.js';
-import { verbatimStep } from '../send.js';
-import type { Step } from '../special.js';
+import { verbatimStep } from './send.js';
+import type { Step } from './special.js';
 
 const TAKES_A_VALUE = /^(on|filter|(language|score|payload)_field)$/;
 

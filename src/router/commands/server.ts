@@ -11,8 +11,8 @@ import type { Command, CommandInfo } from '../../rewrite/command.js';
 import { edited } from '../../rewrite/shapes.js';
 import { judge } from '../access/access.js';
 import { type Client, errorReply } from '../client/client.js';
-import { verbatimStep } from '../send.js';
-import type { Step } from '../special.js';
+import { verbatimStep } from './send.js';
+import type { Step } from './special.js';
 
 /** The address by which this client reached the proxy. */
 export function ownAddress({ socket }: Client): { host: string; port: number } {

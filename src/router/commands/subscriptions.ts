@@ -4,14 +4,14 @@ import type { Frame } from '../../resp/frame.js';
 import { elementsOf, isError, numberOf, textOf } from '../../resp/replies.js';
 import { array, bulk, error, integer, nil } from '../../resp/values.js';
 import type { Command } from '../../rewrite/command.js';
-import { bounce, REDIRECTED } from '../again.js';
 import type { Client } from '../client/client.js';
 import { HIDDEN_CHANNELS, mayBringEvents, needsMarks } from '../client/events.js';
 import { endingWith, subscriptionOf } from '../client/pushes.js';
 import { confirm, eventTopics, followEngine, type OwnLink, type Topics } from '../client/subscribing.js';
-import { homeOf, verbatimStep } from '../send.js';
-import type { Step } from '../special.js';
-import { CROSS_SLOT, Target } from '../target.js';
+import { bounce, REDIRECTED } from '../retrying/again.js';
+import { CROSS_SLOT, Target } from '../routing/target.js';
+import { homeOf, verbatimStep } from './send.js';
+import type { Step } from './special.js';
 
 const RESERVED_CHANNEL = 'ERR Shardlet: this channel name is reserved';
 const MARKS_DENIED =

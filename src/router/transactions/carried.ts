@@ -10,7 +10,7 @@ import type { Rewritten } from '../../rewrite/batch.js';
 import type { Command } from '../../rewrite/command.js';
 import { digestOf } from '../../rewrite/scripts.js';
 import { asIntegers, type Shaper } from '../../rewrite/shapes.js';
-import { MAX_COPIED_BYTES, MAX_WORDS } from '../ways.js';
+import { MAX_COPIED_BYTES, MAX_WORDS } from '../routing/ways.js';
 
 /** Newer servers keep only the last 500 scripts that came with EVAL. */
 const MAX_COMMANDS_AFTER_BODY = 256;

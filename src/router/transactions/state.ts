@@ -1,6 +1,6 @@
 import type { Glob } from '../../common/glob.js';
 import type { Node } from '../../links/node.js';
-import type { Ticket } from '../../links/pin-calls.js';
+import type { Ticket } from '../../links/pins/calls.js';
 import type { Frame } from '../../resp/frame.js';
 import type { Command } from '../../rewrite/command.js';
 

@@ -2,11 +2,11 @@ import type { Frame } from '../../resp/frame.js';
 import { isError } from '../../resp/replies.js';
 import { encodeCommand, error, OK } from '../../resp/values.js';
 import type { Command } from '../../rewrite/command.js';
-import { persist } from '../attempts.js';
 import type { Client } from '../client/client.js';
-import type { Wait } from '../special.js';
-import { CROSS_SLOT, RESERVED, Target } from '../target.js';
-import { eventsNeedPlainKeys } from '../ways.js';
+import type { Wait } from '../commands/special.js';
+import { persist } from '../retrying/attempts.js';
+import { CROSS_SLOT, RESERVED, Target } from '../routing/target.js';
+import { eventsNeedPlainKeys } from '../routing/ways.js';
 
 const UNWATCH = encodeCommand(['UNWATCH']);
 

@@ -2,10 +2,10 @@ import { stats } from '../../common/stats.js';
 import type { Frame } from '../../resp/frame.js';
 import type { Client } from '../client/client.js';
 import { admits, hold } from '../client/pipeline.js';
-import { pin, type Wanted } from '../pinning.js';
-import { MAX_SHARED_BYTES } from '../route.js';
-import { Target } from '../target.js';
-import { coverOf, readsPacked } from '../ways.js';
+import { pin, type Wanted } from '../pinning/pinning.js';
+import { MAX_SHARED_BYTES } from '../routing/route.js';
+import { Target } from '../routing/target.js';
+import { coverOf, readsPacked } from '../routing/ways.js';
 
 const target = new Target();
 

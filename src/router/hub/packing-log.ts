@@ -1,7 +1,7 @@
 import type { Logger } from 'pino';
-import { textOfBytes } from '../common/bytes.js';
-import type { Glob } from '../common/glob.js';
-import { plainReasons, type View } from '../engine/heartbeat.js';
+import { textOfBytes } from '../../common/bytes.js';
+import type { Glob } from '../../common/glob.js';
+import { plainReasons, type View } from '../../engine/heartbeat.js';
 
 /** Logs each change in what is packed, and why packing has stopped. */
 export class PackingLog {

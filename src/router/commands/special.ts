@@ -1,6 +1,6 @@
-import type { Node } from '../links/node.js';
-import type { Frame } from '../resp/frame.js';
-import type { Command } from '../rewrite/command.js';
+import type { Node } from '../../links/node.js';
+import type { Frame } from '../../resp/frame.js';
+import type { Command } from '../../rewrite/command.js';
 
 /** A promise if the client's next command has to wait. */
 export type Wait = Promise<void> | undefined;

@@ -1,4 +1,4 @@
-import { Writer } from '../resp/writer.js';
+import { Writer } from './writer.js';
 
 export const Packed = {
   false: 0xc2,

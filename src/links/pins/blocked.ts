@@ -1,8 +1,8 @@
-import type { Bytes } from '../common/bytes.js';
-import type { Glob } from '../common/glob.js';
-import type { Link } from './link.js';
+import type { Bytes } from '../../common/bytes.js';
+import type { Glob } from '../../common/glob.js';
+import type { Link } from '../link.js';
+import type { ReplySlot } from '../reply-queue.js';
 import type { Named, Pins } from './pins.js';
-import type { ReplySlot } from './reply-queue.js';
 
 interface Blocked {
   slot: ReplySlot;

@@ -1,14 +1,14 @@
-import { stats } from '../common/stats.js';
-import type { Link } from '../links/link.js';
-import type { Node } from '../links/node.js';
-import type { ReplySlot } from '../links/reply-queue.js';
-import type { Frame } from '../resp/frame.js';
-import { isError, splitReplies } from '../resp/replies.js';
-import type { Command } from '../rewrite/command.js';
-import type { Shaper } from '../rewrite/shapes.js';
-import { type Client, errorReply, type Special } from './client/client.js';
-import { admits } from './client/pipeline.js';
-import { route } from './route.js';
+import { stats } from '../../common/stats.js';
+import type { Link } from '../../links/link.js';
+import type { Node } from '../../links/node.js';
+import type { ReplySlot } from '../../links/reply-queue.js';
+import type { Frame } from '../../resp/frame.js';
+import { isError, splitReplies } from '../../resp/replies.js';
+import type { Command } from '../../rewrite/command.js';
+import type { Shaper } from '../../rewrite/shapes.js';
+import { type Client, errorReply, type Special } from '../client/client.js';
+import { admits } from '../client/pipeline.js';
+import { route } from '../routing/route.js';
 import type { Step, Wait } from './special.js';
 
 /** Puts commands on a link that admits() has accepted, with a slot of their own. */

@@ -1,12 +1,12 @@
-import { slotOf } from '../format/slots.js';
-import type { Frame } from '../resp/frame.js';
-import { elementsOf, isError, numberOf, splitReplies } from '../resp/replies.js';
-import { frameOf } from '../resp/requests.js';
-import { array, integer, OK } from '../resp/values.js';
-import type { Command } from '../rewrite/command.js';
-import type { Client } from './client/client.js';
+import { slotOf } from '../../format/slots.js';
+import type { Frame } from '../../resp/frame.js';
+import { elementsOf, isError, numberOf, splitReplies } from '../../resp/replies.js';
+import { frameOf } from '../../resp/requests.js';
+import { array, integer, OK } from '../../resp/values.js';
+import type { Command } from '../../rewrite/command.js';
+import type { Client } from '../client/client.js';
+import type { Wait } from '../commands/special.js';
 import { route } from './route.js';
-import type { Wait } from './special.js';
 import { RESERVED, Target } from './target.js';
 
 /** Merges the replies of the parts. `places` has, for each part, where its keys stood among all. */

@@ -1,8 +1,8 @@
-import type { Bytes } from '../common/bytes.js';
-import { KEYSPACE_LINE, keyspaceOf } from '../common/info.js';
-import { stats } from '../common/stats.js';
-import type { Engine } from '../engine/engine.js';
-import type { Member } from '../engine/member.js';
+import type { Bytes } from '../../common/bytes.js';
+import { KEYSPACE_LINE, keyspaceOf } from '../../common/info.js';
+import { stats } from '../../common/stats.js';
+import type { Engine } from '../../engine/engine.js';
+import type { Member } from '../../engine/member.js';
 
 const SLOTS_A_STEP = 128;
 /** A count that takes longer is used again, for this many times as long as it took. */

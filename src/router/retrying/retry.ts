@@ -1,19 +1,19 @@
-import { stats } from '../common/stats.js';
-import { needsSync } from '../engine/errors.js';
-import { slotOf } from '../format/slots.js';
-import { LinkLost } from '../links/link.js';
-import { type Ticket, Unstable } from '../links/pin-calls.js';
-import { GUESSED_WRONG, type ReplySlot } from '../links/reply-queue.js';
-import type { Frame } from '../resp/frame.js';
-import { isError, splitReplies, textOf } from '../resp/replies.js';
-import { type RequestReader, readerOf } from '../resp/requests.js';
-import { encodeCommand, error } from '../resp/values.js';
+import { stats } from '../../common/stats.js';
+import { needsSync } from '../../engine/errors.js';
+import { slotOf } from '../../format/slots.js';
+import { LinkLost } from '../../links/link.js';
+import { type Ticket, Unstable } from '../../links/pins/calls.js';
+import { GUESSED_WRONG, type ReplySlot } from '../../links/reply-queue.js';
+import type { Frame } from '../../resp/frame.js';
+import { isError, splitReplies, textOf } from '../../resp/replies.js';
+import { type RequestReader, readerOf } from '../../resp/requests.js';
+import { encodeCommand, error } from '../../resp/values.js';
+import type { Client } from '../client/client.js';
+import { perform } from '../routing/dispatch.js';
+import { Target } from '../routing/target.js';
+import { NEEDS_UNPACKING, NOT_UNPACKED } from '../scripts/scripting.js';
 import { REDIRECTED, unpackingError } from './again.js';
 import { Attempts } from './attempts.js';
-import type { Client } from './client/client.js';
-import { perform } from './dispatch.js';
-import { NEEDS_UNPACKING, NOT_UNPACKED } from './scripts/scripting.js';
-import { Target } from './target.js';
 
 /** Each costs another run of the script. */
 const MAX_UNPACKED_FOR_A_SCRIPT = 1000;

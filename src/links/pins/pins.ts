@@ -1,12 +1,12 @@
-import { type Bytes, bufferOf } from '../common/bytes.js';
-import type { Glob } from '../common/glob.js';
-import type { Codings } from '../engine/codings.js';
-import type { Engine } from '../engine/engine.js';
-import type { Frame } from '../resp/frame.js';
-import type { Command } from '../rewrite/command.js';
-import type { Backlog } from './backlog.js';
-import { callPins, type Outcome, type PinRequest, type Purpose, Ticket, Unstable } from './pin-calls.js';
-import { keyHash, Pin, PinTable } from './pin-table.js';
+import { type Bytes, bufferOf } from '../../common/bytes.js';
+import type { Glob } from '../../common/glob.js';
+import type { Codings } from '../../engine/codings.js';
+import type { Engine } from '../../engine/engine.js';
+import type { Frame } from '../../resp/frame.js';
+import type { Command } from '../../rewrite/command.js';
+import type { Backlog } from '../backlog.js';
+import { callPins, type Outcome, type PinRequest, type Purpose, Ticket, Unstable } from './calls.js';
+import { keyHash, Pin, PinTable } from './table.js';
 
 /** A generation lasts longer for each pin in it, so that heavy traffic does not keep packing and unpacking its keys. */
 const [LEAST_GENERATION_MS, MAX_GENERATION_MS, MS_A_PIN] = [2000, 20_000, 0.5];

@@ -1,10 +1,10 @@
 // Which way a command goes, given what is known of its keys.
-import type { Node } from '../links/node.js';
-import type { Frame } from '../resp/frame.js';
-import { MAX_DECLARED_KEYS } from '../rewrite/batch.js';
-import type { Command } from '../rewrite/command.js';
-import { otherDatabase } from '../rewrite/key-specs.js';
-import type { Client } from './client/client.js';
+import type { Node } from '../../links/node.js';
+import type { Frame } from '../../resp/frame.js';
+import { MAX_DECLARED_KEYS } from '../../rewrite/batch.js';
+import type { Command } from '../../rewrite/command.js';
+import { otherDatabase } from '../../rewrite/key-specs.js';
+import type { Client } from '../client/client.js';
 import { sortsByPattern, type Target } from './target.js';
 
 /** Lua takes about 8,000 values in one call. */

@@ -1,13 +1,19 @@
-import type { Frame } from '../resp/frame.js';
-import { MAX_NAME_BYTES } from '../rewrite/catalog.js';
-import type { Command } from '../rewrite/command.js';
-import { hasVerdict, judgeAhead, malformedReply, needsCheck, unauthenticatedReply } from './access/access.js';
-import { type Client, errorReply, type Special } from './client/client.js';
+import type { Frame } from '../../resp/frame.js';
+import { MAX_NAME_BYTES } from '../../rewrite/catalog.js';
+import type { Command } from '../../rewrite/command.js';
+import {
+  hasVerdict,
+  judgeAhead,
+  malformedReply,
+  needsCheck,
+  unauthenticatedReply,
+} from '../access/access.js';
+import { type Client, errorReply, type Special } from '../client/client.js';
+import { runSpecial, sendAlone } from '../commands/send.js';
+import type { Wait } from '../commands/special.js';
+import { queue, reject } from '../transactions/transaction.js';
 import { MAX_SHARED_BYTES, route } from './route.js';
-import { runSpecial, sendAlone } from './send.js';
-import type { Wait } from './special.js';
 import { splitBySlot } from './split.js';
-import { queue, reject } from './transactions/transaction.js';
 
 /** What Redis takes from a client that is subscribed in RESP2, and the proxy has to follow. */
 const WHILE_SUBSCRIBED = /subscribe$|^quit$|^reset$/;

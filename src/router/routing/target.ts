@@ -1,11 +1,11 @@
-import type { Glob } from '../common/glob.js';
-import { isPhysical } from '../format/names.js';
-import { slotOf } from '../format/slots.js';
-import type { Named } from '../links/pins.js';
-import type { Frame } from '../resp/frame.js';
-import type { Command } from '../rewrite/command.js';
-import { sortClauses } from '../rewrite/key-specs.js';
-import type { Hub } from './hub.js';
+import type { Glob } from '../../common/glob.js';
+import { isPhysical } from '../../format/names.js';
+import { slotOf } from '../../format/slots.js';
+import type { Named } from '../../links/pins/pins.js';
+import type { Frame } from '../../resp/frame.js';
+import type { Command } from '../../rewrite/command.js';
+import { sortClauses } from '../../rewrite/key-specs.js';
+import type { Hub } from '../hub/hub.js';
 
 export const RESERVED = 'ERR Shardlet: this key name is reserved';
 export const CROSS_SLOT = "CROSSSLOT Keys in request don't hash to the same slot";

@@ -1,15 +1,15 @@
-import { type Bytes, bufferOf } from '../common/bytes.js';
-import { Failure, messageOf } from '../common/failure.js';
-import type { Glob } from '../common/glob.js';
-import { stats } from '../common/stats.js';
-import type { Codings } from '../engine/codings.js';
-import type { Engine } from '../engine/engine.js';
-import { needsSync, replyError } from '../engine/errors.js';
-import type { Coding } from '../format/codings/coding.js';
-import { Items } from '../format/items.js';
-import { fieldHash } from '../format/shard-hash.js';
-import { slotOf } from '../format/slots.js';
-import { Packed, Packer } from '../rewrite/packer.js';
+import { type Bytes, bufferOf } from '../../common/bytes.js';
+import { Failure, messageOf } from '../../common/failure.js';
+import type { Glob } from '../../common/glob.js';
+import { stats } from '../../common/stats.js';
+import type { Codings } from '../../engine/codings.js';
+import type { Engine } from '../../engine/engine.js';
+import { needsSync, replyError } from '../../engine/errors.js';
+import type { Coding } from '../../format/codings/coding.js';
+import { Items } from '../../format/items.js';
+import { fieldHash } from '../../format/shard-hash.js';
+import { slotOf } from '../../format/slots.js';
+import { Packed, Packer } from '../../resp/message-pack.js';
 
 const MAX_KEYS_A_CALL = 256;
 /** Writing this much holds Redis for a millisecond or two. */

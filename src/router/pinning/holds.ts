@@ -1,15 +1,15 @@
 // Commands that Redis runs itself on big keys, under a hold that unpacks what they need.
 
-import type { Node } from '../links/node.js';
-import type { Purpose, Ticket } from '../links/pin-calls.js';
-import type { Frame } from '../resp/frame.js';
-import type { Command } from '../rewrite/command.js';
-import { countAt, optionsIn, otherDatabase } from '../rewrite/key-specs.js';
-import { again } from './again.js';
-import type { Client } from './client/client.js';
-import type { Wait } from './special.js';
-import { Target } from './target.js';
-import { MAX_COPIED_BYTES, MAX_WORDS } from './ways.js';
+import type { Node } from '../../links/node.js';
+import type { Purpose, Ticket } from '../../links/pins/calls.js';
+import type { Frame } from '../../resp/frame.js';
+import type { Command } from '../../rewrite/command.js';
+import { countAt, optionsIn, otherDatabase } from '../../rewrite/key-specs.js';
+import type { Client } from '../client/client.js';
+import type { Wait } from '../commands/special.js';
+import { again } from '../retrying/again.js';
+import { Target } from '../routing/target.js';
+import { MAX_COPIED_BYTES, MAX_WORDS } from '../routing/ways.js';
 
 export function databasesReachedBy(db: number, frame: Frame, command: Command): number[] {
   const other = otherDatabase(command.name, frame);

@@ -1,14 +1,14 @@
 // Commands that have to wait, or to be tried again.
-import { messageOf } from '../common/failure.js';
-import { stats } from '../common/stats.js';
-import { LinkLost } from '../links/link.js';
-import { Unstable } from '../links/pin-calls.js';
-import type { Frame } from '../resp/frame.js';
-import { error } from '../resp/values.js';
-import type { Command } from '../rewrite/command.js';
-import { judgeAgain } from './access/access.js';
-import { type Client, errorReply } from './client/client.js';
-import type { Wait } from './special.js';
+import { messageOf } from '../../common/failure.js';
+import { stats } from '../../common/stats.js';
+import { LinkLost } from '../../links/link.js';
+import { Unstable } from '../../links/pins/calls.js';
+import type { Frame } from '../../resp/frame.js';
+import { error } from '../../resp/values.js';
+import type { Command } from '../../rewrite/command.js';
+import { judgeAgain } from '../access/access.js';
+import { type Client, errorReply } from '../client/client.js';
+import type { Wait } from '../commands/special.js';
 
 export const REDIRECTED = /^(MOVED|ASK|TRYAGAIN) /;
 

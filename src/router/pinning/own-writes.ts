@@ -1,8 +1,8 @@
-import type { Node } from '../links/node.js';
-import type { Frame } from '../resp/frame.js';
-import type { Command } from '../rewrite/command.js';
-import type { Client } from './client/client.js';
-import { Target } from './target.js';
+import type { Node } from '../../links/node.js';
+import type { Frame } from '../../resp/frame.js';
+import type { Command } from '../../rewrite/command.js';
+import type { Client } from '../client/client.js';
+import { Target } from '../routing/target.js';
 
 /** Has a NOLOOP client's own link unpack the keys of the commands that are about to be pinned. */
 export async function unpackOwnWrites(

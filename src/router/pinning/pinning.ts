@@ -1,14 +1,14 @@
 // Asks for the pins that a client's commands need.
-import type { Glob } from '../common/glob.js';
-import type { Node } from '../links/node.js';
-import type { Pin } from '../links/pin-table.js';
-import type { Frame } from '../resp/frame.js';
-import type { Observer } from '../rewrite/answers.js';
-import type { Command } from '../rewrite/command.js';
-import type { Client } from './client/client.js';
+import type { Glob } from '../../common/glob.js';
+import type { Node } from '../../links/node.js';
+import type { Pin } from '../../links/pins/table.js';
+import type { Frame } from '../../resp/frame.js';
+import type { Observer } from '../../rewrite/answers.js';
+import type { Command } from '../../rewrite/command.js';
+import type { Client } from '../client/client.js';
+import { Target } from '../routing/target.js';
+import { runsUnpinned } from '../routing/ways.js';
 import { unpackOwnWrites } from './own-writes.js';
-import { Target } from './target.js';
-import { runsUnpinned } from './ways.js';
 
 /** A read of a large record counts as this many more towards making its key plain. */
 const LARGE_READ_USES = 3;

@@ -1,12 +1,12 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { stats } from '../common/stats.js';
-import { needsSync } from '../engine/errors.js';
-import { LinkLost } from '../links/link.js';
-import { Unstable } from '../links/pin-calls.js';
-import { isError, textOf } from '../resp/replies.js';
-import { error } from '../resp/values.js';
+import { stats } from '../../common/stats.js';
+import { needsSync } from '../../engine/errors.js';
+import { LinkLost } from '../../links/link.js';
+import { Unstable } from '../../links/pins/calls.js';
+import { isError, textOf } from '../../resp/replies.js';
+import { error } from '../../resp/values.js';
+import type { Client } from '../client/client.js';
 import { REDIRECTED, unpackingError } from './again.js';
-import type { Client } from './client/client.js';
 
 const LONGEST_PAUSE_MS = 50;
 
