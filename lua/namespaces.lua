@@ -1,6 +1,8 @@
 -- The namespaces being served. A key has at most one.
 local context = require('context')
 local glob = require('glob')
+local lists = require('common.lists')
+local pinned = require('storage.pinned')
 
 local sub = string.sub
 local namespaces = { list = {}, byPattern = {} }
@@ -38,7 +40,7 @@ end
 function namespaces.of(key)
   local found
   for length in pairs(prefixLengths[sub(key, 1, 1)] or ONLY_EMPTY) do
-    local candidates = byPrefix[sub(key, 1, length)] or context.NONE
+    local candidates = byPrefix[sub(key, 1, length)] or lists.NONE
     for index = 1, #candidates do
       local candidate = candidates[index]
       if (not found or candidate.rank < found.rank) and candidate.matches(key) then found = candidate end
@@ -49,11 +51,11 @@ end
 
 -- Whether a key that is plain or absent may be packed now.
 function namespaces.mayPack(namespace, key)
-  return namespace and namespace.packing and not context.pins[key] and not context.inScript
+  return namespace and namespace.packing and not pinned.plain[key] and not context.inScript
 end
 
 function namespaces.mayPackSmall(namespace, key)
-  return namespaces.mayPack(namespace, key) and not context.bigPins[key]
+  return namespaces.mayPack(namespace, key) and not pinned.big[key]
 end
 
 return namespaces

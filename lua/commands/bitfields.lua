@@ -1,10 +1,14 @@
 -- BITFIELD. Redis does the arithmetic on a copy of the bytes concerned. Fields are read here, as
 -- text, since Lua's numbers cannot hold 64 bits; the proxy turns the text into integer replies.
+local calls = require('common.calls')
 local collections = require('storage.collections')
 local context = require('context')
+local errors = require('common.errors')
 local events = require('storage.events')
 local keys = require('storage.keys')
 local names = require('storage.names')
+local numbers = require('common.numbers')
+local upstream = require('upstream')
 local views = require('commands.views')
 
 local call, floor, upper = redis.call, math.floor, string.upper
@@ -15,11 +19,11 @@ local OVERFLOWS = { WRAP = true, SAT = true, FAIL = true }
 local function fieldAt(argv, at)
   local sign, width = string.match(argv[at + 1] or '', '^([iu])([1-9]%d?)$')
   local multiplied, digits = string.match(argv[at + 2] or '', '^(#?)(.*)$')
-  local offset = context.integer(digits)
+  local offset = numbers.integer(digits)
   width = tonumber(width or 65)
   if not offset or width > (sign == 'i' and 64 or 63) then return nil end
   if multiplied == '#' then offset = offset * width end
-  if offset < 0 or offset / 8 >= context.settings.bulk then return nil end
+  if offset < 0 or offset / 8 >= upstream.settings.bulk then return nil end
   return { type = argv[at + 1], signed = sign == 'i', width = width, skip = offset % 8,
     first = floor(offset / 8), last = floor((offset + width - 1) / 8) }
 end
@@ -36,7 +40,7 @@ local function parse(argv)
       local field = fieldAt(argv, at)
       if not field then return nil end
       if verb ~= 'GET' then
-        if verb ~= 'SET' and verb ~= 'INCRBY' or argv[1] == 'BITFIELD_RO' or not context.integer(argv[at + 3]) then return nil end
+        if verb ~= 'SET' and verb ~= 'INCRBY' or argv[1] == 'BITFIELD_RO' or not numbers.integer(argv[at + 3]) then return nil end
         field.verb, field.amount, field.overflow = verb, argv[at + 3], overflow
         lastWritten, at = math.max(lastWritten, field.last), at + 1
       end
@@ -55,7 +59,7 @@ local function valueOf(field, bytes)
     high, low = high * 2 + floor(low / 1e10), low % 1e10
   end
   high, low = high + floor((low + negative) / 1e10), (low + negative) % 1e10
-  local text = (negative == 1 and '-' or '') .. (high > 0 and string.format('%d%010d', high, low) or context.decimal(low))
+  local text = (negative == 1 and '-' or '') .. (high > 0 and string.format('%d%010d', high, low) or numbers.decimal(low))
   return context.answersScript and tonumber(text) or text
 end
 
@@ -82,7 +86,7 @@ function bitfields.BITFIELD(argv, namespace)
   local form, found = keys.locateUnpacked(key, namespace)
   local isString = form == 'none' or keys.typeOf(form, found) == 'string'
   -- Redis judges the words before the key, so it changes nothing here.
-  if not fields or not isString then return context.native(argv) end
+  if not fields or not isString then return calls.native(argv) end
   if lastWritten < 0 then return applyAll(views.ofPacked(form, found) or views.draftOf(key), fields, key) end
   local view = views.ofBitmapFor(key, namespace, lastWritten, form, found)
   if view then
@@ -96,10 +100,10 @@ function bitfields.BITFIELD(argv, namespace)
   end
   local narrow = true
   for _, field in ipairs(fields) do narrow = narrow and field.width <= 52 end
-  if narrow or context.answersScript then return context.native(argv) end
+  if narrow or context.answersScript then return calls.native(argv) end
   local replies = applyAll(views.draftOf(key), fields, key)
-  local reply = context.native(argv)
-  return context.isError(reply) and reply or replies
+  local reply = calls.native(argv)
+  return errors.isError(reply) and reply or replies
 end
 
 bitfields.BITFIELD_RO = bitfields.BITFIELD

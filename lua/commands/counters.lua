@@ -2,8 +2,10 @@
 local context = require('context')
 local entries = require('storage.entries')
 local keys = require('storage.keys')
+local listeners = require('listeners')
 local names = require('storage.names')
 local natives = require('commands.natives')
+local numbers = require('common.numbers')
 local pages = require('storage.pages')
 local stores = require('storage.stores')
 
@@ -15,12 +17,12 @@ local MAX_DIGITS = 15
 local SIGNS = { INCR = 1, INCRBY = 1, DECR = -1, DECRBY = -1 }
 
 local function smallInteger(text)
-  return type(text) == 'string' and #text <= MAX_DIGITS and context.integer(text)
+  return type(text) == 'string' and #text <= MAX_DIGITS and numbers.integer(text)
 end
 
 local function sumOf(text, step)
   local number = smallInteger(text)
-  return number and context.decimal(number + step)
+  return number and numbers.decimal(number + step)
 end
 
 -- For a key that does not exist plain. Returns the sum, or nil if Redis has to work it out.
@@ -35,7 +37,7 @@ local function addToPacked(store, key, namespace, hash, step)
 end
 
 local function storeOf(key, namespace)
-  return namespace and not context.plainWrites and stores.ofStrings(namespace, names.placeOf(key))
+  return namespace and not listeners.plainWrites and stores.ofStrings(namespace, names.placeOf(key))
 end
 
 -- What Redis has worked out goes back as text. That tells the proxy that the key is plain.
@@ -45,7 +47,7 @@ local function increment(argv, namespace, hash)
   local sum = store and addToPacked(store, key, namespace, hash, SIGNS[argv[1]] * step)
   if sum then return sum end
   local reply = natives[argv[1]](argv)
-  return type(reply) == 'number' and not context.answersScript and context.decimal(reply) or reply
+  return type(reply) == 'number' and not context.answersScript and numbers.decimal(reply) or reply
 end
 
 -- Appends the replies to a run of INCR, as far as its counters are packed.

@@ -1,9 +1,11 @@
 -- The cursors of SCAN, HSCAN and SSCAN: (position * parts + part) * STAMPS + stamp. One part is Redis's own scan
 -- of what is plain: the first for SCAN and the last for the others, so that entries move only to a later part.
 -- Compaction moves some back and changes the stamp, and a scan with an old stamp starts again.
-local context = require('context')
+local errors = require('common.errors')
 local glob = require('glob')
 local names = require('storage.names')
+local numbers = require('common.numbers')
+local upstream = require('upstream')
 local walk = require('storage.walk')
 
 local STAMPS = 1024
@@ -15,7 +17,7 @@ local cursors = { onStep = nil }
 -- Redis takes some odd texts for a cursor, such as an empty one. Any that this engine did not give starts a scan.
 local function cursorOf(text, place)
   if #text <= 16 and string.find(text, '^%d+$') then return tonumber(text) end
-  return not context.isError(redis.pcall('HSCAN', names.scratch(place), text)) and 0
+  return not errors.isError(redis.pcall('HSCAN', names.scratch(place), text)) and 0
 end
 
 -- Reads `cursor [MATCH pattern] [COUNT n] [TYPE type] [NOVALUES]` from argv[at] on. Nil if malformed.
@@ -25,11 +27,11 @@ function cursors.parse(argv, at)
   at = at + 1
   while argv[at] do
     local word, value = string.upper(argv[at]), argv[at + 1]
-    if word == 'NOVALUES' and argv[1] == 'HSCAN' and context.settings.scansFieldsAlone then
+    if word == 'NOVALUES' and argv[1] == 'HSCAN' and upstream.settings.scansFieldsAlone then
       request.noValues, at = true, at - 1
     elseif word == 'MATCH' and value then
       request.pattern, request.matches = value, value ~= '*' and glob.compile(value) or nil
-    elseif word == 'COUNT' and (context.integer(value) or 0) > 0 then
+    elseif word == 'COUNT' and (numbers.integer(value) or 0) > 0 then
       request.count = math.min(tonumber(value), 2 ^ 40)
     elseif word == 'TYPE' and value and argv[1] == 'SCAN' then
       request.type = string.lower(value)
@@ -61,8 +63,8 @@ function cursors.step(request, sources, stamp, withValues, visit, scanPlain)
     local index, within = math.floor((part - firstPacked) / walk.PARTS), (part - firstPacked) % walk.PARTS
     local source = part ~= plainPart and sources[index + 1]
     if not source then
-      local pattern, count = request.pattern or '*', context.decimal(request.count)
-      position = tonumber(scanPlain(context.decimal(position), 'MATCH', pattern, 'COUNT', count))
+      local pattern, count = request.pattern or '*', numbers.decimal(request.count)
+      position = tonumber(scanPlain(numbers.decimal(position), 'MATCH', pattern, 'COUNT', count))
       if position == 0 then part = part + 1 else seen = request.count end
     elseif not source.store then
       part, position = firstPacked + (index + 1) * walk.PARTS, 0
@@ -76,7 +78,7 @@ function cursors.step(request, sources, stamp, withValues, visit, scanPlain)
     end
   end
   if cursors.onStep then cursors.onStep(request.cursor == 0, restarted, part == parts) end
-  return part == parts and '0' or context.decimal((position * parts + part) * STAMPS + stamp)
+  return part == parts and '0' or numbers.decimal((position * parts + part) * STAMPS + stamp)
 end
 
 return cursors

@@ -1,6 +1,7 @@
 -- Commands with no handler that need no big key unpacked all the same: they can only fail on it, or only replace it.
 local bitmaps = require('storage.bitmaps')
-local context = require('context')
+local calls = require('common.calls')
+local errors = require('common.errors')
 local keys = require('storage.keys')
 local namespaces = require('namespaces')
 
@@ -26,7 +27,7 @@ local function hyperLogLogFailure(argv, key, store)
   for at = 2, #argv do
     if argv[at] == key then return NOT_HYPERLOGLOG end
     local kind = keys.typeOf(keys.locate(argv[at], namespaces.of(argv[at])))
-    if kind ~= 'none' and kind ~= 'string' then return context.WRONGTYPE end
+    if kind ~= 'none' and kind ~= 'string' then return errors.WRONGTYPE end
   end
 end
 
@@ -47,7 +48,7 @@ local function streamFailure(argv, store)
     local form = keys.locate(argv[at], namespaces.of(argv[at]))
     if form == 'head' or form == 'packed' then words[at], isBoundToFail = store.key, true end
   end
-  return isBoundToFail and redis.call('EXISTS', store.key) == 1 and context.native(words) or context.WRONGTYPE
+  return isBoundToFail and redis.call('EXISTS', store.key) == 1 and calls.native(words) or errors.WRONGTYPE
 end
 
 -- The error of a command that can only fail on this big key, or nil.

@@ -1,15 +1,21 @@
 -- Commands on keys of any type.
+local calls = require('common.calls')
+local clock = require('common.clock')
 local collections = require('storage.collections')
 local context = require('context')
 local entries = require('storage.entries')
+local errors = require('common.errors')
 local indexes = require('storage.indexes')
 local keys = require('storage.keys')
+local listeners = require('listeners')
 local names = require('storage.names')
 local namespaces = require('namespaces')
+local numbers = require('common.numbers')
 local records = require('storage.records')
 local stores = require('storage.stores')
+local upstream = require('upstream')
 
-local call, native = redis.call, context.native
+local call, native = redis.call, calls.native
 local generic = {}
 
 -- In a transaction of reads, so that it need not split the batch.
@@ -46,12 +52,12 @@ local function deletePacked(argv, hashes)
 end
 
 function generic.DEL(argv, _, hashes)
-  if not context.plainWrites and context.callWith('EXISTS', argv[2], argv, 2) == 0 then return deletePacked(argv, hashes) end
+  if not listeners.plainWrites and calls.callWith('EXISTS', argv[2], argv, 2) == 0 then return deletePacked(argv, hashes) end
   local count = 0
   for index = 2, #argv do
     local key = argv[index]
     local namespace, hash = namespaces.of(key), hashes and hashes[index - 1]
-    local form, found = (context.plainWrites and keys.locateUnpacked or keys.locate)(key, namespace, hash)
+    local form, found = (listeners.plainWrites and keys.locateUnpacked or keys.locate)(key, namespace, hash)
     if form ~= 'none' then count = count + 1 end
     if form == 'head' or form == 'plain' then call(argv[1], key) end
     if form == 'head' then collections.reclaim(found) end
@@ -65,10 +71,10 @@ generic.UNLINK = generic.DEL
 local function timeToLive(unit, absolute)
   return function(argv, namespace, hash)
     local reply = call(argv[1], argv[2])
-    if reply ~= -2 then return math.min(reply, context.LARGEST) end
+    if reply ~= -2 then return math.min(reply, numbers.LARGEST) end
     local value, expiresAt = keys.getPacked(argv[2], namespace, hash)
     if not expiresAt then return value and -1 or -2 end
-    return math.floor((expiresAt - (absolute and 0 or context.now())) / unit + (unit > 1 and 0.5 or 0))
+    return math.floor((expiresAt - (absolute and 0 or clock.now())) / unit + (unit > 1 and 0.5 or 0))
   end
 end
 
@@ -79,12 +85,12 @@ local UNITS = { EXPIRE = 1000, PEXPIRE = 1 }
 
 -- Sessions are given more time on each request, which needs no decoding.
 local function changeExpiry(argv, namespace, hash)
-  local key, amount = argv[2], #argv == 3 and UNITS[argv[1]] and context.integer(argv[3])
-  if amount and amount > 0 and amount < 2 ^ 40 and not context.plainWrites then
+  local key, amount = argv[2], #argv == 3 and UNITS[argv[1]] and numbers.integer(argv[3])
+  if amount and amount > 0 and amount < 2 ^ 40 and not listeners.plainWrites then
     local form, found = keys.locate(key, namespace, hash, true)
     if form == 'none' then return 0 end
     if form == 'packed' then
-      local store, expiresAt = keys.storeFor(key, namespace), context.now() + amount * UNITS[argv[1]]
+      local store, expiresAt = keys.storeFor(key, namespace), clock.now() + amount * UNITS[argv[1]]
       keys.rewrite(store, key, string.sub(key, namespace.fieldAt), hash, found, expiresAt)
       return 1
     end
@@ -106,7 +112,7 @@ function generic.RENAME(argv)
     form = 'plain'
   end
   local reply = native(argv)
-  if context.isError(reply) then return reply end
+  if errors.isError(reply) then return reply end
   if oldForm == 'head' then collections.reclaim(old) end
   if form == 'head' then
     stores.change(found)
@@ -132,13 +138,13 @@ function generic.OBJECT(argv, namespace)
   local kind = records.typeOf(found)
   if kind ~= 'string' then return kind == 'list' and 'quicklist' or 'listpack' end
   found = records.itemsOf(found)[1]
-  return context.isInteger(found) and 'int' or #found <= 44 and 'embstr' or 'raw'
+  return numbers.isInteger(found) and 'int' or #found <= 44 and 'embstr' or 'raw'
 end
 
 function generic.MEMORY(argv, namespace)
   local form, found = keys.locate(argv[3], namespace)
   local reply = native(argv)
-  if context.isError(reply) then return reply end
+  if errors.isError(reply) then return reply end
   if form == 'head' then return reply + require('storage.census').bytesOf(found) end
   return form == 'packed' and #argv[3] - #namespace.prefix + #(type(found) == 'table' and found.stored or found) + 4 or reply
 end
@@ -146,7 +152,7 @@ end
 -- SORT reads keys that it does not name, so those are unpacked too. A script is told of each first.
 function generic.SORT(argv, _, _, beforeUnpacking)
   local source, patterns, destination, at = argv[2], {}, nil, 3
-  if #argv > context.PART then context.refuse('SORT with a pattern takes at most 4000 words') end
+  if #argv > calls.PART then errors.refuse('SORT with a pattern takes at most 4000 words') end
   context.place = false
   keys.unpack(source, nil, keys.typeOf(keys.locate(source, namespaces.of(source))) ~= 'set')
   while argv[at] do
@@ -162,8 +168,8 @@ function generic.SORT(argv, _, _, beforeUnpacking)
     if arrow then after = string.sub(after, 1, arrow - 1) end
     for _, element in ipairs(before and elements or {}) do
       local key = before .. element .. after
-      if names.isPhysical(key) then context.refuse('this key name is reserved') end
-      local namespace = (not context.settings.clustered or not context.isError(redis.pcall('TYPE', key))) and namespaces.of(key)
+      if names.isPhysical(key) then errors.refuse('this key name is reserved') end
+      local namespace = (not upstream.settings.clustered or not errors.isError(redis.pcall('TYPE', key))) and namespaces.of(key)
       local form, found = 'none', nil
       if namespace then form, found = keys.locate(key, namespace) end
       if form == 'packed' or form == 'head' then

@@ -1,9 +1,12 @@
 -- Hash commands.
+local calls = require('common.calls')
 local collections = require('storage.collections')
 local context = require('context')
 local entries = require('storage.entries')
+local errors = require('common.errors')
 local listings = require('commands.listings')
 local members = require('commands.members')
+local numbers = require('common.numbers')
 
 local call, get = redis.call, members.get
 local hashes = {}
@@ -38,9 +41,9 @@ function hashes.HSCAN(argv, namespace) return listings.scan('hash', argv, namesp
 define('write', members.removeAll, 'HDEL')
 
 define('add', function(store, argv, hashList)
-  if #argv % 2 == 1 then return context.native(argv) end
+  if #argv % 2 == 1 then return calls.native(argv) end
   local added = members.putAll(store, argv, hashList)
-  return argv[1] == 'HSET' and added or context.OK, true
+  return argv[1] == 'HSET' and added or calls.OK, true
 end, 'HSET', 'HMSET')
 
 define('add', function(store, argv, hash)
@@ -54,18 +57,18 @@ define('add', function(store, argv, hash)
   local old = entries.get(store, field, hash)
   if not old and collections.hasRemainder(store) and call('HEXISTS', store.remainder, field) == 1 then
     local reply = members.runOn(store.remainder, argv)
-    return reply, not context.isError(reply)
+    return reply, not errors.isError(reply)
   end
-  local number, step = context.integer(old or '0'), argv[1] == 'HINCRBY' and context.integer(argv[4])
+  local number, step = numbers.integer(old or '0'), argv[1] == 'HINCRBY' and numbers.integer(argv[4])
   if number and step and math.abs(number) < SAFE and math.abs(step) < SAFE then
-    members.put(store, field, hash, context.decimal(number + step))
+    members.put(store, field, hash, numbers.decimal(number + step))
     return number + step, true
   end
   if old then call('HSET', store.remainder, field, old) end
   local reply = members.runOn(store.remainder, argv)
   local value = call('HGET', store.remainder, field)
   call('HDEL', store.remainder, field)
-  if context.isError(reply) then return reply end
+  if errors.isError(reply) then return reply end
   members.put(store, field, hash, value)
   return reply, true
 end, 'HINCRBY', 'HINCRBYFLOAT')
@@ -101,7 +104,7 @@ end, 'HEXPIRE', 'HPEXPIRE', 'HEXPIREAT', 'HPEXPIREAT', 'HGETEX', 'HSETEX', 'HGET
 
 local function askRemainder(store, argv)
   local replies, first = members.runOn(store.remainder, argv), firstField(argv)
-  if context.isError(replies) then return replies end
+  if errors.isError(replies) then return replies end
   local changed = false
   for index = first, #argv do
     changed = changed or argv[1] == 'HPERSIST' and replies[index - first + 1] == 1

@@ -1,16 +1,20 @@
 -- Commands on a whole database. They show logical keys only.
+local calls = require('common.calls')
 local census = require('storage.census')
 local collections = require('storage.collections')
 local context = require('context')
 local crc32 = require('storage.crc32')
 local cursors = require('commands.cursors')
+local errors = require('common.errors')
 local glob = require('glob')
 local keys = require('storage.keys')
 local names = require('storage.names')
 local namespaces = require('namespaces')
+local pinned = require('storage.pinned')
 local records = require('storage.records')
 local stores = require('storage.stores')
 local stubs = require('storage.stubs')
+local upstream = require('upstream')
 local walk = require('storage.walk')
 
 local call = redis.call
@@ -51,7 +55,7 @@ end
 -- A plain key that has a stub is given when the scan gets to that, so that it comes only once.
 local function withoutStubbed(candidates)
   -- Redis may evict the stub before then.
-  if context.settings.eviction == 'all' then return candidates end
+  if upstream.settings.eviction == 'all' then return candidates end
   local kept = {}
   for _, key in ipairs(candidates) do
     local namespace = not names.isPhysical(key) and namespaces.of(key)
@@ -63,8 +67,8 @@ end
 
 -- Redis's error for a scan that cursors.parse does not take.
 local function malformed(argv)
-  local verdict = context.native(argv)
-  return context.isError(verdict) and verdict or context.SYNTAX
+  local verdict = calls.native(argv)
+  return errors.isError(verdict) and verdict or errors.SYNTAX
 end
 
 function keyspace.SCAN(argv)
@@ -123,17 +127,17 @@ end
 
 -- A swap must not bring a packed key under a name that a client was promised is plain.
 function keyspace.SWAPDB(argv)
-  if context.inScript then context.refuse('a script cannot run SWAPDB') end
-  if context.lacksPins then return { err = 'SHARDLET-SYNC a proxy has yet to rejoin the roster' } end
+  if context.inScript then errors.refuse('a script cannot run SWAPDB') end
+  if pinned.isIncomplete then return { err = 'SHARDLET-SYNC a proxy has yet to rejoin the roster' } end
   for index = 2, 3 do
     stores.inDatabase(argv[index], function()
-      for key in pairs(context.pins) do keys.unpack(key) end
-      for key in pairs(context.bigPins) do keys.unpack(key, nil, true) end
+      for key in pairs(pinned.plain) do keys.unpack(key) end
+      for key in pairs(pinned.big) do keys.unpack(key, nil, true) end
     end)
   end
   stores.saveAll()
   context.reset()
-  return context.native(argv)
+  return calls.native(argv)
 end
 
 -- On a Cluster: `SLOTS first last SCAN|DBSIZE [words of a scan]` takes whole slots, until it has

@@ -1,10 +1,13 @@
 -- Going through a hash or a set: whole, at random, or by a cursor.
+local calls = require('common.calls')
 local collections = require('storage.collections')
 local context = require('context')
 local cursors = require('commands.cursors')
+local errors = require('common.errors')
 local keys = require('storage.keys')
 local members = require('commands.members')
 local names = require('storage.names')
+local numbers = require('common.numbers')
 local stores = require('storage.stores')
 local walk = require('storage.walk')
 
@@ -67,7 +70,7 @@ end
 
 -- Random fields: `count` distinct ones, or minus `count` that may repeat.
 local function pick(store, count)
-  if count < -MAX_PICKS then context.refuse('too many random picks; the most is ' .. MAX_PICKS) end
+  if count < -MAX_PICKS then errors.refuse('too many random picks; the most is ' .. MAX_PICKS) end
   local size = collections.size(store)
   local sampled = math.abs(count) * 8 <= size and sample(store, size, count)
   if sampled then return sampled end
@@ -83,14 +86,14 @@ end
 -- HRANDFIELD, SRANDMEMBER and SPOP: the picks, or nil and Redis's error for bad arguments.
 function listings.pickFor(store, argv)
   local verdict = argv[3] and members.runOn(names.scratch(store.place), argv)
-  if context.isError(verdict) then return nil, verdict end
+  if errors.isError(verdict) then return nil, verdict end
   return pick(store, tonumber(argv[3] or 1))
 end
 
 local function malformed(store, argv)
   argv[1] = 'HSCAN'
   local verdict = members.runOn(store.key, argv)
-  return context.isError(verdict) and not string.find(verdict.err, 'NOVALUES') and verdict or context.SYNTAX
+  return errors.isError(verdict) and not string.find(verdict.err, 'NOVALUES') and verdict or errors.SYNTAX
 end
 
 -- A plain key has Redis's cursors, since Redis may scan it without the engine. Those of a big one start here.
@@ -102,7 +105,7 @@ function listings.scan(kind, argv, namespace)
   local form, found = keys.locateUnpacked(argv[2], namespace)
   if not request or keys.typeOf(form, found) ~= kind then return members.command(kind, 'read', malformed)(argv, namespace) end
   local store, items, isOwn = form == 'head' and found, {}, request.cursor >= FIRST_OWN_CURSOR
-  if not store then return context.native({ argv[1], argv[2], isOwn and '0' or argv[3], unpack(argv, 4) }) end
+  if not store then return calls.native({ argv[1], argv[2], isOwn and '0' or argv[3], unpack(argv, 4) }) end
   request.cursor = isOwn and request.cursor - FIRST_OWN_CURSOR or 0
   local withValues = kind == 'hash' and not request.noValues
   local function add(field, value)
@@ -116,7 +119,7 @@ function listings.scan(kind, argv, namespace)
     for at = 1, #reply[2], kind == 'set' and 1 or 2 do add(reply[2][at], reply[2][at + 1]) end
     return reply[1]
   end)
-  return { cursor == '0' and cursor or context.decimal(cursor + FIRST_OWN_CURSOR), items }
+  return { cursor == '0' and cursor or numbers.decimal(cursor + FIRST_OWN_CURSOR), items }
 end
 
 return listings

@@ -1,12 +1,15 @@
 -- What the hash and set commands share. A set's members are fields with an empty value.
+local calls = require('common.calls')
 local collections = require('storage.collections')
-local context = require('context')
 local entries = require('storage.entries')
+local errors = require('common.errors')
 local events = require('storage.events')
 local keys = require('storage.keys')
+local listeners = require('listeners')
+local lists = require('common.lists')
 local many = require('storage.many')
 
-local call, native = redis.call, context.native
+local call, native = redis.call, calls.native
 local members = {
   -- Called with each store that a command reads.
   onRead = nil,
@@ -25,7 +28,7 @@ local EVENTS = { HSET = 'hset', HMSET = 'hset', HSETNX = 'hset', HDEL = 'hdel', 
 local function written(store, command)
   local key = store.state.owner
   collections.written(store)
-  if not context.events then return end
+  if not listeners.events then return end
   events.raise(key, EVENTS[command], store.state.kind == 'set' and 's' or 'h')
   if call('EXISTS', key) == 0 then events.raise(key, 'del', 'g') end
 end
@@ -46,7 +49,7 @@ function members.command(kind, role, run)
     local key = argv[2]
     local form, found = keys.locateUnpacked(key, namespace)
     if form == 'head' and found.state.kind == kind then
-      if role == 'read' or not context.events or EVENTS[argv[1]] and not events.needPlainKeys() then
+      if role == 'read' or not listeners.events or EVENTS[argv[1]] and not events.needPlainKeys() then
         if role == 'read' and members.onRead then members.onRead(found) end
         local reply, changed = run(found, argv, hash)
         if changed then written(found, argv[1]) end
@@ -55,7 +58,7 @@ function members.command(kind, role, run)
       keys.unpack(key)
     end
     local reply = native(argv)
-    local mayHaveGrown = role == 'add' and not context.isError(reply) and (reply ~= 0 or argv[1] == 'HSET')
+    local mayHaveGrown = role == 'add' and not errors.isError(reply) and (reply ~= 0 or argv[1] == 'HSET')
     if mayHaveGrown and not events.needPlainKeys() then
       collections.grown(key, kind, namespace, #argv)
     end
@@ -87,7 +90,7 @@ end
 -- HMGET and SMISMEMBER.
 function members.getAll(store, argv, hashes)
   local replies = {}
-  members.getEach(store, argv, hashes or context.NONE, replies)
+  members.getEach(store, argv, hashes or lists.NONE, replies)
   return replies
 end
 

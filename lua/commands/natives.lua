@@ -1,5 +1,7 @@
 -- Commands that Redis runs itself, even on a big key. There they can only fail, which is no reason to unpack it.
+local calls = require('common.calls')
 local context = require('context')
+local errors = require('common.errors')
 local exemptions = require('commands.exemptions')
 local keys = require('storage.keys')
 local namespaces = require('namespaces')
@@ -8,7 +10,7 @@ local natives = {}
 
 -- Only a counter gets so large that Lua rounds it. The proxy turns its text into an integer reply.
 local function exactly(argv)
-  local reply = context.native(argv)
+  local reply = calls.native(argv)
   if type(reply) ~= 'number' or math.abs(reply) < 2 ^ 53 or context.answersScript then return reply end
   return argv[1] == 'HINCRBY' and redis.call('HGET', argv[2], argv[3]) or redis.call('GET', argv[2])
 end
@@ -22,7 +24,7 @@ end
 for name in string.gmatch('XADD XLEN XDEL XTRIM XACK', '%u+') do
   natives[name] = function(argv, namespace)
     local form, found = keys.locateUnpacked(argv[2], namespace)
-    return form == 'head' and exemptions.failureOn(argv, argv[2], found) or context.native(argv)
+    return form == 'head' and exemptions.failureOn(argv, argv[2], found) or calls.native(argv)
   end
 end
 
@@ -49,7 +51,7 @@ local function unlessShort(failure)
   return function(_, _, store) return store.state.length > MAX_NUMBER_BYTES and failure end
 end
 
-define('INCR DECR INCRBY DECRBY', unlessShort(context.NOT_INTEGER))
+define('INCR DECR INCRBY DECRBY', unlessShort(errors.NOT_INTEGER))
 define('INCRBYFLOAT', unlessShort({ err = 'ERR value is not a valid float' }))
 define('PFADD PFCOUNT PFMERGE', exemptions.failureOn)
 

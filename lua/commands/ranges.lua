@@ -1,13 +1,16 @@
 -- Commands on a range of a string's bytes or bits.
 local bitmaps = require('storage.bitmaps')
+local calls = require('common.calls')
 local collections = require('storage.collections')
-local context = require('context')
+local errors = require('common.errors')
 local events = require('storage.events')
 local keys = require('storage.keys')
 local names = require('storage.names')
+local numbers = require('common.numbers')
+local upstream = require('upstream')
 local views = require('commands.views')
 
-local native, integer, floor = context.native, context.integer, math.floor
+local native, integer, floor = calls.native, numbers.integer, math.floor
 local ranges = {}
 
 -- A search mostly ends in its first pages.
@@ -38,7 +41,7 @@ ranges.STRLEN = reading(function(_, view) return view.length end)
 
 ranges.GETRANGE = reading(function(argv, view)
   local first, last = integer(argv[3]), integer(argv[4])
-  if not first or not last then return context.NOT_INTEGER end
+  if not first or not last then return errors.NOT_INTEGER end
   if last < 0 and first < 0 and first > last then return '' end
   first, last = clamp(first, last, view.length)
   return first > last and '' or view.read(first, last)
@@ -74,18 +77,18 @@ local function eachRun(view, first, last, visit)
 end
 
 ranges.BITCOUNT = reading(function(argv, view)
-  if #argv > 5 or #argv == 3 and not context.settings.openBitRanges then return context.SYNTAX end
+  if #argv > 5 or #argv == 3 and not upstream.settings.openBitRanges then return errors.SYNTAX end
   local from, to = integer(argv[3] or '0'), integer(argv[4] or '-1')
-  if not from or not to then return context.NOT_INTEGER end
+  if not from or not to then return errors.NOT_INTEGER end
   local first, last = bitRange(view, from, to, argv[5])
   local reversed = from < 0 and to < 0 and from > to
   -- Versions differ in whether a reversed range hides a bad unit, as a missing key does.
   if not first then
-    return reversed and native({ 'BITCOUNT', names.scratch(names.placeOf(argv[2])), 0, 0, argv[5] }) or context.SYNTAX
+    return reversed and native({ 'BITCOUNT', names.scratch(names.placeOf(argv[2])), 0, 0, argv[5] }) or errors.SYNTAX
   end
   local count = 0
   eachRun(view, first, reversed and -1 or last, function(run, low, high)
-    count = count + redis.call('BITCOUNT', run.key, context.decimal(low), context.decimal(high), 'BIT')
+    count = count + redis.call('BITCOUNT', run.key, numbers.decimal(low), numbers.decimal(high), 'BIT')
   end)
   return count
 end)
@@ -93,17 +96,17 @@ end)
 ranges.BITPOS = reading(function(argv, view)
   local wanted = integer(argv[3])
   if wanted ~= 0 and wanted ~= 1 then return native(argv) end
-  if #argv > 6 then return context.SYNTAX end
+  if #argv > 6 then return errors.SYNTAX end
   local from, to = integer(argv[4] or '0'), integer(argv[5] or '-1')
-  if not from then return context.NOT_INTEGER end
+  if not from then return errors.NOT_INTEGER end
   local first, last = bitRange(view, from, to or 0, argv[6])
-  if not first then return context.SYNTAX end
-  if not to then return context.NOT_INTEGER end
+  if not first then return errors.SYNTAX end
+  if not to then return errors.NOT_INTEGER end
   if first > last then return -1 end
   local found, searched = nil, first
   eachRun(view, first, last, function(run, low, high)
     if wanted == 0 and run.start * 8 > searched then return true end
-    local at = redis.call('BITPOS', run.key, wanted, context.decimal(low), context.decimal(high), 'BIT')
+    local at = redis.call('BITPOS', run.key, wanted, numbers.decimal(low), numbers.decimal(high), 'BIT')
     found, searched = at >= 0 and run.start * 8 + at or nil, run.start * 8 + high + 1
     return found
   end)
@@ -138,7 +141,7 @@ end
 local function writeBytes(bytes)
   return function(view, offset)
     if #bytes == 0 then return view.length, true end
-    if offset + #bytes > context.settings.bulk then return TOO_LONG, true end
+    if offset + #bytes > upstream.settings.bulk then return TOO_LONG, true end
     view.write(offset, bytes)
     return view.store.state.length
   end
@@ -147,7 +150,7 @@ end
 function ranges.SETRANGE(argv, namespace)
   local offset, bytes = integer(argv[3]), argv[4]
   return write(argv, namespace, function(length)
-    return offset and offset >= 0 and (length or #bytes > 0 and offset + #bytes <= context.settings.bulk) and offset
+    return offset and offset >= 0 and (length or #bytes > 0 and offset + #bytes <= upstream.settings.bulk) and offset
   end, writeBytes(bytes))
 end
 

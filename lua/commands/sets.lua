@@ -1,10 +1,13 @@
 -- Set commands.
+local calls = require('common.calls')
 local collections = require('storage.collections')
-local context = require('context')
+local errors = require('common.errors')
 local keys = require('storage.keys')
+local listeners = require('listeners')
 local listings = require('commands.listings')
 local members = require('commands.members')
 local namespaces = require('namespaces')
+local numbers = require('common.numbers')
 local walk = require('storage.walk')
 
 local call, get = redis.call, members.get
@@ -64,8 +67,8 @@ end
 function sets.SMOVE(argv)
   local operands, anyPacked, anyWrong = operandsOf(argv, 2, 3)
   local source, destination, member = argv[2], argv[3], argv[4]
-  if not anyPacked then return context.native(argv) end
-  if anyWrong and operands[1].exists then return context.WRONGTYPE end
+  if not anyPacked then return calls.native(argv) end
+  if anyWrong and operands[1].exists then return errors.WRONGTYPE end
   if not contains(operands[1], member) then return 0 end
   if source == destination then return 1 end
   sets.SREM({ 'SREM', source, member }, namespaces.of(source))
@@ -116,20 +119,20 @@ end
 
 local function combine(argv, first, last, run)
   local operands, anyPacked, anyWrong = operandsOf(argv, first, last)
-  if not anyPacked then return context.native(argv) end
-  return anyWrong and context.WRONGTYPE or run(operands)
+  if not anyPacked then return calls.native(argv) end
+  return anyWrong and errors.WRONGTYPE or run(operands)
 end
 
 local function combineAndStore(argv, run)
   local destination, namespace = argv[2], namespaces.of(argv[2])
   -- Only Redis can raise this command's event.
-  for index = 3, context.events and #argv or 0 do keys.unpack(argv[index]) end
+  for index = 3, listeners.events and #argv or 0 do keys.unpack(argv[index]) end
   local operands, anyPacked, anyWrong = operandsOf(argv, 3, #argv)
   if not anyPacked then return keys.runNative(argv, namespace) end
-  if anyWrong then return context.WRONGTYPE end
+  if anyWrong then return errors.WRONGTYPE end
   local result = run(operands)
   keys.runNative({ 'DEL', destination }, namespace)
-  return context.callWith('SADD', destination, result) or 0
+  return calls.callWith('SADD', destination, result) or 0
 end
 
 local function subtract(operands) return filter(operands, false) end
@@ -140,11 +143,11 @@ for name, run in pairs({ SINTER = intersect, SUNION = unite, SDIFF = subtract })
 end
 
 function sets.SINTERCARD(argv)
-  local count, limit = context.integer(argv[2]) or 0, 0
-  if count < 1 or count > #argv - 2 then return context.native(argv) end
+  local count, limit = numbers.integer(argv[2]) or 0, 0
+  if count < 1 or count > #argv - 2 then return calls.native(argv) end
   for at = count + 3, #argv, 2 do
-    limit = string.upper(argv[at]) == 'LIMIT' and context.integer(argv[at + 1])
-    if not limit or limit < 0 then return context.native(argv) end
+    limit = string.upper(argv[at]) == 'LIMIT' and numbers.integer(argv[at + 1])
+    if not limit or limit < 0 then return calls.native(argv) end
   end
   return combine(argv, 3, count + 2, function(operands) return #intersect(operands, limit > 0 and limit or nil) end)
 end

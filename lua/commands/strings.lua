@@ -1,18 +1,24 @@
 -- String commands. Each takes the command's words, the first key's namespace, and the hash of
 -- its field if the proxy sent one. One that takes many keys gets a list of those.
 local bitmaps = require('storage.bitmaps')
+local calls = require('common.calls')
+local clock = require('common.clock')
 local context = require('context')
 local entries = require('storage.entries')
+local errors = require('common.errors')
 local keys = require('storage.keys')
+local listeners = require('listeners')
+local lists = require('common.lists')
 local many = require('storage.many')
 local names = require('storage.names')
 local namespaces = require('namespaces')
+local numbers = require('common.numbers')
 local records = require('storage.records')
 local replies = require('commands.replies')
 local stores = require('storage.stores')
 local stubs = require('storage.stubs')
 
-local call, sub, native, OK, NONE = redis.call, string.sub, context.native, context.OK, context.NONE
+local call, sub, native, OK, NONE = redis.call, string.sub, calls.native, calls.OK, lists.NONE
 local strings = {}
 
 local function isBitmap(form, found)
@@ -34,14 +40,14 @@ local function get(key, namespace, hash, otherwise)
 end
 
 function strings.GET(argv, namespace, hash)
-  return get(argv[2], namespace, hash, context.WRONGTYPE)
+  return get(argv[2], namespace, hash, errors.WRONGTYPE)
 end
 
 function strings.MGET(argv, namespace, hashes)
   local store = namespace and stores.ofStrings(namespace, names.placeOf(argv[2]))
   local read, fieldAt, results = store and many.reader(store), store and namespace.fieldAt, {}
-  for first = 2, #argv, context.PART do
-    local last = math.min(first + context.PART - 1, #argv)
+  for first = 2, #argv, calls.PART do
+    local last = math.min(first + calls.PART - 1, #argv)
     local others = call('EXISTS', unpack(argv, first, last))
     local values = others > 0 and call('MGET', unpack(argv, first, last)) or NONE
     for index = 1, #values do others = others - (values[index] and 1 or 0) end
@@ -62,7 +68,7 @@ end
 -- A caller that has the key's store passes it, and its many.writer.
 local function setAbsent(key, namespace, hash, value, expiresAt, known, put)
   local store = #value <= keys.maxShortBytes() and namespaces.mayPackSmall(namespace, key)
-    and not (expiresAt and expiresAt < context.now() + keys.MIN_TTL_MS) and (known or keys.storeFor(key, namespace))
+    and not (expiresAt and expiresAt < clock.now() + keys.MIN_TTL_MS) and (known or keys.storeFor(key, namespace))
   if store then
     local field = sub(key, namespace.fieldAt)
     local isPacked, existed = (put or entries.put)(store, field, hash, value, expiresAt)
@@ -71,7 +77,7 @@ local function setAbsent(key, namespace, hash, value, expiresAt, known, put)
   elseif namespace then
     keys.removePacked(key, namespace, hash, true)
   end
-  if expiresAt then call('SET', key, value, 'PXAT', context.decimal(expiresAt)) else call('SET', key, value) end
+  if expiresAt then call('SET', key, value, 'PXAT', numbers.decimal(expiresAt)) else call('SET', key, value) end
   return false
 end
 
@@ -79,15 +85,15 @@ local UNITS = { EX = 1000, PX = 1, EXAT = 1000, PXAT = 1 }
 
 -- The time that an option such as EX 10 stands for, if it is well formed and still to come.
 local function expiryOf(unit, amount)
-  amount = UNITS[unit] and context.integer(amount)
+  amount = UNITS[unit] and numbers.integer(amount)
   if not amount or amount <= 0 or amount >= 2 ^ 41 then return nil end
-  local expiresAt = amount * UNITS[unit] + (#unit == 2 and context.now() or 0)
-  return expiresAt > context.now() and expiresAt or nil
+  local expiresAt = amount * UNITS[unit] + (#unit == 2 and clock.now() or 0)
+  return expiresAt > clock.now() and expiresAt or nil
 end
 
 -- Anything but a plain overwrite is left to Redis, with its options and its errors.
 local function set(argv, namespace, hash, value, expiresAt, isOverwrite)
-  if isOverwrite and not context.plainWrites and call('EXISTS', argv[2]) == 0 then
+  if isOverwrite and not listeners.plainWrites and call('EXISTS', argv[2]) == 0 then
     setAbsent(argv[2], namespace, hash, value, expiresAt)
     return OK
   end
@@ -113,13 +119,13 @@ function strings.setEach(argv, namespace, hashes, results)
   local named, before = {}, #results
   for index = 2, #argv, 2 do named[index / 2] = argv[index] end
   -- The command may name a key again after making it plain, so this can turn false.
-  local nonePlain = context.callWith('EXISTS', argv[2], named) == 0
+  local nonePlain = calls.callWith('EXISTS', argv[2], named) == 0
   local store = namespace and stores.ofStrings(namespace, names.placeOf(argv[2]))
   local put = store and many.writer(store)
   for number = 1, #named do
     local key, value, hash = named[number], argv[2 * number + 1], hashes[number]
     local own = hash and namespace or namespaces.of(key)
-    if context.plainWrites or not nonePlain and call('EXISTS', key) == 1 then
+    if listeners.plainWrites or not nonePlain and call('EXISTS', key) == 1 then
       keys.runNative({ 'SET', key, value }, own)
     else
       nonePlain = setAbsent(key, own, hash, value, nil, hash and store, hash and put) and nonePlain

@@ -2,11 +2,12 @@
 -- A run is { key, start, finish }; all else is zero.
 local bitmaps = require('storage.bitmaps')
 local collections = require('storage.collections')
-local context = require('context')
 local events = require('storage.events')
 local keys = require('storage.keys')
+local listeners = require('listeners')
+local numbers = require('common.numbers')
 
-local call, decimal = redis.call, context.decimal
+local call, decimal = redis.call, numbers.decimal
 local views = {}
 
 -- A write that skips this far, and at least doubles the string, turns it into pages.
@@ -48,7 +49,7 @@ function views.ofBitmapFor(key, namespace, offset, form, found)
   if form == 'head' and not events.needPlainKeys() then return views.ofPacked(form, found) end
   if views.ofPacked(form, found) then keys.unpack(key) end
   -- Only Redis can tell that a key is `new`.
-  if events.needPlainKeys() or context.events and form == 'none' then return nil end
+  if events.needPlainKeys() or listeners.events and form == 'none' then return nil end
   if offset < LEAST_GAP or form == 'plain' and found ~= 'string' then return nil end
   local length = call('STRLEN', key)
   if offset - length < math.max(LEAST_GAP, length) or not collections.mayPack(namespace, key) then return nil end

@@ -6,18 +6,21 @@
 -- `more` is for entry.reads.
 -- A hash is the low 31 bits of the stored field's CRC32. It is negative, by 2^31, for a set's integer, and for any
 -- other field that is stored as it is, unless a value follows that would not be, symbol coding aside.
+local clock = require('common.clock')
 local coding = require('storage.coding')
 local commands = require('commands.table')
 local context = require('context')
+local errors = require('common.errors')
 local events = require('storage.events')
 local keys = require('storage.keys')
+local lists = require('common.lists')
 local names = require('storage.names')
 local namespaces = require('namespaces')
 local runs = require('entry.runs')
 local stores = require('storage.stores')
 local usage = require('entry.usage')
 
-local attempt, handlers = context.attempt, commands.handlers
+local attempt, handlers = errors.attempt, commands.handlers
 
 local function isStable(place, known)
   if known[place] == nil then known[place] = names.isStable(place) end
@@ -25,7 +28,7 @@ local function isStable(place, known)
 end
 
 local function runAll(batch)
-  local results, stable, now = {}, {}, context.now()
+  local results, stable, now = {}, {}, clock.now()
   for at = 4, #batch, 5 do
     local namespace, slot, words, hash = namespaces.byPattern[batch[at]], batch[at + 1], batch[at + 2], batch[at + 3]
     local run = runs[words[1]]
@@ -51,7 +54,7 @@ local function missesOf(batch)
     local named = words[1] == 'read' and { unpack(words, 2) } or words[1] ~= 'OBJECT' and words[1] ~= 'MEMORY'
       and redis.pcall('COMMAND', 'GETKEYS', unpack(words))
     context.place = false
-    for _, key in ipairs(named or context.NONE) do
+    for _, key in ipairs(named or lists.NONE) do
       if keys.locate(key, namespaces.of(key)) == 'none' then missed[#missed + 1] = key end
     end
   end
@@ -63,6 +66,6 @@ return function(bytes)
   context.db, coding.offered = batch[1], batch[2] or {}
   if not events.wantMisses() then return runAll(batch) end
   local results = events.probing(runAll, batch)
-  for _, key in ipairs(batch[3] and events.probing(missesOf, batch) or context.NONE) do redis.pcall('EXISTS', key) end
+  for _, key in ipairs(batch[3] and events.probing(missesOf, batch) or lists.NONE) do redis.pcall('EXISTS', key) end
   return results
 end

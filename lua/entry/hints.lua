@@ -2,6 +2,7 @@
 -- writes could have used, and the collections that it has read.
 local coding = require('storage.coding')
 local context = require('context')
+local lists = require('common.lists')
 
 local hints = {}
 
@@ -18,7 +19,7 @@ function hints.noteTable(noted, store)
   noted.tableCount = noted.tableCount + 1
   local bytes = redis.call('HGET', store.key, 'table' .. state.tableSlot)
   -- A coding is too large to send with heartbeats, so compaction codes those values.
-  noted.tables[name] = (not bytes or coding.isTrained(bytes)) and context.NONE
+  noted.tables[name] = (not bytes or coding.isTrained(bytes)) and lists.NONE
     or { db = context.db, owner = state.owner, ofKey = state.kind ~= 'strings',
       id = state.tables[state.tableSlot], bytes = bytes }
 end

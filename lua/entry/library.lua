@@ -1,10 +1,14 @@
 -- The functions of the library. Each takes the caller's member id.
 local batch = require('entry.batch')
+local clock = require('common.clock')
 local coding = require('storage.coding')
 local context = require('context')
 local cursors = require('commands.cursors')
+local errors = require('common.errors')
 local events = require('storage.events')
 local hints = require('entry.hints')
+local listeners = require('listeners')
+local lists = require('common.lists')
 local members = require('commands.members')
 local pins = require('entry.pins')
 local records = require('storage.records')
@@ -27,8 +31,8 @@ local IDLE_MS, LEAST_GROWTH_KB, LEAST_LAST_GROWTH_KB = 500, 512, 128
 local lastWorkAt, tidyKb = nil, 0
 
 local function tidyUp(isLeaving)
-  lastWorkAt = lastWorkAt or context.now()
-  if not isLeaving and context.now() - lastWorkAt < IDLE_MS then return end
+  lastWorkAt = lastWorkAt or clock.now()
+  if not isLeaving and clock.now() - lastWorkAt < IDLE_MS then return end
   if collectgarbage('count') < tidyKb + (isLeaving and LEAST_LAST_GROWTH_KB or LEAST_GROWTH_KB) then return end
   stores.forget()
   records.forget()
@@ -40,9 +44,9 @@ end
 local function enter(id, keepsTime)
   context.reset()
   context.db = 0
-  if not keepsTime then context.forgetTime() end
+  if not keepsTime then clock.forgetTime() end
   roster.caller = roster.members[id]
-  context.callerCodings = roster.caller and roster.caller.codings or context.NONE
+  context.callerCodings = roster.caller and roster.caller.codings or lists.NONE
   return roster.caller
 end
 
@@ -55,7 +59,7 @@ function library.batch(args, mayWrite)
   if not caller then return UNKNOWN_MEMBER end
   -- A standby has the batch's reads, and runs them only if Redis has refused the batch.
   if serial and not mayWrite and caller.lastSerial == serial then return 0 end
-  local results = mayWrite and context.plainWrites and events.writing(tag, batch, args[2]) or batch(args[2])
+  local results = mayWrite and listeners.plainWrites and events.writing(tag, batch, args[2]) or batch(args[2])
   if serial then caller.lastSerial = not results.err and serial end
   return results
 end
@@ -63,7 +67,7 @@ end
 -- member, its session, MessagePack of a request. A ticket of an earlier session has been released.
 function library.pin(args, mayWrite)
   lastWorkAt = nil
-  return (enter(args[1]) or context.NONE).session == args[2] and events.internal(pins, args[3], mayWrite) or UNKNOWN_MEMBER
+  return (enter(args[1]) or lists.NONE).session == args[2] and events.internal(pins, args[3], mayWrite) or UNKNOWN_MEMBER
 end
 
 local function run(name, db, request)
@@ -95,7 +99,7 @@ function library.request(args)
   if not known and not BEFORE_JOINING[args[2]] then return UNKNOWN_MEMBER end
   coding.offered = request.codes or {}
   local result = run(args[2], request.db or 0, request)
-  return context.isError(result) and result or cjson.encode(result or {})
+  return errors.isError(result) and result or cjson.encode(result or {})
 end
 
 return library

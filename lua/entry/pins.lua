@@ -16,12 +16,15 @@
 local bitmaps = require('storage.bitmaps')
 local collections = require('storage.collections')
 local context = require('context')
+local errors = require('common.errors')
 local events = require('storage.events')
 local exemptions = require('commands.exemptions')
 local heads = require('storage.heads')
 local keys = require('storage.keys')
+local listeners = require('listeners')
 local names = require('storage.names')
 local namespaces = require('namespaces')
+local pinned = require('storage.pinned')
 local records = require('storage.records')
 local roster = require('entry.roster')
 local stores = require('storage.stores')
@@ -54,7 +57,7 @@ end
 local function mustUnpack(key, store)
   if mode == 'watch' then return stores.count(store) <= MAX_WATCHED_ENTRIES and (store.state.length or 0) <= MAX_WATCHED_BYTES end
   -- Redis would announce that a head which it replaces has changed its type.
-  if words and not context.events and exemptions.isOnlyDestination(words, key) then return false end
+  if words and not listeners.events and exemptions.isOnlyDestination(words, key) then return false end
   return string.find(types, keys.typeOf('head', store), 1, true)
 end
 
@@ -62,7 +65,7 @@ local function prepareHead(key, store)
   if mode ~= 'hold' and mode ~= 'watch' then return 'b' end
   local failure = words and mayFail and exemptions.failureOn(words, key, store)
   -- An error that speaks of a script is no error of the client's.
-  if context.isError(failure) and not string.find(failure.err, 'script') then return failure end
+  if errors.isError(failure) and not string.find(failure.err, 'script') then return failure end
   local unpacks = mustUnpack(key, store)
   if not unpacks and not store.hasListHead then return 'p' end
   if budget <= 0 then return 'k' end
@@ -88,7 +91,7 @@ local function prepare(key, namespace, hash, mayExist, decoded)
   if store then return prepareHead(key, store) end
   local value, expiresAt, isUnannounced = keys.getPacked(key, namespace, hash)
   if kind == 'none' and not value then collections.forget(key) end
-  if kind == 'none' and not value and not context.pins[key] and events.mayHideEvictions() then
+  if kind == 'none' and not value and not pinned.plain[key] and events.mayHideEvictions() then
     -- A pinned key was seen to when it got its first pin, and may be watched by now.
     if budget <= 0 then return 'm' end
     events.invalidate(key, 'u')
@@ -111,32 +114,32 @@ return function(bytes, mayWrite)
   local db, ticket, pattern, named, hashes, slots, decoded
   db, ticket, mode, pattern, named, hashes, slots, types, words, mayFail, decoded = unpack(cmsgpack.unpack(bytes))
   if mode == 'renew' then
-    roster.pin(ticket, context.pins, named)
+    roster.pin(ticket, pinned.plain, named)
     return { '', 0 }
   end
   budget, unpacked, unpackedBytes, context.db = mayWrite and SLICE or 0, 0, 0, db
   decodedBytes, handedOver, handedBytes = 0, {}, 0
   -- A database that does not exist has no packed key, and Redis will reject the command that names it.
-  local namespace = (db == 0 or not context.isError(redis.pcall('SELECT', db))) and namespaces.byPattern[pattern]
+  local namespace = (db == 0 or not errors.isError(redis.pcall('SELECT', db))) and namespaces.byPattern[pattern]
   local mayExist = namespace and (slots or call('EXISTS', unpack(named)) > 0)
-  local letters, pinned, big, failure = {}, {}, {}, nil
+  local letters, plain, big, failure = {}, {}, {}, nil
   for index, key in ipairs(named) do
     local letter = 'p'
     context.place = slots and names.placeOfSlot(slots[index])
     if slots and not names.isStable(context.place) then
       letter = 'u'
     elseif namespace then
-      letter = context.attempt(prepare, key, namespace, hashes[index], mayExist, decoded[index])
+      letter = errors.attempt(prepare, key, namespace, hashes[index], mayExist, decoded[index])
     end
     -- One damaged key must not fail the commands of others.
-    if context.isError(letter) then letter, failure = 'e', letter.err end
+    if errors.isError(letter) then letter, failure = 'e', letter.err end
     local isHeld = (letter == 'k' or letter == 'd') and (mode == 'hold' or mode == 'watch')
-    local list = letter == 'b' and big or (letter == 'p' or isHeld) and pinned
+    local list = letter == 'b' and big or (letter == 'p' or isHeld) and plain
     if list then list[#list + 1] = key end
     letters[index] = letter
   end
-  roster.pin(ticket, context.pins, pinned)
-  roster.pin(ticket, context.bigPins, big)
+  roster.pin(ticket, pinned.plain, plain)
+  roster.pin(ticket, pinned.big, big)
   stores.saveAll()
   local reply = { table.concat(letters), unpacked, failure or false, handedOver, unpackedBytes }
   handedOver, words = nil, nil

@@ -1,11 +1,13 @@
 -- A run of reads that the proxy can answer from records: { 'read', key, key, ... }. Most such keys are packed, so
 -- the commands' other words stay in MessagePack until one is not. That holds words and hash for each command in
 -- turn, as in a batch, and false for both of a GET.
+local calls = require('common.calls')
 local coding = require('storage.coding')
 local commands = require('commands.table')
-local context = require('context')
 local entries = require('storage.entries')
+local errors = require('common.errors')
 local keys = require('storage.keys')
+local lists = require('common.lists')
 local names = require('storage.names')
 local pages = require('storage.pages')
 local replies = require('commands.replies')
@@ -18,7 +20,7 @@ local packedWords, wordLists
 
 -- The words of a command, or false for a GET.
 local function wordsOf(number)
-  wordLists = wordLists or packedWords and cmsgpack.unpack(packedWords) or context.NONE
+  wordLists = wordLists or packedWords and cmsgpack.unpack(packedWords) or lists.NONE
   return wordLists[2 * number - 1]
 end
 
@@ -31,7 +33,7 @@ local function read(number, key, namespace, keyHash)
   -- A scan has the same kind of cursor in each form, since its key may get a head between two steps.
   local handler = (form == 'head' or argv[1] == 'HSCAN' or argv[1] == 'SSCAN') and handlers[argv[1]]
   if handler then return replies.ofPlain(handler(argv, namespace, wordLists[2 * number])) end
-  return form == 'head' and context.WRONGTYPE or replies.ofPlain(context.native(argv))
+  return form == 'head' and errors.WRONGTYPE or replies.ofPlain(calls.native(argv))
 end
 
 -- Appends the replies for packed keys, and false for the others. Returns the numbers of those that are left to read(),
@@ -70,7 +72,7 @@ return function(run, namespace, hashes, results, words)
   left = succeeded and left
   for at = 1, #(left or hashes) do
     local number = left and left[at] or at
-    results[before + number] = context.attempt(read, number, run[number + 1], namespace, hashes[number]) or false
+    results[before + number] = errors.attempt(read, number, run[number + 1], namespace, hashes[number]) or false
   end
   packedWords, wordLists = nil, nil
 end

@@ -1,5 +1,5 @@
 -- Requests that proxies make for themselves. Each takes a table and returns one.
-local context = require('context')
+local errors = require('common.errors')
 local roster = require('entry.roster')
 
 local requests = {}
@@ -38,7 +38,7 @@ end
 -- Finds the encoding limits of a server whose CONFIG is disabled, by growing a key until it converts.
 function requests.probe(request)
   local scratch = request.key
-  if context.isError(redis.pcall('OBJECT', 'ENCODING', scratch)) then return {} end
+  if errors.isError(redis.pcall('OBJECT', 'ENCODING', scratch)) then return {} end
   local function largest(most, compact, grow)
     local size = 0
     repeat

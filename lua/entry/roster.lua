@@ -1,14 +1,19 @@
 -- Who uses this Redis through Shardlet, and what each has been promised. It is kept in the
 -- library's memory, so that it leaves no key, outlives FLUSHALL, and goes when the connections do.
-local context = require('context')
+local clock = require('common.clock')
 local copies = require('storage.copies')
 local hints = require('entry.hints')
+local introspection = require('common.introspection')
+local listeners = require('listeners')
+local lists = require('common.lists')
 local names = require('storage.names')
 local namespaces = require('namespaces')
+local pinned = require('storage.pinned')
 local scripts = require('entry.scripts')
 local stores = require('storage.stores')
+local upstream = require('upstream')
 
-local call = redis.call
+local call, setOf, sortedKeys = redis.call, lists.setOf, lists.sortedKeys
 
 -- Members by id: { session, isRejoining, told, known, wanted, barred, inherited, holdsPlain, tickets, hints, codings,
 -- tracks, splitSlots, pinEra, leaseMs, seenTick, seenAt }.
@@ -32,12 +37,6 @@ local function losePins(untilTick)
   needsRoll, hasLostPins, firstRollTick = true, true, math.max(firstRollTick, untilTick)
 end
 
-local function setOf(list)
-  local set = {}
-  for _, item in ipairs(list) do set[item] = true end
-  return set
-end
-
 local function count(counts, keys, change)
   for _, key in ipairs(keys) do
     local total = (counts[key] or 0) + change
@@ -47,7 +46,7 @@ end
 
 -- Releases about `most` keys of a ticket, and returns how many.
 function roster.release(member, id, most)
-  local parts, released = member.tickets[id] or context.NONE, 0
+  local parts, released = member.tickets[id] or lists.NONE, 0
   while parts[1] and released < most do
     local part = table.remove(parts)
     count(part.counts, part.keys, -1)
@@ -57,7 +56,7 @@ function roster.release(member, id, most)
   return released
 end
 
--- Counts keys in `context.pins` or `context.bigPins` until the caller releases the ticket.
+-- Counts keys in `pinned.plain` or `pinned.big` until the caller releases the ticket.
 function roster.pin(id, counts, keys)
   if not keys[1] then return end
   local ticket = roster.caller.tickets[id] or {}
@@ -89,24 +88,17 @@ end
 -- Returns whom a roll leaves to wait for. Where CLIENT LIST is denied, a moment with no blocked client stands in.
 local function takeRoll(roll)
   local missing = roll == 'denied' and { string.match(call('INFO', 'clients'), '\n(blocked_clients:[1-9]%d*)') } or {}
-  for _, id in ipairs(roll ~= 'denied' and roll or context.NONE) do
+  for _, id in ipairs(roll ~= 'denied' and roll or lists.NONE) do
     if not isBack(id) then missing[#missing + 1] = id end
   end
   if missing[1] then return missing end
   needsRoll, hasLostPins = false, false
 end
 
-local function sortedKeys(set)
-  local list = {}
-  for item in pairs(set) do list[#list + 1] = item end
-  table.sort(list)
-  return list
-end
-
 -- The patterns under which any database holds packed data, and the newest format among them.
 local function registered()
   local patterns, format = {}, stores.FORMAT
-  for db in string.gmatch(context.settings.clustered and '' or call('INFO', 'keyspace'), 'db(%d+):') do
+  for db in string.gmatch(upstream.settings.clustered and '' or call('INFO', 'keyspace'), 'db(%d+):') do
     call('SELECT', db)
     local items = call('HGETALL', names.REGISTRY)
     for at = 1, #items, 2 do patterns[items[at]], format = true, math.max(format, tonumber(items[at + 1])) end
@@ -117,14 +109,14 @@ end
 -- A namespace packs only while someone wants it, nobody bars it, and everybody is here and knows it.
 local function review(served)
   local known, wanted = {}, {}
-  context.plainWrites, context.events, context.isUntracked, context.lacksPins = false, false, not hasLostPins, hasLostPins
+  listeners.plainWrites, listeners.events, listeners.isUntracked, pinned.isIncomplete = false, false, not hasLostPins, hasLostPins
   for _, member in pairs(roster.members) do
-    context.lacksPins = context.lacksPins or member.isRejoining
+    pinned.isIncomplete = pinned.isIncomplete or member.isRejoining
     for pattern in pairs(member.known) do known[pattern] = true end
     for pattern in pairs(member.wanted) do served[pattern], wanted[pattern] = true, true end
-    context.plainWrites = context.plainWrites or member.holdsPlain
-    context.events = context.events or member.holdsPlain == 'events'
-    context.isUntracked = context.isUntracked and not member.tracks
+    listeners.plainWrites = listeners.plainWrites or member.holdsPlain
+    listeners.events = listeners.events or member.holdsPlain == 'events'
+    listeners.isUntracked = listeners.isUntracked and not member.tracks
   end
   local packing = {}
   for pattern in pairs(wanted) do
@@ -162,7 +154,7 @@ end
 local function gatherSplitSlots()
   local slots, places = {}, {}
   for _, member in pairs(roster.members) do
-    for _, slot in ipairs(member.splitSlots or context.NONE) do
+    for _, slot in ipairs(member.splitSlots or lists.NONE) do
       slots[#slots + 1], places[names.placeOfSlot(slot)] = slot, true
     end
   end
@@ -177,7 +169,7 @@ end
 function roster.sync(id, request)
   -- Any release may ask who is here, by a heartbeat that leaves at once.
   if request.revision ~= REVISION and not request.leaving then return { err = 'SHARDLET-SYNC another release is loaded' } end
-  local now, leaseMs, replication = context.now(), request.leaseMs or 3000, call('INFO', 'replication')
+  local now, leaseMs, replication = clock.now(), request.leaseMs or 3000, call('INFO', 'replication')
   tick = tick + math.max(0, math.min(now - (tickedAt or now), MAX_TICK_MS))
   -- Proxies of replicas have their pins on the primary, and count on them for a while after a failover.
   local wasReplica = not request.settings.clustered and not string.find(replication, 'second_repl_offset:-1', 1, true)
@@ -205,13 +197,13 @@ function roster.sync(id, request)
     end
   end
   local splitSlots
-  context.settings, member.splitSlots = request.settings, request.splitSlots
-  splitSlots, context.settings.splitPlaces = gatherSplitSlots()
+  upstream.settings, member.splitSlots = request.settings, request.splitSlots
+  splitSlots, upstream.settings.splitPlaces = gatherSplitSlots()
   local policy = string.match(call('INFO', 'memory'), 'maxmemory_policy:(%S+)') or ''
-  context.settings.eviction = evictionOf(policy)
+  upstream.settings.eviction = evictionOf(policy)
   local stored, format = registered()
   for _, pattern in ipairs(request.registered) do stored[pattern] = true end
-  context.settings.bases = copies.announce(stored, replication, leaseMs)
+  upstream.settings.bases = copies.announce(stored, replication, leaseMs)
   for index = #expelled, 1, -1 do
     if not needsRoll or isBack(expelled[index].id) then releaseAll(table.remove(expelled, index)) end
   end
@@ -221,16 +213,16 @@ function roster.sync(id, request)
   local prefixes, tables, reads = {}, hints.tablesFor(member.hints, setOf(request.tables)), member.hints.reads
   member.hints = hints.empty()
   for index, pattern in ipairs(served) do prefixes[index] = namespaces.byPattern[pattern].prefix end
-  local used, most = context.memory()
+  local used, most = introspection.memory()
   return {
     session = member.session, format = format, served = served, packing = packing, others = others, tables = tables,
-    reads = reads, plainBecause = context.events and 'events' or context.plainWrites or nil, eviction = context.settings.eviction,
-    policy = policy, hasCopies = next(context.settings.bases or context.NONE) and true,
+    reads = reads, plainBecause = listeners.events and 'events' or listeners.plainWrites or nil,
+    eviction = upstream.settings.eviction, policy = policy, hasCopies = next(upstream.settings.bases or lists.NONE) and true,
     usedMemory = used, maxMemory = most, scriptEra = scripts.era, pinEra = roster.pinEra,
-    isSettled = not needsRoll and not context.lacksPins or nil, replication = replication,
-    clusterEpoch = context.settings.clustered and string.match(call('CLUSTER', 'INFO'), 'current_epoch:(%d+)') or nil,
+    isSettled = not needsRoll and not pinned.isIncomplete or nil, replication = replication,
+    clusterEpoch = upstream.settings.clustered and string.match(call('CLUSTER', 'INFO'), 'current_epoch:(%d+)') or nil,
     splitSlots = splitSlots, callsRoll = needsRoll and tick > firstRollTick or nil, waitsFor = missing,
-    scriptContext = cmsgpack.pack(prefixes, context.settings, served, packing, context.plainWrites and true, context.events),
+    scriptContext = cmsgpack.pack(prefixes, upstream.settings, served, packing, listeners.plainWrites and true, listeners.events),
   }
 end
 

@@ -3,11 +3,13 @@
 local bitmaps = require('storage.bitmaps')
 local collections = require('storage.collections')
 local commands = require('commands.table')
-local context = require('context')
 local counters = require('commands.counters')
+local errors = require('common.errors')
 local keys = require('storage.keys')
+local listeners = require('listeners')
 local many = require('storage.many')
 local members = require('commands.members')
+local numbers = require('common.numbers')
 local strings = require('commands.strings')
 
 local call = redis.call
@@ -45,7 +47,7 @@ local function readBits(store, run, _, replies)
     local offset = bitmaps.bitOffset(run[at])
     if not offset then return end
     local key, within = bitmaps.placeOf(store, (offset - offset % 8) / 8)
-    replies[before + at] = call('GETBIT', key, context.decimal(within * 8 + offset % 8))
+    replies[before + at] = call('GETBIT', key, numbers.decimal(within * 8 + offset % 8))
   end
 end
 
@@ -69,13 +71,13 @@ for name, kind in pairs(KINDS) do
   runs[name] = function(run, namespace, hashes, replies)
     local before = #replies
     -- What a shortcut has left undone, after an error too, is done one command at a time.
-    if hashes[2] and not context.events then pcall(kind.shortcut, run, namespace, hashes, replies) end
+    if hashes[2] and not listeners.events then pcall(kind.shortcut, run, namespace, hashes, replies) end
     for number = #replies - before + 1, #hashes do
       local at, hash = (number - 1) * stride + (kind.onField and 3 or 2), hashes[number]
       local value = stride == 2 and run[at + 1] or nil
       local argv = kind.onField and { command, run[2], run[at], value } or { command, run[at], value }
       hash = kind.repeats and { hash } or hash
-      replies[before + number] = context.attempt(commands.handlers[command], argv, namespace, hash) or false
+      replies[before + number] = errors.attempt(commands.handlers[command], argv, namespace, hash) or false
     end
   end
 end

@@ -2,14 +2,17 @@
 -- keys are plain and Redis can run it.
 local commands = require('commands.table')
 local context = require('context')
+local errors = require('common.errors')
 local exemptions = require('commands.exemptions')
 local facts = require('commands.facts')
 local heads = require('storage.heads')
 local keys = require('storage.keys')
 local known = require('commands.known')
+local lists = require('common.lists')
 local names = require('storage.names')
 local namespaces = require('namespaces')
 local stores = require('storage.stores')
+local upstream = require('upstream')
 
 -- These need no key unpacked.
 local ON_PACKED = { GET = true, MGET = true, EXISTS = true, TOUCH = true, TYPE = true, TTL = true, PTTL = true,
@@ -26,7 +29,7 @@ local function denialOf(key, grows)
   if isWritable[grows] then return nil end
   local scratch = names.scratch(names.placeOf(key))
   local verdict = grows and redis.pcall('SET', scratch, '', 'XX') or not grows and redis.pcall('DEL', scratch)
-  isWritable[grows] = not context.isError(verdict)
+  isWritable[grows] = not errors.isError(verdict)
   return not isWritable[grows] and verdict or nil
 end
 
@@ -60,7 +63,7 @@ end
 local function mayGiveUp(name, key, store, shadow)
   if store and shadow.mayWait and isSlowToUnpack(store) then giveUp(key, shadow) end
   if not denialOf(key, true) then return end
-  if shadow.hasPublished then context.refuse(name .. ' needs its keys unpacked, and this script may not write') end
+  if shadow.hasPublished then errors.refuse(name .. ' needs its keys unpacked, and this script may not write') end
   giveUp(key, shadow)
 end
 
@@ -83,14 +86,14 @@ end
 local function run(argv, named, shadow)
   local name, handler = argv[1], commands.handlers[argv[1]]
   if not named[1] or name == 'SWAPDB' then
-    if context.settings.clustered then context.refuse('on a Cluster, a script cannot run ' .. name) end
+    if upstream.settings.clustered then errors.refuse('on a Cluster, a script cannot run ' .. name) end
     if handler then return handler(argv) or false end
     return nil
   end
   shadow.refuseUnstable(named[1])
   local denial = facts[name].writes and denialOf(named[1], facts[name].grows)
   if denial then return denial end
-  for _, key in ipairs(ON_PACKED[name] and context.NONE or named) do
+  for _, key in ipairs(ON_PACKED[name] and lists.NONE or named) do
     local failure = prepare(argv, key, shadow)
     if failure then return failure end
   end
@@ -106,7 +109,7 @@ local function run(argv, named, shadow)
 end
 
 return function(argv, named, protocol, shadow)
-  local reply = context.attempt(run, argv, named, shadow)
+  local reply = errors.attempt(run, argv, named, shadow)
   stores.saveAll()
   if protocol == 3 and reply ~= nil then return { inResp3(argv, reply) } end
   return reply ~= nil and { reply } or nil

@@ -1,8 +1,11 @@
 -- The calls of a client's script that may reach a packed key. It takes what lua/entry/prelude.lua was given.
 local context = require('context')
+local errors = require('common.errors')
 local facts = require('commands.facts')
+local listeners = require('listeners')
 local names = require('storage.names')
 local namespaces = require('namespaces')
+local upstream = require('upstream')
 
 local real, shadow = redis, {}
 
@@ -17,26 +20,26 @@ local isOpen
 -- The script may have written, so this must not be the error for which the proxy runs it again.
 function shadow.refuseUnstable(key)
   if names.isStable(names.placeOf(key)) then return end
-  context.refuse('a script cannot reach a packed key that it did not declare while its slot is migrating')
+  errors.refuse('a script cannot reach a packed key that it did not declare while its slot is migrating')
 end
 
 -- For a restricted user, who cannot look into shards, a key that may be packed counts as packed.
 local function isPacked(key)
   local namespace = not plain[key] and namespaces.of(key)
   if not namespace then return false end
-  if context.settings.splitPlaces and not restricted then shadow.refuseUnstable(key) end
+  if upstream.settings.splitPlaces and not restricted then shadow.refuseUnstable(key) end
   -- With no pin on it, the key may be moved in the same turn as it is written.
-  if context.plainWrites then require('storage.events').noteMove(key, 'w') end
+  if listeners.plainWrites then require('storage.events').noteMove(key, 'w') end
   local kind = real.pcall('TYPE', key).ok
   if restricted and (not kind or kind == 'none') then return true end
   if kind == 'list' or kind == 'stream' then
-    if context.attempt(require('storage.heads').generationOf, key, kind) then return true end
+    if errors.attempt(require('storage.heads').generationOf, key, kind) then return true end
   elseif kind == 'none' then
     -- This loads fewer modules than storage.keys would, and most such keys turn out to be absent.
     local store = require('storage.stores').ofStrings(namespace, names.placeOf(key))
     if store then
       local value, _, hasExpired = require('storage.entries').get(store, string.sub(key, namespace.fieldAt))
-      if value or hasExpired and context.plainWrites then return true end
+      if value or hasExpired and listeners.plainWrites then return true end
     end
   end
   plain[key] = true
@@ -60,10 +63,10 @@ end
 -- Returns { reply }, or nil where Redis is to run the command as it is.
 local function intercept(argv)
   local name, isSuspect = argv[1], false
-  if argv[2] and names.isPhysical(argv[2]) then context.refuse('this key name is reserved') end
+  if argv[2] and names.isPhysical(argv[2]) then errors.refuse('this key name is reserved') end
   for index = 2, #argv do isSuspect = isSuspect or not plain[argv[index]] and namespaces.of(argv[index]) end
   local involved = facts[name].reachesFar
-    or isSuspect and isOpen and ON_MANY_KEYS[name] and not context.plainWrites and not replication
+    or isSuspect and isOpen and ON_MANY_KEYS[name] and not listeners.plainWrites and not replication
     or (name == 'HSCAN' or name == 'SSCAN') and #(argv[3] or '') >= 10 and not restricted and namespaces.of(argv[2])
   if not involved and not isSuspect then return nil end
   local named = keysOf(argv)
@@ -73,7 +76,7 @@ local function intercept(argv)
   local isKnown, isAllowed = pcall(real.acl_check_cmd, unpack(argv))
   local arity = facts[name].arity
   if not isKnown or not isAllowed or #argv ~= arity and (arity > 0 or #argv < -arity) then return nil end
-  if restricted then context.refuse("a restricted user's script may reach a namespace only by the keys that it declares") end
+  if restricted then errors.refuse("a restricted user's script may reach a namespace only by the keys that it declares") end
   isOpen = true
   return require('entry.scripted')(argv, named, protocol, shadow)
 end
@@ -108,7 +111,7 @@ function shadow.pcall(...)
     if protocol == 3 then real.setresp(2) end
     -- A replica that missed the unpacking of a key would take it for missing in later writes.
     if replication then real.set_repl(real.REPL_ALL) end
-    reply = shadow.unlessGivenUp((context.plainWrites and require('storage.events').probing or context.attempt)(intercept, argv))
+    reply = shadow.unlessGivenUp((listeners.plainWrites and require('storage.events').probing or errors.attempt)(intercept, argv))
     if replication then real.set_repl(replication) end
     if protocol == 3 then real.setresp(3) end
   end
@@ -120,7 +123,7 @@ function shadow.pcall(...)
     return reply
   end
   reply = real.pcall(...)
-  local name = argv and not context.isError(reply) and argv[1]
+  local name = argv and not errors.isError(reply) and argv[1]
   if name == 'SELECT' or name == 'FLUSHDB' or name == 'FLUSHALL' then context.reset() end
   if name == 'PUBLISH' or name == 'SPUBLISH' then shadow.hasPublished = true end
   if name == 'SELECT' then

@@ -1,11 +1,12 @@
 -- What Redis cannot count for packed keys: hits and misses, and when a key was last used. Like Redis's own
 -- figures, these are in memory only.
 local census = require('storage.census')
+local clock = require('common.clock')
 local coding = require('storage.coding')
-local context = require('context')
 local crc32 = require('storage.crc32')
 local keys = require('storage.keys')
 local lanes = require('storage.lanes')
+local lists = require('common.lists')
 local names = require('storage.names')
 local namespaces = require('namespaces')
 local stores = require('storage.stores')
@@ -14,7 +15,7 @@ local usage = {}
 
 -- Keys share a time by their hash, so an idle time may be too short but is never too long.
 local BUCKETS = 4096
-local usedAt, loadedAt, lookedUpAt = {}, context.now(), 0
+local usedAt, loadedAt, lookedUpAt = {}, clock.now(), 0
 local hits, misses = 0, 0
 
 -- The commands that use a small key. The others only look at one, or are for big collections.
@@ -40,19 +41,19 @@ end
 
 -- A key may have been used right up to the moment when it is packed.
 function keys.onPacked(key, namespace, hash)
-  usedAt[hash and hash % BUCKETS or bucketOf(key, namespace)] = context.now()
+  usedAt[hash and hash % BUCKETS or bucketOf(key, namespace)] = clock.now()
 end
 
 -- Lookups pass the engine by, so any short string may have been read by the last of them.
 function keys.idleSeconds(key, namespace, isShort)
   local last = math.max(usedAt[bucketOf(key, namespace)] or loadedAt, isShort and lookedUpAt or 0)
-  return math.max(math.floor((context.now() - last) / 1000), 0)
+  return math.max(math.floor((clock.now() - last) / 1000), 0)
 end
 
 -- { hits, misses, hasLookedUp, resets }: takes what a proxy has counted since it last told, and returns the totals.
 function usage.add(request)
   if request.resets then hits, misses = 0, 0 else hits, misses = hits + request.hits, misses + request.misses end
-  if request.hasLookedUp then lookedUpAt = context.now() end
+  if request.hasLookedUp then lookedUpAt = clock.now() end
   return { hits = hits, misses = misses }
 end
 
@@ -60,7 +61,7 @@ local function expiringSurplusIn(place)
   local surplus = 0
   for _, namespace in ipairs(namespaces.list) do
     local store = stores.ofStrings(namespace, place)
-    for id, lane in pairs(store and store.state.lanes or context.NONE) do
+    for id, lane in pairs(store and store.state.lanes or lists.NONE) do
       for index = 0, lanes.EXPIRING[id] and lane.count > 0 and math.min(lane.shards, 64) - 1 or -1 do
         local share = lane.shards / math.min(lane.shards, 64)
         surplus = surplus - share * redis.call('EXISTS', lanes.nameOf(store, lane, index))

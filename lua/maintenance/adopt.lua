@@ -1,12 +1,14 @@
 -- Finding plain keys and remainders, and taking them in. Writing steps answer as those of refine.lua do.
 local bitmaps = require('storage.bitmaps')
+local calls = require('common.calls')
 local collections = require('storage.collections')
-local context = require('context')
 local entries = require('storage.entries')
 local indexes = require('storage.indexes')
+local introspection = require('common.introspection')
 local keys = require('storage.keys')
 local names = require('storage.names')
 local namespaces = require('namespaces')
+local numbers = require('common.numbers')
 local pages = require('storage.pages')
 local places = require('maintenance.places')
 local refine = require('maintenance.refine')
@@ -36,9 +38,9 @@ function adopt.scan(request)
     local namespace = not names.isPhysical(key) and namespaces.of(key)
     -- In a slot that is migrating, the reply may be an error.
     local kind = namespaces.mayPack(namespace, key) and redis.pcall('TYPE', key).ok
-    local bytes = kind == 'string' and context.bytesOf(key) - #key
+    local bytes = kind == 'string' and introspection.bytesOf(key) - #key
     local isBig = bytes and bytes >= bitmaps.MIN_BYTES
-      or (kind == 'hash' or kind == 'set') and context.encodingOf(key) == 'hashtable'
+      or (kind == 'hash' or kind == 'set') and introspection.encodingOf(key) == 'hashtable'
     local size = isBig and refine.mayPack(key, request) and (bytes or sizeOf(key, kind))
     if bytes and bytes <= request.mostBytes then
       local found = strings[namespace.pattern] or { pattern = namespace.pattern, fieldAt = #namespace.prefix, keys = {} }
@@ -93,7 +95,7 @@ function adopt.members(request)
   local store = not request.key and places.open(request)
   local key, isSet = store and store.remainder or request.key and isStable(request.key) and request.key, request.kind == 'set'
   if not key or call('TYPE', key).ok ~= request.kind then return end
-  local count = math.ceil(BYTES_A_STEP * sizeOf(key, request.kind) / context.bytesOf(key))
+  local count = math.ceil(BYTES_A_STEP * sizeOf(key, request.kind) / introspection.bytesOf(key))
   local page = call(isSet and 'SSCAN' or 'HSCAN', key, request.cursor, 'COUNT', math.max(1, math.min(count, MEMBERS_A_STEP)))
   local reply, items = { fields = {}, values = {}, skipped = 0, next = page[1] ~= '0' and page[1] or nil }, page[2]
   for at = 1, #items, isSet and 1 or 2 do
@@ -109,7 +111,7 @@ end
 
 local function absorb(store, request)
   local isSet, items = store.state.kind == 'set', {}
-  for index, found in ipairs(context.callWith(isSet and 'SMISMEMBER' or 'HMGET', store.remainder, request.fields)) do
+  for index, found in ipairs(calls.callWith(isSet and 'SMISMEMBER' or 'HMGET', store.remainder, request.fields)) do
     if found and found ~= 0 then
       items[#items + 1] = request.fields[index]
       if not isSet then items[#items + 1] = found end
@@ -143,7 +145,7 @@ function adopt.bitmap(request)
   local count = math.floor(call('STRLEN', key) / pages.SIZE)
   for probe = 0.5, BITMAP_PROBES do
     local first = math.floor(probe * count / BITMAP_PROBES) * pages.SIZE
-    if call('BITCOUNT', key, context.decimal(first), context.decimal(first + pages.SIZE - 1)) > 0 then used = used + 1 end
+    if call('BITCOUNT', key, numbers.decimal(first), numbers.decimal(first + pages.SIZE - 1)) > 0 then used = used + 1 end
   end
   if used > BITMAP_PROBES / 2 then return end
   return { changed = 1, next = collections.create(key, 'bitmap', namespaces.of(key)).state.generation }

@@ -1,9 +1,11 @@
 -- Removing expired keys, and recounting what Redis may have expired or evicted by itself.
+local calls = require('common.calls')
+local clock = require('common.clock')
 local coding = require('storage.coding')
-local context = require('context')
 local events = require('storage.events')
 local keys = require('storage.keys')
 local lanes = require('storage.lanes')
+local listeners = require('listeners')
 local names = require('storage.names')
 local namespaces = require('namespaces')
 local pages = require('storage.pages')
@@ -20,7 +22,7 @@ local LEAST_FILL = 0.6
 -- While clients listen for expiries, an audit lists the keys that are due within this time. A key is packed only if it
 -- has longer to live, so audits that come more often miss none.
 function audit.lookahead()
-  return context.plainWrites and keys.MIN_TTL_MS or 0
+  return listeners.plainWrites and keys.MIN_TTL_MS or 0
 end
 
 local function noteExpiry(key, expiresAt, soon)
@@ -33,7 +35,7 @@ end
 
 -- Takes out of a shard what has expired. Returns how many entries that were.
 local function weed(store, lane, index, soon)
-  local gone, kept, isGone, now, progress = {}, {}, {}, context.now(), lane.audit
+  local gone, kept, isGone, now, progress = {}, {}, {}, clock.now(), lane.audit
   local namespace, horizon, isDue = soon and namespaces.byPattern[store.state.owner], now + audit.lookahead(), false
   shards.each(store, lane, index, function(field, stored)
     local expiresAt = coding.splitExpiring(store, stored)
@@ -57,7 +59,7 @@ local function weed(store, lane, index, soon)
     for _, field in ipairs(store.state.chunked and call('HKEYS', shard) or {}) do
       if isGone[coding.chunkOwner(field) or false] then gone[#gone + 1] = field end
     end
-    lanes.adjust(store, lane, index, -removed, -context.callWith('HDEL', shard, gone))
+    lanes.adjust(store, lane, index, -removed, -calls.callWith('HDEL', shard, gone))
   end
   return removed
 end
@@ -81,7 +83,7 @@ function audit.lane(request)
   local work = { budget = BUDGET, seen = 0, removed = 0, done = not lane, merging = request.merging }
   if not lane then return work end
   if not work.merging then
-    work.soon = context.plainWrites and { now = context.now(), keys = {}, times = {} } or nil
+    work.soon = listeners.plainWrites and { now = clock.now(), keys = {}, times = {} } or nil
     stores.change(store)
     lane.audit = lane.audit or { at = 0, count = 0, fields = 0 }
     while work.budget > 0 and lane.audit.at < lane.shards do auditShard(store, lane, work) end
@@ -101,7 +103,7 @@ end
 
 local function expireFrom(store, lane, key, field, hash)
   local stored = lane and shards.read(store, lane, field, hash)
-  if not stored or coding.splitExpiring(store, stored) >= context.now() then return stored end
+  if not stored or coding.splitExpiring(store, stored) >= clock.now() then return stored end
   shards.erase(store, lane, field, hash)
   if call('EXISTS', key) == 0 then events.announce(key, 'expired', 'x') end
   return true

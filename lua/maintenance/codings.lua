@@ -1,6 +1,6 @@
 -- The hash of trained codings. Its fields are a coding's id, `retired:` and an id, or `family:` and a name.
 -- These functions take a list of words, of which the first is the slot of a Cluster's copy, or empty.
-local context = require('context')
+local lists = require('common.lists')
 local names = require('storage.names')
 local namespaces = require('namespaces')
 local stores = require('storage.stores')
@@ -34,9 +34,9 @@ codings.put = onCopy(function(key, words) return call('HSET', key, unpack(words,
 
 -- Words: fields. A swap of databases can hide a store from the proxy's search, but not from this.
 codings.delete = onCopy(function(key, words)
-  for _, namespace in ipairs(words[1] == '' and namespaces.list or context.NONE) do
+  for _, namespace in ipairs(words[1] == '' and namespaces.list or lists.NONE) do
     local store = stores.ofStrings(namespace, names.PREFIX)
-    for _, id in pairs(store and store.state.codings or context.NONE) do
+    for _, id in pairs(store and store.state.codings or lists.NONE) do
       for _, field in ipairs(words) do
         if field == id then return 0 end
       end

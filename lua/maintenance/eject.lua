@@ -1,8 +1,8 @@
 -- Turning a namespace back into plain keys.
 local collections = require('storage.collections')
-local context = require('context')
 local drain = require('storage.drain')
 local glob = require('glob')
+local introspection = require('common.introspection')
 local keys = require('storage.keys')
 local names = require('storage.names')
 local places = require('maintenance.places')
@@ -26,7 +26,7 @@ function eject.drain(request)
   if store and places.isOrphan(store) then return { done = collections.reclaim(store, sweep.SLICE), left = 0 } end
   if not store or places.patternOf(store, { pattern }) ~= pattern then return { done = true, left = 0 } end
   stores.register({ pattern = pattern })
-  local used, most = context.memory()
+  local used, most = introspection.memory()
   if most > 0 and used >= most then return { full = true } end
   local done
   if request.generation then

@@ -1,16 +1,20 @@
 -- Redis evicts whole shards, and a shard collects the hits of all its keys. So the proxies keep a little room free
 -- by evicting single keys: they sample some, and drop those that have gone unused for longest.
 -- These functions take a list of words.
+local clock = require('common.clock')
 local context = require('context')
 local entries = require('storage.entries')
 local events = require('storage.events')
 local keys = require('storage.keys')
 local lanes = require('storage.lanes')
+local listeners = require('listeners')
+local lists = require('common.lists')
 local names = require('storage.names')
 local namespaces = require('namespaces')
 local roster = require('entry.roster')
 local stores = require('storage.stores')
 local stubs = require('storage.stubs')
+local upstream = require('upstream')
 
 local call = redis.call
 local eviction = {}
@@ -32,7 +36,7 @@ local function lacksRoom()
   local function figure(name) return tonumber(string.match(info, '\n' .. name .. ':(%d+)')) or 0 end
   local most, policy = figure('maxmemory'), string.match(info, 'maxmemory_policy:(%S+)')
   local free = most - figure('used_memory') + figure('mem_not_counted_for_evict')
-  local countsGarbage = context.settings.valkey or (context.settings.version or 0) >= 704
+  local countsGarbage = upstream.settings.valkey or (upstream.settings.version or 0) >= 704
   local garbageRoom = countsGarbage and math.min(most * GARBAGE_SHARE, MAX_GARBAGE_BYTES) or 0
   local room = math.max(math.min(most * ROOM_SHARE, MAX_ROOM_BYTES), garbageRoom)
   local isDue = most > 0 and policy ~= 'noeviction' and free < room
@@ -66,7 +70,7 @@ end
 -- Appends the keys in a shard of small keys. Returns whether the physical key is one.
 local function listShard(shard, found)
   local base, id, index = string.match(shard, '^(.*)([axle])(%d+)$')
-  for _, namespace in ipairs(base and namespaces.list or context.NONE) do
+  for _, namespace in ipairs(base and namespaces.list or lists.NONE) do
     local store = namespace.packing and stores.ofStrings(namespace, names.placeOf(shard))
     local lane = store and store.base == base and store.state.lanes[id]
     if lane and shard == lanes.nameOf(store, lane, tonumber(index)) then
@@ -131,7 +135,7 @@ function eviction.drop(words)
   for index, key in ipairs(words) do
     if index % DROPS_A_MEASURE == 1 then isDue, policy = lacksRoom() end
     -- A Cluster sends each event to every node, in kilobytes that would take the room if they piled up.
-    if not isDue or context.events and context.settings.clustered and dropped == DROPS_A_MEASURE then break end
+    if not isDue or listeners.events and upstream.settings.clustered and dropped == DROPS_A_MEASURE then break end
     if drop(key, string.find(policy, '^allkeys')) then dropped = dropped + 1 end
   end
   return dropped
@@ -143,12 +147,12 @@ local notes, lastNumber, NOTE_LIFE_MS = {}, 0, 1000
 -- Words: the number of the last note that the caller has seen, and its own note. Returns that number anew, and the notes.
 function eviction.share(words)
   local reply = { 0 }
-  while notes[1] and math.abs(context.now() - notes[1].at) > NOTE_LIFE_MS do table.remove(notes, 1) end
+  while notes[1] and math.abs(clock.now() - notes[1].at) > NOTE_LIFE_MS do table.remove(notes, 1) end
   for _, note in ipairs(notes) do
     if note.number > tonumber(words[1]) and note.from ~= roster.caller then reply[#reply + 1] = note.bytes end
   end
   lastNumber = lastNumber + 1
-  reply[1], notes[#notes + 1] = lastNumber, { number = lastNumber, from = roster.caller, at = context.now(), bytes = words[2] }
+  reply[1], notes[#notes + 1] = lastNumber, { number = lastNumber, from = roster.caller, at = clock.now(), bytes = words[2] }
   return reply
 end
 

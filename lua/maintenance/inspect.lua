@@ -2,20 +2,23 @@
 local census = require('storage.census')
 local coding = require('storage.coding')
 local collections = require('storage.collections')
-local context = require('context')
 local crc32 = require('storage.crc32')
 local entries = require('storage.entries')
 local glob = require('glob')
 local heads = require('storage.heads')
+local introspection = require('common.introspection')
 local keys = require('storage.keys')
 local lanes = require('storage.lanes')
 local names = require('storage.names')
 local namespaces = require('namespaces')
+local numbers = require('common.numbers')
 local pages = require('storage.pages')
+local pinned = require('storage.pinned')
 local places = require('maintenance.places')
 local records = require('storage.records')
 local shards = require('storage.shards')
 local stores = require('storage.stores')
+local upstream = require('upstream')
 local walk = require('storage.walk')
 
 local call = redis.call
@@ -25,7 +28,7 @@ local inspect = {}
 local MAX_ENTRIES, MAX_BYTES = 400, 65536
 local SAMPLED_SHARDS, SAMPLES_A_SHARD = 4, 24
 
-local usage = context.bytesOf
+local usage = introspection.bytesOf
 
 local function recordOf(value)
   return type(value) == 'table' and { coding = records.codingOf(value), stored = value.stored } or nil
@@ -38,7 +41,7 @@ local function sampler()
     local record = recordOf(value)
     if field then
       samples[#samples + 1] = { field = #field, expires = expiresAt ~= nil, record = record,
-        value = not record and #value or nil, integer = not record and context.isInteger(value) }
+        value = not record and #value or nil, integer = not record and numbers.isInteger(value) }
       bytes = bytes + (record and #record.stored or 0)
     end
     return #samples >= MAX_ENTRIES or bytes >= MAX_BYTES
@@ -150,10 +153,10 @@ function inspect.explain(request)
     facts.coded, facts.draining = state.tableSlot ~= nil, state.draining ~= nil
   elseif form == 'plain' then
     local left = call('PTTL', key)
-    facts.encoding, facts.evictable = context.encodingOf(key), collections.isEvictable(key)
+    facts.encoding, facts.evictable = introspection.encodingOf(key), collections.isEvictable(key)
     facts.brief, facts.tooLarge = left >= 0 and left < keys.MIN_TTL_MS, not records.read(key, found)
-    facts.pinned = (context.pins[key] or context.bigPins[key]) ~= nil
-    facts.storeless = namespace and context.settings.clustered and not stores.ofStrings(namespace, place)
+    facts.pinned = (pinned.plain[key] or pinned.big[key]) ~= nil
+    facts.storeless = namespace and upstream.settings.clustered and not stores.ofStrings(namespace, place)
   end
   return facts
 end

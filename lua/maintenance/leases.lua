@@ -1,5 +1,5 @@
 -- Which member does each background job, and how far it is. Like the roster, this leaves no key.
-local context = require('context')
+local clock = require('common.clock')
 local roster = require('entry.roster')
 
 local leases = {}
@@ -9,7 +9,7 @@ local byJob = {}
 
 local function current(job)
   local lease = byJob[job]
-  return lease and math.abs(context.now() - lease.at) < JOB_LEASE_MS and lease or nil
+  return lease and math.abs(clock.now() - lease.at) < JOB_LEASE_MS and lease or nil
 end
 
 -- { job, progress, releasing }: takes or renews a lease. The holder learns what Redis has done since it started.
@@ -20,7 +20,7 @@ function leases.claim(request)
   local function figure(name) return string.match(info, '\n' .. name .. ':(%w+)') end
   byJob[request.job] = nil
   if request.releasing or figure('role') ~= 'master' then return {} end
-  byJob[request.job] = { holder = roster.caller, at = context.now(), progress = request.progress }
+  byJob[request.job] = { holder = roster.caller, at = clock.now(), progress = request.progress }
   return { pulse = {
     changes = figure('rdb_last_save_time') .. ' ' .. figure('rdb_changes_since_last_save') .. ' ' .. figure('expired_keys'),
     evicted = tonumber(figure('evicted_keys')),

@@ -4,12 +4,14 @@ local collections = require('storage.collections')
 local context = require('context')
 local heads = require('storage.heads')
 local indexes = require('storage.indexes')
+local introspection = require('common.introspection')
 local keys = require('storage.keys')
 local names = require('storage.names')
 local namespaces = require('namespaces')
 local records = require('storage.records')
 local stores = require('storage.stores')
 local stubs = require('storage.stubs')
+local upstream = require('upstream')
 
 local call = redis.call
 local packing = {}
@@ -35,7 +37,7 @@ end
 -- Returns the key's namespace if it may become a record now, and otherwise whether only a pin prevents that.
 local function namespaceToPack(key)
   local namespace = not names.isPhysical(key) and namespaces.of(key)
-  if not namespace or not namespace.packing or context.settings.clustered and not enterPlaceOf(key) then return nil end
+  if not namespace or not namespace.packing or upstream.settings.clustered and not enterPlaceOf(key) then return nil end
   if indexes.cover(key) and call('TYPE', key).ok == 'hash' then return nil end
   if namespaces.mayPackSmall(namespace, key) then return namespace end
   return nil, true
@@ -48,7 +50,7 @@ end
 
 -- A record has no expiry for each field.
 local function hasFieldExpiry(key, items)
-  if not context.settings.fieldExpiry then return false end
+  if not upstream.settings.fieldExpiry then return false end
   local fields = {}
   for at = 1, #items, 2 do fields[#fields + 1] = items[at] end
   for _, left in ipairs(call('HTTL', key, 'FIELDS', #fields, unpack(fields))) do
@@ -64,7 +66,7 @@ end
 
 -- In a full LFU cache, one look at a key that was used once would have it outlive every new one.
 local function mustSpareNewKeys()
-  local used, most = context.memory()
+  local used, most = introspection.memory()
   return most > 0 and used > most * FULL_SHARE
 end
 
@@ -76,7 +78,7 @@ end
 -- Packs a key that needs no coding from the proxy. Returns whether it is dealt with, and whether it was packed.
 local function packHere(key, kind, namespace)
   if kind == 'string' then
-    local isPacked = call('STRLEN', key) <= context.settings.value and keys.packString(key, namespace)
+    local isPacked = call('STRLEN', key) <= upstream.settings.value and keys.packString(key, namespace)
     return isPacked, isPacked
   end
   collections.grown(key, kind, namespace, 0)
@@ -95,7 +97,7 @@ end
 function packing.read(words)
   local seconds, leastTtl, isScan = tonumber(words[1]), tonumber(words[2]), words[3] == 'scan'
   local reply, budget = { 0, 0, 0 }, STEP_BYTES
-  local sparesNew = seconds > 0 and context.settings.eviction ~= 'none' and mustSpareNewKeys()
+  local sparesNew = seconds > 0 and upstream.settings.eviction ~= 'none' and mustSpareNewKeys()
   stablePlace = nil
   for index = 4, #words do
     if budget <= 0 then break end
@@ -114,7 +116,7 @@ function packing.read(words)
       local mayRead = not isDone and (isScan or collections.isKeptPlain(key) or not collections.isBig(key, kind))
       local items = mayRead and not (kind == 'list' and heads.storeOf(key, kind)) and records.read(key, kind)
       local bytes = bytesOf(items)
-      if items and kind == 'hash' and context.encodingOf(key) == 'hashtable' then kind = 'hashtable' end
+      if items and kind == 'hash' and introspection.encodingOf(key) == 'hashtable' then kind = 'hashtable' end
       if items then reply[#reply + 1], reply[#reply + 2], reply[#reply + 3] = index - 4, kind, bytes end
       if isPacked then reply[2], budget = reply[2] + 1, kind == 'string' and budget - BYTES_A_KEY or 0 end
       budget = budget - (items and #bytes + (kind == 'string' and 1 or #items) * BYTES_AN_ITEM or 0)
@@ -134,7 +136,7 @@ function packing.swap(words)
     local namespace = namespaceToPack(key)
     local items = namespace and records.read(key, kind)
     local isUnchanged = items and bytesOf(items) == before and not (kind == 'hash' and hasFieldExpiry(key, items))
-    local saving = isUnchanged and context.settings.clustered and context.bytesOf(key) - #key - #body
+    local saving = isUnchanged and upstream.settings.clustered and introspection.bytesOf(key) - #key - #body
     local store = isUnchanged and keys.storeFor(key, namespace, saving, MAX_KEYS_LISTED)
     local record = store and records.make(store, id, body, kind == 'zset' and words[1] == '1')
     if record and keys.swap(store, key, namespace, tonumber(hash), record) then packed = packed + 1 end

@@ -1,8 +1,9 @@
 -- Finding stores. A reference to one is { slot, pattern } for small keys or { slot, generation } for a
 -- collection; `slot` is set on a Cluster alone.
 local collections = require('storage.collections')
-local context = require('context')
+local errors = require('common.errors')
 local glob = require('glob')
+local lists = require('common.lists')
 local names = require('storage.names')
 local namespaces = require('namespaces')
 local stores = require('storage.stores')
@@ -60,12 +61,12 @@ function places.step(request, describe)
     local store = openIn(place, ref)
     budget = budget - (store and STORE_COST or 2)
     ref.codings = {}
-    for _, id in pairs(store and store.state.codings or context.NONE) do table.insert(ref.codings, id) end
+    for _, id in pairs(store and store.state.codings or lists.NONE) do table.insert(ref.codings, id) end
     if store and describe(store, ref) then table.insert(reply.found, ref) end
     if not store and ref.generation then return { err = 'its manifest is missing', missing = true } end
   end
   local function add(place, ref)
-    local failure = context.attempt(visit, place, ref)
+    local failure = errors.attempt(visit, place, ref)
     if failure then
       ref.problem, ref.missing = failure.err, failure.missing
       table.insert(reply.broken, ref)

@@ -1,12 +1,12 @@
 -- Moving a namespace's packed keys to better codings. These functions take a list of words, which starts
 -- with the namespace's pattern and, on a Cluster, a slot.
-local context = require('context')
 local entries = require('storage.entries')
 local keys = require('storage.keys')
 local namespaces = require('namespaces')
 local places = require('maintenance.places')
 local records = require('storage.records')
 local stores = require('storage.stores')
+local upstream = require('upstream')
 local walk = require('storage.walk')
 
 local recode = {}
@@ -43,7 +43,7 @@ function recode.read(words)
     if not isRecord and #value < LEAST_STRING_BYTES then return end
     reply[at + 1], reply[at + 2] = field, isRecord and records.codingOf(value) or ''
     -- Each chunk repeats the field.
-    local chunks = isRecord and 0 or math.floor((#stored - 1) / context.settings.value)
+    local chunks = isRecord and 0 or math.floor((#stored - 1) / upstream.settings.value)
     reply[at + 3], reply[at + 4] = isRecord and stored or value, #stored + chunks * (#field + 7)
   end)
   return reply

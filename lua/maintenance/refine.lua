@@ -3,9 +3,9 @@
 local bitmaps = require('storage.bitmaps')
 local coding = require('storage.coding')
 local collections = require('storage.collections')
-local context = require('context')
 local drain = require('storage.drain')
 local entries = require('storage.entries')
+local introspection = require('common.introspection')
 local keys = require('storage.keys')
 local lanes = require('storage.lanes')
 local namespaces = require('namespaces')
@@ -130,7 +130,7 @@ refine.recode = refine.step(false, function(store, request)
 end)
 
 local function isLoose(store, lane, index)
-  return lane.id ~= 's' and context.encodingOf(lanes.nameOf(store, lane, index)) == 'hashtable'
+  return lane.id ~= 's' and introspection.encodingOf(lanes.nameOf(store, lane, index)) == 'hashtable'
 end
 
 -- Removes the stubs of keys that have been deleted since they were unpacked. Returns how many there were in all.

@@ -1,11 +1,12 @@
 -- Steps that make, fill and empty sheets. They answer as those of refine.lua do.
+local calls = require('common.calls')
 local coding = require('storage.coding')
-local context = require('context')
 local lanes = require('storage.lanes')
 local pages = require('storage.pages')
 local refine = require('maintenance.refine')
 local shards = require('storage.shards')
 local stores = require('storage.stores')
+local upstream = require('upstream')
 
 local call = redis.call
 local sheets = {}
@@ -68,7 +69,7 @@ sheets.fill = refine.step(true, function(store, request)
     local moved, count = {}, 0
     shards.each(store, lane, index, function(field, stored, chunks)
       budget = budget - 1
-      if #stored > context.settings.value then return end
+      if #stored > upstream.settings.value then return end
       local sheet, layout, page, offset, old = pages.find(store, coding.decodeField(field))
       local value = sheet and not sheet.retired and old == layout.blank and coding.decodeValue(store, stored)
       local cell = type(value) == 'string' and pages.encode(sheet, layout, value)
@@ -80,7 +81,7 @@ sheets.fill = refine.step(true, function(store, request)
       end
     end)
     if #moved > 0 then
-      context.callWith('HDEL', lanes.nameOf(store, lane, index), moved)
+      calls.callWith('HDEL', lanes.nameOf(store, lane, index), moved)
       lanes.adjust(store, lane, index, -count, -#moved)
       refine.noteMove(store)
     end

@@ -1,6 +1,8 @@
 -- jemalloc gives a new block the place of the one that was freed last. So shards, which are made while plain keys are
 -- deleted, end up one to a page, and keep those pages resident. Made anew, they share few.
-local context = require('context')
+local errors = require('common.errors')
+local introspection = require('common.introspection')
+local lists = require('common.lists')
 local names = require('storage.names')
 
 local call = redis.call
@@ -24,13 +26,13 @@ end
 -- Each move is a key and a scratch name in its slot.
 local function move(moves, ballast)
   -- What can fail does so here, before any key is deleted.
-  local failure = context.attempt(function()
+  local failure = errors.attempt(function()
     for _, one in ipairs(moves) do call('COPY', one[1], one[2], 'REPLACE') end
     call('SADD', ballast, '')
   end)
-  for _, one in ipairs(failure and context.NONE or moves) do call('DEL', one[1]) end
+  for _, one in ipairs(failure and lists.NONE or moves) do call('DEL', one[1]) end
   -- It takes the blocks that have just been freed, and the keys get others.
-  failure = failure or context.attempt(makeBallast, ballast)
+  failure = failure or errors.attempt(makeBallast, ballast)
   for _, one in ipairs(moves) do call('COPY', one[2], one[1]) end
   for _, one in ipairs(moves) do call('DEL', one[2]) end
   call('DEL', ballast)
@@ -44,7 +46,7 @@ function relocate.step(request)
     local page = call('SCAN', cursor, 'MATCH', names.PREFIX .. '*', 'COUNT', KEYS_A_PAGE)
     for _, key in ipairs(page[2]) do
       local place = names.placeOf(key)
-      local bytes = names.isStable(place) and context.bytesOf(key) or 0
+      local bytes = names.isStable(place) and introspection.bytesOf(key) or 0
       if bytes > 0 and bytes <= MAX_KEY_BYTES then
         ballast, budget = names.scratch(place), budget - BYTES_A_KEY - bytes
         moves[#moves + 1] = { key, ballast .. #moves }

@@ -1,11 +1,11 @@
 -- Physical keys and heads that no store accounts for. Each is judged within one call, never from a scan alone.
 local bitmaps = require('storage.bitmaps')
-local context = require('context')
 local heads = require('storage.heads')
 local names = require('storage.names')
 local namespaces = require('namespaces')
 local pages = require('storage.pages')
 local stores = require('storage.stores')
+local upstream = require('upstream')
 
 local call, match = redis.call, string.match
 local strays = {}
@@ -67,7 +67,7 @@ function strays.scan(request)
       local readable, verdict = pcall(verdictOn, key)
       if verdict then found[#found + 1] = { key = key, verdict = readable and verdict or 'unreadable' } end
     end
-    cursor, budget = page[1], budget - 10 - #page[2] * (context.settings.clustered and 4 or 1)
+    cursor, budget = page[1], budget - 10 - #page[2] * (upstream.settings.clustered and 4 or 1)
   until cursor == '0' or budget <= 0
   return { cursor = cursor, found = found }
 end
@@ -76,7 +76,7 @@ end
 function strays.spareCodings(request)
   local slots, last = {}, math.min(request.last, request.slot + 255)
   for slot = request.slot, last do
-    local isSpare = slot ~= context.settings.firstSlot and slot ~= context.settings.lastSlot
+    local isSpare = slot ~= upstream.settings.firstSlot and slot ~= upstream.settings.lastSlot
       and call('CLUSTER', 'COUNTKEYSINSLOT', slot) > 0 and redis.pcall('EXISTS', names.codings(slot)) == 1
       and slot ~= names.slotOf(names.REGISTRY)
     if isSpare then slots[#slots + 1] = slot end

@@ -1,15 +1,17 @@
 -- What the sweeper has to do, and the chores that concern a store as a whole.
 local audit = require('maintenance.audit')
+local clock = require('common.clock')
 local collections = require('storage.collections')
-local context = require('context')
 local drain = require('storage.drain')
 local heads = require('storage.heads')
 local keys = require('storage.keys')
 local lanes = require('storage.lanes')
+local listeners = require('listeners')
 local names = require('storage.names')
 local namespaces = require('namespaces')
 local places = require('maintenance.places')
 local stores = require('storage.stores')
+local upstream = require('upstream')
 
 local call = redis.call
 local sweep = { SLICE = 250 }
@@ -18,7 +20,7 @@ local SAMPLED_FIELDS = 512
 
 -- Redis expires a big hash's fields in its remainder, under a name that no client listens to or tracks.
 local function hidesFieldExpiry(store)
-  if not context.plainWrites or not context.settings.fieldExpiry or store.state.kind ~= 'hash' then return false end
+  if not listeners.plainWrites or not upstream.settings.fieldExpiry or store.state.kind ~= 'hash' then return false end
   local fields = call('HRANDFIELD', store.remainder, SAMPLED_FIELDS)
   for _, left in ipairs(fields[1] and call('HTTL', store.remainder, 'FIELDS', #fields, unpack(fields)) or fields) do
     if left >= 0 then return collections.hasRoom(store) end
@@ -34,7 +36,7 @@ local function choreOf(store, pattern)
   end
   if not collections.isOwned(store) then return 'reclaim' end
   -- Under a volatile policy Redis can take only the head, and so the whole key. That is better than evicting others for it.
-  local isAtRisk = collections.isEvictable(state.owner) and (context.settings.eviction == 'all' or collections.hasRoom(store))
+  local isAtRisk = collections.isEvictable(state.owner) and (upstream.settings.eviction == 'all' or collections.hasRoom(store))
   if isAtRisk or hidesFieldExpiry(store) then return 'unpack' end
   if store.hasListHead and namespaces.mayPack(namespace, state.owner) then return 'upgrade' end
   if not state.draining then return nil end
@@ -60,7 +62,7 @@ function sweep.survey(request)
       ref.briefCount = keys.briefCount
       ref.prepared = state.tableSlot ~= nil or state.sheets[1] ~= nil
       for id, lane in pairs(state.lanes) do
-        local left = lane.due and lane.due - context.now() - audit.lookahead()
+        local left = lane.due and lane.due - clock.now() - audit.lookahead()
         if request.recount or lane.audit or lanes.EXPIRING[id] and (not left or left < 0) then
           if lanes.EXPIRING[id] or lane.audit or recountsAll then table.insert(ref.lanes, id) end
         elseif left then

@@ -1,9 +1,10 @@
 -- Checks that write nothing. Each finding is a code, which src/maintenance/verdict.ts puts into words.
 -- Records are returned for the tool to decode, as a long one would hold Redis up.
 local bitmaps = require('storage.bitmaps')
+local clock = require('common.clock')
 local coding = require('storage.coding')
-local context = require('context')
 local crc32 = require('storage.crc32')
+local introspection = require('common.introspection')
 local lanes = require('storage.lanes')
 local names = require('storage.names')
 local namespaces = require('namespaces')
@@ -13,6 +14,7 @@ local records = require('storage.records')
 local shards = require('storage.shards')
 local stores = require('storage.stores')
 local strays = require('maintenance.strays')
+local upstream = require('upstream')
 
 local call = redis.call
 local verify = {}
@@ -50,7 +52,7 @@ local function checkShard(store, lane, index, reply)
   local deadline = call('PEXPIRETIME', shard)
   if deadline == -2 then return end
   local kind, expires = lanes.SHARDS[id].type, lanes.EXPIRING[id] or false
-  local encoding = id ~= 's' and ENCODINGS[kind] and context.encodingOf(shard)
+  local encoding = id ~= 's' and ENCODINGS[kind] and introspection.encodingOf(shard)
   check(not encoding or encoding == ENCODINGS[kind], 'encoding')
   check((deadline > 0) == expires, 'expiry')
   local items, step = lanes.readShard(store, lane, index)
@@ -75,7 +77,7 @@ local function checkShard(store, lane, index, reply)
     end
     local slot = coding.tableSlot(stored)
     local value = check(not slot or state.tables[slot], 'table') and coding.decodeValue(store, stored)
-    if expiresAt and expiresAt < context.now() then return end
+    if expiresAt and expiresAt < clock.now() then return end
     checkAlone(store, id == 'i' and field or coding.decodeField(field), LATER_LANES[id])
     if type(value) ~= 'table' then return end
     local named, codingId = pcall(records.codingOf, value)
@@ -94,7 +96,7 @@ end
 -- Each of these checks a part from `at` on, and returns where to go on, or nil at its end.
 local function checkLane(store, lane, at, reply)
   reply.count, reply.shards, reply.statedFields = lane.count, lane.shards, lane.fields
-  reply.overdue = lane.due and lane.due < context.now()
+  reply.overdue = lane.due and lane.due < clock.now()
   for index = at, lane.shards - 1 do
     if reply.fields + 2 * (index - at) >= BUDGET then return index end
     reply.next = index + 1
@@ -133,7 +135,7 @@ end
 
 local function checkManifest(store, reply)
   local state, pattern = store.state, places.patternOf(store, {})
-  check(pattern and (context.settings.clustered or call('HEXISTS', names.REGISTRY, pattern) == 1), 'unregistered')
+  check(pattern and (upstream.settings.clustered or call('HEXISTS', names.REGISTRY, pattern) == 1), 'unregistered')
   check(call('PTTL', store.key) == -1 and call('PTTL', store.remainder) < 0, 'expiry')
   check(not state.tableSlot or state.tables[state.tableSlot], 'table')
   for slot, id in pairs(state.tables) do

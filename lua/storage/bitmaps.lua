@@ -1,18 +1,19 @@
 -- A big string kept as pages, of which those that are all zero need not exist. The first
 -- `state.unpaged` pages are in the remainder instead, so it packs and unpacks in slices.
-local context = require('context')
+local numbers = require('common.numbers')
 local pages = require('storage.pages')
 local stores = require('storage.stores')
+local upstream = require('upstream')
 
-local call, decimal = redis.call, context.decimal
+local call, decimal = redis.call, numbers.decimal
 local SIZE = pages.SIZE
 -- A shorter string is not worth pages.
 local bitmaps = { MIN_BYTES = 65536 }
 
 -- The bit that a command's word names, or nil if Redis would refuse it.
 function bitmaps.bitOffset(text)
-  local offset = context.integer(text)
-  return offset and offset >= 0 and offset / 8 < context.settings.bulk and offset or nil
+  local offset = numbers.integer(text)
+  return offset and offset >= 0 and offset / 8 < upstream.settings.bulk and offset or nil
 end
 
 -- Pages are numbered and listed like those of a sheet.

@@ -1,12 +1,15 @@
 -- Counting and weighing what a store keeps in Redis.
 local bitmaps = require('storage.bitmaps')
-local context = require('context')
+local calls = require('common.calls')
+local clock = require('common.clock')
 local entries = require('storage.entries')
+local introspection = require('common.introspection')
 local lanes = require('storage.lanes')
 local names = require('storage.names')
 local namespaces = require('namespaces')
 local pages = require('storage.pages')
 local stores = require('storage.stores')
+local upstream = require('upstream')
 
 local call = redis.call
 local census = {}
@@ -30,14 +33,14 @@ local function physicalKeysOf(store)
     local listed = call('ZCARD', layout.directory)
     count = count + listed + math.min(listed, 1)
     -- Eviction may have taken pages that are still listed.
-    for _, number in ipairs(context.settings.eviction == 'all' and call('ZRANGE', layout.directory, 0, -1) or {}) do
+    for _, number in ipairs(upstream.settings.eviction == 'all' and call('ZRANGE', layout.directory, 0, -1) or {}) do
       count = count - 1 + call('EXISTS', layout.stem .. number)
     end
   end
   for _, lane in pairs(store.state.lanes) do
-    for first = 0, lane.count > 0 and lane.shards - 1 or -1, context.PART do
+    for first = 0, lane.count > 0 and lane.shards - 1 or -1, calls.PART do
       local shardNames, stem = {}, nil
-      for index = first, math.min(first + context.PART, lane.shards) - 1 do
+      for index = first, math.min(first + calls.PART, lane.shards) - 1 do
         -- Printing a number costs more than Redis's look at the key does, so ten names share one.
         if index % 10 == 0 then stem = string.sub(lanes.nameOf(store, lane, index), 1, -2) end
         shardNames[index - first + 1] = stem .. DIGITS[index % 10 + 1]
@@ -51,7 +54,7 @@ end
 local function recount(store, lane)
   local isList, size, count = lanes.SHARDS[lane.id].type == 'list', 0, 0
   for index = 0, lane.shards - 1 do size = size + call(isList and 'LLEN' or 'HLEN', lanes.nameOf(store, lane, index)) end
-  local mayMislead = lanes.EXPIRING[lane.id] and (lane.due or 0) < context.now()
+  local mayMislead = lanes.EXPIRING[lane.id] and (lane.due or 0) < clock.now()
     or not isList and store.state.chunked and size ~= lane.fields
   if not mayMislead or lane.shards > MAX_SHARDS_READ then return isList and size / 2 or size * lane.count / lane.fields end
   for index = 0, lane.shards - 1 do entries.eachInShard(store, lane, index, false, function() count = count + 1 end) end
@@ -60,10 +63,10 @@ end
 
 -- The store's count, or a count of the shards themselves where Redis may have expired or evicted some.
 local function entriesOf(store)
-  local count, eviction = stores.count(store), context.settings.eviction
+  local count, eviction = stores.count(store), upstream.settings.eviction
   for _, lane in pairs(store.state.lanes) do
     local doubtful = eviction == 'all'
-      or lanes.EXPIRING[lane.id] and (eviction == 'volatile' or lane.due and lane.due < context.now())
+      or lanes.EXPIRING[lane.id] and (eviction == 'volatile' or lane.due and lane.due < clock.now())
     if doubtful and lane.count > 0 and lane.id ~= 's' then
       count = count - lane.count + recount(store, lane)
     end
@@ -73,7 +76,7 @@ end
 
 -- A Cluster keeps no copy of a manifest, so eviction can leave a slot with shards that no store counts.
 local function listedIn(place)
-  if not context.settings.clustered or context.settings.eviction ~= 'all' then return nil end
+  if not upstream.settings.clustered or upstream.settings.eviction ~= 'all' then return nil end
   local listed, count = call('CLUSTER', 'GETKEYSINSLOT', names.slotOf(place), MAX_KEYS_LISTED), 0
   for _, key in ipairs(listed) do count = count + (names.isPhysical(key) and 1 or 0) end
   return #listed < MAX_KEYS_LISTED and count or nil
@@ -97,7 +100,7 @@ function census.surplusIn(place)
   return packed + surplus - call('EXISTS', place .. 'codings') - math.min(#generations, 1)
 end
 
-local usage = context.bytesOf
+local usage = introspection.bytesOf
 
 -- The bytes that a store takes, estimated from a few of its shards and pages.
 function census.bytesOf(store)

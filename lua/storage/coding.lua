@@ -1,7 +1,7 @@
 -- Lossless forms of fields and values. Bytes from 0xF7 up, which no UTF-8 text starts with, are tags.
 -- Symbol coding is done by the proxy, which sends the result along; all decoding is here.
 local codec = require('codings.codec')
-local context = require('context')
+local numbers = require('common.numbers')
 
 local byte, char, find, format, gsub, sub = string.byte, string.char, string.find, string.format, string.gsub, string.sub
 local lower = string.lower
@@ -50,7 +50,7 @@ local function toUuid(bytes)
 end
 
 local function isHex(text)
-  return #text % 2 == 0 and not find(text, '%X') and not context.isInteger(text)
+  return #text % 2 == 0 and not find(text, '%X') and not numbers.isInteger(text)
 end
 
 -- A stored field of 16 bytes is always a UUID, which spares those a tag. Others are padded past 16.
@@ -174,7 +174,7 @@ function coding.encodeValue(store, value, isAsIs)
   local codes = coding.offered[store.state.tables[slot]]
   local coded = codes and codes[value]
   -- A listpack already keeps an integer in binary.
-  if coded and #coded + 1 < #best and not context.isInteger(value) then return char(FIRST_TABLE + slot - 1) .. coded end
+  if coded and #coded + 1 < #best and not numbers.isInteger(value) then return char(FIRST_TABLE + slot - 1) .. coded end
   return best
 end
 
@@ -185,7 +185,7 @@ local LATEST_EXPIRY = 123 * 2 ^ 32
 function coding.encodeExpiring(store, value, expiresAt)
   local offset = expiresAt - store.state.epoch
   if offset < 0 or offset >= LATEST_EXPIRY then return nil end
-  local number = type(value) == 'string' and #value <= 14 and context.integer(value)
+  local number = type(value) == 'string' and #value <= 14 and numbers.integer(value)
   if not number or number < 0 then return struct.pack('>I5', offset * 2) .. coding.encodeValue(store, value) end
   local width = 1
   while number >= 256 ^ width do width = width + 1 end

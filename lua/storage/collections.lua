@@ -1,16 +1,23 @@
 -- Big hashes, sets and bitmaps. The key is a head, which carries the expiry. Entries that fit no shard are in
 -- the store's remainder. A hash or set always has a packed entry, so Redis cannot empty it by expiring fields.
 local bitmaps = require('storage.bitmaps')
+local calls = require('common.calls')
+local clock = require('common.clock')
 local context = require('context')
 local drain = require('storage.drain')
 local entries = require('storage.entries')
+local errors = require('common.errors')
 local events = require('storage.events')
 local heads = require('storage.heads')
 local indexes = require('storage.indexes')
+local introspection = require('common.introspection')
+local listeners = require('listeners')
 local names = require('storage.names')
 local namespaces = require('namespaces')
 local pages = require('storage.pages')
+local pinned = require('storage.pinned')
 local stores = require('storage.stores')
+local upstream = require('upstream')
 
 local call = redis.call
 local collections = {}
@@ -24,7 +31,7 @@ local keptPlain, keptPlainCount = {}, 0
 
 function collections.keepPlain(key)
   if keptPlainCount == MAX_KEPT_PLAIN then keptPlain, keptPlainCount = {}, 0 end
-  keptPlain[key], keptPlainCount = context.now(), keptPlainCount + (keptPlain[key] and 0 or 1)
+  keptPlain[key], keptPlainCount = clock.now(), keptPlainCount + (keptPlain[key] and 0 or 1)
 end
 
 -- A key that is gone says nothing of the next one of its name.
@@ -33,7 +40,7 @@ function collections.forget(key)
 end
 
 function collections.isKeptPlain(key)
-  return keptPlain[key] ~= nil and context.now() - keptPlain[key] < KEEP_PLAIN_MS
+  return keptPlain[key] ~= nil and clock.now() - keptPlain[key] < KEEP_PLAIN_MS
 end
 
 -- Whether the store's key still leads to it.
@@ -53,12 +60,12 @@ end
 
 -- The size above which a collection that has lost its compact encoding is worth packing.
 function collections.leastSize()
-  return math.min(128, context.settings.entries)
+  return math.min(128, upstream.settings.entries)
 end
 
 -- Eviction takes single keys, and a collection must be whole or gone.
 function collections.isEvictable(key)
-  local eviction = context.settings.eviction
+  local eviction = upstream.settings.eviction
   return eviction == 'all' or eviction == 'volatile' and call('PTTL', key) >= 0
 end
 
@@ -111,11 +118,11 @@ function collections.absorb(store, items)
   local moved = {}
   for at = 1, #items, isSet and 1 or 2 do
     local field = items[at]
-    local expires = not isSet and context.settings.fieldExpiry and call('HTTL', store.remainder, 'FIELDS', 1, field)[1] ~= -1
+    local expires = not isSet and upstream.settings.fieldExpiry and call('HTTL', store.remainder, 'FIELDS', 1, field)[1] ~= -1
     if not expires and entries.put(store, field, nil, isSet and '' or items[at + 1]) then moved[#moved + 1] = field end
   end
   if #moved > 0 then
-    context.callWith(isSet and 'SREM' or 'HDEL', store.remainder, moved)
+    calls.callWith(isSet and 'SREM' or 'HDEL', store.remainder, moved)
     store.state.moves, store.hasRemainder = store.state.moves + 1, nil
   end
   return #moved
@@ -126,7 +133,7 @@ function collections.hasRoom(store)
   local state = store.state
   local needed = state.kind == 'bitmap' and state.length - call('STRLEN', store.remainder) or stores.count(store) * 80
   if needed < 65536 then return true end
-  local used, most = context.memory()
+  local used, most = introspection.memory()
   return most == 0 or used + needed <= most
 end
 
@@ -145,23 +152,23 @@ function collections.unpack(store, budget)
   else
     local items, isSet = {}, state.kind == 'set'
     local function flush()
-      if #items > 0 then context.callWith(isSet and 'SADD' or 'HSET', store.remainder, items) end
+      if #items > 0 then calls.callWith(isSet and 'SADD' or 'HSET', store.remainder, items) end
       items, store.hasRemainder = {}, nil
     end
     -- What has left the shards must reach the remainder, even if a later shard cannot be read.
-    local done = context.attempt(drain.step, store, budget, function(field, value)
+    local done = errors.attempt(drain.step, store, budget, function(field, value)
       items[#items + 1] = field
       if not isSet then items[#items + 1] = value end
       if #items >= 2000 then flush() end
     end)
     flush()
-    if context.isError(done) then error(done) end
+    if errors.isError(done) then error(done) end
     if not done then return false end
   end
   events.muted(key, function()
     local expiresAt = call('PEXPIRETIME', key)
     -- Entries that were counted and not found were evicted: the rest must go with them.
-    if context.settings.eviction == 'all' and stores.count(store) > 0 or call('EXISTS', store.remainder) == 0 then
+    if upstream.settings.eviction == 'all' and stores.count(store) > 0 or call('EXISTS', store.remainder) == 0 then
       call('DEL', key)
     else
       call('RENAME', store.remainder, key)
@@ -177,7 +184,7 @@ function collections.written(store)
   local key = store.state.owner
   if store.state.kind ~= 'bitmap' and stores.count(store) <= collections.leastSize() / 8 then
     collections.unpack(store, math.huge)
-  elseif context.inScript or context.pins[key] or context.plainWrites then
+  elseif context.inScript or pinned.plain[key] or listeners.plainWrites then
     heads.touch(store)
   end
 end
@@ -186,7 +193,7 @@ end
 function collections.isBig(key, kind)
   if kind ~= 'hash' and kind ~= 'set' then return false end
   local size = call(kind == 'set' and 'SCARD' or 'HLEN', key)
-  return size > collections.leastSize() and context.encodingOf(key) == 'hashtable', size
+  return size > collections.leastSize() and introspection.encodingOf(key) == 'hashtable', size
 end
 
 -- Packs a plain hash or set that has just been written, if it is big. Only so many entries move at once.
@@ -197,7 +204,7 @@ function collections.grown(key, kind, namespace, written)
   local isBig, size = collections.isBig(key, kind)
   -- Compaction takes in the others in slices, and judges whether it pays.
   if not isBig or size > written + 16 * MAX_MOVED_AT_ONCE then return end
-  if context.bytesOf(key) > 2 ^ 20 + size * entries.MAX_VALUE_BYTES then return collections.keepPlain(key) end
+  if introspection.bytesOf(key) > 2 ^ 20 + size * entries.MAX_VALUE_BYTES then return collections.keepPlain(key) end
   local store = collections.create(key, kind, namespace)
   local items = call(kind == 'set' and 'SSCAN' or 'HSCAN', store.remainder, 0, 'COUNT', written + MAX_MOVED_AT_ONCE)[2]
   collections.absorb(store, items)

@@ -2,9 +2,13 @@
 -- read. So the library keeps copies in its own memory. On a Cluster it keeps the codings alone: a manifest there
 -- serves a single slot, whose keys are evicted with it.
 -- A client's script cannot update a copy. It therefore leaves the layout alone, and stops at an evicted manifest.
+local clock = require('common.clock')
 local context = require('context')
+local errors = require('common.errors')
 local hasWitness = require('storage.witness')
+local lists = require('common.lists')
 local names = require('storage.names')
+local upstream = require('upstream')
 
 local call = redis.call
 
@@ -52,7 +56,7 @@ function copies.update(store)
   if version ~= copy.version then
     local items, fields, codings = call('HGETALL', store.key), {}, {}
     for at = 1, #items, 2 do fields[items[at]] = items[at + 1] end
-    for _, id in pairs(store.state.codings or context.NONE) do codings[id] = copy.codings[id] or readCoding(id) end
+    for _, id in pairs(store.state.codings or lists.NONE) do codings[id] = copy.codings[id] or readCoding(id) end
     copy.version, copy.fields, copy.codings = version, fields, codings
   end
   copy.fields.state = store.bytes
@@ -65,7 +69,7 @@ end
 -- Returns whether this call may write.
 local function putBack(key, fields)
   for field, value in pairs(fields) do
-    if context.isError(redis.pcall('HSETNX', key, field, value)) then return false end
+    if errors.isError(redis.pcall('HSETNX', key, field, value)) then return false end
   end
   return true
 end
@@ -76,7 +80,7 @@ function copies.recover(key)
   if not copy then return nil end
   local wasEvicted = hasWitness(copy.base)
   -- A script that had not heard of the store may have deleted or replaced its keys without seeing them.
-  if wasEvicted and copy.knownFrom and context.now() > copy.knownFrom then
+  if wasEvicted and copy.knownFrom and clock.now() > copy.knownFrom then
     putBack(key, copy.fields)
     return copy.fields
   end
@@ -97,9 +101,9 @@ end
 
 -- On a Cluster: copies this primary's codings, or puts them back. If nothing was evicted, they were deleted on purpose.
 function copies.keepCodings(mayBeEvicted)
-  local key, before, fields = names.codings(), codingsOf[context.db] or context.NONE, {}
+  local key, before, fields = names.codings(), codingsOf[context.db] or lists.NONE, {}
   local listed = redis.pcall('HKEYS', key)
-  if context.isError(listed) then return end
+  if errors.isError(listed) then return end
   if not listed[1] and mayBeEvicted then
     putBack(key, before)
     return
@@ -120,14 +124,14 @@ end
 -- Call on each heartbeat. Adds to a set the patterns that hold data, as the registry may have been evicted too.
 -- Returns what scripts must know of each store, or nil where no copies are kept.
 function copies.announce(patterns, replication, leaseMs)
-  local info = context.settings.eviction == 'all' and not context.settings.clustered and replication or ''
+  local info = upstream.settings.eviction == 'all' and not upstream.settings.clustered and replication or ''
   -- A replica's data changes with no call into its library.
   local present = string.find(info, 'role:master', 1, true) and (string.match(info, 'master_replid:(%x+)') or '')
   if present ~= lineage then kept, lineage = {}, present end
   local bases = present and {}
   for name, copy in pairs(kept) do
     -- Until its lease ends, a proxy may run scripts on what an earlier heartbeat told it.
-    bases[name], patterns[copy.pattern], copy.knownFrom = copy.base, true, copy.knownFrom or context.now() + leaseMs
+    bases[name], patterns[copy.pattern], copy.knownFrom = copy.base, true, copy.knownFrom or clock.now() + leaseMs
   end
   return bases
 end

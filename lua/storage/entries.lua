@@ -1,13 +1,15 @@
 -- A store as a map from field to value and expiry. A value is a string or a record.
 -- An entry is in one page or one shard, or else
 -- it is the caller's to keep plain. `hash` is that of the stored field, where the proxy has sent it.
+local clock = require('common.clock')
 local coding = require('storage.coding')
-local context = require('context')
 local crc32 = require('storage.crc32')
 local lanes = require('storage.lanes')
+local numbers = require('common.numbers')
 local pages = require('storage.pages')
 local shards = require('storage.shards')
 local stubs = require('storage.stubs')
+local upstream = require('upstream')
 
 local entries = {}
 
@@ -22,7 +24,7 @@ entries.EVEN_EXPIRED = {}
 local function address(store, field, hash)
   local isSet = store.state.kind == 'set'
   if hash and hash < 0 then return field, hash, isSet and 'i' or 'a' end
-  if isSet and context.isInteger(field) then return field, hash or crc32(field), 'i' end
+  if isSet and numbers.isInteger(field) then return field, hash or crc32(field), 'i' end
   local stored = coding.encodeField(field)
   return stored, hash or crc32(stored), 'a'
 end
@@ -55,7 +57,7 @@ local function read(store, field, hash)
   local stored, id = search(shards.read, store, address(store, field, hash))
   if not stored or not lanes.EXPIRING[id] then return stored or nil end
   local expiresAt, rest = coding.splitExpiring(store, stored)
-  if expiresAt < context.now() then return nil, nil, true end
+  if expiresAt < clock.now() then return nil, nil, true end
   return rest, expiresAt
 end
 entries.read = read
@@ -86,7 +88,7 @@ end
 
 -- Chunks repeat the field, so they are used only where they still beat a plain entry.
 local function fits(field, stored, value)
-  local size = context.settings.value
+  local size = upstream.settings.value
   if #stored <= size then return #field <= size end
   if #field + 3 > size then return false end
   local chunks = math.ceil((#stored + 2) / size)
@@ -125,7 +127,7 @@ function entries.put(store, field, hash, value, expiresAt)
   else
     stored = coding.encodeValue(store, value)
   end
-  if stored and isRecord and math.max(#stored, #field) > context.settings.value then id = expiresAt and 'e' or 'l' end
+  if stored and isRecord and math.max(#stored, #field) > upstream.settings.value then id = expiresAt and 'e' or 'l' end
   if stored and (id == 'i' or isRecord or fits(field, stored, value)) then
     written, replaced = shards.write(store, state.lanes[id] or lanes.open(store, id), field, hash, stored, expiresAt)
   end
@@ -142,7 +144,7 @@ function entries.eachInShard(store, lane, index, withValues, visit, accepts)
     local expiresAt
     if lanes.EXPIRING[id] then
       expiresAt, stored = coding.splitExpiring(store, stored)
-      if expiresAt < context.now() and withValues ~= entries.EVEN_EXPIRED then return end
+      if expiresAt < clock.now() and withValues ~= entries.EVEN_EXPIRED then return end
     end
     local value = withValues and coding.decodeValue(store, stored) or nil
     visit(id == 'i' and field or coding.decodeField(field), value, expiresAt, stored, id)

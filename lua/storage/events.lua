@@ -1,7 +1,11 @@
 -- Keyspace events and invalidations. Redis raises them for whatever the engine does to a key's name, and raises none
 -- for a packed key. So the engine marks the false ones, which src/router/client/pushes.ts drops, and raises the rest.
 local context = require('context')
+local errors = require('common.errors')
+local listeners = require('listeners')
 local names = require('storage.names')
+local pinned = require('storage.pinned')
+local upstream = require('upstream')
 
 local try, find = redis.pcall, string.find
 local events = {}
@@ -17,7 +21,7 @@ local hasEvicted
 
 -- A Cluster sends what is published to every node, so there a message says which node it is from.
 local function publish(channel, text)
-  if context.settings.clustered then
+  if upstream.settings.clustered then
     origin = origin or names.PREFIX .. redis.call('CLUSTER', 'MYID')
     text = origin .. text
   end
@@ -25,7 +29,7 @@ local function publish(channel, text)
 end
 
 local function mayBeTracked()
-  return context.plainWrites and not context.isUntracked and not context.settings.clustered
+  return listeners.plainWrites and not listeners.isUntracked and not upstream.settings.clustered
 end
 
 local function setMuted(wanted)
@@ -58,18 +62,18 @@ function events.visit(key)
 end
 
 local function noteOwnWrites()
-  local eviction = context.settings.eviction
+  local eviction = upstream.settings.eviction
   for key, before in pairs(visited) do
     local left = redis.call('PTTL', key)
     local mayGo = left ~= -2 and eviction == 'all' or left >= 0 and (left < SOON_MS or eviction == 'volatile')
-    if not mayGo and not context.pins[key] and before ~= outlineOf(key) then events.noteMove(key, 'o' .. writer) end
+    if not mayGo and not pinned.plain[key] and before ~= outlineOf(key) then events.noteMove(key, 'o' .. writer) end
   end
 end
 
 -- Runs a batch that may write. `tag` is as for `writer`.
 function events.writing(tag, run, ...)
   mayWrite, writer, visited = true, tag, tag and {}
-  local result = context.attempt(run, ...)
+  local result = errors.attempt(run, ...)
   if tag then events.probing(noteOwnWrites) end
   mayWrite, writer, visited = false, nil, nil
   return result
@@ -78,8 +82,8 @@ end
 -- Runs commands on a key that are no client's doing. `letter` is for events.noteMove, and nil for a key that only
 -- changes its form.
 function events.muted(key, run, letter)
-  if context.events then setMuted(true) end
-  local failure = context.attempt(run)
+  if listeners.events then setMuted(true) end
+  local failure = errors.attempt(run)
   -- Redis no longer tracks the key for the caller, and under NOLOOP has not told it. A read has it tracked again.
   if mayBeTracked() and not letter then try('EXISTS', key) end
   if writer and not failure then visited[key] = true end
@@ -91,13 +95,13 @@ end
 -- Whether a write needs a plain key for its event: without CONFIG only Redis knows which classes are on, and the
 -- caller may have no right to publish.
 function events.needPlainKeys()
-  return context.events and not (context.settings.eventFlags and redis.acl_check_cmd('PUBLISH', MOVES, ''))
+  return listeners.events and not (upstream.settings.eventFlags and redis.acl_check_cmd('PUBLISH', MOVES, ''))
 end
 
 -- Raises an event as Redis would. `class` is its letter in notify-keyspace-events, and one that `A` covers.
 function events.raise(key, event, class)
-  local flags = context.settings.eventFlags or 'AKE'
-  if not context.events or not (find(flags, 'A') or find(flags, class, 1, true)) then return end
+  local flags = upstream.settings.eventFlags or 'AKE'
+  if not listeners.events or not (find(flags, 'A') or find(flags, class, 1, true)) then return end
   -- Lua is slow to print a number.
   local space = context.db == 0 and '@0__:' or '@' .. context.db .. '__:'
   if find(flags, 'K') then publish('__keyspace' .. space .. key, event) end
@@ -114,7 +118,7 @@ end
 
 -- Whether a key that is missing may have gone with a shard that Redis evicted, while a client still caches it.
 function events.mayHideEvictions()
-  if not mayBeTracked() or context.settings.eviction == 'none' then return false end
+  if not mayBeTracked() or upstream.settings.eviction == 'none' then return false end
   if hasEvicted == nil then hasEvicted = not find(redis.call('INFO', 'stats'), '\nevicted_keys:0') end
   return hasEvicted
 end
@@ -127,12 +131,12 @@ function events.announce(key, event, class)
 end
 
 function events.wantMisses()
-  return context.events and find(context.settings.eventFlags or '', 'm')
+  return listeners.events and find(upstream.settings.eventFlags or '', 'm')
 end
 
 -- A read-only call may not publish, but the miss of a key is an event as well.
 local function markProbing(word)
-  local slot = context.settings.firstSlot
+  local slot = upstream.settings.firstSlot
   local key = (slot and names.placeOfSlot(slot) or names.PREFIX) .. word
   try('EXISTS', key)
   if context.db == 0 then return end
@@ -143,9 +147,9 @@ end
 
 -- Runs a function whose looks at missing keys are no client's. An error comes back as the result.
 function events.probing(run, ...)
-  if not events.wantMisses() then return context.attempt(run, ...) end
+  if not events.wantMisses() then return errors.attempt(run, ...) end
   markProbing('mute')
-  local result = context.attempt(run, ...)
+  local result = errors.attempt(run, ...)
   markProbing('unmute')
   return result
 end

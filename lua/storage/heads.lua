@@ -1,9 +1,12 @@
 -- The key of a big hash, set or bitmap is a head: an empty stream whose one consumer group names its store.
 -- No blocked command takes anything from a stream, and a hash, set or string command on one gets an error.
 -- In format 1 a head was a list with that name as its one element. Such a head is replaced when it is found.
+local clock = require('common.clock')
 local context = require('context')
 local events = require('storage.events')
+local lists = require('common.lists')
 local names = require('storage.names')
+local numbers = require('common.numbers')
 local stores = require('storage.stores')
 
 local call = redis.call
@@ -14,7 +17,7 @@ local POINTER = '^' .. names.PREFIX .. '(' .. string.rep('%x', 10) .. ')$'
 -- The generation that a key of this physical type names, if it looks like a head.
 function heads.generationOf(key, kind)
   local pointer = kind == 'list' and call('LINDEX', key, 0)
-  for _, group in ipairs(kind == 'stream' and call('XINFO', 'GROUPS', key) or context.NONE) do
+  for _, group in ipairs(kind == 'stream' and call('XINFO', 'GROUPS', key) or lists.NONE) do
     if names.isPhysical(group[2]) then pointer = group[2] end
   end
   return pointer and #pointer == 14 and string.match(pointer, POINTER) or nil
@@ -31,7 +34,7 @@ function heads.storeOf(key, kind)
 end
 
 function heads.setExpiry(key, expiresAt)
-  if expiresAt > 0 then call('PEXPIREAT', key, context.decimal(math.min(context.stillToCome(expiresAt), context.LARGEST))) end
+  if expiresAt > 0 then call('PEXPIREAT', key, numbers.decimal(math.min(clock.stillToCome(expiresAt), numbers.LARGEST))) end
 end
 
 -- The store's key must not exist.

@@ -1,5 +1,7 @@
 -- A search module indexes plain hashes only, so those under an index's prefix are never packed.
-local context = require('context')
+local clock = require('common.clock')
+local lists = require('common.lists')
+local upstream = require('upstream')
 
 local indexes = {}
 
@@ -8,11 +10,11 @@ local RESERVED_MS = 15000
 local reservedUntil = {}
 
 function indexes.cover(key)
-  for _, prefix in ipairs(context.settings.indexedPrefixes or context.NONE) do
+  for _, prefix in ipairs(upstream.settings.indexedPrefixes or lists.NONE) do
     if string.sub(key, 1, #prefix) == prefix then return true end
   end
   for prefix, deadline in pairs(reservedUntil) do
-    if deadline < context.now() then
+    if deadline < clock.now() then
       reservedUntil[prefix] = nil
     elseif string.sub(key, 1, #prefix) == prefix then
       return true
@@ -23,7 +25,7 @@ end
 
 -- { prefixes }: those of an index that is about to be made.
 function indexes.reserve(request)
-  for _, prefix in ipairs(request.prefixes) do reservedUntil[prefix] = context.now() + RESERVED_MS end
+  for _, prefix in ipairs(request.prefixes) do reservedUntil[prefix] = clock.now() + RESERVED_MS end
 end
 
 return indexes

@@ -1,14 +1,19 @@
 -- Logical keys: where one is, and its moves between the packed and the plain form.
+local calls = require('common.calls')
+local clock = require('common.clock')
 local collections = require('storage.collections')
 local context = require('context')
 local entries = require('storage.entries')
+local errors = require('common.errors')
 local events = require('storage.events')
 local heads = require('storage.heads')
+local listeners = require('listeners')
 local names = require('storage.names')
 local namespaces = require('namespaces')
 local records = require('storage.records')
 local stores = require('storage.stores')
 local stubs = require('storage.stubs')
+local upstream = require('upstream')
 
 local call, sub = redis.call, string.sub
 
@@ -31,15 +36,15 @@ function keys.getPacked(key, namespace, hash, forWrite)
   if not store then return nil end
   local field = sub(key, namespace.fieldAt)
   local value, expiresAt, hasExpired = entries.get(store, field, hash, forWrite)
-  if not hasExpired or not context.plainWrites then return value, expiresAt end
-  if context.isError(redis.pcall('DEL', names.scratch(store.place))) then return nil, nil, true end
+  if not hasExpired or not listeners.plainWrites then return value, expiresAt end
+  if errors.isError(redis.pcall('DEL', names.scratch(store.place))) then return nil, nil, true end
   entries.remove(store, field, hash)
   if call('EXISTS', key) == 0 then events.announce(key, 'expired', 'x') end
 end
 
 -- Returns one of: 'head', store; 'packed', value, expiry; 'plain', type; 'none'.
 function keys.locate(key, namespace, hash, forWrite)
-  if context.plainWrites then events.visit(key) end
+  if listeners.plainWrites then events.visit(key) end
   local store = context.heads[key]
   if store then return 'head', store end
   local kind = call('TYPE', key).ok
@@ -82,7 +87,7 @@ end
 function keys.storeFor(key, namespace, saving, mostListed)
   local place = names.placeOf(key)
   return stores.ofStrings(namespace, place)
-    or (not context.settings.clustered or saving and paysForStore(key, namespace, saving, mostListed))
+    or (not upstream.settings.clustered or saving and paysForStore(key, namespace, saving, mostListed))
       and stores.create('strings', namespace.pattern, namespace, place)
 end
 
@@ -90,7 +95,7 @@ end
 local function writePlain(key, kind, items, expiresAt)
   events.muted(key, function() records.write(key, kind, items, expiresAt) end)
   -- Redis deletes a key that is written after its deadline.
-  if context.events and expiresAt and call('EXISTS', key) == 0 then events.raise(key, 'expired', 'x') end
+  if listeners.events and expiresAt and call('EXISTS', key) == 0 then events.raise(key, 'expired', 'x') end
 end
 
 -- The same, unless a client that bypassed the proxy has made the key.
@@ -120,7 +125,7 @@ function keys.swap(store, key, namespace, hash, value)
   if not entries.put(store, field, hash, value, expiresAt > 0 and expiresAt or nil) then return false end
   stubs.remove(store, field, hash)
   keys.onPacked(key, namespace, hash)
-  if context.plainWrites and expiresAt > 0 and expiresAt - context.now() < keys.MIN_TTL_MS * 0.9 then
+  if listeners.plainWrites and expiresAt > 0 and expiresAt - clock.now() < keys.MIN_TTL_MS * 0.9 then
     keys.briefCount = keys.briefCount + 1
   end
   events.muted(key, function() call('DEL', key) end, 'p')
@@ -129,7 +134,7 @@ end
 
 -- Strings up to this length are packed as they are written. Longer ones become records once they are idle.
 function keys.maxShortBytes()
-  return 2 * context.settings.value
+  return 2 * upstream.settings.value
 end
 
 -- Packs a plain short string if it may be and fits. Returns whether it did.
@@ -151,7 +156,7 @@ end
 -- Lets Redis run a write that treats a key, by default its first, as a whole, and so can be done to a head.
 function keys.runNative(argv, namespace, key)
   local form, found = keys.locateUnpacked(key or argv[2], namespace)
-  local reply = context.native(argv)
+  local reply = calls.native(argv)
   if form == 'head' then collections.reclaimIfLost(found) end
   return reply
 end

@@ -1,8 +1,11 @@
 -- A lane is a run of shards that grows and shrinks by linear hashing.
+local calls = require('common.calls')
 local coding = require('storage.coding')
 local context = require('context')
 local crc32 = require('storage.crc32')
+local numbers = require('common.numbers')
 local stores = require('storage.stores')
+local upstream = require('upstream')
 
 local call = redis.call
 local lanes = {}
@@ -43,7 +46,7 @@ end
 function lanes.nameOf(store, lane, index)
   local known = store.shardNames[lane.id]
   if known[index] then return known[index] end
-  local name = store.base .. lane.id .. context.decimal(index)
+  local name = store.base .. lane.id .. numbers.decimal(index)
   return store.isKept and stores.rememberName(known, index, name) or name
 end
 
@@ -56,8 +59,8 @@ end
 
 -- The most fields that a shard may have, and the mean to aim for. A shard that is next to split holds twice the mean.
 function lanes.capacity(lane)
-  local id, most = lane.id, context.settings.entries
-  if id == 'i' then return context.settings.integers, context.settings.integers * 0.42 end
+  local id, most = lane.id, upstream.settings.entries
+  if id == 'i' then return upstream.settings.integers, upstream.settings.integers * 0.42 end
   -- The lesser of 96 and 36%. Every insert asks, so math.min is spared.
   local mean = most > 266 and 96 or most * 0.36
   if SHARDS[id] == HASH then return most, mean end
@@ -90,7 +93,7 @@ end
 
 local function fill(lane, shard, items, deadline)
   if #items == 0 then return end
-  context.callWith(SHARDS[lane.id].add, shard, items)
+  calls.callWith(SHARDS[lane.id].add, shard, items)
   if deadline then lanes.outlast(shard, deadline) end
 end
 
@@ -100,7 +103,7 @@ end
 
 -- Makes a shard of expiring entries live until the deadline at least.
 function lanes.outlast(shard, deadline, hasOne)
-  deadline = context.decimal(deadline)
+  deadline = numbers.decimal(deadline)
   if call('PEXPIREAT', shard, deadline, 'GT') == 0 and not hasOne then call('PEXPIREAT', shard, deadline, 'NX') end
 end
 
@@ -137,8 +140,8 @@ local function split(store, lane)
   elseif leaving[1] then
     -- Each half of a copy loses the other's fields, so that no value passes through Lua.
     call('COPY', source, target, 'REPLACE')
-    context.callWith(kind.remove, target, staying)
-    context.callWith(kind.remove, source, leaving)
+    calls.callWith(kind.remove, target, staying)
+    calls.callWith(kind.remove, source, leaving)
   end
   countMove(store, lane, from, to, leaving, step)
   lane.shards = lane.shards + 1
@@ -167,7 +170,7 @@ function lanes.resize(store, lane, leastFill)
   local _, mean = lanes.capacity(lane)
   if mean < 1 then mean = 1 end
   -- The library's copy of a manifest would not learn of a script's change.
-  if store.state.draining or context.inScript and context.settings.bases then return false end
+  if store.state.draining or context.inScript and upstream.settings.bases then return false end
   if lane.fields > lane.shards * mean then
     split(store, lane)
     return true

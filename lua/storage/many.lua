@@ -1,10 +1,10 @@
 -- Many reads or writes of one store in a row. Where one lane of lasting entries holds everything, they
 -- go straight to the shard. Anything unusual is left to storage.entries.
 local coding = require('storage.coding')
-local context = require('context')
 local entries = require('storage.entries')
 local lanes = require('storage.lanes')
 local shards = require('storage.shards')
+local upstream = require('upstream')
 
 local call, byte, shardOf, FIRST_TAG = redis.call, string.byte, lanes.shardOf, coding.FIRST_TAG
 local many = {}
@@ -39,7 +39,7 @@ end
 -- Returns a function like entries.put, for entries with no expiry. A negative hash spares it most checks.
 function many.writer(store)
   -- `longest` is at most 255, so a field within it is also within the limit of entries.put.
-  local state, lane, longest = store.state, soleLane(store), context.settings.value
+  local state, lane, longest = store.state, soleLane(store), upstream.settings.value
   if not lane or state.draining or longest < 16 then return entries.put end
   if lane.id == 'i' then
     return function(_, member, hash)

@@ -1,5 +1,7 @@
 -- Names of physical keys. On a Cluster each carries a tag that puts it in its logical key's slot.
 local context = require('context')
+local errors = require('common.errors')
+local upstream = require('upstream')
 
 local PREFIX = '\255sl:'
 local names = { PREFIX = PREFIX, REGISTRY = PREFIX .. 'namespaces' }
@@ -45,7 +47,7 @@ end
 
 -- The start of the names that hold a key's data.
 function names.placeOf(key)
-  return context.settings.clustered and (context.place or names.placeOfSlot(names.slotOf(key))) or PREFIX
+  return upstream.settings.clustered and (context.place or names.placeOfSlot(names.slotOf(key))) or PREFIX
 end
 
 -- The set that lists the generations of a place's collections.
@@ -62,7 +64,7 @@ end
 
 -- The hash of trained codings. A Cluster has several copies, and the proxies name the two slots of this primary's.
 function names.codings(slot)
-  slot = slot or context.settings.firstSlot
+  slot = slot or upstream.settings.firstSlot
   return (slot and names.placeOfSlot(slot) or PREFIX) .. 'codings'
 end
 
@@ -74,9 +76,9 @@ end
 -- Redis denies a script a missing key, such as a place's own name, exactly when the slot is elsewhere or is migrating.
 -- Of a migration that was left half done, only the members know.
 function names.isStable(place)
-  local settings = context.settings
+  local settings = upstream.settings
   return not settings.clustered
-    or not (settings.splitPlaces and settings.splitPlaces[place]) and not context.isError(redis.pcall('EXISTS', place))
+    or not (settings.splitPlaces and settings.splitPlaces[place]) and not errors.isError(redis.pcall('EXISTS', place))
 end
 
 return names

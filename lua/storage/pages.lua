@@ -2,11 +2,11 @@
 -- A sheet is one such layout: { id, before, after, digits, kind, width, base, stamp, count, pagesEnd }.
 -- `digits` is the zero-padded length of an id, or 0. A cell holds `width` bytes: the value itself
 -- (kind 'bytes'), the value less `base` ('integer'), or its place in a vocabulary ('word').
-local context = require('context')
 local glob = require('glob')
+local numbers = require('common.numbers')
 local stores = require('storage.stores')
 
-local call, format, match, sub, offsets = redis.call, string.format, string.match, string.sub, context.indexes
+local call, format, match, sub, offsets = redis.call, string.format, string.match, string.sub, numbers.indexes
 
 -- With its header, a string of this size just fills 4 KB.
 local pages = { SIZE = 4080, MAX_SHEETS = 8, MAX_PAGES = 2 ^ 24 }
@@ -63,7 +63,7 @@ function pages.encode(sheet, layout, value)
   if sheet.kind == 'word' then
     number = pages.codesOf(layout)[value]
   else
-    number = #value <= 15 and context.integer(value)
+    number = #value <= 15 and numbers.integer(value)
     number = number and number - sheet.base
   end
   if number and number >= 0 and number < 256 ^ sheet.width - 1 then return struct.pack(layout.cellFormat, number) end
@@ -130,7 +130,7 @@ end
 
 -- The first page of a sheet from a number on, or nil.
 function pages.next(layout, number)
-  return tonumber(call('ZRANGEBYSCORE', layout.directory, context.decimal(number), '+inf', 'LIMIT', 0, 1)[1] or '')
+  return tonumber(call('ZRANGEBYSCORE', layout.directory, numbers.decimal(number), '+inf', 'LIMIT', 0, 1)[1] or '')
 end
 
 -- A page is read in this many slices, which keeps each step short.

@@ -1,11 +1,17 @@
 -- A record is a small key's whole value: the byte 0xFF, the number of its coding, and a coded body.
 -- Numbers below 5 are the built-in codings of the five types. The others index `state.codings`, which has the
 -- ids of trained ones. 128 is added where a sorted set's scores are as Redis 7.0 prints them.
+local calls = require('common.calls')
+local clock = require('common.clock')
 local codec = require('codings.codec')
-local context = require('context')
 local copies = require('storage.copies')
+local errors = require('common.errors')
+local introspection = require('common.introspection')
+local lists = require('common.lists')
 local names = require('storage.names')
+local numbers = require('common.numbers')
 local stores = require('storage.stores')
+local upstream = require('upstream')
 
 local call, try, byte = redis.call, redis.pcall, string.byte
 local records = {}
@@ -30,8 +36,8 @@ end
 
 function records.codingOf(record)
   local index = records.indexOf(record.stored)
-  return BUILT_IN[index + FIRST_TRAINED - 1] or (record.store.state.codings or context.NONE)[index]
-    or context.refuse('a packed record is damaged')
+  return BUILT_IN[index + FIRST_TRAINED - 1] or (record.store.state.codings or lists.NONE)[index]
+    or errors.refuse('a packed record is damaged')
 end
 
 -- Of any value that a store gives.
@@ -42,11 +48,11 @@ end
 local function open(id)
   if #id == 1 then return codec.untrained(tonumber(id)) end
   local bytes = try('HGET', names.codings(), id) or copies.recoverCoding(id)
-  local lastSlot = context.settings.lastSlot
+  local lastSlot = upstream.settings.lastSlot
   if type(bytes) ~= 'string' and lastSlot then bytes = try('HGET', names.codings(lastSlot), id) end
   if type(bytes) == 'string' then return codec.open(bytes) end
   -- On a Cluster, the next heartbeat brings it from another primary.
-  error({ err = (context.settings.clustered and 'SHARDLET-SYNC' or 'ERR Shardlet:') .. ' the coding ' .. id .. ' is missing' })
+  error({ err = (upstream.settings.clustered and 'SHARDLET-SYNC' or 'ERR Shardlet:') .. ' the coding ' .. id .. ' is missing' })
 end
 
 -- Raises an error if this server cannot decode the record.
@@ -108,7 +114,7 @@ local function isSmall(key, kind)
     return type(length) == 'number' and length <= MAX_STRING_BYTES
   end
   -- An item takes more than a byte, unless it is in a compressed list.
-  local bytes = context.bytesOf(key)
+  local bytes = introspection.bytesOf(key)
   if bytes <= MAX_ITEMS and kind ~= 'list' then return true end
   local count = bytes <= MAX_COLLECTION_BYTES and try(size[1], key)
   return type(count) == 'number' and count * size[2] <= MAX_ITEMS
@@ -132,7 +138,7 @@ end
 local ADD = { hash = 'HSET', set = 'SADD', zset = 'ZADD', list = 'RPUSH' }
 
 local function deadlineFor(expiresAt)
-  return context.decimal(expiresAt < context.now() and expiresAt or context.stillToCome(expiresAt))
+  return numbers.decimal(expiresAt < clock.now() and expiresAt or clock.stillToCome(expiresAt))
 end
 
 -- Writes what was packed as a plain key, which must not exist.
@@ -140,7 +146,7 @@ function records.write(key, kind, items, expiresAt)
   if kind == 'string' and not expiresAt then return call('SET', key, items[1]) end
   if kind == 'string' then return call('SET', key, items[1], 'PXAT', deadlineFor(expiresAt)) end
   for at = 1, kind == 'zset' and #items or 0, 2 do items[at], items[at + 1] = items[at + 1], items[at] end
-  context.callWith(ADD[kind], key, items)
+  calls.callWith(ADD[kind], key, items)
   if expiresAt then call('PEXPIREAT', key, deadlineFor(expiresAt)) end
 end
 

@@ -1,11 +1,13 @@
 -- Stored fields and stored values in a lane's shards. A value that is longer than a compact hash
 -- allows is cut into chunks in the same shard; the first starts with 0xF7 and their number.
 local coding = require('storage.coding')
-local context = require('context')
 local lanes = require('storage.lanes')
+local listeners = require('listeners')
+local numbers = require('common.numbers')
 local stores = require('storage.stores')
+local upstream = require('upstream')
 
-local call, byte, sub, shardOf, indexes = redis.call, string.byte, string.sub, lanes.shardOf, context.indexes
+local call, byte, sub, shardOf, indexes = redis.call, string.byte, string.sub, lanes.shardOf, numbers.indexes
 local shards = { MAX_CHUNKS = 8 }
 
 local HASH, SET, LIST, SHARDS = lanes.SHARDS.a, lanes.SHARDS.i, lanes.SHARDS.l, lanes.SHARDS
@@ -108,7 +110,7 @@ end
 
 -- Returns whether the shard took the entry, and the entries and fields that it added.
 local function writeChunks(store, lane, shard, field, value)
-  local size = context.settings.value
+  local size = upstream.settings.value
   local count = #value <= size and 1 or math.ceil((#value + 2) / size)
   local old = call('HGET', shard, field)
   local oldCount = old and chunkCount(old) or 0
@@ -140,14 +142,14 @@ function shards.write(store, lane, field, hash, value, expiresAt)
   local kind, written, entries, fields = SHARDS[lane.id], true, 0, 0
   if kind == LIST then
     written, entries, fields = writeToList(shard, field, value)
-  elseif kind == HASH and (store.state.chunked or #value > context.settings.value) then
+  elseif kind == HASH and (store.state.chunked or #value > upstream.settings.value) then
     written, entries, fields = writeChunks(store, lane, shard, field, value)
   elseif (kind == SET and call('SADD', shard, field) or call('HSET', shard, field, value)) == 1 then
     written, entries, fields = keeps(store, lane, shard, index, field), 1, 1
   end
   if not written then return false end
   if expiresAt then
-    lanes.outlast(shard, expiresAt + (context.plainWrites and shards.ANNOUNCING_MS or GRACE_MS), entries == 0)
+    lanes.outlast(shard, expiresAt + (listeners.plainWrites and shards.ANNOUNCING_MS or GRACE_MS), entries == 0)
     local audit = lane.audit
     if not lane.due or expiresAt < lane.due or audit and (not audit.due or expiresAt < audit.due) then
       stores.change(store)

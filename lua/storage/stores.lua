@@ -1,10 +1,13 @@
 -- A store holds the small keys of one namespace, or one big hash, set or bitmap. Its manifest is a
 -- hash: the field `state`, and the symbol tables and vocabularies that its values need.
+local clock = require('common.clock')
 local context = require('context')
 local copies = require('storage.copies')
+local errors = require('common.errors')
 local hasWitness = require('storage.witness')
 local names = require('storage.names')
 local states = require('storage.states')
+local upstream = require('upstream')
 
 local stores = { FORMAT = 2 }
 
@@ -43,16 +46,16 @@ local function wrap(key, place, state, bytes)
 end
 
 local function updateCopy(store)
-  if context.settings.bases and not context.inScript and store.state.kind == 'strings' then copies.update(store) end
+  if upstream.settings.bases and not context.inScript and store.state.kind == 'strings' then copies.update(store) end
 end
 
 -- The fields of a manifest that is missing, if Redis has evicted it.
 local function recover(key)
-  local bases = context.settings.bases
+  local bases = upstream.settings.bases
   if not bases then return nil end
   if not context.inScript then return copies.recover(key) end
   local base = bases[context.db .. key]
-  if base and hasWitness(base) then context.refuse("Redis has just evicted this namespace's manifest; try again") end
+  if base and hasWitness(base) then errors.refuse("Redis has just evicted this namespace's manifest; try again") end
 end
 
 local function open(key, place)
@@ -64,7 +67,7 @@ local function open(key, place)
     store = bytes and parsed[bytes]
     if store == nil then
       local state = states.decode(bytes, key, place)
-      if state.format > stores.FORMAT then context.refuse('this data has a newer storage format; upgrade Shardlet') end
+      if state.format > stores.FORMAT then errors.refuse('this data has a newer storage format; upgrade Shardlet') end
       store = wrap(key, place, state, bytes)
       if store.isKept then parsed[bytes] = store end
     end
@@ -88,7 +91,7 @@ function stores.saveAll()
   if not next(changed) then return end
   for store in pairs(changed) do
     store.state.format = stores.FORMAT
-    local row, most = context.settings.clustered and states.rowOf(store.state), context.settings.value
+    local row, most = upstream.settings.clustered and states.rowOf(store.state), upstream.settings.value
     store.bytes = cmsgpack.pack(row or store.state)
     -- Only a new hash is compact again. A manifest with a row has no other field.
     if row and #store.bytes <= most and (store.storedSize or 0) > most then redis.call('DEL', store.key) end
@@ -105,10 +108,10 @@ function stores.inDatabase(db, run)
   local home = context.db
   if tonumber(db) == home then return run() end
   stores.saveAll()
-  if context.isError(redis.pcall('SELECT', db)) then return end
+  if errors.isError(redis.pcall('SELECT', db)) then return end
   context.reset()
   context.db = tonumber(db)
-  local failure = context.attempt(run)
+  local failure = errors.attempt(run)
   stores.saveAll()
   context.reset()
   context.db = home
@@ -135,7 +138,7 @@ end
 -- Records that this database holds packed data of a namespace, so that no config can hide it.
 -- On a Cluster the registry is in another slot, and the proxies write it.
 function stores.register(namespace)
-  if not context.settings.clustered then redis.call('HSET', names.REGISTRY, namespace.pattern, stores.FORMAT) end
+  if not upstream.settings.clustered then redis.call('HSET', names.REGISTRY, namespace.pattern, stores.FORMAT) end
 end
 
 -- `kind` is 'strings' (the owner is the namespace), 'hash', 'set' or 'bitmap' (the owner is the key).
@@ -147,7 +150,7 @@ function stores.create(kind, owner, namespace, place)
   end
   stores.register(namespace)
   local store = wrap(key, place, { format = stores.FORMAT, generation = generation, kind = kind, owner = owner,
-    epoch = context.now(), moves = 0, churn = 0, lanes = {}, sheets = {}, tables = {} })
+    epoch = clock.now(), moves = 0, churn = 0, lanes = {}, sheets = {}, tables = {} })
   context.stores[key], changed[store] = store, true
   return store
 end
@@ -157,7 +160,7 @@ function stores.delete(store)
   stores.change(store)
   changed[store], context.stores[store.key] = nil, false
   redis.call('DEL', store.key)
-  if context.settings.bases then copies.forget(store.key) end
+  if upstream.settings.bases then copies.forget(store.key) end
   if store.state.kind ~= 'strings' then redis.call('SREM', names.roll(store.place), store.state.generation) end
 end
 

@@ -2,10 +2,10 @@
 -- Unpacking could, and therefore leaves a stub: the key's field, in a lane that is walked with the others.
 -- A Cluster needs none, as its scans take a whole slot at a time.
 local coding = require('storage.coding')
-local context = require('context')
 local crc32 = require('storage.crc32')
 local lanes = require('storage.lanes')
 local shards = require('storage.shards')
+local upstream = require('upstream')
 
 local stubs = {}
 
@@ -22,7 +22,7 @@ stubs.has = withField(shards.read)
 stubs.remove = withField(shards.erase)
 
 function stubs.add(store, field, hash)
-  if context.settings.clustered or store.state.draining then return end
+  if upstream.settings.clustered or store.state.draining then return end
   field = coding.encodeField(field)
   shards.write(store, lanes.open(store, 's'), field, hash or crc32(field), '')
 end

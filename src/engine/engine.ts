@@ -207,7 +207,7 @@ export class Engine {
     }
   }
 
-  /** What lua/context.lua calls the settings. */
+  /** What lua/upstream.lua calls the settings. */
   private settingsFor(dialect: Dialect | undefined): object {
     const { limits, clustered } = this;
     const [firstSlot, lastSlot] = this.codingsSlots;

@@ -44,10 +44,10 @@ function slotsByRedis(keys: string[]): Promise<Value[]> {
   return redis.callAll(keys.map((key) => ['CLUSTER', 'KEYSLOT', key]));
 }
 
-test.each([false, true])('CRC32 of every length, with isFresh %s', async (isFresh) => {
+test.each([false, true])('CRC32 of every length, in a script: %s', async (inScript) => {
   const random = new Random(1);
   const texts = Array.from({ length: 1400 }, (_, index) => random.text(index % 140, ALL_BYTES));
-  const body = `require('context').isFresh = ${isFresh} return require('storage.crc32')(word)`;
+  const body = `require('context').inScript = ${inScript} return require('storage.crc32')(word)`;
   expect(await inLua(body, texts)).toEqual(texts.map((text) => CRC32.buf(bufferOf(text)) >>> 0));
 });
 
@@ -74,7 +74,7 @@ describe('awkward bytes', () => {
 
   test('as integers', async () => {
     expect(texts.map((text) => Number(isInteger(...inPlace(text))))).toEqual(
-      await inLua("return require('context').isInteger(word) and 1 or 0", texts),
+      await inLua("return require('common.numbers').isInteger(word) and 1 or 0", texts),
     );
   });
 
@@ -193,14 +193,14 @@ test.for([
   ['lua/storage/bitmaps.lua MIN_BYTES', 'src/analyze/forecast.ts MIN_BITMAP_BYTES'],
   ['lua/maintenance/recode.lua LEAST_STRING_BYTES', 'src/analyze/forecast.ts MIN_RECODED_BYTES'],
   ['lua/entry/hints.lua LONGEST_KEY', 'src/lookup/sources.ts LONGEST_KEY'],
-  ['lua/context.lua PART', 'src/router/routing/ways.ts MAX_WORDS'],
+  ['lua/common/calls.lua PART', 'src/router/routing/ways.ts MAX_WORDS'],
 ])('%s is %s', ([lua, typescript]) => {
   expect(constantIn(lua)).toBe(constantIn(typescript));
 });
 
 test('the proxy knows when a collection is big', async () => {
   const body =
-    "require('context').settings = { entries = 512 } return require('storage.collections').leastSize()";
+    "require('upstream').settings = { entries = 512 } return require('storage.collections').leastSize()";
   expect(await inLua(body, [0])).toEqual([constantIn('src/format/names.ts MAX_SMALL_ENTRIES')]);
 });
 

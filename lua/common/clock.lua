@@ -1,0 +1,27 @@
+-- Redis's clock, in milliseconds.
+local clock = {}
+
+local now
+
+local function read()
+  local time = redis.call('TIME')
+  return time[1] * 1000 + math.floor(time[2] / 1000)
+end
+
+-- The time stands still for a whole call or transaction, as it does for Redis's own keys.
+function clock.now()
+  now = now or read()
+  return now
+end
+
+function clock.forgetTime()
+  now = nil
+end
+
+-- The expiry for a key that changes its form. Redis deletes at once a key that is given a time in the past, while it
+-- keeps a key that it already has until the running script or transaction has ended.
+function clock.stillToCome(expiresAt)
+  return math.max(expiresAt, read() + 2)
+end
+
+return clock

@@ -1,0 +1,23 @@
+-- Error replies: Redis's own, and how the engine raises and catches them.
+local errors = {
+  WRONGTYPE = { err = 'WRONGTYPE Operation against a key holding the wrong kind of value' },
+  SYNTAX = { err = 'ERR syntax error' },
+  NOT_INTEGER = { err = 'ERR value is not an integer or out of range' },
+}
+
+function errors.isError(reply)
+  return type(reply) == 'table' and reply.err ~= nil
+end
+
+function errors.refuse(message)
+  error({ err = 'ERR Shardlet: ' .. message })
+end
+
+-- Runs a function, and returns an error that it raises as a reply.
+function errors.attempt(run, ...)
+  local succeeded, result = pcall(run, ...)
+  if succeeded or type(result) == 'table' then return result end
+  return { err = string.find(result, '^[%u-]+ ') and result or 'ERR Shardlet: ' .. result }
+end
+
+return errors
