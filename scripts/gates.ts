@@ -1,0 +1,56 @@
+// Fails if code goes round a gate, which is the one function that enforces a safety rule. The architecture page lists them.
+import { readdirSync, readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+
+interface Gate {
+  /** The rule, and what to call instead. */
+  advice: string;
+  /** Matches a line of code that does what only the gate may do. */
+  pattern: RegExp;
+  /** The folder that is searched. */
+  within: string;
+  /** The files in which the pattern may stand. */
+  only: string[];
+}
+
+const GATES: Gate[] = [
+  {
+    advice: 'A pinned key is never packed. Ask namespaces.mayPack; only the roster changes the pins.',
+    pattern: /pinned\.(plain|big)\[[^\]]+\] *=[^=]|roster\.pin\(/,
+    within: 'lua',
+    only: ['lua/entry/pins.lua', 'lua/entry/roster.lua'],
+  },
+];
+
+const ROOT = fileURLToPath(new URL('..', import.meta.url));
+const COMMENT = /^\s*(--|\/\/|\/?\*)/;
+
+function matchesOf({ pattern, within }: Gate): { file: string; line: number }[] {
+  return readdirSync(join(ROOT, within), { recursive: true, encoding: 'utf8' })
+    .filter((name) => /\.(lua|ts)$/.test(name))
+    .map((name) => join(within, name))
+    .flatMap((file) =>
+      readFileSync(join(ROOT, file), 'utf8')
+        .split('\n')
+        .flatMap((text, index) =>
+          pattern.test(text) && !COMMENT.test(text) ? [{ file, line: index + 1 }] : [],
+        ),
+    );
+}
+
+function problemsOf(gate: Gate): string[] {
+  const matches = matchesOf(gate);
+  // After a rename, a pattern that no longer matches its own gate would pass everything.
+  const stale = gate.only.filter((allowed) => !matches.some(({ file }) => file === allowed));
+  return [
+    ...stale.map((file) => `${file} no longer matches ${gate.pattern}. Update scripts/gates.ts.`),
+    ...matches
+      .filter(({ file }) => !gate.only.includes(file))
+      .map(({ file, line }) => `${file}:${line}: ${gate.advice}`),
+  ];
+}
+
+const problems = GATES.flatMap(problemsOf);
+for (const problem of problems) console.error(problem);
+process.exitCode = problems.length > 0 ? 1 : 0;
