@@ -7,6 +7,7 @@ local errors = require('common.errors')
 local listings = require('commands.listings')
 local members = require('commands.members')
 local numbers = require('common.numbers')
+local stores = require('storage.stores')
 
 local call, get = redis.call, members.get
 local hashes = {}
@@ -90,16 +91,35 @@ local function firstField(argv)
   return #argv + 1
 end
 
-define('write', function(store, argv)
-  for index = firstField(argv), #argv, argv[1] == 'HSETEX' and 2 or 1 do
-    local value = entries.get(store, argv[index])
-    if value then
-      entries.remove(store, argv[index])
-      call('HSET', store.remainder, argv[index], value)
-    end
+local function moveToRemainder(store, field)
+  local value = entries.get(store, field)
+  if not value then return end
+  call('HSET', store.remainder, field, value)
+  entries.remove(store, field)
+end
+
+-- Whether a command has changed any field, by its reply. If it has not, a watch on the key must still hold.
+local function hasChanged(argv, reply)
+  if errors.isError(reply) then return false end
+  if argv[1] == 'HSETEX' then return reply == 1 end
+  local hasOption = firstField(argv) > 5 or #argv > 4 + #reply
+  for _, outcome in ipairs(reply) do
+    local isFound = type(outcome) == 'string'
+    if isFound and (argv[1] == 'HGETDEL' or hasOption) or outcome == 1 or outcome == 2 then return true end
   end
+  return false
+end
+
+define('write', function(store, argv)
+  for index = firstField(argv), #argv, argv[1] == 'HSETEX' and 2 or 1 do moveToRemainder(store, argv[index]) end
+  -- HSETEX can ask whether the key exists, so the remainder that stands for it has to.
+  if argv[1] == 'HSETEX' and call('EXISTS', store.remainder) == 0 then moveToRemainder(store, listings.anyField(store)) end
   store.hasRemainder = nil
-  return members.runOn(store.remainder, argv), true
+  local reply = members.runOn(store.remainder, argv)
+  local isChanged = hasChanged(argv, reply)
+  -- A big hash must keep a packed entry, which only a write sees to otherwise.
+  if not isChanged and stores.count(store) == 0 then collections.unpack(store, math.huge) end
+  return reply, isChanged
 end, 'HEXPIRE', 'HPEXPIRE', 'HEXPIREAT', 'HPEXPIREAT', 'HGETEX', 'HSETEX', 'HGETDEL')
 
 local function askRemainder(store, argv)

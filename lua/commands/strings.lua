@@ -91,15 +91,27 @@ local function expiryOf(unit, amount)
   return expiresAt > clock.now() and expiresAt or nil
 end
 
+-- The options of SET that work on a key of any type, and so on a head, with the number of words that each takes.
+local BLIND_OPTIONS = { NX = 1, XX = 1, KEEPTTL = 1, EX = 2, PX = 2, EXAT = 2, PXAT = 2 }
+
+-- Any other option may look at the old value, as GET and IFEQ do.
+local function mayReadOldValue(argv)
+  local at = 4
+  while argv[at] do
+    local words = BLIND_OPTIONS[string.upper(argv[at])]
+    if not words then return true end
+    at = at + words
+  end
+  return false
+end
+
 -- Anything but a plain overwrite is left to Redis, with its options and its errors.
 local function set(argv, namespace, hash, value, expiresAt, isOverwrite)
   if isOverwrite and not listeners.plainWrites and call('EXISTS', argv[2]) == 0 then
     setAbsent(argv[2], namespace, hash, value, expiresAt)
     return OK
   end
-  for at = 4, argv[1] == 'SET' and #argv or 0 do
-    if string.upper(argv[at]) == 'GET' and isBitmap(keys.locate(argv[2], namespace)) then keys.unpack(argv[2]) end
-  end
+  if argv[1] == 'SET' and mayReadOldValue(argv) and isBitmap(keys.locate(argv[2], namespace)) then keys.unpack(argv[2]) end
   return keys.runNative(argv, namespace)
 end
 
