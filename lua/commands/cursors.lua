@@ -1,6 +1,7 @@
--- The cursors of SCAN, HSCAN and SSCAN: (position * parts + part) * STAMPS + stamp. One part is Redis's own scan
--- of what is plain: the first for SCAN and the last for the others, so that entries move only to a later part.
--- Compaction moves some back and changes the stamp, and a scan with an old stamp starts again.
+-- The cursors of SCAN, HSCAN and SSCAN: FIRST_OWN + pass * PASS + (position * parts + part) * STAMPS + stamp.
+-- A scan goes through parts in turn, of which one is Redis's own scan of what is plain. That is the first for SCAN and
+-- the last for the others, so that entries move only to a later part. Compaction moves some back. It then changes
+-- the stamp, and a scan with an old stamp starts again.
 local errors = require('common.errors')
 local glob = require('glob')
 local names = require('storage.names')
@@ -9,6 +10,11 @@ local upstream = require('upstream')
 local walk = require('storage.walk')
 
 local STAMPS = 1024
+-- Redis's own cursors are below this, so either kind can be told from the other when a key or a namespace changes
+-- its form in mid-scan. With little data, a cursor still fits the 32-bit integer that some clients read it into.
+local FIRST_OWN = 2 ^ 30
+-- A scan during which Redis has evicted stubs makes another pass. After so many it ends, or it might never end.
+local PASS, MAX_PASSES = 2 ^ 50, 3
 local USUAL_TYPES = { string = true, hash = true, set = true, zset = true, list = true, stream = true }
 
 -- `onStep(started, restarted, finished)` lets compaction wait for scans.
@@ -42,7 +48,9 @@ function cursors.parse(argv, at)
     end
     at = at + 2
   end
-  return request.cursor and request or nil
+  if not request.cursor then return nil end
+  request.isOwn = request.cursor >= FIRST_OWN
+  return request
 end
 
 -- Lanes are walked in the order of the reversed hash. Reversed once more, their positions stay small.
@@ -50,35 +58,54 @@ local function turned(part, position)
   return part % walk.PARTS == walk.SHARDS_PART and walk.reversed(position) or position
 end
 
--- One step over `sources`, each { store, prefix } (the store may be false), and over what is plain.
--- `scanPlain(...)` takes the words of a scan from the cursor on, and returns the next cursor.
-function cursors.step(request, sources, stamp, withValues, visit, scanPlain)
-  local parts, isKeyspace = #sources * walk.PARTS + 1, request.isKeyspace
-  local place, plainPart, firstPacked = math.floor(request.cursor / STAMPS), isKeyspace and 0 or parts - 1, isKeyspace and 1 or 0
-  stamp = stamp % STAMPS
-  local restarted = request.cursor ~= 0 and request.cursor % STAMPS ~= stamp
-  if restarted then place = 0 end
+-- Goes on from a place, which is position * parts + part, until it has seen enough. Returns the next, or nil at the end.
+local function advance(request, scan, place)
+  local parts = #scan.sources * walk.PARTS + 1
+  local plainPart, firstPacked = request.isKeyspace and 0 or parts - 1, request.isKeyspace and 1 or 0
   local part, position, seen = place % parts, math.floor(place / parts), 0
   while part < parts and seen < request.count do
     local index, within = math.floor((part - firstPacked) / walk.PARTS), (part - firstPacked) % walk.PARTS
-    local source = part ~= plainPart and sources[index + 1]
+    local source = part ~= plainPart and scan.sources[index + 1]
     if not source then
       local pattern, count = request.pattern or '*', numbers.decimal(request.count)
-      position = tonumber(scanPlain(numbers.decimal(position), 'MATCH', pattern, 'COUNT', count))
+      position = tonumber(scan.scanPlain(numbers.decimal(position), 'MATCH', pattern, 'COUNT', count))
       if position == 0 then part = part + 1 else seen = request.count end
     elseif not source.store then
       part, position = firstPacked + (index + 1) * walk.PARTS, 0
     else
-      within, position = walk.step(source.store, within, turned(within, position), withValues, function(field, value, _, _, lane)
+      local function visit(field, value, _, _, lane)
         seen, field = seen + 1, source.prefix .. field
-        if not request.matches or request.matches(field) then visit(field, value, lane) end
-      end, true)
+        if not request.matches or request.matches(field) then scan.visit(field, value, lane) end
+      end
+      within, position = walk.step(source.store, within, turned(within, position), scan.withValues, visit, true)
       part, position = firstPacked + index * walk.PARTS + (within or walk.PARTS), within and turned(within, position) or 0
       seen = seen + 0.1
     end
   end
-  if cursors.onStep then cursors.onStep(request.cursor == 0, restarted, part == parts) end
-  return part == parts and '0' or numbers.decimal((position * parts + part) * STAMPS + stamp)
+  return part < parts and position * parts + part or nil
+end
+
+-- One step of a scan. Returns the next cursor. `scan` has:
+--   sources     each { store, prefix }, where the store may be false.
+--   stamp       a number that changes when entries have moved to an earlier part.
+--   withValues  whether visit(name, value, lane's id) needs the value of each packed entry.
+--   scanPlain   takes the words of Redis's own scan from the cursor on, and returns Redis's next cursor.
+--   lostStubs   where Redis may evict stubs, a function whose result changes when it has.
+function cursors.step(request, scan)
+  local cursor = request.isOwn and request.cursor - FIRST_OWN or 0
+  local pass, place, stamp = math.floor(cursor / PASS), math.floor(cursor % PASS / STAMPS), cursor % STAMPS
+  local function mindsLosses() return scan.lostStubs and pass < MAX_PASSES end
+  local function stampNow() return (scan.stamp + (mindsLosses() and scan.lostStubs() or 0)) % STAMPS end
+  -- Counting lost stubs takes a call for each shard of them, so such a stamp is compared only at the end of a pass.
+  local isStale = request.isOwn and not mindsLosses() and stamp ~= stampNow()
+  if isStale or not request.isOwn then place, stamp = 0, stampNow() end
+  place = advance(request, scan, place)
+  if not place and mindsLosses() and stamp ~= stampNow() then
+    pass, isStale = pass + 1, true
+    place, stamp = 0, stampNow()
+  end
+  if cursors.onStep then cursors.onStep(not request.isOwn, isStale, not place) end
+  return place and numbers.decimal(FIRST_OWN + pass * PASS + place * STAMPS + stamp) or '0'
 end
 
 return cursors

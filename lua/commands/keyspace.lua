@@ -71,24 +71,44 @@ local function malformed(argv)
   return errors.isError(verdict) and verdict or errors.SYNTAX
 end
 
+-- It changes when a namespace comes or goes, and when a key may have become plain with no stub left behind.
+local function stampOfKeyspace()
+  local stamp = 0
+  for _, namespace in ipairs(namespaces.list) do
+    local store = stores.ofStrings(namespace, names.PREFIX)
+    -- A store that is being ejected leaves no stubs, and takes its count of moves along when it is deleted.
+    local phase = namespace.packing and 0 or store and 1 or 500
+    stamp = stamp + crc32(namespace.pattern) + (store and store.state.moves or 0) + phase
+  end
+  return stamp
+end
+
+local function lostStubs()
+  -- It starts at 1, so that a scan which began under another eviction policy gets a new stamp.
+  local sum = 1
+  for _, namespace in ipairs(namespaces.list) do
+    local store = stores.ofStrings(namespace, names.PREFIX)
+    -- A store that eviction has emptied is deleted, and its count of losses with it.
+    if store then sum = sum + stubs.countLost(store) + crc32(store.state.generation) end
+  end
+  return sum
+end
+
 function keyspace.SCAN(argv)
   local request = cursors.parse(argv, 2)
   if not request then return malformed(argv) end
-  local sources, stamp, found, wanted = sourcesFor(names.PREFIX, request.pattern), 0, {}, request.type
-  for _, namespace in ipairs(namespaces.list) do
-    local store = stores.ofStrings(namespace, names.PREFIX)
-    -- A store that is being ejected leaves no stubs, and in the end no count of moves.
-    stamp = stamp + crc32(namespace.pattern) + (store and store.state.moves or 0)
-      + (namespace.packing and 0 or store and 1 or 500)
-  end
-  local cursor = cursors.step(request, sources, stamp, wanted, function(key, value, lane)
+  local found, wanted = {}, request.type
+  local function visit(key, value, lane)
     if lane == 's' then return call('EXISTS', key) == 1 and addPlain(found, { key }, wanted) end
     if not wanted or records.typeOf(value) == wanted then found[#found + 1] = key end
-  end, function(...)
+  end
+  local function scanPlain(...)
     local reply = call('SCAN', ...)
     addPlain(found, withoutStubbed(reply[2]), wanted)
     return reply[1]
-  end)
+  end
+  local cursor = cursors.step(request, { sources = sourcesFor(names.PREFIX, request.pattern), stamp = stampOfKeyspace(),
+    withValues = wanted, visit = visit, scanPlain = scanPlain, lostStubs = upstream.settings.eviction == 'all' and lostStubs })
   return { cursor, found }
 end
 

@@ -7,7 +7,6 @@ local errors = require('common.errors')
 local keys = require('storage.keys')
 local members = require('commands.members')
 local names = require('storage.names')
-local numbers = require('common.numbers')
 local stores = require('storage.stores')
 local walk = require('storage.walk')
 
@@ -83,6 +82,10 @@ local function pick(store, count)
   return picks
 end
 
+function listings.anyField(store)
+  return pick(store, 1)[1]
+end
+
 -- HRANDFIELD, SRANDMEMBER and SPOP: the picks, or nil and Redis's error for bad arguments.
 function listings.pickFor(store, argv)
   local verdict = argv[3] and members.runOn(names.scratch(store.place), argv)
@@ -96,30 +99,29 @@ local function malformed(store, argv)
   return errors.isError(verdict) and not string.find(verdict.err, 'NOVALUES') and verdict or errors.SYNTAX
 end
 
--- A plain key has Redis's cursors, since Redis may scan it without the engine. Those of a big one start here.
-local FIRST_OWN_CURSOR = 2 ^ 30
-
--- HSCAN and SSCAN. A scan starts again if the key has changed its form since the last step.
+-- HSCAN and SSCAN. A plain key has Redis's cursors, since Redis may scan it without the engine. So a scan starts again
+-- if the key has changed its form since the last step.
 function listings.scan(kind, argv, namespace)
   local request = cursors.parse(argv, 3)
   local form, found = keys.locateUnpacked(argv[2], namespace)
   if not request or keys.typeOf(form, found) ~= kind then return members.command(kind, 'read', malformed)(argv, namespace) end
-  local store, items, isOwn = form == 'head' and found, {}, request.cursor >= FIRST_OWN_CURSOR
-  if not store then return calls.native({ argv[1], argv[2], isOwn and '0' or argv[3], unpack(argv, 4) }) end
-  request.cursor = isOwn and request.cursor - FIRST_OWN_CURSOR or 0
+  local store, items = form == 'head' and found, {}
+  if not store then return calls.native({ argv[1], argv[2], request.isOwn and '0' or argv[3], unpack(argv, 4) }) end
   local withValues = kind == 'hash' and not request.noValues
   local function add(field, value)
     items[#items + 1] = field
     if withValues then items[#items + 1] = value end
   end
-  -- The key may have been given another store since the last step.
-  local stamp = store.state.moves + tonumber(string.sub(store.state.generation, -6), 16)
-  local cursor = cursors.step(request, { { store = store, prefix = '' } }, stamp, withValues, add, function(...)
+  local function scanRemainder(...)
     local reply = call(WORDS[kind].scan, store.remainder, ...)
     for at = 1, #reply[2], kind == 'set' and 1 or 2 do add(reply[2][at], reply[2][at + 1]) end
     return reply[1]
-  end)
-  return { cursor == '0' and cursor or numbers.decimal(cursor + FIRST_OWN_CURSOR), items }
+  end
+  -- The key may have been given another store since the last step.
+  local stamp = store.state.moves + tonumber(string.sub(store.state.generation, -6), 16)
+  local cursor = cursors.step(request, { sources = { { store = store, prefix = '' } }, stamp = stamp, withValues = withValues,
+    visit = add, scanPlain = scanRemainder })
+  return { cursor, items }
 end
 
 return listings

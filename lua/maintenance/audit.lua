@@ -88,6 +88,9 @@ function audit.lane(request)
     lane.audit = lane.audit or { at = 0, count = 0, fields = 0 }
     while work.budget > 0 and lane.audit.at < lane.shards do auditShard(store, lane, work) end
     if lane.audit.at < lane.shards then return work end
+    -- Scans must still be able to tell that these stubs were evicted.
+    local lostStubs = lane.id == 's' and lane.count - lane.audit.count or 0
+    if lostStubs > 0 then store.state.lostStubs = (store.state.lostStubs or 0) + lostStubs end
     lane.count, lane.fields, lane.due, lane.audit = lane.audit.count, lane.audit.fields, lane.audit.due, nil
     work.merging = true
   end

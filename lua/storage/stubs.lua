@@ -27,4 +27,12 @@ function stubs.add(store, field, hash)
   shards.write(store, lanes.open(store, 's'), field, hash or crc32(field), '')
 end
 
+-- How many stubs Redis has evicted from a store: those that audits have found missing, and those that none has yet.
+function stubs.countLost(store)
+  local lane = store.state.lanes.s
+  local lost = (store.state.lostStubs or 0) + (lane and lane.count or 0)
+  for index = 0, lane and lane.shards - 1 or -1 do lost = lost - redis.call('SCARD', lanes.nameOf(store, lane, index)) end
+  return lost
+end
+
 return stubs

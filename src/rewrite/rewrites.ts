@@ -9,7 +9,7 @@ export interface Rewrite {
   onPacked?(frame: Frame): boolean;
   /** With these words it may make its key big at once, so the engine should run it. */
   makesBig?(frame: Frame): boolean;
-  /** With these words Redis must not run it itself, even on a plain key. */
+  /** With these words Redis must not run it itself, even on a key that is plain or in no namespace. */
   needsHandler?(frame: Frame): boolean;
   /** What the engine looks up first, so that the proxy can hash it: the key, or the field that follows it. */
   finds?: 'key' | 'field';
@@ -46,8 +46,12 @@ const ONCE = Number.POSITIVE_INFINITY;
 /** A write that skips this many bytes turns a string into pages. */
 const LEAST_GAP_BYTES = 65_536;
 
-/** A cursor of this length may be one that the engine gave while the key was packed. */
+/** A cursor of this length may be one that the engine gave, which Redis would take for a place in its own table. */
 const OWN_CURSOR_DIGITS = 10;
+
+function hasOwnCursorAt(at: number): Rewrite {
+  return { needsHandler: (frame) => frame.endOf(at) - frame.startOf(at) >= OWN_CURSOR_DIGITS };
+}
 
 const always = (): boolean => true;
 const byKey: Rewrite = { finds: 'key' };
@@ -107,7 +111,7 @@ export const rewrites: ReadonlyMap<string, Rewrite> = new Map([
   ...each('hincrby', { ...byField, shape: asIntegers }),
   ...each('hdel', { ...byField, repeats: 1 }),
   ...each('hlen', whole),
-  ...each('hscan sscan', { needsHandler: (frame) => frame.word(2).length >= OWN_CURSOR_DIGITS }),
+  ...each('hscan sscan', hasOwnCursorAt(2)),
   ...each('hkeys', { shape: asList, looksUp: ['hash', 'fields'] }),
   ...each('hvals', { shape: asList, looksUp: ['hash', 'values'] }),
   ...each('hgetall', { shape: asMap, looksUp: ['hash', 'pairs'] }),
@@ -134,7 +138,8 @@ export const rewrites: ReadonlyMap<string, Rewrite> = new Map([
   ...each('del unlink exists touch', { ...byKey, onPacked: always, repeats: 1 }),
   ...each('rename renamenx', { onPacked: always, renames: true, wakes: true }),
   ...each('object|encoding object|refcount object|idletime object|freq memory|usage', { onPacked: always }),
-  ...each('scan keys dbsize randomkey', { reachesAll: true }),
+  ...each('scan', { ...hasOwnCursorAt(1), reachesAll: true }),
+  ...each('keys dbsize randomkey', { reachesAll: true }),
   ...each('swapdb', { reachesAll: true, mayComeBack: true, wakes: true }),
   ...each('sort', { reachesAll: true, unpacks: true, wakes: true }),
   ...each('sort_ro', { reachesAll: true, unpacks: true }),

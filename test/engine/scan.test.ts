@@ -3,10 +3,10 @@
 import { describe, expect, test } from 'vitest';
 import { batchesOf } from '../../src/common/arrays.js';
 import { Random } from '../support/differential/random.js';
-import { expectPacked } from '../support/physical.js';
+import { expectPacked, physicalKeys } from '../support/physical.js';
 import { numbered } from '../support/samples.js';
 import { TINY_SHARDS } from '../support/servers.js';
-import { useStack, withStack } from '../support/stack.js';
+import { untilPacked, useStack, withStack } from '../support/stack.js';
 import type { Command, Value, WireClient } from '../support/wire.js';
 
 const stack = useStack({ args: TINY_SHARDS });
@@ -251,4 +251,38 @@ test('HSCAN misses nothing when a transaction makes the hash anew', () =>
       cursor = next;
     } while (cursor !== '0');
     expect(fields.filter((field) => !seen.has(field))).toEqual([]);
+  }));
+
+/** Returns the entries that a whole scan has not given. `disturb` runs after each page but the last. */
+async function missedBy(
+  client: WireClient,
+  scan: Command,
+  entries: string[],
+  disturb: (seen: Set<string>) => unknown,
+) {
+  const seen = new Set<string>();
+  for (let cursor = '0'; ; ) {
+    const [next, page] = await client.call<[string, string[]]>(...scan, cursor, 'COUNT', 20);
+    for (const entry of page) seen.add(entry);
+    if (next === '0') return entries.filter((entry) => !seen.has(entry));
+    await disturb(seen);
+    cursor = next;
+  }
+}
+
+test('SCAN misses no key whose stub Redis has evicted', () =>
+  withStack({ proxies: 1, args: [...TINY_SHARDS, '--maxmemory-policy', 'allkeys-lru'] }, async (own) => {
+    const [client, keys] = [await own.client(), numbered('ns:', 400)];
+    await client.call('MSET', ...pairs(keys));
+    await untilPacked(own, keys);
+    let evicted = 0;
+    // The first packed key shows that the scan is past the plain ones.
+    const missed = await missedBy(client, ['SCAN'], keys, async (seen) => {
+      if (seen.size === 0 || evicted > 0) return;
+      await client.pipeline(keys.map((key) => ['APPEND', key, '']));
+      const stubs = (await physicalKeys(own.direct)).filter((key) => /^.{14}s\d+$/.test(key));
+      evicted = await own.direct.call<number>('DEL', ...stubs);
+    });
+    expect(evicted).toBeGreaterThan(10);
+    expect(missed).toEqual([]);
   }));
