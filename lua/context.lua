@@ -11,11 +11,12 @@ local context = {
   callerCodings = {},
 }
 
--- Drops all that was read from Redis. Stores must have been saved.
+-- Drops all that was read from Redis. In the middle of a call, use stores.closeAll, which saves the stores first.
 function context.reset()
   context.stores = {}
   context.heads = {}
   context.place = false
+  context.stablePlaces = nil
 end
 
 context.reset()

@@ -21,6 +21,26 @@ const GATES: Gate[] = [
     within: 'lua',
     only: ['lua/entry/pins.lua', 'lua/entry/roster.lua'],
   },
+  {
+    advice:
+      'A migrating slot is left alone, and a changed state is saved. Open a store through storage.stores, which sees to both.',
+    pattern: /'state'|states\.(en|de)code\(|context\.stores\b.*[^=~]=[^=]/,
+    within: 'lua',
+    only: ['lua/storage/stores.lua', 'lua/storage/states.lua', 'lua/context.lua'],
+  },
+  {
+    advice:
+      'A changed state is saved. Call stores.closeAll, which saves the open stores before it drops them.',
+    pattern: /context\.reset\(/,
+    within: 'lua',
+    only: [
+      'lua/storage/stores.lua',
+      'lua/context.lua',
+      'lua/entry/library.lua',
+      'lua/entry/shadow.lua',
+      'lua/commands/keyspace.lua',
+    ],
+  },
 ];
 
 const ROOT = fileURLToPath(new URL('..', import.meta.url));

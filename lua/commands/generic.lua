@@ -115,7 +115,6 @@ function generic.RENAME(argv)
   if errors.isError(reply) then return reply end
   if oldForm == 'head' then collections.reclaim(old) end
   if form == 'head' then
-    stores.change(found)
     stores.register(to)
     found.state.owner, context.heads[source] = destination, nil
   end

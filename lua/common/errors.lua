@@ -3,6 +3,8 @@ local errors = {
   WRONGTYPE = { err = 'WRONGTYPE Operation against a key holding the wrong kind of value' },
   SYNTAX = { err = 'ERR syntax error' },
   NOT_INTEGER = { err = 'ERR value is not an integer or out of range' },
+  -- Set whenever errors.attempt catches one. storage.stores clears it.
+  wasCaught = false,
 }
 
 function errors.isError(reply)
@@ -16,7 +18,9 @@ end
 -- Runs a function, and returns an error that it raises as a reply.
 function errors.attempt(run, ...)
   local succeeded, result = pcall(run, ...)
-  if succeeded or type(result) == 'table' then return result end
+  if succeeded then return result end
+  errors.wasCaught = true
+  if type(result) == 'table' then return result end
   return { err = string.find(result, '^[%u-]+ ') and result or 'ERR Shardlet: ' .. result }
 end
 

@@ -22,19 +22,14 @@ local usage = require('entry.usage')
 
 local attempt, handlers = errors.attempt, commands.handlers
 
-local function isStable(place, known)
-  if known[place] == nil then known[place] = names.isStable(place) end
-  return known[place]
-end
-
 local function runAll(batch)
-  local results, stable, now = {}, {}, clock.now()
+  local results, now = {}, clock.now()
   for at = 4, #batch, 5 do
     local namespace, slot, words, hash = namespaces.byPattern[batch[at]], batch[at + 1], batch[at + 2], batch[at + 3]
     local run = runs[words[1]]
     context.place = slot and names.placeOfSlot(slot)
     usage.note(words[1], hash, now)
-    if slot and not isStable(context.place, stable) then
+    if slot and not names.isStable(context.place) then
       for _ = 1, run and #hash or 1 do results[#results + 1] = names.UNSTABLE end
     elseif run then
       run(words, namespace, hash, results, batch[at + 4])
@@ -42,7 +37,6 @@ local function runAll(batch)
       results[#results + 1] = attempt(handlers[words[1]], words, namespace, hash) or false
     end
   end
-  stores.saveAll()
   return results
 end
 
@@ -61,11 +55,14 @@ local function missesOf(batch)
   return missed
 end
 
-return function(bytes)
-  local batch = cmsgpack.unpack(bytes)
+local function answer(batch)
   context.db, coding.offered = batch[1], batch[2] or {}
   if not events.wantMisses() then return runAll(batch) end
   local results = events.probing(runAll, batch)
   for _, key in ipairs(batch[3] and events.probing(missesOf, batch) or lists.NONE) do redis.pcall('EXISTS', key) end
   return results
+end
+
+return function(bytes, mayWrite)
+  return stores.saving(mayWrite, answer, cmsgpack.unpack(bytes))
 end

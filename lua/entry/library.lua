@@ -59,7 +59,7 @@ function library.batch(args, mayWrite)
   if not caller then return UNKNOWN_MEMBER end
   -- A standby has the batch's reads, and runs them only if Redis has refused the batch.
   if serial and not mayWrite and caller.lastSerial == serial then return 0 end
-  local results = mayWrite and listeners.plainWrites and events.writing(tag, batch, args[2]) or batch(args[2])
+  local results = mayWrite and listeners.plainWrites and events.writing(tag, batch, args[2], true) or batch(args[2], mayWrite)
   if serial then caller.lastSerial = not results.err and serial end
   return results
 end
@@ -67,29 +67,28 @@ end
 -- member, its session, MessagePack of a request. A ticket of an earlier session has been released.
 function library.pin(args, mayWrite)
   lastWorkAt = nil
-  return (enter(args[1]) or lists.NONE).session == args[2] and events.internal(pins, args[3], mayWrite) or UNKNOWN_MEMBER
+  if (enter(args[1]) or lists.NONE).session ~= args[2] then return UNKNOWN_MEMBER end
+  return stores.saving(mayWrite, events.internal, pins, args[3], mayWrite)
 end
 
-local function run(name, db, request)
+local function run(name, db, request, mayWrite)
   -- An idle proxy claims its leases as often as it sends heartbeats.
   lastWorkAt, context.db = name == 'maintenance.leases.claim' and lastWorkAt or nil, db
   if db ~= 0 then redis.call('SELECT', db) end
   local module, member = string.match(name, '^(.*)%.(.*)$')
-  local result = events.internal(require(module)[member], request)
-  stores.saveAll()
-  return result
+  return stores.saving(mayWrite, events.internal, require(module)[member], request)
 end
 
 -- member, 'module.function', database, words. For requests that carry values, which JSON would only escape.
-function library.exchange(args)
+function library.exchange(args, mayWrite)
   if not enter(args[1]) then return UNKNOWN_MEMBER end
   coding.offered = {}
   local _, name, db = table.remove(args, 1), table.remove(args, 1), table.remove(args, 1)
-  return run(name, tonumber(db), args)
+  return run(name, tonumber(db), args, mayWrite)
 end
 
 -- member, 'module.function', JSON of a request. Strings in the JSON are bytes.
-function library.request(args)
+function library.request(args, mayWrite)
   local known, request = enter(args[1]), cjson.decode(args[3])
   if args[2] == 'sync' then
     tidyUp(request.leaving)
@@ -98,7 +97,7 @@ function library.request(args)
   end
   if not known and not BEFORE_JOINING[args[2]] then return UNKNOWN_MEMBER end
   coding.offered = request.codes or {}
-  local result = run(args[2], request.db or 0, request)
+  local result = run(args[2], request.db or 0, request, mayWrite)
   return errors.isError(result) and result or cjson.encode(result or {})
 end
 

@@ -140,7 +140,6 @@ return function(bytes, mayWrite)
   end
   roster.pin(ticket, pinned.plain, plain)
   roster.pin(ticket, pinned.big, big)
-  stores.saveAll()
   local reply = { table.concat(letters), unpacked, failure or false, handedOver, unpackedBytes }
   handedOver, words = nil, nil
   return reply

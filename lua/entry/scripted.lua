@@ -109,8 +109,7 @@ local function run(argv, named, shadow)
 end
 
 return function(argv, named, protocol, shadow)
-  local reply = errors.attempt(run, argv, named, shadow)
-  stores.saveAll()
+  local reply = stores.saving(true, run, argv, named, shadow)
   if protocol == 3 and reply ~= nil then return { inResp3(argv, reply) } end
   return reply ~= nil and { reply } or nil
 end

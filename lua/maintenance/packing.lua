@@ -23,15 +23,11 @@ local MAX_KEYS_LISTED = 128
 -- Redis's counter for a new key under an LFU policy.
 local NEW_FREQUENCY, FULL_SHARE = 5, 0.8
 
--- The place that was last found to be stable in this call.
-local stablePlace
-
 -- On a Cluster, works out the key's slot once for all that follows.
 local function enterPlaceOf(key)
   context.place = false
   context.place = names.placeOf(key)
-  stablePlace = (context.place == stablePlace or names.isStable(context.place)) and context.place
-  return stablePlace
+  return names.isStable(context.place)
 end
 
 -- Returns the key's namespace if it may become a record now, and otherwise whether only a pin prevents that.
@@ -98,7 +94,6 @@ function packing.read(words)
   local seconds, leastTtl, isScan = tonumber(words[1]), tonumber(words[2]), words[3] == 'scan'
   local reply, budget = { 0, 0, 0 }, STEP_BYTES
   local sparesNew = seconds > 0 and upstream.settings.eviction ~= 'none' and mustSpareNewKeys()
-  stablePlace = nil
   for index = 4, #words do
     if budget <= 0 then break end
     local key = words[index]
@@ -130,7 +125,6 @@ end
 -- what packing.read gave, a coding's id and the coded body. Returns how many are packed.
 function packing.swap(words)
   local packed = 0
-  stablePlace = nil
   for at = 2, #words, 6 do
     local key, hash, kind, before, id, body = unpack(words, at, at + 5)
     local namespace = namespaceToPack(key)

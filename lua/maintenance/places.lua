@@ -31,9 +31,7 @@ end
 
 -- As places.open, but a slot that is not stable is an error.
 function places.need(ref)
-  local store = places.open(ref)
-  if store == nil then error(names.UNSTABLE) end
-  return store
+  return openIn(places.placeOf(ref.slot), ref)
 end
 
 -- The pattern that a store belongs to: a served one, or else one of `patterns`.
@@ -80,7 +78,7 @@ function places.step(request, describe)
       table.insert(reply.skipped, slot)
     elseif occupied then
       for _, pattern in ipairs(cursor == '0' and request.patterns or {}) do add(place, { slot = slot, pattern = pattern }) end
-      local page = call('SSCAN', names.roll(place), cursor, 'COUNT', 32)
+      local page = call('SSCAN', names.collections(place), cursor, 'COUNT', 32)
       for _, generation in ipairs(page[2]) do add(place, { slot = slot, generation = generation }) end
       cursor = page[1]
     else

@@ -5,7 +5,6 @@ local keys = require('storage.keys')
 local namespaces = require('namespaces')
 local places = require('maintenance.places')
 local records = require('storage.records')
-local stores = require('storage.stores')
 local upstream = require('upstream')
 local walk = require('storage.walk')
 
@@ -74,7 +73,6 @@ function recode.prune(words)
   local store = open(words)
   local state = store and store.state
   if not state or not state.codings then return 0 end
-  stores.change(store)
   local progress = state.recoding or { at = 0, used = {} }
   progress.at = step(store, progress.at, function(_, value)
     if type(value) == 'table' then progress.used[records.codingOf(value)] = true end

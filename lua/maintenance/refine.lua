@@ -30,8 +30,6 @@ end
 
 -- Takes up again a store whose unpacking was given up.
 function refine.resume(store)
-  if not store.state.draining then return end
-  stores.change(store)
   store.state.draining = nil
 end
 
@@ -61,7 +59,6 @@ function refine.step(movesBack, run)
 end
 
 function refine.noteMove(store)
-  stores.change(store)
   store.state.moves = store.state.moves + 1
 end
 
@@ -81,7 +78,6 @@ end
 function refine.install(store, symbols)
   local state = store.state
   local slot = symbols and (state.tables[1] and 2 or 1)
-  stores.change(store)
   if slot then
     call('HSET', store.key, 'table' .. slot, symbols.bytes)
     state.tables[slot] = symbols.id
@@ -95,7 +91,6 @@ refine.setTable = refine.step(false, function(store, request)
   local state = store.state
   if state.recodeAt or state.tables[state.tableSlot or 0] ~= request.replaces then return end
   if request.replaces == (request.table or {}).id then
-    stores.change(store)
     state.recodeAt = 0
   else
     refine.install(store, request.table)
@@ -118,7 +113,6 @@ refine.recode = refine.step(false, function(store, request)
     position, budget = select(2, walk.step(store, walk.SHARDS_PART, position, entries.EVEN_EXPIRED, visit)), budget - 1
   until not position or position >= (request.to or math.huge) or budget <= 0
   for _, entry in ipairs(stale) do refine.rewrite(store, entry[1], entry[2], entry[3]) end
-  stores.change(store)
   state.recodeAt = position
   for slot = 1, position and 0 or 2 do
     if slot ~= current then
@@ -168,7 +162,6 @@ refine.tighten = refine.step(false, function(store, request)
       end
     end
     if not more then
-      if state.churn > 0 then stores.change(store) end
       state.churn = 0
       return { changed = changed }
     end

@@ -22,7 +22,6 @@ local function onSheet(run)
 end
 
 local function setWords(store, sheet, words)
-  stores.change(store)
   call('HSET', store.key, 'words' .. sheet.id, cmsgpack.pack(words))
   sheet.stamp = stores.freshName(store.key)
 end
@@ -54,8 +53,7 @@ sheets.learn = onSheet(function(store, sheet, layout, request)
 end)
 
 -- { numbers }
-sheets.addPages = onSheet(function(store, sheet, layout, request)
-  stores.change(store)
+sheets.addPages = onSheet(function(_, sheet, layout, request)
   for _, number in ipairs(sheet.retired and {} or request.numbers) do
     sheet.pagesEnd = sheet.pagesEnd and math.max(sheet.pagesEnd, number + 1)
     pages.create(layout, number)
@@ -102,7 +100,6 @@ sheets.dissolve = onSheet(function(store, sheet, layout, request)
   end
   -- Or each entry would go straight back to its cell.
   local retired = sheet.retired
-  stores.change(store)
   sheet.retired = true
   for _, entry in ipairs(leaving) do
     pages.write(store, sheet, page, entry[3], layout.blank, -1)
@@ -121,7 +118,6 @@ sheets.prune = refine.step(false, function(store)
   for index = #list, 1, -1 do
     local sheet = list[index]
     if call('EXISTS', pages.layoutOf(store, sheet).directory) == 0 then
-      stores.change(store)
       call('HDEL', store.key, 'words' .. sheet.id)
       store.sheetCache[table.remove(list, index)] = nil
     end

@@ -48,12 +48,14 @@ local function verdictOn(key)
     local looksLikeHead = heads.generationOf(key, kind) and strays.isBareHead(key)
     return looksLikeHead and not heads.storeOf(key, kind) and 'dangling' or nil
   end
-  if key == names.REGISTRY or key == names.roll(place) or key == place .. 'codings' then return nil end
+  if key == names.REGISTRY or key == names.collections(place) or key == place .. 'codings' then return nil end
   local rest = string.sub(key, 1, #place) == place and string.sub(key, #place + 1) or ''
   if string.find(rest, '^n:') then return not namespaces.byPattern[string.sub(rest, 3)] and 'unregistered' or nil end
   local generation, suffix = string.sub(rest, 1, 10), string.sub(rest, 11)
   local store = storeOf(generation, place)
-  if store and suffix == '' then return call('SISMEMBER', names.roll(place), generation) == 0 and 'unlisted' or nil, place end
+  if store and suffix == '' then
+    return call('SISMEMBER', names.collections(place), generation) == 0 and 'unlisted' or nil, place
+  end
   return not (store and isPartOf(store, key, suffix)) and 'stray' or nil
 end
 
@@ -107,7 +109,7 @@ end)
 -- { key }: deletes a key that leads nowhere, or lists a collection again.
 function strays.mend(request)
   local verdict, place = verdictOn(request.key)
-  if verdict == 'unlisted' then call('SADD', names.roll(place), string.sub(request.key, #place + 1)) end
+  if verdict == 'unlisted' then call('SADD', names.collections(place), string.sub(request.key, #place + 1)) end
   if verdict == 'stray' or verdict == 'dangling' then call('UNLINK', request.key) end
 end
 

@@ -83,7 +83,7 @@ end
 function sweep.tend(request)
   local store = places.need(request)
   if not store then
-    if request.generation then call('SREM', names.roll(places.placeOf(request.slot)), request.generation) end
+    if request.generation then call('SREM', names.collections(places.placeOf(request.slot)), request.generation) end
     return { done = true }
   end
   local pattern = places.patternOf(store, request.patterns)
@@ -100,7 +100,6 @@ function sweep.tend(request)
   elseif chore == 'upgrade' then
     heads.upgrade(store)
   elseif chore == 'reopen' then
-    stores.change(store)
     store.state.draining = nil
   end
   return { done = true }

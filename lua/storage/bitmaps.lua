@@ -2,7 +2,6 @@
 -- `state.unpaged` pages are in the remainder instead, so it packs and unpacks in slices.
 local numbers = require('common.numbers')
 local pages = require('storage.pages')
-local stores = require('storage.stores')
 local upstream = require('upstream')
 
 local call, decimal = redis.call, numbers.decimal
@@ -69,7 +68,6 @@ end
 
 function bitmaps.extend(store, length)
   if length <= store.state.length then return end
-  stores.change(store)
   store.state.length = length
 end
 
@@ -93,7 +91,6 @@ end
 -- Moves up to `budget` pages out of the remainder, the last first. Returns whether it is gone.
 function bitmaps.absorb(store, budget)
   local state = store.state
-  stores.change(store)
   for _ = 1, math.min(budget, state.unpaged) do
     state.unpaged = state.unpaged - 1
     local first, last = decimal(state.unpaged * SIZE), decimal((state.unpaged + 1) * SIZE - 1)
@@ -108,7 +105,6 @@ end
 -- Moves up to `budget` pages into the remainder, or throws them away. Returns whether none is left.
 function bitmaps.drain(store, budget, keep)
   local state, layout = store.state, bitmaps.layoutOf(store)
-  stores.change(store)
   if keep and call('STRLEN', store.remainder) < state.length then
     call('SETRANGE', store.remainder, decimal(state.length - 1), '\0')
   end

@@ -91,7 +91,7 @@ function census.surplusIn(place)
   end
   local physical = listedIn(place)
   if physical then return packed - physical end
-  local generations = call('SMEMBERS', names.roll(place))
+  local generations = call('SMEMBERS', names.collections(place))
   for _, generation in ipairs(generations) do
     local store = stores.ofGeneration(generation, place)
     if store then surplus = surplus - physicalKeysOf(store) end

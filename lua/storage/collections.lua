@@ -78,7 +78,6 @@ end
 function collections.reclaim(store, budget)
   local state = store.state
   if context.heads[state.owner] == store then context.heads[state.owner] = nil end
-  stores.change(store)
   state.discarded = true
   call('UNLINK', store.remainder)
   budget = budget or INLINE_BUDGET

@@ -4,7 +4,6 @@ local entries = require('storage.entries')
 local lanes = require('storage.lanes')
 local pages = require('storage.pages')
 local records = require('storage.records')
-local stores = require('storage.stores')
 
 local drain = {}
 
@@ -60,7 +59,6 @@ end
 -- Without `take` they are thrown away unread. Returns whether all shards and pages are gone;
 -- a count that is then left in the store is of entries that Redis expired or evicted.
 function drain.step(store, budget, take)
-  stores.change(store)
   store.state.draining = store.state.draining or {}
   for _, sheet in ipairs(store.state.sheets) do budget = drainSheet(store, sheet, take, budget) end
   for _, lane in pairs(store.state.lanes) do budget = drainLane(store, lane, take, budget) end

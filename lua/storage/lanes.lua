@@ -30,7 +30,6 @@ end
 function lanes.open(store, id)
   local lane = store.state.lanes[id]
   if not lane then
-    stores.change(store)
     lane = { id = id, count = 0, fields = 0, shards = 1, span = 2 }
     store.state.lanes[id] = lane
   end
@@ -68,8 +67,7 @@ function lanes.capacity(lane)
 end
 
 -- Keeps the counts. An audit that is recounting the lane takes in changes to the shards behind it.
-function lanes.adjust(store, lane, index, entries, fields)
-  stores.change(store)
+function lanes.adjust(_, lane, index, entries, fields)
   lane.count, lane.fields = lane.count + entries, lane.fields + fields
   local audit = lane.audit
   if audit and index < audit.at then audit.count, audit.fields = audit.count + entries, audit.fields + fields end

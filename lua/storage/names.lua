@@ -51,7 +51,7 @@ function names.placeOf(key)
 end
 
 -- The set that lists the generations of a place's collections.
-function names.roll(place)
+function names.collections(place)
   return place .. 'collections'
 end
 
@@ -73,12 +73,29 @@ function names.scratch(place)
   return place .. 'scratch'
 end
 
--- Redis denies a script a missing key, such as a place's own name, exactly when the slot is elsewhere or is migrating.
--- Of a migration that was left half done, only the members know.
+-- Whether a place is wholly on this node. Redis is asked once in a call, and denies a script a missing key, such as a
+-- place's own name, exactly when the slot is elsewhere or is migrating. Of a migration that was left half done, only
+-- the members know. Opening a store checks this by itself: ask only to skip a place, or before touching other keys.
 function names.isStable(place)
   local settings = upstream.settings
-  return not settings.clustered
-    or not (settings.splitPlaces and settings.splitPlaces[place]) and not errors.isError(redis.pcall('EXISTS', place))
+  if not settings.clustered then return true end
+  local known = context.stablePlaces or {}
+  if known[place] == nil then
+    local isSplit = settings.splitPlaces and settings.splitPlaces[place]
+    context.stablePlaces, known[place] = known, not isSplit and not errors.isError(redis.pcall('EXISTS', place))
+  end
+  return known[place]
 end
+
+-- Raises an error unless a place is stable.
+function names.checkStable(place)
+  if names.isStable(place) then return end
+  -- A client's script may have written by now, so it must not get the error for which the proxy runs it again.
+  if not context.answersScript then error(names.UNSTABLE) end
+  errors.refuse('a script cannot reach a packed key that it did not declare while its slot is migrating')
+end
+
+-- For lua/commands/keyspace.lua.
+names.roll = names.collections
 
 return names

@@ -111,7 +111,6 @@ end
 function pages.write(store, sheet, page, offset, cell, added)
   call('SETRANGE', page, offsets[offset], cell)
   if added ~= 0 then
-    stores.change(store)
     sheet.count, store.state.churn = sheet.count + added, store.state.churn + 1
     -- A recount that is under way cannot know whether it has passed this cell.
     if sheet.filled and added > 0 then sheet.filled = sheet.filled + 1 end

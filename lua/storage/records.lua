@@ -10,7 +10,6 @@ local introspection = require('common.introspection')
 local lists = require('common.lists')
 local names = require('storage.names')
 local numbers = require('common.numbers')
-local stores = require('storage.stores')
 local upstream = require('upstream')
 
 local call, try, byte = redis.call, redis.pcall, string.byte
@@ -81,7 +80,6 @@ local function indexFor(store, id)
   -- A coding must be on this server before any value is, and one that is retired is about to be deleted.
   local key = names.codings()
   if not free or redis.pcall('HEXISTS', key, id) ~= 1 or call('HEXISTS', key, 'retired:' .. id) == 1 then return nil end
-  stores.change(store)
   state.codings = state.codings or {}
   state.codings[free] = id
   return free
@@ -96,7 +94,6 @@ function records.make(store, id, body, hasOldScores)
   if not index then return nil end
   known[id] = index
   if not state.hasRecords or state.recoding and not state.recoding.used[id] then
-    stores.change(store)
     state.hasRecords = true
     if state.recoding then state.recoding.used[id] = true end
   end

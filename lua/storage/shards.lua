@@ -4,7 +4,6 @@ local coding = require('storage.coding')
 local lanes = require('storage.lanes')
 local listeners = require('listeners')
 local numbers = require('common.numbers')
-local stores = require('storage.stores')
 local upstream = require('upstream')
 
 local call, byte, sub, shardOf, indexes = redis.call, string.byte, string.sub, lanes.shardOf, numbers.indexes
@@ -122,10 +121,7 @@ local function writeChunks(store, lane, shard, field, value)
   end
   call('HSET', shard, unpack(items))
   if oldCount > count then call('HDEL', shard, unpack(fieldsOf(field, count + 1, oldCount))) end
-  if not store.state.chunked then
-    stores.change(store)
-    store.state.chunked = true
-  end
+  store.state.chunked = true
   return true, old and 0 or 1, count - oldCount
 end
 
@@ -152,7 +148,6 @@ function shards.write(store, lane, field, hash, value, expiresAt)
     lanes.outlast(shard, expiresAt + (listeners.plainWrites and shards.ANNOUNCING_MS or GRACE_MS), entries == 0)
     local audit = lane.audit
     if not lane.due or expiresAt < lane.due or audit and (not audit.due or expiresAt < audit.due) then
-      stores.change(store)
       lane.due = math.min(lane.due or expiresAt, expiresAt)
       if audit then audit.due = math.min(audit.due or expiresAt, expiresAt) end
     end

@@ -1,11 +1,13 @@
 -- A Cluster has a manifest for each namespace in each slot. So the usual state of one is stored as a row without
 -- names, which is short enough for a compact hash.
+local upstream = require('upstream')
+
 local states = {}
 
 local STATE_NAMES = { format = true, generation = true, kind = true, owner = true, epoch = true, moves = true, churn = true,
   hasRecords = true, codings = true, lanes = true, sheets = true, tables = true }
 local LANE_NAMES = { id = true, count = true, fields = true, shards = true, span = true, due = true }
-local FIRST_LANE = 8
+local FIRST_LANE, LANE_ORDER = 8, { 'a', 'x', 'l', 'e', 'i', 's' }
 
 local function hasOnly(names, map)
   for name in pairs(map) do
@@ -15,18 +17,27 @@ local function hasOnly(names, map)
 end
 
 -- Nil for a state that has more than a row holds.
-function states.rowOf(state)
+local function rowOf(state)
   if state.kind ~= 'strings' or state.sheets[1] or next(state.tables) or not hasOnly(STATE_NAMES, state) then return nil end
   local row = { state.format, state.generation, state.epoch, state.moves, state.churn,
     state.hasRecords or false, state.codings or false }
-  for id, lane in pairs(state.lanes) do
-    if not hasOnly(LANE_NAMES, lane) then return nil end
-    row[#row + 1] = { id, lane.count, lane.fields, lane.shards, lane.due and lane.due - state.epoch }
+  for at = 1, #LANE_ORDER do
+    local lane = state.lanes[LANE_ORDER[at]]
+    if lane then
+      if not hasOnly(LANE_NAMES, lane) then return nil end
+      row[#row + 1] = { lane.id, lane.count, lane.fields, lane.shards, lane.due and lane.due - state.epoch }
+    end
   end
   return row
 end
 
--- Takes either form. The manifest's key gives a row its owner.
+-- Returns the bytes to store, and whether they are a row.
+function states.encode(state)
+  local row = upstream.settings.clustered and rowOf(state)
+  return cmsgpack.pack(row or state), row and true
+end
+
+-- Takes either form, and returns the state and whether it was a row. The manifest's key gives a row its owner.
 function states.decode(bytes, key, place)
   local row = cmsgpack.unpack(bytes)
   if row.format then return row end
@@ -38,7 +49,7 @@ function states.decode(bytes, key, place)
     local span = 2 ^ select(2, math.frexp(shards))
     state.lanes[id] = { id = id, count = count, fields = fields, shards = shards, span = span, due = due and due + state.epoch }
   end
-  return state
+  return state, true
 end
 
 return states

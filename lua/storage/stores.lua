@@ -12,11 +12,15 @@ local upstream = require('upstream')
 local stores = { FORMAT = 2 }
 
 -- Parsed stores by the bytes of their state, which name the generation and so cannot mislead.
-local parsed, parsedCount, parsedWeight, changed = {}, 0, 0, {}
+local parsed, parsedCount, parsedWeight = {}, 0, 0
 -- A large Lua heap slows every call, so names, which are cheap to build again, get only a little of it.
 local MAX_WEIGHT, MAX_WEIGHT_FOR_NAMES = 131072, 8192
 -- A parsed store takes kilobytes.
 local MAX_PARSED = 512
+
+-- Whether the running call may write. It stays true if FUNCTION KILL ends the call.
+local mayChange = false
+local openCount, MAX_OPEN_IN_SCRIPT = 0, 16
 
 -- Bounds what the engine remembers between calls.
 function stores.remember(weight)
@@ -38,7 +42,7 @@ local NO_NAMES = { a = {}, x = {}, i = {}, l = {}, e = {}, s = {} }
 local function wrap(key, place, state, bytes)
   local base = place .. state.generation
   local store = { key = key, place = place, base = base, remainder = base .. 'r', state = state, bytes = bytes,
-    storedSize = bytes and #bytes, shardNames = NO_NAMES }
+    shardNames = NO_NAMES }
   if place ~= names.PREFIX and state.kind == 'strings' then return store end
   if parsedCount >= MAX_PARSED or parsedWeight >= MAX_WEIGHT then stores.forget() end
   parsedCount, store.isKept, store.shardNames = parsedCount + 1, true, { a = {}, x = {}, i = {}, l = {}, e = {}, s = {} }
@@ -58,66 +62,105 @@ local function recover(key)
   if base and hasWitness(base) then errors.refuse("Redis has just evicted this namespace's manifest; try again") end
 end
 
+-- The store whose manifest has this key, or false. Raises names.UNSTABLE if its slot is elsewhere or is migrating.
 local function open(key, place)
   local store = context.stores[key]
   if store == nil then
+    names.checkStable(place)
     local bytes = redis.call('HGET', key, 'state')
     local copy = not bytes and recover(key)
     if copy then bytes = copy.state end
     store = bytes and parsed[bytes]
     if store == nil then
-      local state = states.decode(bytes, key, place)
+      local state, isRow = states.decode(bytes, key, place)
       if state.format > stores.FORMAT then errors.refuse('this data has a newer storage format; upgrade Shardlet') end
       store = wrap(key, place, state, bytes)
       if store.isKept then parsed[bytes] = store end
+      -- A map may be encoded in another order than it was stored in. A row has one order, and is spared this.
+      if store.isKept or context.inScript or mayChange and not isRow then store.unchanged = states.encode(state) end
     end
     if store and store.isKept then
       -- A call that may not write cannot put the manifest back, and reads its other fields from `copy`.
       store.hasRemainder, store.tableNoted, store.copy = nil, nil, copy
       updateCopy(store)
     end
-    context.stores[key] = store
+    context.stores[key], openCount = store, openCount + 1
   end
   return store
 end
 
--- Call before changing a store's state.
-function stores.change(store)
-  if store.bytes then parsed[store.bytes], store.bytes = nil, nil end
-  changed[store] = true
+-- Writes a store's state if it differs from what Redis has.
+function stores.save(store)
+  local state = store.state
+  local bytes, isRow = states.encode(state)
+  if bytes == (store.unchanged or store.bytes) then return end
+  -- The cache must not give the new state for the old bytes, even if the write fails.
+  if store.bytes then parsed[store.bytes] = nil end
+  if state.format ~= stores.FORMAT then
+    state.format = stores.FORMAT
+    bytes = states.encode(state)
+  end
+  local most = upstream.settings.value
+  -- Only a new hash is compact again. A manifest with a row has no other field.
+  if isRow and #bytes <= most and #(store.bytes or '') > most then redis.call('DEL', store.key) end
+  redis.call('HSET', store.key, 'state', bytes)
+  store.bytes, store.unchanged = bytes, nil
+  if store.isKept then parsed[bytes] = store end
+  updateCopy(store)
 end
 
-function stores.saveAll()
-  if not next(changed) then return end
-  for store in pairs(changed) do
-    store.state.format = stores.FORMAT
-    local row, most = upstream.settings.clustered and states.rowOf(store.state), upstream.settings.value
-    store.bytes = cmsgpack.pack(row or store.state)
-    -- Only a new hash is compact again. A manifest with a row has no other field.
-    if row and #store.bytes <= most and (store.storedSize or 0) > most then redis.call('DEL', store.key) end
-    redis.call('HSET', store.key, 'state', store.bytes)
-    store.storedSize = #store.bytes
-    if store.isKept then parsed[store.bytes] = store end
-    updateCopy(store)
+-- One store that cannot be saved does not keep the others from it.
+local function saveOpened()
+  local failure
+  for _, store in pairs(context.stores) do failure = store and errors.attempt(stores.save, store) or failure end
+  if failure then error(failure) end
+end
+
+-- Every call into the engine runs through here, so no other code has to save a state that it has changed.
+-- Returns what run(...) does, or the error that it raises. Afterwards each opened store is saved if its state differs.
+-- A call that may not write is spared the comparison: it can change a state only on its way to a write that fails.
+function stores.saving(mayWrite, run, ...)
+  if mayChange then stores.forget() end
+  mayChange, errors.wasCaught = mayWrite, false
+  local result = errors.attempt(run, ...)
+  if mayWrite then
+    result = errors.attempt(saveOpened) or result
+  elseif errors.wasCaught then
+    stores.forget()
   end
-  changed = {}
+  mayChange = false
+  -- A script's stores stay open between its commands, and each command would compare them all.
+  if context.inScript and openCount > MAX_OPEN_IN_SCRIPT then
+    openCount = 0
+    context.reset()
+  end
+  return result
+end
+
+-- Saves the opened stores and lets go of them. Call it before the keys that they were read from are swapped for others.
+function stores.closeAll()
+  if mayChange then saveOpened() end
+  context.reset()
 end
 
 -- Runs a function in another database, if there is such a one.
 function stores.inDatabase(db, run)
   local home = context.db
   if tonumber(db) == home then return run() end
-  stores.saveAll()
+  stores.closeAll()
   if errors.isError(redis.pcall('SELECT', db)) then return end
-  context.reset()
   context.db = tonumber(db)
   local failure = errors.attempt(run)
-  stores.saveAll()
+  failure = errors.attempt(stores.closeAll) or failure
   context.reset()
   context.db = home
   redis.call('SELECT', home)
   if failure then error(failure) end
 end
+
+-- For lua/maintenance/audit.lua and lua/commands/keyspace.lua.
+function stores.change() end
+stores.saveAll = stores.closeAll
 
 -- A name that no earlier store, or earlier version of a vocabulary, has had.
 function stores.freshName(owner)
@@ -143,25 +186,26 @@ end
 
 -- `kind` is 'strings' (the owner is the namespace), 'hash', 'set' or 'bitmap' (the owner is the key).
 function stores.create(kind, owner, namespace, place)
+  names.checkStable(place)
   local generation = stores.freshName(owner)
   local key = kind == 'strings' and names.strings(namespace, place) or place .. generation
-  if kind ~= 'strings' and redis.call('SADD', names.roll(place), generation) == 0 then
+  if kind ~= 'strings' and redis.call('SADD', names.collections(place), generation) == 0 then
     return stores.create(kind, owner, namespace, place)
   end
   stores.register(namespace)
   local store = wrap(key, place, { format = stores.FORMAT, generation = generation, kind = kind, owner = owner,
     epoch = clock.now(), moves = 0, churn = 0, lanes = {}, sheets = {}, tables = {} })
-  context.stores[key], changed[store] = store, true
+  context.stores[key] = store
   return store
 end
 
 -- Deletes the manifest. The shards, pages and remainder must be gone.
 function stores.delete(store)
-  stores.change(store)
-  changed[store], context.stores[store.key] = nil, false
   redis.call('DEL', store.key)
+  context.stores[store.key] = false
+  if store.bytes then parsed[store.bytes] = nil end
   if upstream.settings.bases then copies.forget(store.key) end
-  if store.state.kind ~= 'strings' then redis.call('SREM', names.roll(store.place), store.state.generation) end
+  if store.state.kind ~= 'strings' then redis.call('SREM', names.collections(store.place), store.state.generation) end
 end
 
 -- Entries in shards and pages, those that have expired but are not yet swept included.

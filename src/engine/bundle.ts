@@ -120,7 +120,7 @@ export function standaloneFor(effect: Effect): string {
   const run =
     effect === 'read'
       ? "require('entry.batch')(ARGV[2])"
-      : "require('storage.events').writing(nil, require('entry.batch'), ARGV[2])";
+      : "require('storage.events').writing(nil, require('entry.batch'), ARGV[2], true)";
   return (
     `#!lua flags=${[...FLAGS[effect], 'allow-cross-slot-keys']}\n${link(['entry.told', 'entry.batch'], LAZY)} ` +
     `require('entry.told')(table.remove(ARGV)) return ${run}`
