@@ -107,7 +107,7 @@ export function planRecords<S extends Sampled & { weight: number }>(
       training.map(({ items }) => items),
       population,
     );
-    for (const one of group) bodies.set(one, coding.encode(one.items).length);
+    for (const one of group) bodies.set(one, coding.sizeOf(one.items));
     if (coding === Coding.untrained(type)) continue;
     codingBytes += allocated(coding.bytes.length);
     // A coding does better on the keys that it was trained on than on the others that they stand for.

@@ -12,6 +12,7 @@ export const statistics = {
   packedKeys: { kind: 'counter', description: 'Plain keys that were packed' },
   unpackedKeys: { kind: 'counter', description: 'Packed keys that were made plain' },
   evictedKeys: { kind: 'counter', description: 'Packed keys that the proxy evicted' },
+  rejectedEncodings: { kind: 'counter', description: 'Values left as they were, as they did not decode' },
   keyspaceHits: { kind: 'counter', description: 'Reads that found their key' },
   keyspaceMisses: { kind: 'counter', description: 'Reads that found no key' },
   protocolErrors: { kind: 'counter', description: 'Requests that were not valid RESP' },

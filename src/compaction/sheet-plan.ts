@@ -46,14 +46,14 @@ export interface Plan {
 
 type CostOf = (entry: Entry) => number;
 
-/** One of the engine's eight is kept free, for a sheet that replaces another. */
+/** A store can have eight sheets. One is kept free, for a sheet that replaces another. */
 const MAX_SHEETS = 7;
 const MAX_SHAPES_TRIED = 16;
 /** The leading digits of a longer number belong to the shape. */
 const MAX_DIGITS = 9;
 const MAX_CELL_BYTES = 64;
 const INTEGER_WIDTHS = [1, 2, 3, 4, 5];
-/** Lua's JSON keeps 14 digits. */
+/** Larger integers stay in shards, so that a cell's number and its base are always exact as doubles. */
 const MAX_CELL_INTEGER = 9e13;
 export const MAX_WORD_BYTES = 64;
 /** Every command on a store tries each sheet, so one must hold this share of the entries. */
@@ -139,7 +139,10 @@ function integerCell(sorted: number[], width: number): Cell {
     while (sorted[high] - sorted[low] > room) low++;
     if (high - low > last - first) [first, last] = [low, high];
   }
-  const base = sorted[first] - Math.floor((room - (sorted[last] - sorted[first])) / 4);
+  const roomBelow = Math.floor((room - (sorted[last] - sorted[first])) / 4);
+  // The base outlives the values that it was chosen for, so it is rounded until it gives none of them away.
+  const grain = 2 ** Math.floor(Math.log2(roomBelow + 1));
+  const base = Math.floor((sorted[first] - roomBelow) / grain) * grain;
   return { kind: 'integer', width, base: sorted[first] >= 0 ? Math.max(base, 0) : base };
 }
 

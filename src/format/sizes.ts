@@ -3,8 +3,10 @@
 
 import { type Bytes, bufferOf } from '../common/bytes.js';
 import { MAX_CHUNKS, MAX_VALUE_BYTES, storedField, UUID } from './fields.js';
+import { Items } from './items.js';
 import type { ValueTable } from './value-table.js';
 import { STAMP_BYTES } from './values.js';
+import { Verified } from './verified.js';
 
 /** A physical key's name, object and entry. */
 export const KEY_BYTES = 80;
@@ -108,13 +110,21 @@ function uncodedLength(value: Bytes): number {
   return UUID.test(value.toLowerCase()) ? 17 : HEX.test(value) ? value.length / 2 + 1 : value.length;
 }
 
-const scratch = Buffer.alloc(2 * MAX_VALUE_BYTES);
+function mayBeCoded(value: Bytes): boolean {
+  return value.length <= MAX_VALUE_BYTES && !isInteger(value);
+}
+
+/** The length of a value in a table's codes, with their tag, if that is its shortest form. */
+export function codedLength(table: ValueTable, value: Bytes): number | undefined {
+  const length = mayBeCoded(value) ? table.sizeOf(bufferOf(value)) + 1 : Number.POSITIVE_INFINITY;
+  return length < uncodedLength(value) ? length : undefined;
+}
 
 /** The value in a table's codes, if that is its shortest form. */
 export function codeOf(table: ValueTable, value: Bytes): Bytes | undefined {
-  if (value.length > MAX_VALUE_BYTES || isInteger(value)) return undefined;
-  const length = table.encode(bufferOf(value), 0, value.length, scratch, 0);
-  return length + 1 < uncodedLength(value) ? scratch.toString('latin1', 0, length) : undefined;
+  if (!mayBeCoded(value)) return undefined;
+  const code = Verified.encode(table.coder, new Items(bufferOf(value), [0, value.length], 1));
+  return code && code.length + 1 < uncodedLength(value) ? code.keep().toString('latin1') : undefined;
 }
 
 export function plainBytes({ field, value }: Entry): number {
@@ -128,8 +138,7 @@ export function entryFootprint(entry: Entry, maxValue: number, table?: ValueTabl
   const lane = expires ? 'x' : 'a';
   if (!expires && isInteger(value))
     return { lane, fields: 1, bytes: fieldBytes(field) + listpackInteger(value) };
-  const code = table && codeOf(table, value);
-  const length = (code === undefined ? uncodedLength(value) : code.length + 1) + (expires ? STAMP_BYTES : 0);
+  const length = ((table && codedLength(table, value)) ?? uncodedLength(value)) + (expires ? STAMP_BYTES : 0);
   if (length <= maxValue) return { lane, fields: 1, bytes: fieldBytes(field) + listpackString(length) };
   // Each chunk repeats the field.
   const fields = Math.ceil((length + 2) / maxValue);

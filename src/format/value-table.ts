@@ -2,7 +2,7 @@ import { hash } from 'node:crypto';
 import type { Bytes } from '../common/bytes.js';
 import { Coding } from './codings/coding.js';
 import { Items } from './items.js';
-import { SymbolTable } from './symbols/symbol-table.js';
+import { SymbolTable, symbolsOf } from './symbols/symbol-table.js';
 
 const ID_LENGTH = 16;
 /** No symbol is empty, so a table that starts with this holds a coding. */
@@ -15,7 +15,7 @@ export class ValueTable {
 
   private constructor(
     readonly bytes: Buffer,
-    private readonly coder: SymbolTable | Coding,
+    readonly coder: SymbolTable | Coding,
   ) {
     this.id = hash('sha1', bytes).slice(0, ID_LENGTH);
   }
@@ -30,11 +30,17 @@ export class ValueTable {
     return ValueTable.of(codingIn(bytes) ?? SymbolTable.parse(bytes));
   }
 
-  /** Writes at most 2 * (end - start) + 1 bytes to a target that does not overlap them. Returns where they end. */
-  encode(source: Buffer, start: number, end: number, target: Buffer, at: number): number {
+  /** The length of a value's codes. */
+  sizeOf(value: Buffer): number {
     const { coder } = this;
-    if (coder instanceof SymbolTable) return coder.encode(source, start, end, target, at);
-    return at + coder.encode(new Items(source, [start, end], 1)).copy(target, at);
+    return coder instanceof Coding
+      ? coder.sizeOf(new Items(value, [0, value.length], 1))
+      : coder.sizeOf(value);
+  }
+
+  /** All that it holds of the values that it was trained on. */
+  get pieces(): Bytes[] {
+    return this.coder instanceof Coding ? this.coder.pieces : symbolsOf(this.bytes);
   }
 }
 

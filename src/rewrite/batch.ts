@@ -1,4 +1,4 @@
-import { bufferOf } from '../common/bytes.js';
+import { bufferOf, NO_BYTES } from '../common/bytes.js';
 import type { Glob } from '../common/glob.js';
 import {
   isInteger,
@@ -7,9 +7,11 @@ import {
   MAX_VALUE_BYTES,
   storedField,
 } from '../format/fields.js';
+import { Items } from '../format/items.js';
 import { batchFunction, type Effect } from '../format/names.js';
 import { shardHash } from '../format/shard-hash.js';
 import type { ValueTable } from '../format/value-table.js';
+import { Verified } from '../format/verified.js';
 import type { Frame } from '../resp/frame.js';
 import { Packed, Packer } from '../resp/message-pack.js';
 import { Marker } from '../resp/replies.js';
@@ -39,7 +41,8 @@ const TWICE_FALSE = Buffer.of(Packed.false, Packed.false);
 const NO_WORDS: readonly string[] = [];
 const head = new Packer(1024);
 const spares = new Spares(() => new Packer(256));
-const scratch = Buffer.allocUnsafe(2 * MAX_VALUE_BYTES);
+/** The value that is being coded. */
+const offered = new Items(NO_BYTES, [0, 0], 1);
 const patternBytes = new WeakMap<Glob, Buffer>();
 
 /**
@@ -272,12 +275,17 @@ export class Batch {
   /** The value is sent as it is too: only the engine knows whether the table is still the store's. */
   private offer(table: ValueTable, buffer: Buffer, start: number, end: number): void {
     if (end - start < SHORTEST_CODED || end - start > MAX_VALUE_BYTES) return;
-    const size = table.encode(buffer, start, end, scratch, 0);
-    if (size + 1 >= end - start) return;
+    offered.buffer = buffer;
+    offered.bounds[0] = start;
+    offered.bounds[1] = end;
+    const code = Verified.encode(table.coder, offered);
+    // A client's buffer may be large, and must not be kept alive.
+    offered.buffer = NO_BYTES;
+    if (!code || code.length + 1 >= end - start) return;
     const codes = this.codesFor(table);
     codes.count++;
     codes.packer.string(buffer, start, end);
-    codes.packer.string(scratch, 0, size);
+    codes.packer.string(code.buffer, 0, code.length);
   }
 
   private codesFor(table: ValueTable): Codes {

@@ -1,4 +1,4 @@
-import { NO_BYTES } from '../../common/bytes.js';
+import { type Bytes, NO_BYTES } from '../../common/bytes.js';
 import { type Items, MAX_RECORD_ITEMS, type ValueType } from '../items.js';
 import { decodeBody } from './decoder.js';
 import { Encoder } from './encoder.js';
@@ -34,7 +34,20 @@ export class Coding {
     return coding;
   }
 
-  /** Takes any items of its type within the limits of a record. A set of integers comes back ascending. */
+  /** All that it holds of the values that it was trained on. The rest of it says only how often things occur. */
+  get pieces(): Bytes[] {
+    return this.model.pieces;
+  }
+
+  /** The length of the body that the items would have. */
+  sizeOf(items: Items): number {
+    return this.encode(items).length;
+  }
+
+  /**
+   * Takes any items of its type within the limits of a record. A set of integers comes back ascending.
+   * For a body that is to be stored, call `Verified.encode`.
+   */
   encode(items: Items): Buffer {
     this.encoder ??= new Encoder(this.model);
     return this.encoder.encode(items);

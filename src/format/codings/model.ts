@@ -120,6 +120,24 @@ export class Model {
     this.dictionaryView = viewOf(bytes.subarray(this.directoryAt - size));
   }
 
+  /** Its phrases, its columns' field names, and their bases as decimal text. The dictionary is made of these alone. */
+  get pieces(): Bytes[] {
+    const pieces: Bytes[] = [];
+    for (let symbol = PHRASE; symbol < this.phrasesEnd; symbol++)
+      pieces.push(this.textAt(this.phrasePlace(symbol)));
+    for (let column = 0; column < this.columns; column++) {
+      const base = this.baseOf(column);
+      pieces.push(this.textAt(this.namePlace(column)));
+      // Training takes any other base from among the column's values.
+      if (base !== NO_BASE && base !== 0) pieces.push(String(base));
+    }
+    return pieces;
+  }
+
+  textAt(place: number): Bytes {
+    return this.dictionary.toString('latin1', place >> 8, (place >> 8) + (place & 255));
+  }
+
   /** A place in the dictionary is its offset * 256 + its length. */
   phrasePlace(symbol: number): number {
     return this.uint24(HEADER_BYTES + PHRASE_BYTES * (symbol - PHRASE));

@@ -18,9 +18,9 @@ const MAX_BYTES_PER_SAMPLE = 2 ** 15;
 const MAX_ANCHORS = 1000;
 const MIN_ANCHOR_USES = 40;
 const MIN_ANCHOR_LENGTH = 3;
-/** The share of the sample that each pass reads. Each is priced by the codes of the one before. */
+/** The share of the sample that each pass encodes to count its symbols. A pass encodes with the codes of the one before. */
 const PASSES = [0.2, 0.3, 1];
-/** A whole pass stops at this much output, which is what its time and memory go by. */
+/** A pass over the whole sample stops after this many encoded bytes, which bounds its time and memory. */
 const MAX_PASS_BYTES = 700_000;
 const CHECKED_SAMPLES = 100;
 const MIN_SAVING = 0.03;
@@ -37,7 +37,7 @@ function shortened(items: Items, width: number): Items {
   return room > 0 && count === items.count ? items : new Items(items.buffer, bounds, bounds.length / 2);
 }
 
-/** As many as training reads, in a fixed order in which any stretch is a fair sample. */
+/** As many samples as training reads. They are shuffled, always alike, so that any stretch of them is a fair sample. */
 function spread(samples: Items[], width: number): Items[] {
   const rank = (index: number): number => Math.imul(index, 0x9e3779b1) >>> 0;
   const chosen: Items[] = [];
@@ -66,7 +66,10 @@ function dictionaryOf(texts: Bytes[]): Dictionary {
   return { bytes: bufferOf(joined), offsets };
 }
 
-/** Markup and field names say what comes next. A word, or a part of one, says little. */
+/**
+ * Whether what follows a phrase should get Huffman codes of its own. Markup such as `"price":` predicts what comes
+ * next, while a word, or a part of one, predicts little.
+ */
 function isAnchor({ text, final, uses }: UsedPhrase): boolean {
   return !final && uses >= MIN_ANCHOR_USES && text.length >= MIN_ANCHOR_LENGTH && /[^a-z\d ]/i.test(text);
 }
@@ -95,7 +98,7 @@ function countSymbols(bytes: Buffer, samples: Items[], share: number): { counts:
 
 function bytesPerKey(coding: Coding, samples: Items[]): number {
   const some = samples.slice(0, CHECKED_SAMPLES);
-  return some.reduce((total, items) => total + coding.encode(items).length, 0) / some.length;
+  return some.reduce((total, items) => total + coding.sizeOf(items), 0) / some.length;
 }
 
 /**
@@ -121,7 +124,7 @@ export function trainCoding(type: ValueType, samples: Items[], population: numbe
   let bytes = writeModel(plan, dictionary, firstCodes(guessedUses(phrases)));
   for (const share of PASSES) {
     const { counts, read } = countSymbols(bytes, chosen, share);
-    // Codes for fewer keys are smaller.
+    // If the coding is too large, train its codes as if for fewer keys: fewer of their entries then pay.
     let scale = keys / read;
     do {
       bytes = writeModel(plan, dictionary, trainCodes(counts, scale));

@@ -27,6 +27,8 @@ export function symbolsOf(bytes: Buffer): Bytes[] {
 /** Codes 0 to 254 each stand for a symbol of 1 to 32 bytes. Code 255 is followed by one literal byte. */
 export class SymbolTable {
   private readonly parser: Parser;
+  /** For each code, where its length byte is in `bytes`. */
+  private readonly offsets: Uint16Array;
 
   private constructor(
     /** For each symbol in code order: one length byte, then its bytes. */
@@ -34,6 +36,9 @@ export class SymbolTable {
     symbols: readonly Bytes[],
   ) {
     this.parser = new Parser(symbols);
+    this.offsets = new Uint16Array(symbols.length);
+    for (let code = 1; code < symbols.length; code++)
+      this.offsets[code] = this.offsets[code - 1] + 1 + bytes[this.offsets[code - 1]];
   }
 
   static parse(bytes: Buffer): SymbolTable {
@@ -67,5 +72,31 @@ export class SymbolTable {
       }
     }
     return written;
+  }
+
+  /** Whether the first `length` codes stand for just these bytes of `source`. It reads the stored table, as Lua does. */
+  decodesTo(codes: Buffer, length: number, source: Buffer, start: number, end: number): boolean {
+    const { bytes, offsets } = this;
+    let position = start;
+    for (let at = 0; at < length; at++) {
+      const code = codes[at];
+      if (code === ESCAPE_CODE) {
+        if (++at === length || source[position++] !== codes[at]) return false;
+      } else {
+        if (code >= offsets.length) return false;
+        const first = offsets[code] + 1;
+        for (let from = first, to = first + bytes[first - 1]; from < to; from++)
+          if (source[position++] !== bytes[from]) return false;
+      }
+    }
+    return position === end;
+  }
+
+  /** The length of a value's codes. */
+  sizeOf(value: Buffer): number {
+    let size = 0;
+    for (let from = 0; from < value.length; from += MAX_PARSE_LENGTH)
+      size += this.parser.parse(value, from, Math.min(from + MAX_PARSE_LENGTH, value.length));
+    return size;
   }
 }
