@@ -9,6 +9,7 @@ local MODULES = {
   function() return require('commands.bitfields') end,
   function() return require('commands.keyspace') end,
   function() return require('commands.natives') end,
+  function() return require('commands.sort') end,
 }
 
 local handlers = setmetatable({}, { __index = function(known, name)

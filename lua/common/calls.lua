@@ -22,7 +22,8 @@ function calls.callWith(name, key, list, from)
 end
 
 -- Commands on one key that can be run in parts, with the number of words to each item.
-local DIVISIBLE = { HSET = 2, HMSET = 2, HDEL = 1, HMGET = 1, SADD = 1, SREM = 1, SMISMEMBER = 1 }
+local DIVISIBLE = { HSET = 2, HMSET = 2, HDEL = 1, HMGET = 1, SADD = 1, SREM = 1, SMISMEMBER = 1, ZMSCORE = 1,
+  GEOPOS = 1, GEOHASH = 1 }
 
 -- Lets Redis run the command itself. An error comes back as the reply.
 function calls.native(argv)

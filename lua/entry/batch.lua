@@ -6,6 +6,7 @@
 -- `more` is for entry.reads.
 -- A hash is the low 31 bits of the stored field's CRC32. It is negative, by 2^31, for a set's integer, and for any
 -- other field that is stored as it is, unless a value follows that would not be, symbol coding aside.
+local calls = require('common.calls')
 local clock = require('common.clock')
 local coding = require('storage.coding')
 local commands = require('commands.table')
@@ -19,8 +20,10 @@ local namespaces = require('namespaces')
 local runs = require('entry.runs')
 local stores = require('storage.stores')
 local usage = require('entry.usage')
+local values = require('commands.values')
 
 local attempt, handlers = errors.attempt, commands.handlers
+handlers.VALUES, values.onRecord = values.VALUES, keys.onPacked
 
 local function runAll(batch)
   local results, now = {}, clock.now()
@@ -45,6 +48,7 @@ local function missesOf(batch)
   local missed = {}
   for at = 6, #batch, 5 do
     local words = batch[at]
+    if words[1] == 'VALUES' and #words < calls.PART then words = { unpack(words, 3) } end
     local named = words[1] == 'read' and { unpack(words, 2) } or words[1] ~= 'OBJECT' and words[1] ~= 'MEMORY'
       and redis.pcall('COMMAND', 'GETKEYS', unpack(words))
     context.place = false

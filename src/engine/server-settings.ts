@@ -36,6 +36,10 @@ export interface Dialect {
   valkey: boolean;
   /** As major * 100 + minor. */
   version: number;
+  /** The same for Valkey's own version, or 0. */
+  valkeyVersion: number;
+  /** It runs on ARM, where the last digits of a geo position differ from those on x86. */
+  isArm: boolean;
 }
 
 const OPTIONS = [
@@ -75,20 +79,23 @@ export async function readDialect(redis: Redis): Promise<Dialect> {
   const info = await redis.info('server');
   const [, major, minor] = /redis_version:(\d+)\.(\d+)/.exec(info) ?? [];
   const version = Number(major) * 100 + Number(minor);
-  const valkeyVersion = Number(/valkey_version:(\d+)/.exec(info)?.[1] ?? 0);
+  const [, valkeyMajor = 0, valkeyMinor = 0] = /valkey_version:(\d+)\.(\d+)/.exec(info) ?? [];
+  const valkeyVersion = Number(valkeyMajor) * 100 + Number(valkeyMinor);
   const valkey = valkeyVersion > 0;
   const [fieldExpiry] = (await redis.call('COMMAND', 'INFO', 'httl').catch((error) => {
     if (!isDenied(error)) throw error;
-    return [version >= 704 || valkeyVersion >= 9];
+    return [version >= 704 || valkeyVersion >= 900];
   })) as unknown[];
   return {
     fieldExpiry: !!fieldExpiry,
     scansFieldsAlone: valkey || version >= 704,
     openBitRanges: valkey,
-    checksLoginFirst: valkeyVersion >= 9,
-    namesMisplacedCommand: valkeyVersion >= 9,
+    checksLoginFirst: valkeyVersion >= 900,
+    namesMisplacedCommand: valkeyVersion >= 900,
     hasOldScores: version < 702,
     valkey,
     version,
+    valkeyVersion,
+    isArm: /^os:.*(aarch64|arm64)/m.test(info),
   };
 }

@@ -1,9 +1,6 @@
-import { hasAt } from '../common/bytes.js';
 import { messageOf } from '../common/failure.js';
 import type { Codings } from '../engine/codings.js';
 import type { Engine } from '../engine/engine.js';
-import type { Coding } from '../format/codings/coding.js';
-import { Items, VALUE_TYPES } from '../format/items.js';
 import type { Frame } from '../resp/frame.js';
 import { elementsOf, isError, Marker, ReplyReader } from '../resp/replies.js';
 import { Reply } from '../resp/reply.js';
@@ -11,22 +8,17 @@ import { RequestReader } from '../resp/requests.js';
 import { error, type Protocol } from '../resp/values.js';
 import { Writer } from '../resp/writer.js';
 import type { Command } from './command.js';
-import { parseScore, printScore } from './readers/scores.js';
+import { WRONG_TYPE } from './readers/reader.js';
 import { type Reader, readers } from './readers/table.js';
+import { Form, PACKED, RecordDecoder } from './records.js';
 
-/** lua/commands/replies.lua starts a string with this if it stands for a packed key, and ends it with one of the forms. */
-const PACKED = 0xff;
-const Form = { record: 114, items: 105, verbatim: 118 } as const;
-const ID_BYTES = 12;
-/** Set in a record's second byte if its scores are as Redis 7.0 prints them. */
-const OLD_SCORES = 128;
-const WRONG_TYPE = error('WRONGTYPE Operation against a key holding the wrong kind of value');
+const WRONG_TYPE_REPLY = error(WRONG_TYPE);
 const GET = readers.get('get') as Reader;
 
 /** A record of this size takes far longer to decode than to pass on. */
 const LARGE_RECORD_BYTES = 64 * 1024;
 
-/** What replies show of a command's first key. */
+/** Is told when a reply shows that a command's first key is plain, or is a large record. Either is better off pinned. */
 export interface Observer {
   sawPlain(frame: Frame): void;
   sawLarge(frame: Frame): void;
@@ -42,38 +34,32 @@ function isPacked(reply: Reply): boolean {
   return reply.isBulk && reply.buffer[reply.from] === PACKED;
 }
 
-/** The handlers of GET and MGET give records by themselves, and the other reads do where a key is not big. */
+/** Whether the engine may answer with a record. GET and MGET always may, and other reads if their key is not big. */
 function mayGetRecord({ reader, rewrite }: Command, isBig: boolean): boolean {
   return rewrite?.looksUp?.[0] === 'strings' || (reader !== undefined && !isBig);
 }
 
-/** Scores as this server prints them, for a record that another version of Redis wrote. */
-function reprinted(items: Items, shortest: boolean): Items {
-  const words = items.words.map((word, index) => (index % 2 ? printScore(parseScore(word), shortest) : word));
-  return Items.of(words.map((word) => Buffer.from(word, 'latin1')));
-}
-
 /** Turns the engine's replies to one command into those that a client expects. */
-export class Answerer {
-  private last: { buffer: Buffer; at: number; coding: Coding | undefined } | undefined = undefined;
-
+export class Answerer extends RecordDecoder {
   constructor(
     private readonly command: Command,
     private readonly protocol: Protocol,
-    private readonly db: number,
-    private readonly engine: Engine,
-    private readonly codings: Codings,
+    db: number,
+    engine: Engine,
+    codings: Codings,
     /** The commands' keys are big, and so have no records. */
     private readonly isBig: boolean,
     private readonly observer?: Observer,
-  ) {}
+  ) {
+    super(db, engine, codings);
+  }
 
   /** Whether any reply of the engine to this command may need changing. */
   static isNeeded(command: Command, isBig: boolean): boolean {
     return command.rewrite?.shape !== undefined || mayGetRecord(command, isBig);
   }
 
-  /** Takes the bytes of some of the commands, and those of their replies. */
+  /** Returns the client's replies, given the bytes of some commands and those of the engine's replies to them. */
   answerAll(sent: Buffer, received: Buffer): Buffer {
     const { command } = this;
     const hasRecords = mayGetRecord(command, this.isBig) && received.includes(PACKED);
@@ -96,7 +82,7 @@ export class Answerer {
     return out.take();
   }
 
-  /** For a reply that Redis or a handler made, in RESP2's types. */
+  /** Restores the types of a reply that came through Lua, which knows only those of RESP2. */
   private reshape(frame: Frame, reply: Buffer): Buffer {
     const { command, protocol } = this;
     if (isError(reply)) return reply;
@@ -105,7 +91,7 @@ export class Answerer {
     return protocol === 3 && command.reader?.toResp3 ? command.reader.toResp3(reply, frame) : reply;
   }
 
-  /** MGET. */
+  /** Answers MGET, each of whose elements may be a record. */
   private answerEach(frame: Frame, reply: Buffer): void {
     const elements = elementsOf(reply);
     out.header(elements.length, Marker.array);
@@ -115,38 +101,16 @@ export class Answerer {
     }
   }
 
-  private answerPacked(frame: Frame, { buffer, from, to }: Reply, reader: Reader): void {
-    const form = buffer[to - 1];
-    const end = to - 1 - ID_BYTES;
-    if (form === Form.verbatim || VALUE_TYPES[buffer[end] - 48] !== reader.type) {
-      if (form === Form.verbatim) out.bulk(buffer, from, to - 1);
-      else out.append(WRONG_TYPE);
-      return;
-    }
+  private answerPacked(frame: Frame, reply: Reply, reader: Reader): void {
+    const { buffer, from, to } = reply;
+    if (buffer[to - 1] === Form.verbatim) return void out.bulk(buffer, from, to - 1);
+    if (this.typeOf(reply) !== reader.type) return void out.append(WRONG_TYPE_REPLY);
     try {
-      const coding = this.codingAt(buffer, end);
-      const items =
-        form === Form.record
-          ? (coding as Coding).decode(buffer, from + 2, end, reader.needs?.(frame))
-          : Items.unpack(buffer, from + 2, end);
+      const items = this.itemsOf(reply, reader.needs?.(frame));
       if (items.endOf(items.count - 1) > LARGE_RECORD_BYTES) this.observer?.sawLarge(frame);
-      const isOld = this.engine.dialect?.hasOldScores === true;
-      const differs = reader.type === 'zset' && buffer[from + 1] >= OLD_SCORES !== isOld;
-      reader.answer(out, differs ? reprinted(items, !isOld) : items, frame, this.protocol);
+      reader.answer(out, items, frame, this.protocol);
     } catch (cause) {
       out.append(error(`ERR Shardlet: ${messageOf(cause)}`));
     }
-  }
-
-  /** Neighbouring replies mostly have the same coding. */
-  private codingAt(buffer: Buffer, at: number): Coding | undefined {
-    if (this.last?.buffer === buffer && hasAt(buffer, at, buffer, this.last.at, this.last.at + ID_BYTES))
-      return this.last.coding;
-    const id = buffer.toString('latin1', at, at + (buffer[at + 1] === 32 ? 1 : ID_BYTES));
-    const coding = this.codings.atHand(id);
-    // Until it is here, the engine decodes.
-    if (!coding) this.codings.fetch(this.db, id).catch(() => {});
-    this.last = { buffer, at, coding };
-    return coding;
   }
 }

@@ -1,7 +1,9 @@
 import type { Effect } from '../format/names.js';
 import type { Frame } from '../resp/frame.js';
 import { findKeys, type KeySpec, parseKeySpec, sortClauses } from './key-specs.js';
+import { valueReaders } from './readers/general.js';
 import { type Reader, readers } from './readers/table.js';
+import type { ValueReader } from './readers/value.js';
 import { type Rewrite, rewrites } from './rewrites.js';
 
 /** One entry of COMMAND's reply. */
@@ -57,6 +59,8 @@ export class Command<Special = unknown> {
   readonly rewrite: Rewrite | undefined;
   /** How the proxy answers it from a record. */
   readonly reader: Reader | undefined;
+  /** How the proxy answers it in any form, from what its keys hold: see values.ts. */
+  readonly valueReader: ValueReader | undefined;
   /** The types of big collection that Redis can run it on only once they are unpacked. */
   readonly unpacksTypes: readonly string[];
   readonly special: Special | undefined;
@@ -79,6 +83,7 @@ export class Command<Special = unknown> {
     // The engine calls commands by their own names.
     this.rewrite = this.isRenamed ? undefined : rewrites.get(this.name);
     this.reader = this.isRenamed ? undefined : readers.get(this.name);
+    this.valueReader = valueReaders.get(this.name);
     this.special = specialFor(this.name, this.isRenamed);
     this.engineName = Buffer.from(calledAs.toUpperCase(), 'latin1');
     this.runName = Buffer.from(this.name);

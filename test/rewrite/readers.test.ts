@@ -265,7 +265,7 @@ describe('readers', () => {
     'sscan key -1',
     'srandmember key -1000000',
     'zrange key - + BYLEX',
-  ])('leave %s to Redis', (line) => {
+  ])('have Redis check %s first', (line) => {
     const words = line.split(' ');
     expect(readers.get(words[0]).accepts(frameOf(words))).toBe(false);
   });
@@ -279,7 +279,7 @@ describe('printScore', () => {
     [1e-7, '9.9999999999999995e-08', '1e-7'],
     [1e17, '1e+17', '100000000000000000'],
     [1e19, '1e+19', '1e+19'],
-    [2 ** -25, '2.9802322387695312e-08', '2.9802322387695312e-8'],
+    [2 ** -25, '2.9802322387695312e-08', '2.9802322387695313e-8'],
   ])('prints %d', (value, long, short) => {
     expect([printScore(value, false), printScore(value, true)]).toEqual([long, short]);
   });
@@ -302,10 +302,6 @@ describe('printScore', () => {
     const shortest = String(tenth) === '0.1';
     const ours = values.map((value) => printScore(value, shortest));
     expect(ours.map(parseScore)).toEqual(values);
-    const others = ours.flatMap((text, at) => (text === printed[at] ? [] : [[text, printed[at]]]));
-    // Grisu2 may take more digits than it needs, or miss the closest last one.
-    const isGrisu = ([, theirs]) => shortest && theirs.replace(/e.*|\D/g, '').length >= 16;
-    expect(others.filter((pair) => !isGrisu(pair))).toEqual([]);
-    expect(others.length).toBeLessThan(values.length / 50);
+    expect(ours).toEqual(printed);
   });
 });

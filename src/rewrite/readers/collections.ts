@@ -13,12 +13,14 @@ import {
   MAX_PICKS,
   paired,
   type Reader,
+  Rejection,
   writeInteger,
   writeItem,
   writeNil,
 } from './reader.js';
 
 const MAX_PATTERN_BYTES = 256;
+const MAX_REPEATED_PICKS = 2 ** 24;
 
 /** Appends what a command says of the entry that starts at `index`, which is -1 if there is none. */
 export type Finding = (out: Writer, items: Items, index: number, protocol: Protocol) => void;
@@ -61,9 +63,11 @@ export function listing(type: ValueType, first: number, step: number, marker: nu
   };
 }
 
-/** `count` different entries, or all there are, or, for a negative count, that many with repeats. */
+/** Picks `count` different entries, or all that there are. A negative count picks that many, with repeats. */
 function pickEntries(entries: number, count: number): number[] {
   const below = (limit: number): number => Math.floor(Math.random() * limit);
+  if (count < -MAX_REPEATED_PICKS)
+    throw new Rejection(`ERR Shardlet: too many random picks; the most is ${MAX_REPEATED_PICKS}`);
   if (count < 0) return Array.from({ length: -count }, () => below(entries));
   const order = Array.from({ length: entries }, (_, entry) => entry);
   if (count >= entries) return order;
@@ -74,14 +78,15 @@ function pickEntries(entries: number, count: number): number[] {
   return order.slice(0, count);
 }
 
-export function picking(type: 'hash' | 'set'): Reader {
+/** HRANDFIELD, SRANDMEMBER and ZRANDMEMBER. `write` appends a pick's value or score. */
+export function picking(type: 'hash' | 'set' | 'zset', write: Finding = writeValue): Reader {
   const width = widthOf(type);
   const hasValues = (frame: Frame): boolean =>
     type === 'hash' && frame.count === 4 && frame.option(3) === 'withvalues';
   return {
     type,
     accepts: (frame) =>
-      frame.count === 2 || ((frame.count === 3 || hasValues(frame)) && integerAt(frame, 2) >= -MAX_PICKS),
+      frame.count === 2 || ((frame.count === 3 || hasValues(frame)) && isUsualCount(integerAt(frame, 2))),
     answer(out, items, frame, protocol) {
       const picks = pickEntries(items.count / width, frame.count === 2 ? -1 : integerAt(frame, 2));
       const withValues = frame.count === 4;
@@ -89,11 +94,15 @@ export function picking(type: 'hash' | 'set'): Reader {
       for (const entry of picks) {
         if (withValues && protocol === 3) out.header(2, Marker.array);
         writeItem(out, items, entry * width);
-        if (withValues) writeItem(out, items, entry * width + 1);
+        if (withValues) write(out, items, entry * width, protocol);
       }
     },
     toResp3: type === 'hash' ? (reply, frame) => (frame.count === 4 ? paired(reply) : reply) : undefined,
   };
+}
+
+function isUsualCount(count: number): boolean {
+  return count >= -MAX_PICKS && count <= Number.MAX_SAFE_INTEGER;
 }
 
 /** The pattern of a scan, or undefined if its words are not accepted. */
@@ -109,23 +118,24 @@ function patternOf(frame: Frame): string | undefined {
   return pattern.length > MAX_PATTERN_BYTES || /\[.*[\x80-\xff]/s.test(pattern) ? undefined : pattern;
 }
 
-/** Returns everything in one step whatever the cursor, as Redis does for a listpack. */
+/** Appends a whole scan as one step, whatever its cursor, as Redis does for a listpack. */
+export function writeScan(out: Writer, items: Items, width: number, pattern: string, shown = width): void {
+  const glob = new Glob(pattern);
+  const matches: number[] = [];
+  for (let index = 0; index < items.count; index += width) {
+    if (glob.matches(items.buffer, items.startOf(index), items.endOf(index))) matches.push(index);
+  }
+  out.header(2, Marker.array);
+  out.bulkNumber(0);
+  out.header(matches.length * shown, Marker.array);
+  for (const index of matches) for (let at = 0; at < shown; at++) writeItem(out, items, index + at);
+}
+
 export function scanning(type: 'hash' | 'set'): Reader {
-  const width = widthOf(type);
   return {
     type,
     accepts: (frame) => patternOf(frame) !== undefined,
-    answer(out, items, frame) {
-      const glob = new Glob(patternOf(frame) ?? '*');
-      const matches: number[] = [];
-      for (let index = 0; index < items.count; index += width) {
-        if (glob.matches(items.buffer, items.startOf(index), items.endOf(index))) matches.push(index);
-      }
-      out.header(2, Marker.array);
-      out.bulkNumber(0);
-      out.header(matches.length * width, Marker.array);
-      for (const index of matches) for (let at = 0; at < width; at++) writeItem(out, items, index + at);
-    },
+    answer: (out, items, frame) => writeScan(out, items, widthOf(type), patternOf(frame) ?? '*'),
   };
 }
 

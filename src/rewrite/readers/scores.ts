@@ -1,3 +1,7 @@
+import { bufferOf } from '../../common/bytes.js';
+import { Items } from '../../format/items.js';
+import { grisu } from './grisu.js';
+
 const PRECISION = 17;
 /** From 7.2 on, Redis prints a whole number up to this size with all its digits. */
 const MAX_WHOLE_SCORE = 2 ** 62;
@@ -9,16 +13,27 @@ export function parseScore(text: string): number {
   return text[0] === '-' ? -Infinity : Infinity;
 }
 
-/**
- * A score as Redis 7.0 prints it (%.17g), or in the shortest form, as later servers do. For a few numbers in
- * a thousand their Grisu2 finds other last digits, which read back as the same number.
- */
+/** The value of a word that Redis has accepted as a number. C's strtod also takes hex, and stops at a zero byte. */
+export function parseDouble(word: string): number {
+  const hex = /^\s*([+-]?)0x([\da-f]*)\.?([\da-f]*)(?:p([+-]?\d+))?/i.exec(word);
+  if (!hex) return parseScore(word.split('\0')[0].trim());
+  const [, sign, whole, fraction, power = 0] = hex;
+  return Number(`${sign}1`) * Number(`0x0${whole}${fraction}`) * 2 ** (Number(power) - 4 * fraction.length);
+}
+
+/** As printf's `%.Nf`, which rounds an exact half to the even digit where toFixed rounds it up. */
+export function printFixed(value: number, decimals: number): string {
+  const half = new RegExp(`^(.*\\.\\d{${decimals - 1}}[02468])50*$`).exec(value.toFixed(100));
+  return half ? half[1] : value.toFixed(decimals);
+}
+
+/** A score as Redis 7.0 prints it (%.17g), or in the short form of later servers. */
 export function printScore(value: number, shortest: boolean): string {
   if (value < 0 || Object.is(value, -0)) return `-${printScore(-value, shortest)}`;
   if (value === Infinity) return 'inf';
   if (Number.isInteger(value) && (shortest ? value <= MAX_WHOLE_SCORE : value < 10 ** PRECISION))
     return BigInt(value).toString();
-  const [mantissa, power] = (shortest ? value.toExponential() : roundedToEven(value)).split('e');
+  const [mantissa, power] = (shortest ? grisu(value) : roundedToEven(value)).split('e');
   const digits = mantissa.replace('.', '').replace(/0+$/, '');
   const exponent = Number(power);
   const decimals = digits.length - 1 - exponent;
@@ -42,4 +57,10 @@ function withPoint(digits: string, whole: number): string {
 function roundedToEven(value: number): string {
   const half = /^(\d\.\d{15}[02468])50+(e.*)$/.exec(value.toExponential(100));
   return half ? half[1] + half[2] : value.toExponential(PRECISION - 1);
+}
+
+/** A sorted set's items with their scores printed anew. */
+export function reprinted(items: Items, shortest: boolean): Items {
+  const words = items.words.map((word, index) => (index % 2 ? printScore(parseScore(word), shortest) : word));
+  return Items.of(words.map((word) => bufferOf(word)));
 }

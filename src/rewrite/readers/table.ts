@@ -14,8 +14,9 @@ import {
   entriesThrough,
   hasInteger,
   indexRange,
-  integerAt,
+  isInverted,
   type Reader,
+  requireInteger,
   retyped,
   writeInteger,
   writeItem,
@@ -27,23 +28,21 @@ export type { Reader };
 
 const hasIndexes = (frame: Frame): boolean => hasInteger(frame, 2) && hasInteger(frame, 3);
 
-/** The commands that the proxy answers from a record, by their names in lower case. */
+/** The frequent reads of one key, which have a fast path from its record. general.ts has all reads. */
 export const readers: ReadonlyMap<string, Reader> = new Map(
   Object.entries<Reader>({
     get: { type: 'string', answer: (out, items) => writeItem(out, items, 0) },
     strlen: { type: 'string', answer: (out, items) => writeInteger(out, items.endOf(0) - items.startOf(0)) },
     getrange: {
       type: 'string',
-      // Redis orders two negative indexes before it clamps them, so they must be exact.
-      accepts: (frame) => hasIndexes(frame) && integerAt(frame, 2) >= Number.MIN_SAFE_INTEGER,
+      accepts: hasIndexes,
       answer(out, items, frame) {
         const start = items.startOf(0);
         const length = items.endOf(0) - start;
         const [from, to] = indexRange(frame, length);
         // Unlike a list's, an end before the string stands for its first byte, unless the start is after it.
-        const isInverted = integerAt(frame, 2) < 0 && integerAt(frame, 2) > integerAt(frame, 3);
         const end = Math.min(Math.max(to, 1), length);
-        if (isInverted || from >= end) out.bulkText('');
+        if (isInverted(frame) || from >= end) out.bulkText('');
         else out.bulk(items.buffer, start + from, start + end);
       },
     },
@@ -75,7 +74,7 @@ export const readers: ReadonlyMap<string, Reader> = new Map(
       type: 'list',
       accepts: (frame) => hasInteger(frame, 2),
       answer(out, items, frame, protocol) {
-        const given = integerAt(frame, 2);
+        const given = requireInteger(frame, 2);
         const index = given < 0 ? items.count + given : given;
         if (index >= 0 && index < items.count) writeItem(out, items, index);
         else writeNil(out, protocol);
