@@ -10,7 +10,6 @@ local hints = require('entry.hints')
 local listeners = require('listeners')
 local lists = require('common.lists')
 local members = require('commands.members')
-local pins = require('entry.pins')
 local records = require('storage.records')
 local roster = require('entry.roster')
 local scans = require('entry.scans')
@@ -19,6 +18,7 @@ local stores = require('storage.stores')
 local library = {}
 
 local UNKNOWN_MEMBER = { err = 'SHARDLET-SYNC this proxy is not on the roster' }
+local HEARTBEAT = 'entry.roster.sync'
 local BEFORE_JOINING = { ['entry.requests.probe'] = true, ['entry.requests.missing'] = true }
 
 -- The prelude shares these modules, but has no memory in which to note anything.
@@ -64,41 +64,47 @@ function library.batch(args, mayWrite)
   return results
 end
 
--- member, its session, MessagePack of a request. A ticket of an earlier session has been released.
-function library.pin(args, mayWrite)
-  lastWorkAt = nil
-  if (enter(args[1]) or lists.NONE).session ~= args[2] then return UNKNOWN_MEMBER end
-  return stores.saving(mayWrite, events.internal, pins, args[3], mayWrite)
-end
-
-local function run(name, db, request, mayWrite)
-  -- An idle proxy claims its leases as often as it sends heartbeats.
-  lastWorkAt, context.db = name == 'maintenance.leases.claim' and lastWorkAt or nil, db
-  if db ~= 0 then redis.call('SELECT', db) end
+local function run(name, request, mayWrite)
+  -- An idle proxy claims its leases as often as it sends heartbeats, so that does not count as work.
+  if name ~= 'maintenance.leases.claim' then lastWorkAt = nil end
+  context.db, coding.offered = request.db or 0, request.codes or {}
+  if context.db ~= 0 then redis.call('SELECT', context.db) end
   local module, member = string.match(name, '^(.*)%.(.*)$')
   return stores.saving(mayWrite, events.internal, require(module)[member], request)
 end
 
--- member, 'module.function', database, words. For requests that carry values, which JSON would only escape.
-function library.exchange(args, mayWrite)
-  if not enter(args[1]) then return UNKNOWN_MEMBER end
-  coding.offered = {}
-  local _, name, db = table.remove(args, 1), table.remove(args, 1), table.remove(args, 1)
-  return run(name, tonumber(db), args, mayWrite)
+-- Arguments: the member, the name of a call in src/engine/calls, and MessagePack of its request.
+-- Returns MessagePack of the reply, or an error.
+function library.call(args, mayWrite)
+  local id, name, request = args[1], args[2], cmsgpack.unpack(args[3])
+  local caller, reply = enter(id), UNKNOWN_MEMBER
+  -- A request that names its session counts on pins, and those of an earlier session have been released.
+  local isMember = caller and (not request.session or request.session == caller.session)
+  if name == HEARTBEAT then
+    tidyUp(request.leaving)
+    reply = roster.sync(id, request)
+  elseif isMember or BEFORE_JOINING[name] then
+    reply = run(name, request, mayWrite)
+  end
+  return errors.isError(reply) and reply or cmsgpack.pack(reply or lists.NONE)
 end
 
--- member, 'module.function', JSON of a request. Strings in the JSON are bytes.
-function library.request(args, mayWrite)
-  local known, request = enter(args[1]), cjson.decode(args[3])
-  if args[2] == 'sync' then
-    tidyUp(request.leaving)
-    local view = roster.sync(args[1], request)
-    return view.err and view or cjson.encode(view)
-  end
-  if not known and not BEFORE_JOINING[args[2]] then return UNKNOWN_MEMBER end
-  coding.offered = request.codes or {}
-  local result = run(args[2], request.db or 0, request, mayWrite)
-  return errors.isError(result) and result or cjson.encode(result or {})
+-- The older forms of library.call, for two callers that are yet to be moved.
+function library.request(args)
+  return enter(args[1]) and run(args[2], cjson.decode(args[3]), true) or 0
+end
+
+function library.exchange(args)
+  return enter(args[1]) and run(args[2], { db = tonumber(args[3]), keys = { unpack(args, 4) } }, true).unpacked or UNKNOWN_MEMBER
+end
+
+-- Before a release replaces this library, it asks here whether anyone uses it. Every release asks as the first did,
+-- with a heartbeat in JSON that leaves at once, and reads the ids in `others`. Whatever else an older proxy sends
+-- here gets the error that makes it ask.
+function library.members(args)
+  if args[2] ~= 'sync' or not cjson.decode(args[3]).leaving then return roster.OTHER_RELEASE end
+  clock.forgetTime()
+  return cjson.encode({ others = roster.listLiving() })
 end
 
 return library

@@ -1,18 +1,11 @@
 -- Pins keys for a proxy, and unpacks them, so that Redis can run clients' own commands on them.
--- Argument: MessagePack of { db, ticket, mode, pattern, keys, hashes, slots, types, words, mayFail, decoded }.
--- Hashes, slots and words may be false.
--- `decoded` has false for each key, or the items of a record that an earlier call handed over, then that.
+-- src/engine/calls/pins.ts describes the request, and the outcome that each key gets.
 -- Modes:
 --   'small'  unpacks small keys, and leaves big collections to the engine's handlers.
 --   'big'    does the same, for keys that a command is about to make big.
---   'renew'  pins again keys that are pinned already.
 --   'hold'   also unpacks the big collections whose type is among `types`. No key gets a head meanwhile.
 --            `words` are the command that it is for. With `mayFail`, an error that this is bound to give fails the pin.
 --   'watch'  is a hold that leaves the largest as they are, since each write touches their head.
--- Returns a letter for each key, the number of keys unpacked, the last error, a record for the proxy to decode for
--- each `d` (its coding's id, a space and its bytes), and about how many bytes were unpacked. The letters are `p` pinned,
--- `b` pinned as big, `k` and `d` still packed, `m` missing and still to be announced, `u` its slot is not stable, and
--- `e` it gave an error.
 local bitmaps = require('storage.bitmaps')
 local collections = require('storage.collections')
 local context = require('context')
@@ -22,6 +15,7 @@ local exemptions = require('commands.exemptions')
 local heads = require('storage.heads')
 local keys = require('storage.keys')
 local listeners = require('listeners')
+local lists = require('common.lists')
 local names = require('storage.names')
 local namespaces = require('namespaces')
 local pinned = require('storage.pinned')
@@ -30,6 +24,7 @@ local roster = require('entry.roster')
 local stores = require('storage.stores')
 
 local call = redis.call
+local pins = {}
 
 -- About the work that holds Redis for a millisecond or two, in entries.
 local SLICE, BYTES_AN_ENTRY = 600, 64
@@ -37,43 +32,45 @@ local MAX_WATCHED_ENTRIES, MAX_WATCHED_BYTES = 10000, 8 * 2 ^ 20
 -- Lua takes up to a microsecond for each byte of a record, so beyond a few it is cheaper to have the proxy decode.
 local MAX_DECODED_BYTES, MAX_HANDED_BYTES = 64, 65536
 
--- Of the running call.
-local mode, types, words, mayFail, budget, unpacked, unpackedBytes, decodedBytes, handedOver, handedBytes
+-- The request of the running call, and what the call has spent so far.
+local mode, types, words, mayFail
+local budget, unpackedKeys, unpackedBytes, decodedBytes, handedBytes
 
--- Gives a record the items that the proxy has sent, or else hands it over if it is too long. Returns true if it did that.
-local function handsOver(record, decoded)
-  local text = records.codingOf(record) .. ' ' .. record.stored
-  if decoded and table.remove(decoded) == text then
-    -- With no items, the proxy has found it damaged or its coding missing. Lua says which.
-    record.items = decoded[1] and decoded
-    return false
+-- Returns a record in the form that the proxy decodes, or nil if it has its items or is short enough for Lua.
+-- `decoded` is what the proxy made of the record that this key had in an earlier call.
+local function handOver(record, decoded)
+  local id, stored = records.codingOf(record), record.stored
+  if decoded and decoded.stored == stored and decoded.coding == id then
+    -- With no items, the proxy has found it damaged or its coding missing. Lua then decodes it, and says which.
+    record.items = decoded.items
+    return nil
   end
-  decodedBytes = decodedBytes + #record.stored
-  if decodedBytes <= MAX_DECODED_BYTES and budget > 0 then return false end
-  handedOver[#handedOver + 1], handedBytes = text, handedBytes + #text
-  return true
+  decodedBytes = decodedBytes + #stored
+  if decodedBytes <= MAX_DECODED_BYTES and budget > 0 then return nil end
+  handedBytes = handedBytes + #stored
+  return { coding = id, stored = stored }
 end
 
 local function mustUnpack(key, store)
   if mode == 'watch' then return stores.count(store) <= MAX_WATCHED_ENTRIES and (store.state.length or 0) <= MAX_WATCHED_BYTES end
   -- Redis would announce that a head which it replaces has changed its type.
   if words and not listeners.events and exemptions.isOnlyDestination(words, key) then return false end
-  return string.find(types, keys.typeOf('head', store), 1, true)
+  return lists.setOf(types)[keys.typeOf('head', store)]
 end
 
 local function prepareHead(key, store)
-  if mode ~= 'hold' and mode ~= 'watch' then return 'b' end
+  if mode ~= 'hold' and mode ~= 'watch' then return 'big' end
   local failure = words and mayFail and exemptions.failureOn(words, key, store)
   -- An error that speaks of a script is no error of the client's.
   if errors.isError(failure) and not string.find(failure.err, 'script') then return failure end
   local unpacks = mustUnpack(key, store)
-  if not unpacks and not store.hasListHead then return 'p' end
-  if budget <= 0 then return 'k' end
-  if not unpacks then return heads.upgrade(store) or 'p' end
+  if not unpacks and not store.hasListHead then return 'plain' end
+  if budget <= 0 then return 'pending' end
+  if not unpacks then return heads.upgrade(store) or 'plain' end
   collections.checkRoom(store)
   collections.keepPlain(key)
   budget = 0
-  return collections.unpack(store, SLICE) and 'p' or 'k'
+  return collections.unpack(store, SLICE) and 'plain' or 'pending'
 end
 
 -- Whether the engine should run the commands on a key that is plain or absent, so that it can give it a head.
@@ -85,7 +82,7 @@ local function mayGrowBig(key, namespace, kind)
 end
 
 local function prepare(key, namespace, hash, mayExist, decoded)
-  if handedBytes > MAX_HANDED_BYTES then return 'k' end
+  if handedBytes > MAX_HANDED_BYTES then return 'pending' end
   local kind = mayExist and call('TYPE', key).ok or 'none'
   local store = heads.storeOf(key, kind)
   if store then return prepareHead(key, store) end
@@ -93,54 +90,75 @@ local function prepare(key, namespace, hash, mayExist, decoded)
   if kind == 'none' and not value then collections.forget(key) end
   if kind == 'none' and not value and not pinned.plain[key] and events.mayHideEvictions() then
     -- A pinned key was seen to when it got its first pin, and may be watched by now.
-    if budget <= 0 then return 'm' end
+    if budget <= 0 then return 'unannounced' end
     events.invalidate(key, 'u')
   end
-  if kind == 'none' and type(value) == 'table' and handsOver(value, decoded) then return 'd' end
+  local handed = kind == 'none' and type(value) == 'table' and handOver(value, decoded)
+  if handed then return handed end
   -- The proxy bounds what it decodes for one call.
-  if value and budget <= 0 and not decoded or isUnannounced then return 'k' end
+  if value and budget <= 0 and not decoded or isUnannounced then return 'pending' end
   if value and kind == 'none' then
     local items, bytes = keys.unpackSmall(key, namespace, hash, value, expiresAt)
-    budget, unpacked = budget - 2 - items / 2 - bytes / BYTES_AN_ENTRY, unpacked + 1
+    budget, unpackedKeys = budget - 2 - items / 2 - bytes / BYTES_AN_ENTRY, unpackedKeys + 1
     unpackedBytes = unpackedBytes + bytes
   elseif value then
     -- A client that bypassed the proxy has written the key. The old value must not come back when it is deleted.
     keys.removePacked(key, namespace, hash, true)
   end
-  return mayGrowBig(key, namespace, kind) and 'b' or 'p'
+  return mayGrowBig(key, namespace, kind) and 'big' or 'plain'
 end
 
-return function(bytes, mayWrite)
-  local db, ticket, pattern, named, hashes, slots, decoded
-  db, ticket, mode, pattern, named, hashes, slots, types, words, mayFail, decoded = unpack(cmsgpack.unpack(bytes))
-  if mode == 'renew' then
-    roster.pin(ticket, pinned.plain, named)
-    return { '', 0 }
-  end
-  budget, unpacked, unpackedBytes, context.db = mayWrite and SLICE or 0, 0, 0, db
-  decodedBytes, handedOver, handedBytes = 0, {}, 0
+local function pinAll(request, mayWrite)
+  local db, named, slots, decoded = request.database, request.keys, request.slots, request.decoded or lists.NONE
+  mode, types, words, mayFail = request.mode, request.types or lists.NONE, request.words, request.mayFail
+  budget, unpackedKeys, unpackedBytes, decodedBytes, handedBytes = mayWrite and SLICE or 0, 0, 0, 0, 0
+  context.db = db
   -- A database that does not exist has no packed key, and Redis will reject the command that names it.
-  local namespace = (db == 0 or not errors.isError(redis.pcall('SELECT', db))) and namespaces.byPattern[pattern]
+  local hasDatabase = db == 0 or not errors.isError(redis.pcall('SELECT', db))
+  local namespace = hasDatabase and namespaces.byPattern[request.pattern]
   local mayExist = namespace and (slots or call('EXISTS', unpack(named)) > 0)
-  local letters, plain, big, failure = {}, {}, {}, nil
+  local isHold = mode == 'hold' or mode == 'watch'
+  local outcomes, plain, big = {}, {}, {}
   for index, key in ipairs(named) do
-    local letter = 'p'
-    context.place = slots and names.placeOfSlot(slots[index])
+    local outcome = 'plain'
+    context.place = slots and names.placeOfSlot(slots[index]) or false
     if slots and not names.isStable(context.place) then
-      letter = 'u'
+      outcome = 'unstable'
     elseif namespace then
-      letter = errors.attempt(prepare, key, namespace, hashes[index], mayExist, decoded[index])
+      outcome = errors.attempt(prepare, key, namespace, request.hashes[index], mayExist, decoded[index])
     end
-    -- One damaged key must not fail the commands of others.
-    if errors.isError(letter) then letter, failure = 'e', letter.err end
-    local isHeld = (letter == 'k' or letter == 'd') and (mode == 'hold' or mode == 'watch')
-    local list = letter == 'b' and big or (letter == 'p' or isHeld) and plain
-    if list then list[#list + 1] = key end
-    letters[index] = letter
+    if errors.isError(outcome) then
+      -- One damaged key must not fail the commands of others.
+      outcome = { error = outcome.err }
+    elseif outcome == 'big' then
+      big[#big + 1] = key
+    elseif outcome == 'unannounced' then
+      -- It is not pinned yet, even by a hold, because the next call announces only a key that has no pin.
+      outcome = 'pending'
+    elseif outcome == 'plain' or isHold and outcome ~= 'unstable' then
+      -- A hold pins a key before it is whole, so that nothing packs it again between two calls.
+      plain[#plain + 1] = key
+    end
+    outcomes[index] = outcome
   end
-  roster.pin(ticket, pinned.plain, plain)
-  roster.pin(ticket, pinned.big, big)
-  local reply = { table.concat(letters), unpacked, failure or false, handedOver, unpackedBytes }
-  handedOver, words = nil, nil
-  return reply
+  roster.pin(request.ticket, pinned.plain, plain)
+  roster.pin(request.ticket, pinned.big, big)
+  words = nil
+  return { outcomes = outcomes, unpackedKeys = unpackedKeys, unpackedBytes = unpackedBytes }
 end
+
+-- Pins the keys that are plain or absent. This works where Redis refuses writes, and is not replicated.
+function pins.withoutWriting(request)
+  return pinAll(request, false)
+end
+
+function pins.unpacking(request)
+  return pinAll(request, true)
+end
+
+-- Pins under a newer ticket keys that are pinned already, and so need no look.
+function pins.renew(request)
+  roster.pin(request.ticket, pinned.plain, request.keys)
+end
+
+return pins

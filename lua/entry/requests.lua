@@ -32,7 +32,7 @@ function requests.missing(request)
   for _, command in ipairs(request.commands) do
     if select(2, pcall(redis.acl_check_cmd, unpack(command.words))) ~= true then missing[#missing + 1] = command.name end
   end
-  return missing
+  return { missing = missing }
 end
 
 -- Finds the encoding limits of a server whose CONFIG is disabled, by growing a key until it converts.

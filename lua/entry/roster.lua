@@ -18,6 +18,7 @@ local call, setOf, sortedKeys = redis.call, lists.setOf, lists.sortedKeys
 -- Members by id: { session, isRejoining, told, known, wanted, barred, inherited, holdsPlain, tickets, hints, codings,
 -- tracks, splitSlots, pinEra, leaseMs, seenTick, seenAt }.
 local roster = { members = {}, caller = nil, pinEra = 0 }
+roster.OTHER_RELEASE = { err = 'SHARDLET-SYNC another release is loaded' }
 
 -- Leases run on a clock that stands still while Redis does, so that a stall expels nobody.
 local MAX_TICK_MS, MAX_SILENCE_MS = 500, 120000
@@ -165,12 +166,30 @@ local function evictionOf(policy)
   return string.find(policy, '^allkeys') and 'all' or string.find(policy, '^volatile') and 'volatile' or 'none'
 end
 
+local function advanceTick(now)
+  tick = tick + math.max(0, math.min(now - (tickedAt or now), MAX_TICK_MS))
+end
+
+local function isSilent(member, now)
+  return tick - member.seenTick > 2 * member.leaseMs or now - member.seenAt > MAX_SILENCE_MS
+end
+
+-- The members that have not fallen silent, for another release that waits for them. Its questions keep the clock going.
+function roster.listLiving()
+  local now, living = clock.now(), {}
+  advanceTick(now)
+  tickedAt = tickedAt and now
+  for id, member in pairs(roster.members) do
+    if not isSilent(member, now) then living[#living + 1] = { id = id } end
+  end
+  return living
+end
+
 -- The heartbeat: takes what a member wants and knows, and returns what it must know.
 function roster.sync(id, request)
-  -- Any release may ask who is here, by a heartbeat that leaves at once.
-  if request.revision ~= REVISION and not request.leaving then return { err = 'SHARDLET-SYNC another release is loaded' } end
-  local now, leaseMs, replication = clock.now(), request.leaseMs or 3000, call('INFO', 'replication')
-  tick = tick + math.max(0, math.min(now - (tickedAt or now), MAX_TICK_MS))
+  if request.revision ~= REVISION then return roster.OTHER_RELEASE end
+  local now, leaseMs, replication = clock.now(), request.leaseMs, call('INFO', 'replication')
+  advanceTick(now)
   -- Proxies of replicas have their pins on the primary, and count on them for a while after a failover.
   local wasReplica = not request.settings.clustered and not string.find(replication, 'second_repl_offset:-1', 1, true)
   if not tickedAt and (mayBeReloaded or wasReplica) or string.find(replication, 'role:slave', 1, true) then
@@ -188,8 +207,7 @@ function roster.sync(id, request)
   local missing = needsRoll and request.roll and tick > firstRollTick and takeRoll(request.roll) or nil
   local others = {}
   for otherId, other in pairs(roster.members) do
-    local isSilent = tick - other.seenTick > 2 * other.leaseMs or now - other.seenAt > MAX_SILENCE_MS
-    if isSilent or other == member and request.leaving then
+    if isSilent(other, now) or other == member and request.leaving then
       remove(otherId, other == member)
     elseif other ~= member then
       others[#others + 1] = { id = otherId, wanted = sortedKeys(other.wanted), silentMs = now - other.seenAt,

@@ -8,10 +8,10 @@ local tracking = {}
 -- A larger record would hold Redis for too long. Its pin has the proxy decode it.
 local MAX_DECODED_BYTES = 8192
 
--- Words: keys. Unpacks the small ones, and returns how many.
-function tracking.unpack(words)
+-- { keys }: unpacks the small ones.
+function tracking.unpack(request)
   local count = 0
-  for _, key in ipairs(events.needPlainKeys() and {} or words) do
+  for _, key in ipairs(events.needPlainKeys() and {} or request.keys) do
     local namespace = namespaces.of(key)
     local form, found, expiresAt = keys.locate(key, namespace)
     if form == 'packed' and #(type(found) == 'table' and found.stored or found) <= MAX_DECODED_BYTES then
@@ -19,7 +19,7 @@ function tracking.unpack(words)
       count = count + 1
     end
   end
-  return count
+  return { unpacked = count }
 end
 
 return tracking

@@ -112,10 +112,10 @@ local function expireFrom(store, lane, key, field, hash)
   return true
 end
 
--- Words: keys and the hashes of their fields, in turn. Takes out and announces those that have expired.
-function audit.expire(words)
-  for at = 1, #words, 2 do
-    local key, hash = words[at], tonumber(words[at + 1])
+-- { keys, hashes }: takes out and announces those that have expired. Each hash is that of a key's field.
+function audit.expire(request)
+  for index, key in ipairs(request.keys) do
+    local hash = request.hashes[index]
     local namespace, place = namespaces.of(key), names.placeOf(key)
     local store = namespace and names.isStable(place) and stores.ofStrings(namespace, place)
     local field = store and coding.encodeField(string.sub(key, namespace.fieldAt))

@@ -1,5 +1,5 @@
 -- The hash of trained codings. Its fields are a coding's id, `retired:` and an id, or `family:` and a name.
--- These functions take a list of words, of which the first is the slot of a Cluster's copy, or empty.
+-- On a Cluster, each request has the `slot` of the copy that it is about.
 local lists = require('common.lists')
 local names = require('storage.names')
 local namespaces = require('namespaces')
@@ -9,40 +9,42 @@ local call = redis.call
 local codings = {}
 
 local function onCopy(run)
-  return function(words)
-    local slot = tonumber(words[1])
-    if slot and not names.isStable(names.placeOfSlot(slot)) then return names.UNSTABLE end
-    return run(names.codings(slot), words)
+  return function(request)
+    if request.slot and not names.isStable(names.placeOfSlot(request.slot)) then return names.UNSTABLE end
+    return run(names.codings(request.slot), request)
   end
 end
 
--- The fields and their values in turn, with the size of each coding in place of its bytes.
+-- Lists the fields and their values, with the size of each coding in place of its bytes.
 codings.list = onCopy(function(key)
-  local reply = {}
-  for _, field in ipairs(call('HKEYS', key)) do
-    local isNote = string.find(field, ':', 1, true)
-    reply[#reply + 1], reply[#reply + 2] = field, isNote and call('HGET', key, field) or call('HSTRLEN', key, field)
+  local fields = {}
+  for index, name in ipairs(call('HKEYS', key)) do
+    local isNote = string.find(name, ':', 1, true)
+    fields[index] = { name = name, value = isNote and call('HGET', key, name) or tostring(call('HSTRLEN', key, name)) }
   end
-  return reply
+  return { fields = fields }
 end)
 
--- Words: a field.
-codings.get = onCopy(function(key, words) return call('HGET', key, words[2]) end)
+-- { name }
+codings.get = onCopy(function(key, request) return { value = call('HGET', key, request.name) or nil } end)
 
--- Words: fields and values in turn.
-codings.put = onCopy(function(key, words) return call('HSET', key, unpack(words, 2)) end)
+-- { fields }: sets them all at once.
+codings.put = onCopy(function(key, request)
+  local words = {}
+  for name, value in pairs(request.fields) do words[#words + 1], words[#words + 2] = name, value end
+  call('HSET', key, unpack(words))
+end)
 
--- Words: fields. A swap of databases can hide a store from the proxy's search, but not from this.
-codings.delete = onCopy(function(key, words)
-  for _, namespace in ipairs(words[1] == '' and namespaces.list or lists.NONE) do
+-- { names }: deletes nothing if a store lists one of them. A swap of databases can hide a store from the proxy's search.
+codings.delete = onCopy(function(key, request)
+  local isDoomed = lists.setOf(request.names)
+  for _, namespace in ipairs(not request.slot and namespaces.list or lists.NONE) do
     local store = stores.ofStrings(namespace, names.PREFIX)
     for _, id in pairs(store and store.state.codings or lists.NONE) do
-      for _, field in ipairs(words) do
-        if field == id then return 0 end
-      end
+      if isDoomed[id] then return end
     end
   end
-  return call('HDEL', key, unpack(words, 2))
+  call('HDEL', key, unpack(request.names))
 end)
 
 return codings

@@ -1,6 +1,5 @@
 -- Redis evicts whole shards, and a shard collects the hits of all its keys. So the proxies keep a little room free
 -- by evicting single keys: they sample some, and drop those that have gone unused for longest.
--- These functions take a list of words.
 local clock = require('common.clock')
 local context = require('context')
 local entries = require('storage.entries')
@@ -92,23 +91,22 @@ local function sampleDatabase(policy, evictsAll)
         elseif namespace and namespace.packing then
           found[#found + 1] = key
         else
-          outsiders[#outsiders + 1] = { idleSecondsOf(key, policy), size }
+          outsiders[#outsiders + 1] = { idleSeconds = idleSecondsOf(key, policy), bytes = size }
         end
         count, bytes = count + 1, bytes + size
       end
     end
     cursors[context.db], work = page[1], work + 1 + #page[2] * KEY_COST
   until page[1] == '0' or work + #found >= BUDGET
-  return { context.db, count, bytes, hasShard and found or {}, outsiders }
+  return { db = context.db, count = count, bytes = bytes, keys = hasShard and found or {}, outsiders = outsiders }
 end
 
--- Returns nothing while there is room. Otherwise: a database; the number and the bytes of the physical keys sampled in
--- it; the keys of namespaces in or among those, if there was a shard; and the idle seconds and bytes of each other key.
+-- Returns a sample of one database's keys, or none while there is room.
 function eviction.sample()
   local isDue, policy = lacksRoom()
-  local evictsAll, reply = string.find(policy, '^allkeys'), false
+  local evictsAll, reply = string.find(policy, '^allkeys'), {}
   local db = isDue and chooseDatabase(evictsAll)
-  if db then stores.inDatabase(db, function() reply = sampleDatabase(policy, evictsAll) end) end
+  if db then stores.inDatabase(db, function() reply.sample = sampleDatabase(policy, evictsAll) end) end
   return reply
 end
 
@@ -129,31 +127,31 @@ local function drop(key, evictsAll)
   return true
 end
 
--- Words: keys, the coldest first. Evicts them until there is room, and returns how many.
-function eviction.drop(words)
+-- { keys }: evicts them, the coldest first, until there is room.
+function eviction.drop(request)
   local dropped, isDue, policy = 0, nil, nil
-  for index, key in ipairs(words) do
+  for index, key in ipairs(request.keys) do
     if index % DROPS_A_MEASURE == 1 then isDue, policy = lacksRoom() end
     -- A Cluster sends each event to every node, in kilobytes that would take the room if they piled up.
     if not isDue or listeners.events and upstream.settings.clustered and dropped == DROPS_A_MEASURE then break end
     if drop(key, string.find(policy, '^allkeys')) then dropped = dropped + 1 end
   end
-  return dropped
+  return { dropped = dropped }
 end
 
 -- What proxies have lately told each other of the keys in use, oldest first: { number, from, at, bytes }.
 local notes, lastNumber, NOTE_LIFE_MS = {}, 0, 1000
 
--- Words: the number of the last note that the caller has seen, and its own note. Returns that number anew, and the notes.
-function eviction.share(words)
-  local reply = { 0 }
+-- { lastSeen, note }: adds the caller's note, and returns the others' notes that are numbered after `lastSeen`.
+function eviction.share(request)
+  local unseen = {}
   while notes[1] and math.abs(clock.now() - notes[1].at) > NOTE_LIFE_MS do table.remove(notes, 1) end
   for _, note in ipairs(notes) do
-    if note.number > tonumber(words[1]) and note.from ~= roster.caller then reply[#reply + 1] = note.bytes end
+    if note.number > request.lastSeen and note.from ~= roster.caller then unseen[#unseen + 1] = note.bytes end
   end
   lastNumber = lastNumber + 1
-  reply[1], notes[#notes + 1] = lastNumber, { number = lastNumber, from = roster.caller, at = clock.now(), bytes = words[2] }
-  return reply
+  notes[#notes + 1] = { number = lastNumber, from = roster.caller, at = clock.now(), bytes = request.note }
+  return { last = lastNumber, notes = unseen }
 end
 
 return eviction

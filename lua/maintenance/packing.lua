@@ -1,5 +1,4 @@
 -- Turning plain keys into records: the proxy reads them, codes them, and has them swapped if they are unchanged.
--- These functions take a list of words.
 local collections = require('storage.collections')
 local context = require('context')
 local heads = require('storage.heads')
@@ -81,22 +80,18 @@ local function packHere(key, kind, namespace)
   return context.heads[key] ~= nil, context.heads[key] ~= nil
 end
 
--- Words: a cursor. Returns a page of SCAN.
-function packing.scan(words)
-  return call('SCAN', words[1], 'COUNT', 512)
+-- { cursor }: a page of SCAN.
+function packing.scan(request)
+  local page = call('SCAN', request.cursor, 'COUNT', 512)
+  return { cursor = page[1], keys = page[2] }
 end
 
--- Words: least idle seconds, least milliseconds to live, the mode, keys. In mode `scan` it only reads, and takes big
--- hashes and sets that fit a record. In mode `idle` it also packs what needs no coding, and drops stale stubs.
--- Returns the numbers of keys that it got to, packed and found busy, and for each that is ready its index, its type
--- (`hashtable` for a hash whose fields have no order) and its bytes.
-function packing.read(words)
-  local seconds, leastTtl, isScan = tonumber(words[1]), tonumber(words[2]), words[3] == 'scan'
-  local reply, budget = { 0, 0, 0 }, STEP_BYTES
+local function readKeys(request, isScan)
+  local seconds, leastTtl = request.idleSeconds, request.leastTtlMs
+  local reply, budget = { seen = 0, packed = 0, busy = 0, ready = {} }, STEP_BYTES
   local sparesNew = seconds > 0 and upstream.settings.eviction ~= 'none' and mustSpareNewKeys()
-  for index = 4, #words do
+  for index, key in ipairs(request.keys) do
     if budget <= 0 then break end
-    local key = words[index]
     local namespace, isBusy = namespaceToPack(key)
     local left = namespace and call('PTTL', key)
     local kind = left and (left == -1 or left >= leastTtl) and call('TYPE', key).ok
@@ -111,31 +106,42 @@ function packing.read(words)
       local mayRead = not isDone and (isScan or collections.isKeptPlain(key) or not collections.isBig(key, kind))
       local items = mayRead and not (kind == 'list' and heads.storeOf(key, kind)) and records.read(key, kind)
       local bytes = bytesOf(items)
-      if items and kind == 'hash' and introspection.encodingOf(key) == 'hashtable' then kind = 'hashtable' end
-      if items then reply[#reply + 1], reply[#reply + 2], reply[#reply + 3] = index - 4, kind, bytes end
-      if isPacked then reply[2], budget = reply[2] + 1, kind == 'string' and budget - BYTES_A_KEY or 0 end
+      if items then
+        local isUnordered = kind == 'hash' and introspection.encodingOf(key) == 'hashtable' or nil
+        reply.ready[#reply.ready + 1] = { index = index - 1, type = kind, value = bytes, isUnordered = isUnordered }
+      end
+      if isPacked then reply.packed, budget = reply.packed + 1, kind == 'string' and budget - BYTES_A_KEY or 0 end
       budget = budget - (items and #bytes + (kind == 'string' and 1 or #items) * BYTES_AN_ITEM or 0)
     end
-    reply[1], reply[3], budget = reply[1] + 1, reply[3] + (isBusy and 1 or 0), budget - BYTES_A_KEY
+    reply.seen, reply.busy, budget = index, reply.busy + (isBusy and 1 or 0), budget - BYTES_A_KEY
   end
   return reply
 end
 
--- Words: 1 if this server prints scores as Redis 7.0 does, and for each key its name, its field's hash, its type,
--- what packing.read gave, a coding's id and the coded body. Returns how many are packed.
-function packing.swap(words)
+-- { keys, idleSeconds, leastTtlMs }: reads the keys that are ready to pack, and big hashes and sets that fit a record.
+function packing.read(request)
+  return readKeys(request, true)
+end
+
+-- As packing.read, for keys whose pins have lapsed. It also packs what needs no coding, and drops stale stubs.
+function packing.readIdle(request)
+  return readKeys(request, false)
+end
+
+-- { swaps }: replaces each key with its record, unless its value has changed since it was read.
+function packing.swap(request)
   local packed = 0
-  for at = 2, #words, 6 do
-    local key, hash, kind, before, id, body = unpack(words, at, at + 5)
+  for _, swap in ipairs(request.swaps) do
+    local key, kind, body = swap.key, swap.type, swap.body
     local namespace = namespaceToPack(key)
     local items = namespace and records.read(key, kind)
-    local isUnchanged = items and bytesOf(items) == before and not (kind == 'hash' and hasFieldExpiry(key, items))
+    local isUnchanged = items and bytesOf(items) == swap.value and not (kind == 'hash' and hasFieldExpiry(key, items))
     local saving = isUnchanged and upstream.settings.clustered and introspection.bytesOf(key) - #key - #body
     local store = isUnchanged and keys.storeFor(key, namespace, saving, MAX_KEYS_LISTED)
-    local record = store and records.make(store, id, body, kind == 'zset' and words[1] == '1')
-    if record and keys.swap(store, key, namespace, tonumber(hash), record) then packed = packed + 1 end
+    local record = store and records.make(store, swap.coding, body, kind == 'zset' and upstream.settings.hasOldScores)
+    if record and keys.swap(store, key, namespace, swap.hash, record) then packed = packed + 1 end
   end
-  return packed
+  return { packed = packed }
 end
 
 return packing

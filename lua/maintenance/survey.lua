@@ -31,7 +31,7 @@ function survey.describe(request)
   local state, sheets = store.state, {}
   for index, sheet in ipairs(state.sheets) do
     local layout = pages.layoutOf(store, sheet)
-    sheets[index] = { pages = call('ZCARD', layout.directory), words = layout.words }
+    sheets[index] = { pages = call('ZCARD', layout.directory), words = layout.words or {} }
     for name, value in pairs(sheet) do sheets[index][name] = value end
   end
   local symbols = state.tableSlot and call('HGET', store.key, 'table' .. state.tableSlot)

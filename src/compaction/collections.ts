@@ -1,18 +1,12 @@
 import { sumOf } from '../common/arrays.js';
 import type { Bytes } from '../common/bytes.js';
+import type { BigKey, OfferedCodes, StoreStats } from '../engine/calls/compaction.js';
+import type { ReplyOf } from '../engine/calls/table.js';
 import { type Entry, plainBytes } from '../format/sizes.js';
 import type { ValueTable } from '../format/value-table.js';
 import type { CompactionJob, Location } from './job.js';
-import { type BigKey, slotAt } from './keyspace.js';
-import {
-  type Columns,
-  entriesOf,
-  type Step,
-  type StoreStats,
-  sampleStore,
-  shareFor,
-  take,
-} from './sample.js';
+import { slotAt } from './keyspace.js';
+import { entriesOf, type Step, sampleStore, shareFor, take } from './sample.js';
 import { finish, labelOf, resume } from './store.js';
 import { bytesOf, chooseTable, codesField, setTable, tableField, tableFor } from './tables.js';
 
@@ -22,11 +16,6 @@ const MIN_SAVING = 1500;
 export const MIN_SAVED_SHARE = 0.05;
 const FIRST_FIELDS = 96;
 
-interface Members extends Columns {
-  skipped: number;
-  next: string;
-}
-
 /** The entries of a plain key, or else of the site's remainder, and how many each step has passed. */
 async function* plainEntries(
   job: CompactionJob,
@@ -34,14 +23,18 @@ async function* plainEntries(
   source: { kind: string; key?: Bytes },
 ): AsyncGenerator<Step> {
   for (let cursor: string | undefined = '0'; cursor && !job.postponed; ) {
-    const reply: Partial<Members> = await job.read(location, 'adopt.members', { ...source, cursor });
+    const reply: ReplyOf<'maintenance.adopt.members'> = await job.call(
+      location,
+      'maintenance.adopt.members',
+      { ...source, cursor },
+    );
     const entries = entriesOf(reply);
     yield { entries, seen: entries.length + (reply.skipped ?? 0) };
     cursor = reply.next;
   }
 }
 
-function offer(entries: Entry[], table: ValueTable | undefined): object {
+function offer(entries: Entry[], table: ValueTable | undefined): { fields: Bytes[] } & OfferedCodes {
   const values = entries.map(({ value }) => value);
   return { fields: entries.map(({ field }) => field), ...codesField(table, values) };
 }
@@ -54,14 +47,16 @@ async function absorb(
 ): Promise<void> {
   const advance = job.phase(`packing ${labelOf(key)}`, size);
   for await (const { entries, seen } of job.ahead(plainEntries(job, location, { kind }))) {
-    if (entries.length > 0) await job.write(location, 'adopt.absorb', offer(entries, table));
+    if (entries.length > 0) await job.write(location, 'maintenance.adopt.absorb', offer(entries, table));
     advance(seen);
   }
 }
 
 /** Sets have no values, so neither tables nor sheets. */
 function finishCollection(job: CompactionJob, location: Location, { kind, key }: BigKey): Promise<void> {
-  return kind === 'hash' ? finish(job, location, labelOf(key)) : job.repeat(location, 'refine.tighten');
+  return kind === 'hash'
+    ? finish(job, location, labelOf(key))
+    : job.repeat(location, 'maintenance.refine.tighten', {});
 }
 
 /** Gives a head to a plain key if that pays, and packs it. */
@@ -74,8 +69,8 @@ export async function adoptCollection(job: CompactionJob, database: Location, bi
     ref: { ...database.ref, slot, generation },
   });
   if (kind === 'string') {
-    const generation = await job.write<string>(database, 'adopt.bitmap', { key, kind });
-    if (generation) await job.repeat(locationOf(generation), 'refine.bitmap');
+    const generation = await job.write(database, 'maintenance.adopt.bitmap', { key, kind });
+    if (generation) await job.repeat(locationOf(generation), 'maintenance.refine.bitmap', {});
     return;
   }
   const share = shareFor(size);
@@ -86,7 +81,7 @@ export async function adoptCollection(job: CompactionJob, database: Location, bi
   if (saving / share < MIN_SAVING || saving < plain * MIN_SAVED_SHARE) return;
   const first = loose.filter((_, index) => savings[index] > 0).slice(0, FIRST_FIELDS);
   const request = { key, kind, ...tableField(table), ...offer(first, table) };
-  const generation = await job.write<string>(database, 'adopt.collection', request);
+  const generation = await job.write(database, 'maintenance.adopt.collection', request);
   if (!generation) return;
   await absorb(job, locationOf(generation), big, table);
   await finishCollection(job, locationOf(generation), big);
@@ -101,7 +96,7 @@ export async function refineCollection(
   const { kind, owner: key, remainder, count, churn } = stats;
   const due = job.schedule.isDue(`${stats.generation}`, { plain: remainder, packed: count, churn });
   if (!due && !stats.unfinished) return;
-  if (kind !== 'hash' && kind !== 'set') return job.repeat(location, 'refine.bitmap');
+  if (kind !== 'hash' && kind !== 'set') return job.repeat(location, 'maintenance.refine.bitmap', {});
   const store = await resume(job, location);
   if (!store) return;
   const share = shareFor(count + remainder);

@@ -1,6 +1,7 @@
 import { groupBy, sumOf } from '../common/arrays.js';
 import type { Bytes } from '../common/bytes.js';
 import { keyspaceOf } from '../common/info.js';
+import type { StoreStats } from '../engine/calls/compaction.js';
 import type { Engine } from '../engine/engine.js';
 import type { Member } from '../engine/member.js';
 import { MIN_TTL_MS } from '../format/names.js';
@@ -14,7 +15,6 @@ import { Families } from './records/families.js';
 import { RecordPacker } from './records/packer.js';
 import { Recoder } from './records/recode.js';
 import { relocateShards } from './relocate.js';
-import type { StoreStats } from './sample.js';
 import { Schedule } from './schedule.js';
 import { ShortStrings } from './short-strings.js';
 
@@ -53,12 +53,7 @@ async function survey(
   const found: { location: Location; stats: StoreStats }[] = [];
   for (const engine of engines) {
     const request = { patterns: engine.view.packing };
-    for await (const step of stepsOver<StoreStats>(
-      engine,
-      'maintenance.survey.list',
-      request,
-      job.options.pace,
-    )) {
+    for await (const step of stepsOver(engine, 'maintenance.survey.list', request, job.options.pace)) {
       for (const stats of step.found) {
         const { db, slot, pattern, generation } = stats;
         const location = { engine, ref: { db, slot, pattern, generation } };
@@ -134,7 +129,7 @@ async function reviewRecords(
       const recoder = new Recoder(job, namespace, stores, await new Families(member, db, patienceMs).load());
       await recoder.run(SAMPLE_BYTES[background ? 'background' : 'tool']);
       for (const { location } of job.changed > changed || churn > 0 ? stores : [])
-        await job.repeat(location, 'refine.tighten');
+        await job.repeat(location, 'maintenance.refine.tighten', {});
       changed = job.changed;
     }
   }

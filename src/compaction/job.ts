@@ -1,7 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import type { StepOutcome } from '../engine/calls/compaction.js';
+import type { StoreRef } from '../engine/calls/stores.js';
+import type { CallName, ReplyOf, RequestOf } from '../engine/calls/table.js';
 import type { Engine } from '../engine/engine.js';
 import type { Pace } from '../maintenance/pace.js';
-import type { StoreRef } from '../maintenance/places.js';
 import type { PlannerThread } from './planner-thread.js';
 import type { Schedule } from './schedule.js';
 
@@ -19,12 +21,12 @@ export interface Location {
   ref: StoreRef;
 }
 
-/** What a writing step answers. It is empty if the store has gone, or may not be packed now. */
-interface Outcome<Next> {
-  changed?: number;
-  next?: Next;
-  wait?: true;
-}
+/** The calls that change a store by a step, and what each gives as `next`. */
+type WritingStep = { [Name in CallName]: 'wait' extends keyof ReplyOf<Name> ? Name : never }[CallName];
+type NextOf<Name extends WritingStep> = ReplyOf<Name>['next'];
+
+/** A request, less what its location supplies. */
+type StepRequest<Name extends CallName> = Omit<RequestOf<Name>, 'db'>;
 
 const SCAN_POLL_MS = 100;
 const MAX_SCAN_WAIT_MS = 10_000;
@@ -52,24 +54,25 @@ export class CompactionJob {
     readonly schedule: Schedule,
   ) {}
 
-  async read<T>(location: Location, name: string, request: object = {}): Promise<Partial<T>> {
-    const reply = await location.engine.read<Partial<T>>(
-      `maintenance.${name}`,
-      this.requestOf(location, request),
-    );
+  async call<Name extends CallName>(
+    location: Location,
+    name: Name,
+    request: StepRequest<Name>,
+  ): Promise<ReplyOf<Name>> {
+    const reply = await location.engine.call(name, this.requestOf(location, request));
     await this.options.pace();
     return reply;
   }
 
   /** Returns the step's `next`. */
-  async write<Next = number>(
+  async write<Name extends WritingStep>(
     location: Location,
-    name: string,
-    request: object = {},
-  ): Promise<Next | undefined> {
+    name: Name,
+    request: StepRequest<Name>,
+  ): Promise<NextOf<Name> | undefined> {
     for (let waitedMs = 0; ; waitedMs += SCAN_POLL_MS) {
-      const outcome: Outcome<Next> = await location.engine.write(
-        `maintenance.${name}`,
+      const outcome: StepOutcome<NextOf<Name>> = await location.engine.call(
+        name,
         this.requestOf(location, request),
       );
       this.changed += outcome.changed ?? 0;
@@ -82,9 +85,13 @@ export class CompactionJob {
   }
 
   /** Repeats a step, each time `from` where the last one stopped. */
-  async repeat(location: Location, name: string, request: object = {}): Promise<void> {
-    let from: number | undefined = 0;
-    while (from !== undefined) from = await this.write(location, name, { ...request, from });
+  async repeat<Name extends WritingStep>(
+    location: Location,
+    name: Name,
+    request: Omit<StepRequest<Name>, 'from'>,
+  ): Promise<void> {
+    let from: unknown = 0;
+    while (from !== undefined) from = await this.write(location, name, { ...request, from } as never);
   }
 
   /** As `ahead`, but in the background one step at a time. */
@@ -102,7 +109,7 @@ export class CompactionJob {
     };
   }
 
-  private requestOf({ ref }: Location, request: object): object {
-    return { ...ref, background: this.options.background, ...request };
+  private requestOf<Name extends CallName>({ ref }: Location, request: StepRequest<Name>): RequestOf<Name> {
+    return { ...ref, background: this.options.background, ...request } as RequestOf<Name>;
   }
 }

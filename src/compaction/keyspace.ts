@@ -1,34 +1,18 @@
 import { groupBy, sumOf } from '../common/arrays.js';
 import { type Bytes, bufferOf } from '../common/bytes.js';
-import { type Engine, listOf } from '../engine/engine.js';
+import type { PlainKeys } from '../engine/calls/compaction.js';
+import type { Engine } from '../engine/engine.js';
 import type { Member } from '../engine/member.js';
 import { PHYSICAL_PREFIX } from '../format/names.js';
 import type { Entry } from '../format/sizes.js';
 import { slotOf } from '../format/slots.js';
 import type { Pace } from '../maintenance/pace.js';
 import type { CompactionJob, Location } from './job.js';
-import { type Columns, entriesOf } from './sample.js';
-
-/** A plain key that may be worth a head. The size of a string is its memory. */
-export interface BigKey {
-  key: Bytes;
-  kind: 'hash' | 'set' | 'string';
-  size: number;
-}
+import { entriesOf } from './sample.js';
 
 /** The most that MEMORY USAGE shows for a string of this length, less its key. */
 function memoryOf(length: number): number {
   return Math.ceil(length * 1.25) + 96;
-}
-
-interface Found {
-  /** `fieldAt` is the length of the pattern's literal prefix. */
-  strings: { pattern: Bytes; fieldAt: number; keys: Bytes[] }[];
-  big: BigKey[];
-  /** Keys of any kind that the step has passed. */
-  seen: number;
-  /** Those of them that might be packed. */
-  packable: number;
 }
 
 /** As `keys.maxShortBytes` in lua/storage. A longer string becomes a record. */
@@ -40,13 +24,9 @@ export function maxShortBytes({ engine }: Location): number {
 export async function* namespacedKeys(member: Member, engine: Engine, db: number): AsyncGenerator<Bytes[]> {
   let cursor = '0';
   do {
-    const [next, keys] = await engine.exchange<[Buffer, Buffer[]]>('read', 'maintenance.packing.scan', db, [
-      cursor,
-    ]);
-    yield keys
-      .map((key) => key.toString('latin1'))
-      .filter((key) => !key.startsWith(PHYSICAL_PREFIX) && member.namespaceOf(key));
-    cursor = String(next);
+    const page = await engine.call('maintenance.packing.scan', { db, cursor });
+    yield page.keys.filter((key) => !key.startsWith(PHYSICAL_PREFIX) && member.namespaceOf(key));
+    cursor = page.cursor;
   } while (cursor !== '0');
 }
 
@@ -88,24 +68,19 @@ export async function* plainKeys(
   job: CompactionJob,
   database: Location,
   longest = maxShortBytes(database),
-): AsyncGenerator<Found> {
+): AsyncGenerator<PlainKeys> {
   let cursor = '0';
   do {
     const request = { cursor, mostBytes: memoryOf(longest) };
-    const reply = await job.read<Found & { cursor: string }>(database, 'adopt.scan', request);
-    yield {
-      strings: listOf(reply.strings),
-      big: listOf(reply.big),
-      seen: reply.seen ?? 0,
-      packable: reply.packable ?? 0,
-    };
-    cursor = reply.cursor ?? '0';
+    const reply = await job.call(database, 'maintenance.adopt.scan', request);
+    yield reply;
+    cursor = reply.cursor;
   } while (cursor !== '0' && !job.postponed);
 }
 
 /** Those of the keys that are still plain strings, each as the field of an entry. */
 export async function readStrings(job: CompactionJob, database: Location, keys: Bytes[]): Promise<Entry[]> {
-  return entriesOf(await job.read<Columns>(database, 'adopt.values', { keys }));
+  return entriesOf(await job.call(database, 'maintenance.adopt.values', { keys }));
 }
 
 /** A key's slot on a Cluster. */

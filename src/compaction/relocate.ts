@@ -32,7 +32,7 @@ export async function relocateShards(
   if (slack - left < Math.max(leastBytes, used * LEAST_SLACK.share)) return;
   const advance = job.phase('freeing pages', databases.length);
   for (const database of databases) {
-    await job.repeat(database, 'relocate.step');
+    await job.repeat(database, 'maintenance.relocate.step', {});
     advance(1);
   }
   slackLeft.set(engine, (await slackOf(engine)).slack);

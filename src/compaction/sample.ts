@@ -1,10 +1,10 @@
 import { sumOf, thinned } from '../common/arrays.js';
-import type { Bytes } from '../common/bytes.js';
-import { listOf } from '../engine/engine.js';
+import type { Columns, Sheet, StoreDetails } from '../engine/calls/compaction.js';
+import type { WalkPosition } from '../engine/calls/stores.js';
+import type { ReplyOf } from '../engine/calls/table.js';
 import type { Entry } from '../format/sizes.js';
-import type { StoreSummary } from '../maintenance/places.js';
 import type { CompactionJob, Location } from './job.js';
-import type { Sample, Sheet } from './sheet-plan.js';
+import type { Sample } from './sheet-plan.js';
 
 /** Enough to train a symbol table and to judge it on values that it has not seen. */
 export const SAMPLE_SIZE = 8000;
@@ -15,29 +15,8 @@ const SLICES = 16;
 /** Neighbours on a page are alike, so few are taken from each. */
 const MAX_FROM_A_SLICE = 64;
 
-export interface StoreStats extends StoreSummary {
-  churn: number;
-  inShards: number;
-  remainder: number;
-  tableId?: Bytes;
-  recodeAt?: number;
-  /** A pass stopped in the middle of this store. */
-  unfinished?: boolean;
-}
-
-export interface StoreDetails extends StoreStats {
-  sheets: Sheet[];
-  table?: Bytes;
-}
-
-export interface Columns {
-  fields: Bytes[];
-  values: Bytes[];
-}
-
-export function entriesOf({ fields, values }: Partial<Columns>): Entry[] {
-  const valueList = listOf(values);
-  return listOf(fields).map((field, index) => ({ field, value: valueList[index] }));
+export function entriesOf({ fields = [], values = [] }: Partial<Columns>): Entry[] {
+  return fields.map((field, index) => ({ field, value: values[index] }));
 }
 
 export function shareFor(total: number): number {
@@ -45,22 +24,8 @@ export function shareFor(total: number): number {
 }
 
 export async function describe(job: CompactionJob, location: Location): Promise<StoreDetails | undefined> {
-  const store = (await job.read<StoreDetails>(location, 'survey.describe')) as StoreDetails;
-  if (!store.kind) return undefined;
-  return {
-    ...store,
-    sheets: listOf(store.sheets).map((sheet) => ({ ...sheet, words: listOf(sheet.words) })),
-  };
-}
-
-export interface Position {
-  part: number;
-  position: number;
-}
-
-export interface Walked extends Columns {
-  seen: number;
-  next: Position;
+  const store = await job.call(location, 'maintenance.survey.describe', {});
+  return store.kind && store;
 }
 
 /** The entries that one step has found, and how many it went over for them. */
@@ -71,9 +36,13 @@ export interface Step {
 
 /** A store's entries from a part on. Those in shards come in the order of their hash, so any run is a fair sample. */
 export async function* walk(job: CompactionJob, location: Location, part: number): AsyncGenerator<Step> {
-  for (let next: Position | undefined = { part, position: 0 }; next; ) {
-    const reply: Partial<Walked> = await job.read(location, 'survey.walk', next);
-    yield { entries: entriesOf(reply), seen: reply.seen ?? 0 };
+  for (let next: WalkPosition | undefined = { part, position: 0 }; next; ) {
+    const reply: ReplyOf<'maintenance.survey.walk'> = await job.call(
+      location,
+      'maintenance.survey.walk',
+      next,
+    );
+    yield { entries: entriesOf(reply), seen: reply.seen };
     next = reply.next;
   }
 }
@@ -93,7 +62,7 @@ export async function take(steps: AsyncIterable<Step>, count: number): Promise<S
 
 async function* slicesOf(job: CompactionJob, location: Location, sheet: Sheet): AsyncGenerator<Step> {
   for (let step = 0; step < Math.min(sheet.pages * SLICES * 4, SAMPLE_SIZE / 16); step++) {
-    const reply = await job.read<Columns>(location, 'survey.slice', {
+    const reply = await job.call(location, 'maintenance.survey.slice', {
       sheet: sheet.id,
       slice: step % SLICES,
     });

@@ -1,10 +1,10 @@
 import type { Bytes } from '../common/bytes.js';
-import { listOf } from '../engine/engine.js';
+import type { Sheet } from '../engine/calls/compaction.js';
 import { type Entry, PAGE_BYTES } from '../format/sizes.js';
 import type { CompactionJob, Location } from './job.js';
 import type { SheetPlan } from './planner.js';
 import { describe, SHARDS_PART, sampleStore, shareFor, walk } from './sample.js';
-import { cellsOf, holds, idOf, MAX_WORD_BYTES, maxWordsOf, type Sheet } from './sheet-plan.js';
+import { cellsOf, holds, idOf, MAX_WORD_BYTES, maxWordsOf } from './sheet-plan.js';
 
 /** A page is made when it saves this much more than it costs, and dissolved when it costs this much more. */
 const MARGIN = 1.25;
@@ -58,13 +58,18 @@ class PageCount {
 async function build(job: CompactionJob, location: Location, count: PageCount): Promise<number | undefined> {
   const { plan, words, payingPages } = count;
   if (!plan.sheet && payingPages.length === 0) return undefined;
-  const sheet = plan.sheet?.id ?? (await job.write(location, 'refine_sheets.add', { layout: plan.layout }));
+  const sheet =
+    plan.sheet?.id ?? (await job.write(location, 'maintenance.refine_sheets.add', { layout: plan.layout }));
   if (sheet === undefined) return undefined;
   const fresh = [...words].slice(plan.sheet?.words.length);
   if (fresh.length > 0)
-    await job.write(location, 'refine_sheets.learn', { sheet, words: fresh, most: maxWordsOf(plan.layout) });
+    await job.write(location, 'maintenance.refine_sheets.learn', {
+      sheet,
+      words: fresh,
+      most: maxWordsOf(plan.layout),
+    });
   for (let at = 0; at < payingPages.length; at += PAGES_A_STEP) {
-    await job.write(location, 'refine_sheets.addPages', {
+    await job.write(location, 'maintenance.refine_sheets.addPages', {
       sheet,
       numbers: payingPages.slice(at, at + PAGES_A_STEP),
     });
@@ -75,13 +80,17 @@ async function build(job: CompactionJob, location: Location, count: PageCount): 
 /** Dissolves a sheet's pages that have fewer than `least` entries. */
 async function dissolve(job: CompactionJob, location: Location, sheet: number, least: number): Promise<void> {
   for (let from: number | undefined = 0; from !== undefined && !job.postponed; ) {
-    const reply: { found?: number[]; next?: number } = await job.read(location, 'survey.sparsePages', {
-      sheet,
-      from,
-      least,
-    });
-    for (const number of listOf(reply.found))
-      await job.repeat(location, 'refine_sheets.dissolve', { sheet, number });
+    const reply: { found?: number[]; next?: number } = await job.call(
+      location,
+      'maintenance.survey.sparsePages',
+      {
+        sheet,
+        from,
+        least,
+      },
+    );
+    for (const number of reply.found ?? [])
+      await job.repeat(location, 'maintenance.refine_sheets.dissolve', { sheet, number });
     from = reply.next;
   }
 }
@@ -114,11 +123,11 @@ export async function refineSheets(job: CompactionJob, location: Location, label
   const advance = job.phase(`paging ${label}`, store.count);
   for (let from: number | undefined = 0; from !== undefined; ) {
     const before = job.changed;
-    from = await job.write(location, 'refine_sheets.fill', { from });
+    from = await job.write(location, 'maintenance.refine_sheets.fill', { from });
     advance(job.changed - before);
   }
   for (const [sheet, { breakEven }] of built) {
     if (sheet !== undefined) await dissolve(job, location, sheet, breakEven / MARGIN);
   }
-  await job.write(location, 'refine_sheets.prune');
+  await job.write(location, 'maintenance.refine_sheets.prune', {});
 }

@@ -1,19 +1,11 @@
 import { batchesOf, sumOf, thinned } from '../common/arrays.js';
 import type { Bytes } from '../common/bytes.js';
+import type { StoreStats } from '../engine/calls/compaction.js';
 import { type Entry, paysForStore } from '../format/sizes.js';
 import type { ValueTable } from '../format/value-table.js';
 import type { CompactionJob, Location } from './job.js';
 import { maxShortBytes, plainKeys, readStrings, slotAt } from './keyspace.js';
-import {
-  describe,
-  SAMPLE_SIZE,
-  SHARDS_PART,
-  type StoreStats,
-  sampleStore,
-  shareFor,
-  take,
-  walk,
-} from './sample.js';
+import { describe, SAMPLE_SIZE, SHARDS_PART, sampleStore, shareFor, take, walk } from './sample.js';
 import { finish, labelOf, resume } from './store.js';
 import {
   bytesOf,
@@ -116,7 +108,7 @@ export class ShortStrings {
     for (const { location, stats } of stores) {
       if (await setTable(job, location, stats, this.tableIn(stats.slot)))
         await recode(job, location, await describe(job, location));
-      await job.repeat(location, 'refine.tighten');
+      await job.repeat(location, 'maintenance.refine.tighten', {});
       advance(1);
     }
     await this.adopt(plainSample);
@@ -196,7 +188,7 @@ export class ShortStrings {
       const table = toCode.length > 0 ? this.choice?.table : undefined;
       const values = table ? (await readStrings(this.job, database, toCode)).map(({ value }) => value) : [];
       const request = { pattern: this.pattern, groups, ...tableField(table), ...codesField(table, values) };
-      await this.job.write(database, 'adopt.strings', request);
+      await this.job.write(database, 'maintenance.adopt.strings', request);
       advance(batch.length);
     }
   }

@@ -1,7 +1,9 @@
 // What the stores of strings and those of collections have in common.
+
 import { type Bytes, textOfBytes } from '../common/bytes.js';
+import type { StoreDetails } from '../engine/calls/compaction.js';
 import type { CompactionJob, Location } from './job.js';
-import { describe, type StoreDetails } from './sample.js';
+import { describe } from './sample.js';
 import { refineSheets } from './sheets.js';
 import { recode } from './tables.js';
 
@@ -26,5 +28,5 @@ export async function finish(job: CompactionJob, location: Location, label: stri
   const store = await describe(job, location);
   if (store?.recodeAt !== undefined)
     await recode(job, location, store, job.phase(`coding ${label}`, store.count));
-  await job.repeat(location, 'refine.tighten');
+  await job.repeat(location, 'maintenance.refine.tighten', {});
 }

@@ -1,10 +1,17 @@
 import { type Bytes, bufferOf } from '../common/bytes.js';
-import { listOf } from '../engine/engine.js';
+import type {
+  OfferedCodes,
+  OfferedTable,
+  Sheet,
+  StoreDetails,
+  StoreStats,
+} from '../engine/calls/compaction.js';
+import type { ReplyOf } from '../engine/calls/table.js';
 import { codeOf } from '../format/sizes.js';
 import { ValueTable } from '../format/value-table.js';
 import type { CompactionJob, Location } from './job.js';
-import { SHARDS_PART, type StoreDetails, type StoreStats, type Walked } from './sample.js';
-import type { Sample, Sheet } from './sheet-plan.js';
+import { SHARDS_PART } from './sample.js';
+import type { Sample } from './sheet-plan.js';
 
 /** A table comes when it saves this many times its own size, and goes when it saves less than its size. */
 const PAYBACK = 2;
@@ -51,12 +58,12 @@ export function tableFor(
 }
 
 /** The part of a request that lets the engine store a table. */
-export function tableField(table: ValueTable | undefined): object {
-  return table ? { table: { id: table.id, bytes: bytesOf(table) } } : {};
+export function tableField(table: ValueTable | undefined): OfferedTable {
+  return table ? { table: { id: table.id, bytes: table.bytes } } : {};
 }
 
 /** The part of a request that offers these values coded. */
-export function codesField(table: ValueTable | undefined, values: Bytes[]): object {
+export function codesField(table: ValueTable | undefined, values: Bytes[]): OfferedCodes {
   if (!table) return {};
   // With no prototype, "__proto__" is a value like any other.
   const codes: Record<Bytes, Bytes | undefined> = Object.create(null);
@@ -64,8 +71,12 @@ export function codesField(table: ValueTable | undefined, values: Bytes[]): obje
   return { codes: { [table.id]: codes } };
 }
 
-function readUncoded(job: CompactionJob, location: Location, position: number): Promise<Partial<Walked>> {
-  return job.read(location, 'survey.walk', { part: SHARDS_PART, position, uncodedOnly: true });
+function readUncoded(
+  job: CompactionJob,
+  location: Location,
+  position: number,
+): Promise<ReplyOf<'maintenance.survey.walk'>> {
+  return job.call(location, 'maintenance.survey.walk', { part: SHARDS_PART, position, uncodedOnly: true });
 }
 
 /** Finishes the walk that brings a store's values to its current table, if one is under way. */
@@ -78,13 +89,12 @@ export async function recode(
   const table = tableOf(store);
   for (let from = store?.recodeAt; from !== undefined; ) {
     const reply = await readUncoded(job, location, from);
-    const values = listOf(reply.values);
-    from = await job.write(location, 'refine.recode', {
+    from = await job.write(location, 'maintenance.refine.recode', {
       from,
       to: reply.next?.position,
-      ...codesField(table, values),
+      ...codesField(table, reply.values),
     });
-    advance(reply.seen ?? 0);
+    advance(reply.seen);
   }
 }
 
@@ -92,8 +102,8 @@ async function hasUncodedValues(job: CompactionJob, location: Location, table: V
   let [uncoded, seen, position] = [0, 0, 0];
   while (seen < 10 / MAX_UNCODED_SHARE) {
     const { values, next, ...step } = await readUncoded(job, location, position);
-    uncoded += listOf(values).filter((value) => codeOf(table, value) !== undefined).length;
-    seen += step.seen ?? 0;
+    uncoded += values.filter((value) => codeOf(table, value) !== undefined).length;
+    seen += step.seen;
     if (!next) break;
     position = next.position;
   }
@@ -109,6 +119,9 @@ export async function setTable(
 ): Promise<boolean> {
   if (table?.id === tableId && !(table && (await hasUncodedValues(job, location, table)))) return false;
   return (
-    (await job.write(location, 'refine.setTable', { ...tableField(table), replaces: tableId })) !== undefined
+    (await job.write(location, 'maintenance.refine.setTable', {
+      ...tableField(table),
+      replaces: tableId,
+    })) !== undefined
   );
 }

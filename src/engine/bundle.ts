@@ -2,13 +2,13 @@ import { hash } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import {
   batchFunction,
+  callFunction,
   type Effect,
-  exchangeFunction,
   LIBRARY,
-  pinFunction,
-  requestFunction,
+  MEMBERS_FUNCTION,
   STORAGE_FORMAT,
 } from '../format/names.js';
+import { CALLS } from './calls/table.js';
 
 const LUA_FOLDER = new URL('../../lua/', import.meta.url);
 
@@ -68,40 +68,17 @@ function register(name: string, entry: string, flags: string[]): string {
 }
 
 /** Modules whose functions a proxy or a tool calls by name. */
-const REQUEST_MODULES = [
-  'maintenance.adopt',
-  'maintenance.codings',
-  'maintenance.packing',
-  'maintenance.recode',
-  'maintenance.refine',
-  'maintenance.refine_sheets',
-  'maintenance.relocate',
-  'maintenance.survey',
-  'maintenance.places',
-  'maintenance.leases',
-  'maintenance.audit',
-  'maintenance.sweep',
-  'maintenance.eject',
-  'maintenance.eviction',
-  'maintenance.repair',
-  'maintenance.strays',
-  'maintenance.verify',
-  'maintenance.inspect',
-  'entry.requests',
-  'entry.tracking',
-];
+const CALLED_MODULES = Object.keys(CALLS).map((name) => name.slice(0, name.lastIndexOf('.')));
 
 const code = [
-  link(['entry.library', ...REQUEST_MODULES], EAGER),
+  link(['entry.library', ...CALLED_MODULES], EAGER),
   ...(['read', 'write', 'grow'] as const).map((effect) =>
     register(batchFunction(effect), 'batch', FLAGS[effect]),
   ),
-  ...Object.entries({ request: requestFunction, exchange: exchangeFunction, pin: pinFunction }).flatMap(
-    ([entry, nameOf]) => [
-      register(nameOf('read'), entry, ['no-writes']),
-      register(nameOf('write'), entry, ['allow-oom']),
-    ],
-  ),
+  ...(['read', 'write'] as const).map((effect) => register(callFunction(effect), 'call', FLAGS[effect])),
+  register('shardlet_request_write', 'request', FLAGS.write),
+  register('shardlet_exchange_write', 'exchange', FLAGS.write),
+  register(MEMBERS_FUNCTION, 'members', FLAGS.read),
 ].join('\n');
 
 /** A digest of the library. Only members of one revision are on a roster at a time. */

@@ -1,11 +1,10 @@
 import { randomBytes } from 'node:crypto';
-import type { Bytes } from '../common/bytes.js';
+import { type Bytes, bufferOf } from '../common/bytes.js';
 import { Failure } from '../common/failure.js';
 import { Coding } from '../format/codings/coding.js';
 import { VALUE_TYPES, type ValueType } from '../format/items.js';
 import { REGISTRY } from '../format/names.js';
 import { slotOf } from '../format/slots.js';
-import type { Word } from '../resp/values.js';
 import type { Primary, Topology } from '../upstream/topology.js';
 import { databasesOf } from './databases.js';
 import type { Engine } from './engine.js';
@@ -18,7 +17,7 @@ const HELD_MS = 600_000;
 /** One copy of the hash of codings. */
 interface Copy {
   engine: Engine;
-  slot: number | '';
+  slot?: number;
 }
 
 /** The id of a type's built-in coding. A trained one's starts with it. */
@@ -69,23 +68,25 @@ export class Codings {
   /** Stores a coding on every primary, and returns its id. No other coding ever gets that id. */
   async add(db: number, coding: Coding): Promise<string> {
     const id = builtInId(coding.type) + randomBytes(8).toString('base64url');
-    await this.put(db, [id, coding.bytes]);
+    await this.put(db, { [id]: coding.bytes });
     this.hold(id, coding);
     return id;
   }
 
-  /** Sets fields, given with their values in turn, in every copy. */
-  async put(db: number, words: Word[]): Promise<void> {
-    await Promise.all(this.copies.map((copy) => call(copy, 'write', 'put', db, words)));
+  /** Sets fields in every copy. */
+  async put(db: number, fields: Record<Bytes, Bytes | Buffer>): Promise<void> {
+    await Promise.all(this.copies.map((copy) => putIn(copy, db, fields)));
   }
 
-  async delete(db: number, fields: Bytes[]): Promise<void> {
-    await Promise.all(this.copies.map((copy) => call(copy, 'write', 'delete', db, fields)));
+  async delete(db: number, names: Bytes[]): Promise<void> {
+    await Promise.all(
+      this.copies.map(({ engine, slot }) => engine.call('maintenance.codings.delete', { db, slot, names })),
+    );
   }
 
   /** The fields of the hash, as lua/maintenance/codings.lua describes them. A coding's value is its size. */
   list(db: number): Promise<Map<Bytes, Bytes>> {
-    return listOf(this.copies[0], db);
+    return fieldsOf(this.copies[0], db);
   }
 
   /** Sets and returns `mayBeLacking`. */
@@ -107,22 +108,22 @@ export class Codings {
 
   /** Returns whether it reached every copy. */
   private async spreadIn(db: number, copies: Copy[]): Promise<boolean> {
-    const lists = await Promise.all(copies.map((copy) => listOf(copy, db).catch(() => undefined)));
+    const lists = await Promise.all(copies.map((copy) => fieldsOf(copy, db).catch(() => undefined)));
     for (const field of new Set(lists.flatMap((list) => [...(list?.keys() ?? [])]))) {
       const lacking = copies.filter((_, index) => lists[index]?.has(field) === false);
       const at = lists.findIndex((list) => list?.has(field));
-      const value = lacking.length > 0 && (await call<Buffer | null>(copies[at], 'read', 'get', db, [field]));
+      const value = lacking.length > 0 && (await getFrom(copies[at], db, field));
       // A coding that is being deleted must not come back without its mark, or a store could take it up.
-      const mark = lists[at]?.has(`retired:${field}`) ? [`retired:${field}`, ''] : [];
-      if (value)
-        await Promise.all(lacking.map((copy) => call(copy, 'write', 'put', db, [field, value, ...mark])));
+      const mark = lists[at]?.has(`retired:${field}`) ? { [`retired:${field}`]: '' } : {};
+      if (typeof value === 'string')
+        await Promise.all(lacking.map((copy) => putIn(copy, db, { [field]: value, ...mark })));
     }
     return !lists.includes(undefined);
   }
 
   private get copies(): Copy[] {
     const { topology, engineOf } = this;
-    if (!topology.clustered) return [{ engine: engineOf(topology.primaries[0]), slot: '' }];
+    if (!topology.clustered) return [{ engine: engineOf(topology.primaries[0]) }];
     const slots = topology.primaries.flatMap((primary) => engineOf(primary).codingsSlots);
     return [...new Set([slotOf(REGISTRY), ...slots])].map((slot) => ({
       engine: engineOf(topology.ownerOf(slot)),
@@ -133,10 +134,10 @@ export class Codings {
   private async read(db: number, id: string): Promise<Buffer> {
     let failure: unknown = new Failure(`The coding ${id} is missing.`);
     for (const copy of this.copies) {
-      const bytes = await call<Buffer | null>(copy, 'read', 'get', db, [id]).catch((error) => {
+      const bytes = await getFrom(copy, db, id).catch((error) => {
         failure = error;
       });
-      if (bytes) return bytes;
+      if (bytes) return bufferOf(bytes);
     }
     throw failure;
   }
@@ -151,12 +152,19 @@ function slotsOf(copies: Copy[]): string {
   return copies.map(({ slot }) => slot).join();
 }
 
-function call<T>(copy: Copy, effect: 'read' | 'write', name: string, db: number, words: Word[]): Promise<T> {
-  return copy.engine.exchange(effect, `maintenance.codings.${name}`, db, [copy.slot, ...words]);
+async function getFrom({ engine, slot }: Copy, db: number, name: Bytes): Promise<Bytes | undefined> {
+  return (await engine.call('maintenance.codings.get', { db, slot, name })).value;
 }
 
-async function listOf(copy: Copy, db: number): Promise<Map<Bytes, Bytes>> {
-  const reply = await call<(Buffer | number)[]>(copy, 'read', 'list', db, []);
-  const words = reply.map((word) => (typeof word === 'number' ? String(word) : word.toString('latin1')));
-  return new Map(words.flatMap((field, index) => (index % 2 ? [] : [[field, words[index + 1]]])));
+async function putIn(
+  { engine, slot }: Copy,
+  db: number,
+  fields: Record<Bytes, Bytes | Buffer>,
+): Promise<void> {
+  await engine.call('maintenance.codings.put', { db, slot, fields });
+}
+
+async function fieldsOf({ engine, slot }: Copy, db: number): Promise<Map<Bytes, Bytes>> {
+  const { fields } = await engine.call('maintenance.codings.list', { db, slot });
+  return new Map(fields.map(({ name, value }) => [name, value]));
 }

@@ -1,12 +1,19 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Redis } from 'ioredis';
-import { type Bytes, bufferOf } from '../common/bytes.js';
+import type { Bytes } from '../common/bytes.js';
 import { messageOf } from '../common/failure.js';
-import { exchangeFunction, LEASE_MS, pinFunction, requestFunction } from '../format/names.js';
+import { LEASE_MS, MEMBERS_FUNCTION } from '../format/names.js';
 import { keyInSlot } from '../format/slots.js';
-import type { Word } from '../resp/values.js';
 import type { Primary } from '../upstream/topology.js';
 import { REVISION } from './bundle.js';
+import {
+  CALLS,
+  type CallName,
+  decodeReply,
+  encodeCall,
+  type ReplyOf,
+  type RequestOf,
+} from './calls/table.js';
 import { isDenied, isReplyError, needsSync } from './errors.js';
 import { EMPTY_HEARTBEAT, type Heartbeat, type View } from './heartbeat.js';
 import { SearchIndexes } from './indexes.js';
@@ -28,11 +35,6 @@ const DEFAULT_BULK_BYTES = 512 * 2 ** 20;
 const CONFIG_RETRY_MS = 60_000;
 /** For a server without CONFIG that cannot be probed either: it takes no writes, or has no OBJECT. */
 const STOCK_LIMITS: Limits = { entries: 128, value: 64, integers: 512 };
-
-/** Lua has one empty table, and writes it to JSON as an object. */
-export function listOf<T>(list: T[] | undefined): T[] {
-  return Array.isArray(list) ? list : [];
-}
 
 /** The function library on one primary, as one member of its roster sees it. */
 export class Engine {
@@ -90,39 +92,40 @@ export class Engine {
     this.rollCall = new RollCall(primary.control, memberId);
   }
 
-  /** Calls `module.function` of lua/ with a request that writes nothing. Strings are bytes, both ways. */
+  /** Calls a function of lua/ as this member. If the roster or the library has gone, it joins and calls again. */
+  async call<Name extends CallName>(name: Name, request: RequestOf<Name>): Promise<ReplyOf<Name>> {
+    try {
+      return await this.send(name, request);
+    } catch (error) {
+      if (!needsSync(messageOf(error))) throw error;
+      await this.sync();
+      return this.send(name, request);
+    }
+  }
+
+  /** The older form of call(), for callers that are yet to be moved. */
   read<T>(name: string, request: object): Promise<T> {
-    return this.withSync(() => this.send('read', name, request));
+    return this.call(name as CallName, request as never) as Promise<T>;
   }
 
-  /** As read(), on a connection of its own, so that a pause of writes holds up no heartbeat. */
-  write<T>(name: string, request: object): Promise<T> {
-    return this.withSync(() => this.send('write', name, request));
-  }
-
-  /** Calls `module.function` of lua/ with words, in a database. Strings in the reply are buffers. */
-  exchange<T>(effect: 'read' | 'write', name: string, db: number, words: Word[]): Promise<T> {
-    return this.withSync(() => this.fcall(effect, exchangeFunction(effect), [name, db, ...words]));
-  }
-
-  /** Calls a function of the library as this member, once. */
-  async fcall<T>(effect: 'read' | 'write', name: string, words: Word[]): Promise<T> {
-    const redis: Redis = effect === 'read' ? this.primary.control : await this.spare.open();
-    const args = words.map((word) => (typeof word === 'string' ? bufferOf(word) : word));
-    return redis.callBuffer('FCALL', [name, 0, this.memberId, ...args]) as Promise<T>;
-  }
-
-  /** Calls lua/entry/pins.lua for a ticket of this session. Unless it `renews`, a replica must then catch up. */
-  async pin<T>(effect: 'read' | 'write', session: string, request: Buffer, renews: boolean): Promise<T> {
-    const call = (engine: Engine): Promise<T> =>
-      engine.fcall(effect, pinFunction(effect), [session.split(' ').at(-1) ?? '', request]);
-    return this.isReplica && this.source ? this.source.run(call, !renews) : call(this);
+  /**
+   * Makes a call that counts on a ticket. It is never repeated, since a ticket ends with its session. A replica's
+   * pins are taken on its primary, and the replica must then catch up with what was unpacked.
+   */
+  pin<Name extends CallName & `entry.pins.${string}`>(
+    name: Name,
+    request: RequestOf<Name>,
+  ): Promise<ReplyOf<Name>> {
+    const session = request.session.slice(request.session.lastIndexOf(' ') + 1);
+    const send = (engine: Engine): Promise<ReplyOf<Name>> =>
+      engine.send(name, { ...(request as object), session } as RequestOf<Name>);
+    return this.isReplica && this.source ? this.source.run(send, name !== 'entry.pins.renew') : send(this);
   }
 
   /** Gives tickets back. Those of a primary that a replica's proxy has left went with its place there. */
   async release(tickets: number[]): Promise<void> {
     const releaseOn = async (engine: Engine | undefined): Promise<void> => {
-      while ((await engine?.read<{ hasMore: boolean }>('entry.requests.release', { tickets }))?.hasMore);
+      while ((await engine?.call('entry.requests.release', { tickets }))?.hasMore);
     };
     await Promise.all([this, this.source?.engine].map(releaseOn));
   }
@@ -146,7 +149,7 @@ export class Engine {
 
   /** Has every member give up the pins that it keeps for busy keys, and waits a little for that. */
   async dropPins(): Promise<void> {
-    const { era } = await this.read<{ era: number }>('entry.requests.dropPins', {});
+    const { era } = await this.call('entry.requests.dropPins', {});
     const deadline = Date.now() + LEASE_MS;
     for (await this.sync(); Date.now() < deadline; await this.sync()) {
       if (this.view.others.every(({ pinEra = era }) => pinEra >= era)) return;
@@ -178,19 +181,11 @@ export class Engine {
     return keyInSlot(this.primary.slots[0]?.[0] ?? 0);
   }
 
-  private async withSync<T>(call: () => Promise<T>): Promise<T> {
-    try {
-      return await call();
-    } catch (error) {
-      if (!needsSync(messageOf(error))) throw error;
-      await this.sync();
-      return call();
-    }
-  }
-
-  private async send<T>(effect: 'read' | 'write', name: string, request: object): Promise<T> {
-    const reply = await this.fcall<Buffer>(effect, requestFunction(effect), [name, JSON.stringify(request)]);
-    return JSON.parse(reply.toString('latin1'));
+  /** A write goes on a connection of its own, so that a pause of writes holds up no heartbeat. */
+  private async send<Name extends CallName>(name: Name, request: RequestOf<Name>): Promise<ReplyOf<Name>> {
+    const words = encodeCall(this.memberId, name, request);
+    const redis: Redis = CALLS[name].effect === 'read' ? this.primary.control : await this.spare.open();
+    return decodeReply(name, (await redis.callBuffer('FCALL', words)) as Buffer);
   }
 
   private async beat(): Promise<void> {
@@ -230,22 +225,20 @@ export class Engine {
     const roll = this.view.callsRoll && (await this.rollCall.call());
     const heartbeat = await this.heartbeatOf(this);
     const sentAt = Date.now();
-    const view = await this.send<View & { format: number; replication: string }>('read', 'sync', {
+    const view = await this.send('entry.roster.sync', {
       ...heartbeat,
       settings,
       roll,
       revision: REVISION,
       leaseMs: LEASE_MS,
       pinEra: this.pinEra,
-      // This counts only if the roster does not know the member.
       isRejoining: session !== '',
       session,
       leaving: this.isLeaving || undefined,
     });
     refuseNewerFormat(view.format);
-    const others = listOf(view.others).map((other) => ({ ...other, wanted: listOf(other.wanted) }));
-    const absent = listOf(view.waitsFor).filter(
-      (id) => id !== this.memberId && !others.some((other) => other.id === id),
+    const absent = (view.waitsFor ?? []).filter(
+      (id) => id !== this.memberId && !view.others.some((other) => other.id === id),
     );
     const fenced = roll || !view.callsRoll ? await this.rollCall.fence(roll === 'denied' ? [] : absent) : [];
     this.session = view.session;
@@ -257,11 +250,6 @@ export class Engine {
       ...view,
       ...(this.isReplica && { session: `${view.session} ${source?.session ?? ''}` }),
       ...(source && { pinEra: source.view.pinEra }),
-      served: listOf(view.served),
-      packing: listOf(view.packing),
-      tables: listOf(view.tables),
-      reads: listOf(view.reads),
-      others,
       fenced,
     };
     this.onView(this);
@@ -278,7 +266,7 @@ export class Engine {
     try {
       this.probed ??= {
         ...STOCK_LIMITS,
-        ...(await this.send<Partial<Limits>>('write', 'entry.requests.probe', { key: this.scratchKey })),
+        ...(await this.send('entry.requests.probe', { key: this.scratchKey })),
       };
       return this.probed;
     } catch (error) {
@@ -295,22 +283,25 @@ export class Engine {
       this.configured = await readConfigured(this.primary.control);
       this.limits = this.configured?.limits ?? this.limits;
       const request = { ...EMPTY_HEARTBEAT, settings: this.settingsFor(dialect), leaving: true };
-      const view = await this.send<View>('read', 'sync', request).catch((error) => {
-        if (!needsSync(messageOf(error))) throw error;
-      });
-      return this.rollCall.addressesOf(listOf(view?.others).map(({ id }) => id));
+      const reply = await control
+        .call('FCALL', MEMBERS_FUNCTION, 0, this.memberId, 'sync', JSON.stringify(request))
+        .catch((error) => {
+          if (!needsSync(messageOf(error))) throw error;
+          return '{}';
+        });
+      // Lua writes an empty list to JSON as an object.
+      const others: { id: string }[] = Object.values(JSON.parse(reply as string).others ?? {});
+      return this.rollCall.addressesOf(others.map(({ id }) => id));
     });
     // The library cannot even say what is missing without this one.
     await control.time().catch((error) => {
       throw isDenied(error) ? lacking(name, ['TIME']) : error;
     });
     const commands = requiredCommands(this.clustered);
-    const missing = await this.send<string[]>('read', 'entry.requests.missing', { commands }).catch(
-      (error) => {
-        if (!isDenied(error) || !/fcall/i.test(error.message)) throw error;
-        return ['FCALL'];
-      },
-    );
+    const { missing } = await this.send('entry.requests.missing', { commands }).catch((error) => {
+      if (!isDenied(error) || !/fcall/i.test(error.message)) throw error;
+      return { missing: ['FCALL'] };
+    });
     if (missing.length > 0) throw lacking(name, missing);
     this.dialect = dialect;
   }

@@ -1,5 +1,6 @@
 // What a member and the roster tell each other. lua/entry/roster.lua is the other side.
 import type { Bytes } from '../common/bytes.js';
+import type { Roll } from './roll-call.js';
 
 /** Why writes must go to plain keys. */
 export const plainReasons = {
@@ -86,4 +87,25 @@ export interface View {
   /** It changes with each SCRIPT FLUSH. */
   scriptEra?: number;
   scriptContext: Bytes;
+}
+
+export interface HeartbeatRequest extends Heartbeat {
+  /** What lua/upstream.lua calls the settings. */
+  settings: object;
+  revision: number;
+  leaseMs: number;
+  /** The session that this member last had on this roster, or an empty string. */
+  session: string;
+  /** It has been on a roster before, so it may have commands under way. This counts only if the roster does not know it. */
+  isRejoining: boolean;
+  roll?: Roll;
+  pinEra?: number;
+  leaving?: boolean;
+}
+
+export interface HeartbeatReply extends View {
+  /** The newest storage format that the registry names. */
+  format: number;
+  /** The text of INFO replication. */
+  replication: string;
 }

@@ -4,7 +4,7 @@ import { batchesOf } from '../common/arrays.js';
 import { SLOT_COUNT } from '../upstream/locator.js';
 import type { Primary } from '../upstream/topology.js';
 import { databasesOf } from './databases.js';
-import { type Engine, listOf } from './engine.js';
+import type { Engine } from './engine.js';
 
 /** To count the keys of so many slots holds Redis for a millisecond or two. */
 const SLOTS_A_STEP = 1024;
@@ -22,19 +22,19 @@ function owns({ slots }: Primary, slot: number): boolean {
   return slots.some(([first, last]) => first <= slot && slot <= last);
 }
 
-/** The slots among these, but for its own, that a function of lua/maintenance/strays.lua finds on a primary. */
-async function find(engine: Engine, name: 'occupiedSlots' | 'heldSlots', among: number[]): Promise<number[]> {
+/** The slots among these, but for its own, that a function of lua/maintenance.slots.lua finds on a primary. */
+async function find(engine: Engine, name: 'withKeys' | 'withPackedData', among: number[]): Promise<number[]> {
   const foreign = among.filter((slot) => !owns(engine.primary, slot));
   const found = new Set<number>();
   for (const db of foreign.length > 0 ? await databasesOf(engine) : [])
     for (const slots of batchesOf(foreign, SLOTS_A_STEP))
-      for (const slot of listOf(await engine.read<number[]>(`maintenance.strays.${name}`, { db, slots })))
+      for (const slot of (await engine.call(`maintenance.slots.${name}`, { db, slots })).slots)
         found.add(slot);
   return [...found];
 }
 
 async function unmarkedOn(engine: Engine): Promise<number[]> {
-  const occupied = await find(engine, 'occupiedSlots', [...Array(SLOT_COUNT).keys()]);
+  const occupied = await find(engine, 'withKeys', [...Array(SLOT_COUNT).keys()]);
   return occupied.length > MAX_UNMARKED_SLOTS ? [] : occupied;
 }
 
@@ -61,7 +61,7 @@ export class SplitSlots {
     try {
       const { importing } = engine.primary;
       const known = this.findings.get(engine)?.held ?? (await unmarkedOn(engine));
-      const held = await find(engine, 'heldSlots', [...new Set([...known, ...importing])]);
+      const held = await find(engine, 'withPackedData', [...new Set([...known, ...importing])]);
       this.findings.set(engine, { held, empty: importing.filter((slot) => !held.includes(slot)) });
     } finally {
       this.looking.delete(engine);

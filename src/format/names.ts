@@ -22,17 +22,21 @@ export function batchFunction(effect: Effect): string {
   return `${LIBRARY}_${effect}`;
 }
 
-export function requestFunction(effect: 'read' | 'write'): string {
+/** The function behind every call in src/engine/calls. */
+export function callFunction(effect: 'read' | 'write'): string {
+  return `${LIBRARY}_call_${effect}`;
+}
+
+export function requestFunction(effect: 'write'): string {
   return `${LIBRARY}_request_${effect}`;
 }
 
-export function pinFunction(effect: 'read' | 'write'): string {
-  return `${LIBRARY}_pin_${effect}`;
-}
-
-export function exchangeFunction(effect: 'read' | 'write'): string {
+export function exchangeFunction(effect: 'write'): string {
   return `${LIBRARY}_exchange_${effect}`;
 }
+
+/** The function by which any release asks the loaded library who uses it. Its name and its form can never change. */
+export const MEMBERS_FUNCTION = `${LIBRARY}_request_read`;
 
 /** A key with less time to live is not worth packing. */
 export const MIN_TTL_MS = 60_000;

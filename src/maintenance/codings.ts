@@ -1,5 +1,4 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { listOf } from '../engine/engine.js';
 import type { Member } from '../engine/member.js';
 import { isUnstable } from './places.js';
 import { Tour } from './tour.js';
@@ -26,25 +25,24 @@ async function deleteSpareCopies(member: Member, db: number): Promise<void> {
     const spare: number[] = [];
     for (const [first, last] of engine.primary.slots) {
       for (let slot = first; slot <= last; ) {
-        const step = await engine.read<{ slots: number[]; next: number }>('maintenance.strays.spareCodings', {
+        const step = await engine.call('maintenance.strays.spareCodings', {
           db,
           slot,
           last,
         });
-        spare.push(...listOf(step.slots));
+        spare.push(...step.slots);
         slot = step.next;
       }
     }
     for (const slot of spare) {
-      const call = <T>(effect: 'read' | 'write', name: string, words: Buffer[]): Promise<T> =>
-        engine.exchange(effect, `maintenance.codings.${name}`, db, [slot, ...words]);
-      const fields = (await call<Buffer[]>('read', 'list', [])).filter((_, at) => at % 2 === 0);
+      const { fields } = await engine.call('maintenance.codings.list', { db, slot });
+      const names = fields.map(({ name }) => name);
       // It may be the only copy that has a coding.
-      for (const id of fields.filter((field) => !field.includes(':'))) {
-        const bytes = await call<Buffer | null>('read', 'get', [id]);
-        if (bytes) await member.codings.put(db, [id, bytes]);
+      for (const id of names.filter((name) => !name.includes(':'))) {
+        const { value } = await engine.call('maintenance.codings.get', { db, slot, name: id });
+        if (value) await member.codings.put(db, { [id]: value });
       }
-      if (fields.length > 0) await call('write', 'delete', fields);
+      if (names.length > 0) await engine.call('maintenance.codings.delete', { db, slot, names });
     }
   }
 }
@@ -74,10 +72,7 @@ export async function deleteUnusedCodings(
   const isEmpty = ids.size === 0 && choices.length > 0 && choices.every(({ at }) => mayBeUnused('', at));
   if (doubtful.length === 0 && !isEmpty) return;
   if (doubtful.length > 0)
-    await codings.put(
-      db,
-      doubtful.flatMap((id) => [`retired:${id}`, '']),
-    );
+    await codings.put(db, Object.fromEntries(doubtful.map((id) => [`retired:${id}`, ''])));
   const tour = new Tour(member, PATIENCE_MS);
   const stores = await tour.readableStores(member.served.map(({ pattern }) => pattern));
   const unused = doubtful.filter((id) => !stores.some((store) => store.codings.includes(id)));

@@ -5,12 +5,13 @@ import { Failure } from '../common/failure.js';
 import { formatBytes } from '../common/format.js';
 import { Glob } from '../common/glob.js';
 import { infoField } from '../common/info.js';
+import type { StoreSummary } from '../engine/calls/stores.js';
 import type { Member } from '../engine/member.js';
 import { REGISTRY } from '../format/names.js';
 import { slotOf } from '../format/slots.js';
 import { deleteUnusedCodings } from './codings.js';
 import { printable, quoted } from './display.js';
-import { databasesOf, refOf, type StoreSummary } from './places.js';
+import { databasesOf, refOf } from './places.js';
 import { findStrays, mend } from './strays.js';
 import { Tour } from './tour.js';
 import { memoryOf, weigh } from './weigh.js';
@@ -57,7 +58,7 @@ async function refuseUnknown(member: Member, pattern: Bytes, configured: Bytes[]
   const known = member.served.map((glob) => glob.pattern);
   const request = { pattern, begins: known.includes(pattern) };
   const replies = await Promise.all(
-    member.engines.map((engine) => engine.read<{ begun?: true }>('maintenance.eject.recall', request)),
+    member.engines.map((engine) => engine.call('maintenance.eject.recall', request)),
   );
   if (configured.includes(pattern) || known.length === 0 || replies.some(({ begun }) => begun)) return;
   throw new Failure(
@@ -97,7 +98,7 @@ async function storesToDrain(tour: Tour, pattern: Bytes): Promise<StoreSummary[]
   const stores = await tour.readableStores([pattern]);
   for (const lost of tour.broken)
     await tour.at(lost.slot, (engine) =>
-      engine.write('maintenance.sweep.tend', { ...refOf(lost), patterns: [] }),
+      engine.call('maintenance.sweep.tend', { ...refOf(lost), patterns: [] }),
     );
   return stores.filter((store) => store.namespace === pattern || store.orphan);
 }
@@ -110,9 +111,7 @@ async function drain(
 ): Promise<void> {
   const request = { ...refOf(store), namespace: pattern };
   for (let done = false; !done; ) {
-    const step = await tour.at(store.slot, (engine) =>
-      engine.write<{ done: boolean; left: number; full?: true }>('maintenance.eject.drain', request),
-    );
+    const step = await tour.at(store.slot, (engine) => engine.call('maintenance.eject.drain', request));
     if (step.full)
       throw new Failure('Redis has reached maxmemory. Raise it and run this again; no data was lost.');
     onLeft(Math.min(step.left, store.count));
@@ -130,7 +129,7 @@ async function unregister(tour: Tour, pattern: Bytes): Promise<void> {
   } else {
     const [engine] = member.engines;
     for (const db of await databasesOf(engine))
-      await engine.write('maintenance.eject.unregister', { db, pattern });
+      await engine.call('maintenance.eject.unregister', { db, pattern });
   }
   await member.sync();
 }

@@ -1,5 +1,6 @@
 import type { Bytes } from '../common/bytes.js';
 import { Glob } from '../common/glob.js';
+import type { Soon } from '../engine/calls/upkeep.js';
 import type { Engine } from '../engine/engine.js';
 import { fieldHash } from '../format/shard-hash.js';
 
@@ -8,13 +9,6 @@ const GRAIN_MS = 100;
 const MAX_KEYS = 250_000;
 /** A step holds Redis for about two milliseconds. */
 const KEYS_A_STEP = 256;
-
-/** What a step of an audit found that will expire soon, with times by Redis's clock. */
-export interface Soon {
-  now: number;
-  keys: Bytes[];
-  times: number[];
-}
 
 /** Has one primary announce packed keys as they expire, since a pass over all shards would find them too late. */
 export class Expiries {
@@ -57,10 +51,10 @@ export class Expiries {
 
   private async expire(db: number, keys: [Bytes, number][]): Promise<void> {
     for (let at = 0; at < keys.length; at += KEYS_A_STEP) {
+      const step = keys.slice(at, at + KEYS_A_STEP);
+      const request = { db, keys: step.map(([key]) => key), hashes: step.map(([, hash]) => hash) };
       // What a failure leaves, the next audit finds.
-      await this.engine
-        .exchange('write', 'maintenance.audit.expire', db, keys.slice(at, at + KEYS_A_STEP).flat())
-        .catch(() => {});
+      await this.engine.call('maintenance.audit.expire', request).catch(() => {});
     }
     this.size -= keys.length;
   }

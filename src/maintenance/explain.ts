@@ -1,12 +1,14 @@
 import { type Bytes, bufferOf } from '../common/bytes.js';
 import { Failure } from '../common/failure.js';
 import { formatCount } from '../common/format.js';
+import type { KeyFacts } from '../engine/calls/inspection.js';
+import type { StoredRecord } from '../engine/calls/stores.js';
 import type { Member } from '../engine/member.js';
 import { VALUE_TYPES, type ValueType, widthOf } from '../format/items.js';
 import { MIN_TTL_MS, PHYSICAL_PREFIX } from '../format/names.js';
 import { slotOf } from '../format/slots.js';
 import { printable } from './display.js';
-import { codingOf, decodeRecord, type StoredRecord } from './records.js';
+import { codingOf, decodeRecord } from './records.js';
 import { stateOf } from './status.js';
 import { Tour } from './tour.js';
 
@@ -23,33 +25,9 @@ const VALUE_CODINGS: Record<number, string> = {
 };
 const CELL_CODINGS = { bytes: 'fixed-width bytes', integer: 'binary integer', word: 'vocabulary' };
 
-/** What `inspect.explain` in lua/maintenance/inspect.lua finds. Most of it is set for one form only. */
-interface Facts {
-  pattern?: Bytes;
-  form: 'none' | 'plain' | 'packed' | 'head';
-  type: string;
-  bytes: number;
-  expires?: boolean;
-  cell?: { kind: keyof typeof CELL_CODINGS; page: string; bytes: number };
-  shard?: { index: number; of: number; bytes: number; tag?: number };
-  record?: StoredRecord;
-  size: number;
-  packed: number;
-  shards: number;
-  pages: number;
-  coded: boolean;
-  draining: boolean;
-  encoding?: string;
-  brief: boolean;
-  tooLarge: boolean;
-  evictable: boolean;
-  pinned: boolean;
-  storeless?: boolean;
-}
-
 type Lines = Record<string, string | undefined>;
 
-function whyPlain(member: Member, facts: Facts): string {
+function whyPlain(member: Member, facts: KeyFacts): string {
   const { pattern, type } = facts;
   if (pattern === undefined) return 'it is in no namespace';
   if (!VALUE_TYPES.includes(type as ValueType)) return `a ${type} is never packed`;
@@ -67,7 +45,7 @@ function whyPlain(member: Member, facts: Facts): string {
   return `it waits to be packed, or packing it would save nothing${type === 'hash' ? ', or it has fields that expire or are indexed' : ''}`;
 }
 
-function entryLines({ cell, shard, expires, size }: Facts): Lines {
+function entryLines({ cell, shard, expires, size }: KeyFacts): Lines {
   return {
     form: cell ? 'a cell of a page' : `a field of a shard of ${expires ? 'expiring' : 'lasting'} strings`,
     coding: cell ? CELL_CODINGS[cell.kind] : (VALUE_CODINGS[shard?.tag ?? 0] ?? 'none'),
@@ -77,7 +55,12 @@ function entryLines({ cell, shard, expires, size }: Facts): Lines {
   };
 }
 
-async function recordLines(member: Member, db: number, facts: Facts, record: StoredRecord): Promise<Lines> {
+async function recordLines(
+  member: Member,
+  db: number,
+  facts: KeyFacts,
+  record: StoredRecord,
+): Promise<Lines> {
   const coding = await codingOf(member, db, record.coding);
   const items = coding && decodeRecord(coding, record);
   const width = widthOf(facts.type as ValueType);
@@ -89,7 +72,7 @@ async function recordLines(member: Member, db: number, facts: Facts, record: Sto
   };
 }
 
-function headLines({ type, size, packed, shards, pages, coded, draining, bytes }: Facts): Lines {
+function headLines({ type, size, packed, shards, pages, coded, draining, bytes }: KeyFacts): Lines {
   const isBitmap = type === 'string';
   return {
     form: `a head with ${isBitmap ? 'pages' : 'shards'}${draining ? ', partly unpacked' : ''}`,
@@ -104,7 +87,7 @@ function headLines({ type, size, packed, shards, pages, coded, draining, bytes }
   };
 }
 
-async function formLines(member: Member, db: number, facts: Facts): Promise<Lines> {
+async function formLines(member: Member, db: number, facts: KeyFacts): Promise<Lines> {
   if (facts.record) return { ...entryLines(facts), ...(await recordLines(member, db, facts, facts.record)) };
   if (facts.form === 'packed') return entryLines(facts);
   if (facts.form === 'head') return headLines(facts);
@@ -118,7 +101,7 @@ export async function explainKey(member: Member, db: number, key: Bytes): Promis
   if (key.startsWith(PHYSICAL_PREFIX)) throw new Failure('this key name is reserved');
   const slot = member.topology.clustered ? slotOf(bufferOf(key)) : undefined;
   const facts = await new Tour(member, PATIENCE_MS).at(slot, (engine) =>
-    engine.read<Facts>('maintenance.inspect.explain', { db, key }),
+    engine.call('maintenance.inspect.explain', { db, key }),
   );
   const lines: Lines = {
     namespace: facts.pattern === undefined ? 'none' : printable(facts.pattern),

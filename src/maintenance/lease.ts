@@ -1,29 +1,21 @@
+import { bytesOfText, textOfBytes } from '../common/bytes.js';
+import type { JobName, Progress, Pulse } from '../engine/calls/roster.js';
 import type { Engine } from '../engine/engine.js';
 
-export type JobName = 'sweep' | 'compact';
-
-export interface Progress {
-  phase: string;
-  done: number;
-  total: number;
-}
-
-/** What a primary has done. */
-export interface Pulse {
-  /** Differs after any write or expiry. */
-  changes: string;
-  evicted: number;
-}
+export type { JobName, Progress, Pulse };
 
 /** Takes or renews the lease on a job. Unset if another member has it, or if the server is a replica. */
 export async function claim(engine: Engine, job: JobName, progress?: Progress): Promise<Pulse | undefined> {
-  return (await engine.read<{ pulse?: Pulse }>('maintenance.leases.claim', { job, progress })).pulse;
+  // A phase is text, and may name a key in any script.
+  const told = progress && { ...progress, phase: bytesOfText(progress.phase) };
+  return (await engine.call('maintenance.leases.claim', { job, progress: told })).pulse;
 }
 
 export async function release(engine: Engine, job: JobName): Promise<void> {
-  await engine.read('maintenance.leases.claim', { job, releasing: true });
+  await engine.call('maintenance.leases.claim', { job, releasing: true });
 }
 
 export async function progressOf(engine: Engine, job: JobName): Promise<Progress | undefined> {
-  return (await engine.read<{ progress?: Progress }>('maintenance.leases.progress', { job })).progress;
+  const { progress } = await engine.call('maintenance.leases.progress', { job });
+  return progress && { ...progress, phase: textOfBytes(progress.phase) };
 }

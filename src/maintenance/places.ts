@@ -2,57 +2,24 @@ import type { Logger } from 'pino';
 import type { Bytes } from '../common/bytes.js';
 import { Failure, messageOf } from '../common/failure.js';
 import type { Config } from '../config/schema.js';
+import type {
+  ListedStore,
+  ListingPosition,
+  ListingRequest,
+  ListingStep,
+  StoreRef,
+  StoreSummary,
+} from '../engine/calls/stores.js';
+import type { ReplyOf, RequestOf } from '../engine/calls/table.js';
 import { databasesOf } from '../engine/databases.js';
-import { type Engine, listOf } from '../engine/engine.js';
+import type { Engine } from '../engine/engine.js';
 import { isReplyError } from '../engine/errors.js';
 import { Member } from '../engine/member.js';
 import { Topology } from '../upstream/topology.js';
 import type { Pace } from './pace.js';
 
-/** What `places.open` in lua/maintenance/places.lua takes: a pattern for small keys, else a generation. */
-export interface StoreRef {
-  db: number;
-  /** Set on a Cluster alone. */
-  slot?: number;
-  pattern?: Bytes;
-  generation?: string;
-}
-
-export interface StoreSummary extends StoreRef {
-  kind: 'strings' | 'hash' | 'set' | 'bitmap';
-  /** The pattern of small keys, or the key of a collection. */
-  owner: Bytes;
-  /** Entries in shards and pages. */
-  count: number;
-  /** The ids of the trained codings that its records may have. */
-  codings: string[];
-  hasRecords?: true;
-  /** Unset for a collection that no known namespace covers. */
-  namespace?: Bytes;
-  /** A collection whose head is gone. */
-  orphan: boolean;
-}
-
-export interface BrokenStore extends StoreRef {
-  problem: string;
-  /** Listed as a collection, but without a manifest. */
-  missing?: true;
-}
-
-/** What one step over the stores found. */
-export interface Step<T> {
-  found: T[];
-  broken: BrokenStore[];
-  /** Slots that were left out, because they are migrating or have moved. */
-  skipped: number[];
-  /** The patterns that hold data, from a request function that tells. */
-  holding: Bytes[];
-}
-
-interface Position {
-  slot?: number;
-  cursor: string;
-}
+/** The calls that are built on `places.step` in lua/maintenance/places.lua. */
+type Listing = 'maintenance.places.list' | 'maintenance.survey.list' | 'maintenance.sweep.survey';
 
 /** Runs a tool's job as a member of every roster, and leaves nothing open afterwards. */
 export async function withMember<T>(
@@ -100,39 +67,26 @@ export function unstableSlot(): Error {
 export { databasesOf };
 
 /**
- * Goes over a primary's stores with a request function that is built on `places.step`. It finds all
+ * Goes over a primary's stores with one of the listings. It finds all
  * collections, and the small keys of `request.patterns`: by default, those of every served namespace.
  */
-export async function* stepsOver<T extends StoreRef>(
+export async function* stepsOver<Name extends Listing>(
   engine: Engine,
-  name: string,
-  request: { patterns?: Bytes[]; [more: string]: unknown },
+  name: Name,
+  request: Omit<RequestOf<Name>, keyof ListingRequest> & Partial<ListingRequest>,
   pace: Pace,
   slots = engine.primary.slots,
-): AsyncGenerator<Step<T>> {
+): AsyncGenerator<ReplyOf<Name>> {
   // A primary that has no key left must still tell which of its slots have gone.
   for (const db of new Set([...(engine.clustered ? [0] : []), ...(await databasesOf(engine))])) {
     for (const [first, last] of engine.clustered ? slots : [[]]) {
-      let next: Position | undefined = { slot: first, cursor: '0' };
+      let next: ListingPosition | undefined = { slot: first, cursor: '0' };
       while (next) {
-        const reply: Partial<Step<T>> & { next?: Position } = await engine.read(name, {
-          patterns: engine.view.served,
-          ...request,
-          ...next,
-          db,
-          last,
-        });
+        const step = { patterns: engine.view.served, ...request, ...next, db, last } as RequestOf<Name>;
+        const reply: ListingStep<ListedStore> = await engine.call(name, step);
+        for (const store of [...reply.found, ...reply.broken]) store.db = db;
         await pace();
-        yield {
-          found: listOf(reply.found).map((ref) => ({
-            ...ref,
-            db,
-            codings: listOf((ref as Partial<StoreSummary>).codings),
-          })),
-          broken: listOf(reply.broken).map((ref) => ({ ...ref, db })),
-          skipped: listOf(reply.skipped),
-          holding: listOf(reply.holding),
-        };
+        yield reply as ReplyOf<Name>;
         next = reply.next;
       }
     }
@@ -141,7 +95,7 @@ export async function* stepsOver<T extends StoreRef>(
 
 /** Every store of a primary, outside migrating slots. A store may be listed twice. */
 export async function* storesOf(engine: Engine, pace: Pace): AsyncGenerator<StoreSummary> {
-  for await (const { found } of stepsOver<StoreSummary>(engine, 'maintenance.places.list', {}, pace)) {
+  for await (const { found } of stepsOver(engine, 'maintenance.places.list', {}, pace)) {
     yield* found;
   }
 }

@@ -1,15 +1,10 @@
-import { type Bytes, bufferOf } from '../common/bytes.js';
+import { bufferOf } from '../common/bytes.js';
 import { Failure } from '../common/failure.js';
+import type { StoredRecord } from '../engine/calls/stores.js';
 import type { Member } from '../engine/member.js';
 import type { Coding } from '../format/codings/coding.js';
 import type { Items } from '../format/items.js';
 import { RECORD_HEADER_BYTES } from '../format/sizes.js';
-
-/** A record as the functions of lua/maintenance return it, with the id of its coding. */
-export interface StoredRecord {
-  coding: string;
-  stored: Bytes;
-}
 
 function unlessDamaged(error: unknown): undefined {
   if (!(error instanceof Failure)) throw error;

@@ -1,14 +1,16 @@
 import { sumOf } from '../common/arrays.js';
 import type { Bytes } from '../common/bytes.js';
 import { formatBytes, formatCount } from '../common/format.js';
-import { type Engine, listOf } from '../engine/engine.js';
+import type { PlainCount } from '../engine/calls/inspection.js';
+import type { StoreSummary } from '../engine/calls/stores.js';
+import type { Engine } from '../engine/engine.js';
 import type { Member } from '../engine/member.js';
 import { VALUE_TYPES, type ValueType } from '../format/items.js';
 import { columns, printable } from './display.js';
 import { type Progress, progressOf } from './lease.js';
 import { describeMemory, type Memory, readMemory } from './memory.js';
 import { unpaced } from './pace.js';
-import { databasesOf, nameOf, type StoreSummary, storesOf } from './places.js';
+import { databasesOf, nameOf, storesOf } from './places.js';
 import { totalOf, type Weight, weigh } from './weigh.js';
 
 export type NamespaceState = 'packing' | 'waiting' | 'retired';
@@ -42,11 +44,6 @@ export interface Status extends Memory {
   /** What the eviction policy keeps plain. */
   evictionAdvice: string | undefined;
   background: Progress | undefined;
-}
-
-interface PlainCount {
-  pattern: Bytes;
-  byType: Partial<Weight>;
 }
 
 export function stateOf(member: Member, pattern: Bytes): NamespaceState {
@@ -85,11 +82,7 @@ async function liveStoresOf(engine: Engine): Promise<StoreSummary[]> {
 async function plainCountsOf(engine: Engine): Promise<PlainCount[]> {
   const all: PlainCount[] = [];
   for (const db of await databasesOf(engine))
-    all.push(
-      ...listOf(
-        (await engine.read<{ counts: PlainCount[] }>('maintenance.inspect.plainKeys', { db })).counts,
-      ),
-    );
+    all.push(...(await engine.call('maintenance.inspect.plainKeys', { db })).counts);
   return all;
 }
 

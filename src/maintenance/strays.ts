@@ -1,27 +1,22 @@
-import type { Bytes } from '../common/bytes.js';
-import { type Engine, listOf } from '../engine/engine.js';
+import type { StrayKey } from '../engine/calls/upkeep.js';
+import type { Engine } from '../engine/engine.js';
 import type { Member } from '../engine/member.js';
 import { databasesOf } from './places.js';
 
-/** A key that no store accounts for. The verdicts are those of lua/maintenance/strays.lua. */
-export interface Stray {
+/** A key that no store accounts for, and where it is. */
+export interface Stray extends StrayKey {
   engine: Engine;
   db: number;
-  key: Bytes;
-  verdict: 'stray' | 'unregistered' | 'unlisted' | 'dangling' | 'unreadable';
 }
 
 /** Scans a primary's databases for physical keys and heads that lead nowhere, a step at a time. */
 export async function* straysOn(engine: Engine, headTypes: string[]): AsyncGenerator<Stray[]> {
   for (const db of await databasesOf(engine)) {
-    for (const heads of [false, ...headTypes]) {
+    for (const heads of [undefined, ...headTypes]) {
       let cursor = '0';
       do {
-        const page = await engine.read<{ cursor: string; found: Pick<Stray, 'key' | 'verdict'>[] }>(
-          'maintenance.strays.scan',
-          { db, cursor, heads },
-        );
-        yield listOf(page.found).map((stray) => ({ ...stray, engine, db }));
+        const page = await engine.call('maintenance.strays.scan', { db, cursor, heads });
+        yield page.found.map((stray) => ({ ...stray, engine, db }));
         cursor = page.cursor;
       } while (cursor !== '0');
     }
@@ -37,5 +32,5 @@ export async function findStrays(member: Member): Promise<Stray[]> {
 
 /** Lists an unlisted collection again, and deletes a key that leads nowhere. */
 export async function mend(strays: Stray[]): Promise<void> {
-  for (const { engine, db, key } of strays) await engine.write('maintenance.strays.mend', { db, key });
+  for (const { engine, db, key } of strays) await engine.call('maintenance.strays.mend', { db, key });
 }

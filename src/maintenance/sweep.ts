@@ -1,11 +1,13 @@
 import { type Bytes, bufferOf } from '../common/bytes.js';
-import { type Engine, listOf } from '../engine/engine.js';
+import type { StoreRef } from '../engine/calls/stores.js';
+import type { AuditStep, SheetAuditStep, SweepTask } from '../engine/calls/upkeep.js';
+import type { Engine } from '../engine/engine.js';
 import type { Member } from '../engine/member.js';
 import { REGISTRY, STORAGE_FORMAT } from '../format/names.js';
 import { slotOf } from '../format/slots.js';
-import { Expiries, type Soon } from './expiries.js';
+import { Expiries } from './expiries.js';
 import type { Pace } from './pace.js';
-import { isUnstable, nameOf, refOf, type StoreRef, stepsOver } from './places.js';
+import { isUnstable, nameOf, refOf, stepsOver } from './places.js';
 
 /** How soon to look again at a store or a slot that is in someone else's hands. */
 const RETRY_MS = 1000;
@@ -22,25 +24,6 @@ const WORTHWHILE_YIELD = 0.1;
 const FREEING_URGENCY = 0.2;
 /** In steps. A turn is no shorter than the survey that comes between two turns. */
 const LEAST_TURN = 64;
-
-/** A store that needs work, as `sweep.survey` in lua/maintenance/sweep.lua lists it. */
-interface Task extends StoreRef {
-  chore?: 'delete' | 'reclaim' | 'unpack' | 'upgrade' | 'reopen' | 'held';
-  unregistered?: true;
-  prepared?: boolean;
-  lanes?: string[];
-  sheets?: number[];
-  waitMs?: number;
-  briefCount?: number;
-}
-
-interface AuditStep {
-  done: boolean;
-  merging?: boolean;
-  seen: number;
-  removed: number;
-  soon?: Soon;
-}
 
 /** Work on one store. It yields after each step. */
 type Job = AsyncGenerator<void, void>;
@@ -116,9 +99,9 @@ export class Sweeper {
     for (const [name, until] of this.restUntil) if (until <= Date.now()) this.restUntil.delete(name);
     [this.patterns, this.recount, this.surveySteps, this.wakeAt] = [patterns, false, 0, Infinity];
 
-    for await (const step of stepsOver<Task>(this.engine, 'maintenance.sweep.survey', request, pace)) {
+    for await (const step of stepsOver(this.engine, 'maintenance.sweep.survey', request, pace)) {
       this.surveySteps++;
-      for (const pattern of step.holding) holding.add(pattern);
+      for (const pattern of step.holding ?? []) holding.add(pattern);
       if (step.skipped.length > 0) this.wakeIn(RETRY_MS);
       for (const task of step.found) this.plan(task, request.recount, emptySince);
       for (const store of step.broken)
@@ -132,7 +115,7 @@ export class Sweeper {
       await control.hsetnx(REGISTRY, bufferOf(pattern), STORAGE_FORMAT);
   }
 
-  private plan(task: Task, recounts: boolean, emptySince: Map<string, number>): void {
+  private plan(task: SweepTask, recounts: boolean, emptySince: Map<string, number>): void {
     const name = nameOf(task);
     let waitMs = task.chore === 'held' ? RETRY_MS : undefined;
     if (task.chore === 'delete' && task.prepared) {
@@ -147,7 +130,7 @@ export class Sweeper {
     const audit = `audit ${name}`;
     // A rest ends when clients begin to listen, or keys are packed that would expire during it.
     const rest = `${audit} ${this.engine.view.plainBecause} ${task.briefCount}`;
-    if (listOf(task.lanes).length + listOf(task.sheets).length === 0) return;
+    if (task.lanes.length + task.sheets.length === 0) return;
     const until = this.restUntil.get(rest);
     if (until === undefined && !this.jobs.has(audit)) {
       this.jobs.set(audit, this.audit(task, rest));
@@ -161,29 +144,26 @@ export class Sweeper {
     const request = { ...refOf(store), patterns: this.patterns, keep };
     // A collection that Redis may evict is at risk for as long as it is in pieces.
     const urgency = this.engine.view.eviction === 'none' ? FREEING_URGENCY : 1;
-    while (!(await this.engine.write<{ done: boolean }>('maintenance.sweep.tend', request)).done) {
+    while (!(await this.engine.call('maintenance.sweep.tend', request)).done) {
       this.urgency = urgency;
       yield;
     }
   }
 
-  private async *audit(task: Task, rest: string): Job {
+  private async *audit(task: SweepTask, rest: string): Job {
     const total = { steps: 0, seen: 0, removed: 0 };
     let againAt = Infinity;
-    for (const lane of listOf(task.lanes)) {
+    for (const lane of task.lanes) {
       let step: AuditStep = { done: false, seen: 0, removed: 0 };
       while (!step.done) {
-        step = await this.engine.write('maintenance.audit.lane', {
+        step = await this.engine.call('maintenance.audit.lane', {
           ...refOf(task),
           lane,
           merging: step.merging,
         });
         this.urgency = step.merging ? FREEING_URGENCY : step.removed / Math.max(step.seen, step.removed, 1);
         if (step.soon) {
-          const inMs = this.expiries.add(task.db, task.pattern as Bytes, {
-            ...step.soon,
-            keys: listOf(step.soon.keys),
-          });
+          const inMs = this.expiries.add(task.db, task.pattern as Bytes, step.soon);
           againAt = Math.min(againAt, Date.now() + inMs);
           this.urgency = Math.max(this.urgency, LOOKAHEAD_URGENCY);
         }
@@ -193,10 +173,10 @@ export class Sweeper {
         yield;
       }
     }
-    for (const sheet of listOf(task.sheets)) {
-      let step: { done?: true; inexact?: boolean; tally?: object } = {};
+    for (const sheet of task.sheets) {
+      let step: SheetAuditStep = {};
       while (!step.done) {
-        step = await this.engine.write('maintenance.audit.sheet', {
+        step = await this.engine.call('maintenance.audit.sheet', {
           ...refOf(task),
           sheet,
           tally: step.tally,

@@ -4,28 +4,18 @@ import { type Bytes, bufferOf, textOfBytes } from '../common/bytes.js';
 import { Failure } from '../common/failure.js';
 import { formatCount } from '../common/format.js';
 import { Glob } from '../common/glob.js';
-import { type Engine, listOf } from '../engine/engine.js';
+import type { ReplyOf, RequestOf } from '../engine/calls/table.js';
+import type { Engine } from '../engine/engine.js';
 import { MAX_VALUE_BYTES } from '../format/fields.js';
 import { slotOf } from '../format/slots.js';
 import { quoted } from './display.js';
 import { refOf, unstableSlot } from './places.js';
-import { codingOf, decodeRecord, type StoredRecord } from './records.js';
+import { codingOf, decodeRecord } from './records.js';
 import type { Tour } from './tour.js';
 
 const KEYS_IN_A_BLOCK = 150;
 
-/** What the tallies of lua/maintenance/inspect.lua return for one block. */
-interface Block {
-  values: Bytes[];
-  counts: number[];
-  records: StoredRecord[];
-  long: number;
-  otherTypes: number;
-  missing: number;
-  next?: { part: number; position: number };
-  cursor: string;
-  unstable?: Bytes[];
-}
+type TallyCall = 'maintenance.inspect.tallyPacked' | 'maintenance.inspect.tallyKeys';
 
 export interface TallyReport {
   /** The sum of the counts. */
@@ -56,13 +46,15 @@ export class Tally {
       let next = store.kind === 'strings' && store.db === db ? { part: 0, position: 0 } : undefined;
       while (next) {
         const request = { ...refOf(store), match, ...next };
-        next = (await tour.at(store.slot, (engine) => this.read(engine, 'tallyPacked', request))).next;
+        next = (
+          await tour.at(store.slot, (engine) => this.read(engine, 'maintenance.inspect.tallyPacked', request))
+        ).next;
       }
     }
     for (const engine of tour.member.engines) {
       let cursor = '0';
       do {
-        const block = await this.read(engine, 'tallyKeys', { match, cursor });
+        const block = await this.read(engine, 'maintenance.inspect.tallyKeys', { match, cursor });
         await this.addUnstable(block);
         cursor = block.cursor;
       } while (cursor !== '0');
@@ -75,7 +67,7 @@ export class Tally {
     const { member } = this.tour;
     const blocks = new Map<Engine, Bytes[]>();
     const flush = async (engine: Engine, block: Bytes[]): Promise<void> =>
-      this.addUnstable(await this.read(engine, 'tallyKeys', { keys: block.splice(0) }));
+      this.addUnstable(await this.read(engine, 'maintenance.inspect.tallyKeys', { keys: block.splice(0) }));
     for await (const key of keys) {
       const engine = member.engineOf(
         member.topology.ownerOf(member.topology.clustered ? slotOf(bufferOf(key)) : 0),
@@ -122,10 +114,14 @@ export class Tally {
     this.counts.set(value, (this.counts.get(value) ?? 0) + times);
   }
 
-  private async read(engine: Engine, name: string, request: object): Promise<Block> {
-    const block = await engine.read<Block>(`maintenance.inspect.${name}`, { ...request, db: this.db });
-    for (const [index, value] of listOf(block.values).entries()) this.count(value, block.counts[index]);
-    for (const record of listOf(block.records)) {
+  private async read<Name extends TallyCall>(
+    engine: Engine,
+    name: Name,
+    request: RequestOf<Name>,
+  ): Promise<ReplyOf<Name>> {
+    const block = await engine.call(name, { ...request, db: this.db });
+    for (const [index, value] of block.values.entries()) this.count(value, block.counts[index]);
+    for (const record of block.records) {
       const coding = await codingOf(this.tour.member, this.db, record.coding);
       const items = coding && decodeRecord(coding, record);
       if (!items) throw new Failure('A record cannot be decoded. Run shardlet verify.');
@@ -137,11 +133,11 @@ export class Tally {
   }
 
   /** Follows the keys that a block left out to wherever their slots go. */
-  private async addUnstable({ unstable }: Block): Promise<void> {
-    for (const key of listOf(unstable)) {
+  private async addUnstable({ unstable }: { unstable: Bytes[] }): Promise<void> {
+    for (const key of unstable) {
       await this.tour.at(slotOf(bufferOf(key)), async (engine) => {
-        const block = await this.read(engine, 'tallyKeys', { keys: [key] });
-        if (listOf(block.unstable).length > 0) throw unstableSlot();
+        const block = await this.read(engine, 'maintenance.inspect.tallyKeys', { keys: [key] });
+        if (block.unstable.length > 0) throw unstableSlot();
       });
     }
   }

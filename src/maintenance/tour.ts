@@ -1,18 +1,12 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Bytes } from '../common/bytes.js';
 import { Failure } from '../common/failure.js';
+import type { BrokenStore, StoreSummary } from '../engine/calls/stores.js';
 import type { Engine } from '../engine/engine.js';
 import type { Member } from '../engine/member.js';
 import { printable } from './display.js';
 import { unpaced } from './pace.js';
-import {
-  type BrokenStore,
-  isUnstable,
-  nameOf,
-  type StoreSummary,
-  stepsOver,
-  unstableSlot,
-} from './places.js';
+import { isUnstable, nameOf, stepsOver, unstableSlot } from './places.js';
 
 const RETRY_MS = 50;
 
@@ -56,13 +50,7 @@ export class Tour {
     const list = async (engine: Engine, slots: Engine['primary']['slots']): Promise<number[]> => {
       const skipped: number[] = [];
       const request = { patterns, thorough: true };
-      for await (const step of stepsOver<StoreSummary>(
-        engine,
-        'maintenance.places.list',
-        request,
-        unpaced,
-        slots,
-      )) {
+      for await (const step of stepsOver(engine, 'maintenance.places.list', request, unpaced, slots)) {
         for (const store of step.found) stores.set(nameOf(store), store);
         this.broken.push(...step.broken);
         skipped.push(...step.skipped);

@@ -1,10 +1,11 @@
 import { formatCount } from '../common/format.js';
-import { listOf } from '../engine/engine.js';
+import type { VerifyStep } from '../engine/calls/inspection.js';
+import type { StoreRef, StoreSummary } from '../engine/calls/stores.js';
 import type { Member } from '../engine/member.js';
 import type { Coding } from '../format/codings/coding.js';
 import { printable, quoted } from './display.js';
-import { refOf, type StoreRef, type StoreSummary } from './places.js';
-import { codingOf, decodeRecord, type StoredRecord } from './records.js';
+import { refOf } from './places.js';
+import { codingOf, decodeRecord } from './records.js';
 import { findStrays } from './strays.js';
 import { StalledSlot, Tour } from './tour.js';
 import { type Code, LEFT_BY_EVICTION, PROBLEMS, type Problem, type Verdict } from './verdict.js';
@@ -14,25 +15,6 @@ const MIGRATION_PATIENCE_MS = 2000;
 const MAX_ENTRIES_IN_A_SHARD = 512;
 const MAX_WALKS = 3;
 const STUBS = 's';
-
-/** What `verify.step` in lua/maintenance/verify.lua returns. */
-interface Step {
-  gone?: true;
-  found: Partial<Record<Code, true>>;
-  parts?: (string | number)[];
-  next?: number;
-  records: StoredRecord[];
-  /** What this step saw. */
-  entries: number;
-  fields: number;
-  /** What the manifest says of the whole part. */
-  count: number;
-  statedFields?: number;
-  shards: number;
-  churn: number;
-  version: string;
-  overdue?: boolean;
-}
 
 interface Walk {
   outcome: 'sound' | 'moving' | 'more' | 'fewer';
@@ -108,12 +90,17 @@ class Verifier {
     verdict.ok = verdict.problems.length === 0;
   }
 
-  private async step(store: StoreSummary, part?: string | number, at = 0, isRetry = false): Promise<Step> {
+  private async step(
+    store: StoreSummary,
+    part?: string | number,
+    at = 0,
+    isRetry = false,
+  ): Promise<VerifyStep> {
     const step = await this.tour.at(store.slot, (engine) =>
-      engine.read<Step>('maintenance.verify.step', { ...refOf(store), part, at }),
+      engine.call('maintenance.verify.step', { ...refOf(store), part, at }),
     );
     for (const code of Object.keys(step.found ?? {})) this.report(code as Code, describeStore(store));
-    for (const record of listOf(step.records)) {
+    for (const record of step.records ?? []) {
       const coding = await this.codingOf(store, record.coding);
       // Compaction may have recoded the record since, and deleted its coding.
       if (!coding && !isRetry) return this.step(store, part, at, true);
@@ -131,7 +118,7 @@ class Verifier {
   }
 
   private async checkStore(store: StoreSummary): Promise<void> {
-    for (const part of listOf((await this.step(store)).parts)) {
+    for (const part of (await this.step(store)).parts ?? []) {
       // Compaction can upset one walk without a trace, so only a mismatch that stays is damage.
       let walk = await this.walk(store, part);
       for (let walks = 1; walks < MAX_WALKS && walk.outcome !== 'sound'; walks++)

@@ -1,11 +1,14 @@
 import { sumOf } from '../common/arrays.js';
 import { infoNumber } from '../common/info.js';
-import { type Engine, listOf } from '../engine/engine.js';
+import type { EntrySample } from '../engine/calls/inspection.js';
+import type { StoreSummary } from '../engine/calls/stores.js';
+import type { ReplyOf } from '../engine/calls/table.js';
+import type { Engine } from '../engine/engine.js';
 import type { Member } from '../engine/member.js';
 import { VALUE_TYPES, type ValueType } from '../format/items.js';
 import { entryBytes, keyBytes, stringValueBytes, valueBytes } from '../format/plain-sizes.js';
-import { isUnstable, refOf, type StoreSummary } from './places.js';
-import { codingOf, decodeRecord, type StoredRecord } from './records.js';
+import { isUnstable, refOf } from './places.js';
+import { codingOf, decodeRecord } from './records.js';
 
 /** Of each kind, the biggest stores are weighed, and about this many of the rest. */
 const SAMPLED_STORES = 24;
@@ -14,22 +17,6 @@ const SAMPLED_STORES = 24;
 export type Weight = Record<'bytes' | 'plainBytes' | ValueType, number>;
 
 const FIGURES = ['bytes', 'plainBytes', ...VALUE_TYPES] as const;
-
-/** An entry, as lua/maintenance/inspect.lua describes it. Without a record, `value` is its length. */
-interface Sample {
-  field: number;
-  expires: boolean;
-  record?: StoredRecord;
-  value: number;
-  integer: boolean;
-}
-
-interface Reply {
-  bytes: number;
-  remainder: number;
-  length?: number;
-  parts?: { lane?: string; count: number; samples: Sample[] }[];
-}
 
 export interface Scales {
   member: Member;
@@ -50,7 +37,7 @@ export function totalOf(weights: Partial<Weight>[], scale = 1): Weight {
 async function weighSamples(
   { member, engine, prefix }: Scales,
   store: StoreSummary,
-  samples: Sample[],
+  samples: EntrySample[],
 ): Promise<Weight> {
   const total = totalOf([]);
   for (const { field, expires, record, value, integer } of samples) {
@@ -72,11 +59,11 @@ async function weighSamples(
 async function weighLane(scales: Scales, store: StoreSummary, lane: string): Promise<Weight> {
   let total = totalOf([]);
   for (let at: number | undefined = 0; at !== undefined; ) {
-    const step: { samples: Sample[]; next?: number } = await scales.engine.read(
+    const step: ReplyOf<'maintenance.inspect.measure'> = await scales.engine.call(
       'maintenance.inspect.measure',
       { ...refOf(store), lane, at },
     );
-    total = totalOf([total, await weighSamples(scales, store, listOf(step.samples))]);
+    total = totalOf([total, await weighSamples(scales, store, step.samples)]);
     at = step.next;
   }
   return total;
@@ -85,12 +72,12 @@ async function weighLane(scales: Scales, store: StoreSummary, lane: string): Pro
 /** Unset if the store's slot has begun to move. */
 async function weighStore(scales: Scales, store: StoreSummary): Promise<Weight | undefined> {
   try {
-    const { bytes, remainder, length, parts } = await scales.engine.read<Reply>(
+    const { bytes, remainder, length, parts } = await scales.engine.call(
       'maintenance.inspect.weigh',
       refOf(store),
     );
     const weights: Partial<Weight>[] = [{ bytes, plainBytes: length ?? remainder }];
-    for (const { lane, count, samples } of listOf(parts)) {
+    for (const { lane, count, samples } of parts ?? []) {
       if (scales.exact && store.hasRecords && lane) weights.push(await weighLane(scales, store, lane));
       else if (samples.length > 0)
         weights.push(totalOf([await weighSamples(scales, store, samples)], count / samples.length));

@@ -209,7 +209,7 @@ describe('in the background', () => {
     await client.call('DUMP', 'ns:unpacked');
     await asMember(stack.redis.url, ['ns:*'], async (member) => {
       // Until the proxy's next heartbeat, its pin alone would keep the key plain.
-      const scan = () => member.engines[0].read('maintenance.adopt.scan', { cursor: '0', mostBytes: 0 });
+      const scan = () => member.engines[0].call('maintenance.adopt.scan', { cursor: '0', mostBytes: 0 });
       await expect.poll(scan).toMatchObject({ big: [{ key: 'ns:unpacked' }] });
       await passOf(member, undefined, true);
     });

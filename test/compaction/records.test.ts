@@ -230,7 +230,7 @@ test('the slots of a Cluster share codings, which go from every primary with the
   const digests = () => Promise.all(nodes.map((node) => node.call('DEBUG', 'DIGEST')));
   await asMember(cluster.url, ['ns:*'], async ({ engines }) => {
     const before = await digests();
-    for (const engine of engines) await engine.write('maintenance.relocate.step', { from: 0 });
+    for (const engine of engines) await engine.call('maintenance.relocate.step', { from: 0 });
     expect(await digests()).toEqual(before);
   });
   expect(await client.callAll(reads)).toEqual(await reference.callAll(reads));

@@ -139,13 +139,10 @@ test('expired strings that need a dropped table do not stop an audit', () =>
     await editState(direct, 'ns:*', 'state.epoch, state.lanes.x.due = state.epoch - 2e6, 0');
     await asMember(redis.url, ['ns:*'], async (member) => {
       const step = (name: string, request: object) =>
-        member.engines[0].write<{ next?: number; done?: boolean; merging?: boolean; removed: number }>(
-          `maintenance.${name}`,
-          {
-            pattern: 'ns:*',
-            ...request,
-          },
-        );
+        member.engines[0].call(`maintenance.${name}`, {
+          pattern: 'ns:*',
+          ...request,
+        });
       let { next } = await step('refine.setTable', { replaces });
       expect(next).toBe(0);
       while (next !== undefined) ({ next } = await step('refine.recode', { from: next }));

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { library, REVISION } from '../../src/engine/bundle.js';
+import { decodeReply, encodeCall } from '../../src/engine/calls/table.js';
 import { markedName } from '../../src/engine/roll-call.js';
-import { requestFunction } from '../../src/format/names.js';
 import { lines, ownClient, ownProxy, ownRedis, ownRelay } from '../faults/fixtures.js';
 import { ask, eventually, isErrorText, reload, runTool, times } from '../faults/helpers.js';
 import { Sample } from '../faults/sample.js';
@@ -165,8 +165,21 @@ test('a proxy waits for another release to stop, says whom it waits for, and lea
   const lists = { known: [], wanted: [], barred: [], registered: [], tables: [], codings: [] };
   const settings = { entries: 128, value: 64, integers: 512 };
   const beat = async (leaving?: true) => {
-    const request = JSON.stringify({ ...lists, settings, revision: 7, leaving });
-    return JSON.parse(await direct.call('FCALL', requestFunction('read'), 0, 'previous', 'sync', request));
+    const request = {
+      ...lists,
+      settings,
+      revision: 7,
+      leaseMs: 3000,
+      session: '',
+      isRejoining: false,
+      leaving,
+    };
+    const words = encodeCall('previous', 'entry.roster.sync', request);
+    const reply = await direct.call(
+      'FCALL',
+      ...words.map((word) => (word instanceof Buffer ? word.toString('latin1') : word)),
+    );
+    return decodeReply('entry.roster.sync', Buffer.from(reply, 'latin1'));
   };
   const { session } = await beat();
 
@@ -174,7 +187,7 @@ test('a proxy waits for another release to stop, says whom it waits for, and lea
   const proxy = await started(launch(process.execPath, [CLI, 'serve', '--config', file]));
   const whom = 'Stop it first: member previous on 127.0.0.1.';
   await whileRepeating(
-    async () => expect(await beat()).toMatchObject({ session, others: {} }),
+    async () => expect(await beat()).toMatchObject({ session, others: [] }),
     async () => {
       await expect.poll(proxy.logs).toContain(whom);
       const { code, stderr } = await runCli(['compact', '--config', file]);

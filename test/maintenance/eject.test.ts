@@ -251,11 +251,11 @@ test('keeps a namespace registered while a swap of databases hides its store', a
   const steps: string[] = [];
   await asMember(redis.url, [], (member) => {
     const [engine] = member.engines;
-    const fcall = engine.fcall.bind(engine);
-    engine.fcall = async (effect, name, words) => {
-      const reply = await fcall(effect, name, words);
-      steps.push(String(words[0]).replace(/.*\./, ''));
-      if (words[0] === 'maintenance.places.list' && !steps.includes('swap'))
+    const call = engine.call.bind(engine);
+    engine.call = async (name, request) => {
+      const reply = await call(name, request);
+      steps.push(name.replace(/.*\./, ''));
+      if (name === 'maintenance.places.list' && !steps.includes('swap'))
         steps.push('swap', await direct.call('SWAPDB', 0, 1));
       return reply;
     };

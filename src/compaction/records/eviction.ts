@@ -1,8 +1,10 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import { sumOf } from '../../common/arrays.js';
+import { type Bytes, bufferOf } from '../../common/bytes.js';
 import { messageOf } from '../../common/failure.js';
 import { stats } from '../../common/stats.js';
+import type { EvictionSample } from '../../engine/calls/upkeep.js';
 import type { Engine } from '../../engine/engine.js';
 import type { Node } from '../../links/node.js';
 import { Usage, usageHash } from '../../links/usage.js';
@@ -19,25 +21,16 @@ const COLD_SHARE = 0.2;
 /** The part of the time that a search for stray shards takes. */
 const SEARCH_SHARE = 0.1;
 
-/** As `eviction.sample` in lua/maintenance/eviction.lua returns it. */
-type Sample = [
-  db: number,
-  count: number,
-  bytes: number,
-  keys: Buffer[],
-  outsiders: [idle: number, bytes: number][],
-];
-
 /** The keys of a sample to evict, the coldest first. None where Redis has better ones to evict by itself. */
-function victimsOf([db, count, bytes, keys, outsiders]: Sample, usage: Usage): Buffer[] {
+function victimsOf({ db, count, bytes, keys, outsiders }: EvictionSample, usage: Usage): Bytes[] {
   const coldest = keys
-    .map((key) => ({ key, idle: usage.idleSeconds(usageHash(db, key, 0, key.length)) }))
+    .map((key) => ({ key, idle: usage.idleSeconds(usageHash(db, bufferOf(key), 0, key.length)) }))
     .sort((a, b) => b.idle - a.idle)
     .slice(0, Math.ceil(keys.length * COLD_SHARE));
   // Keys outside the namespaces are Redis's to evict, and it does so only once there is no room.
-  const colder = outsiders.filter(([idle]) => idle > Math.max(coldest.at(-1)?.idle ?? 0, 0));
+  const colder = outsiders.filter(({ idleSeconds }) => idleSeconds > Math.max(coldest.at(-1)?.idle ?? 0, 0));
   const leavesToRedis =
-    colder.length > count * COLD_SHARE || sumOf(colder, ([, size]) => size) > bytes * COLD_SHARE;
+    colder.length > count * COLD_SHARE || sumOf(colder, (one) => one.bytes) > bytes * COLD_SHARE;
   return leavesToRedis ? [] : coldest.map(({ key }) => key);
 }
 
@@ -85,12 +78,12 @@ class Keeper {
 
   private async evict(engine: Engine, usage: Usage): Promise<void> {
     while (!this.signal.aborted) {
-      const sample = await engine.exchange<Sample | null>('write', 'maintenance.eviction.sample', 0, []);
+      const { sample } = await engine.call('maintenance.eviction.sample', {});
       if (!sample) return;
       const victims = victimsOf(sample, usage);
       const dropped =
         victims.length &&
-        (await engine.exchange<number>('write', 'maintenance.eviction.drop', sample[0], victims));
+        (await engine.call('maintenance.eviction.drop', { db: sample.db, keys: victims })).dropped;
       stats.evictedKeys += dropped;
       if (dropped > 0) continue;
       // Where there is nothing for the proxy to evict, samples must not cost Redis much.
@@ -100,19 +93,14 @@ class Keeper {
   }
 
   private async share(engine: Engine, usage: Usage): Promise<void> {
-    const words = [this.lastNote, usage.takeUnshared()];
-    const [last, ...notes] = await engine.exchange<[number, ...Buffer[]]>(
-      'read',
-      'maintenance.eviction.share',
-      0,
-      words,
-    );
+    const request = { lastSeen: this.lastNote, note: usage.takeUnshared() };
+    const { last, notes } = await engine.call('maintenance.eviction.share', request);
     this.lastNote = last;
-    for (const note of notes) usage.learn(note);
+    for (const note of notes) usage.learn(bufferOf(note));
   }
 
   private async repair(engine: Engine): Promise<void> {
-    const { hasStrays } = await engine.write<{ hasStrays?: true }>('maintenance.repair.run', {});
+    const { hasStrays } = await engine.call('maintenance.repair.run', {});
     this.owesSearch ||= hasStrays === true;
     if (this.owesSearch) this.start('search', () => this.deleteStrays(engine));
   }

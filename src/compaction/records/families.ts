@@ -184,7 +184,7 @@ export class Families {
       ratio,
       at: Date.now(),
     };
-    await this.onCodings((codings) => codings.put(this.db, [name, JSON.stringify(choice)]));
+    await this.onCodings((codings) => codings.put(this.db, { [name]: JSON.stringify(choice) }));
     this.choices.set(name, choice);
   }
 

@@ -1,12 +1,12 @@
 import { type Bytes, bufferOf } from '../../common/bytes.js';
 import { stats } from '../../common/stats.js';
+import type { Swap } from '../../engine/calls/records.js';
 import { builtInId } from '../../engine/codings.js';
 import type { Engine } from '../../engine/engine.js';
 import type { Member } from '../../engine/member.js';
-import { Items, MAX_RECORD_BYTES, type ValueType } from '../../format/items.js';
+import { Items, MAX_RECORD_BYTES } from '../../format/items.js';
 import { fieldHash } from '../../format/shard-hash.js';
 import type { Pace } from '../../maintenance/pace.js';
-import type { Word } from '../../resp/values.js';
 import { ahead } from '../job.js';
 import type { PlannerThread } from '../planner-thread.js';
 import { type Families, groupByFamily, type Sampled } from './families.js';
@@ -141,25 +141,20 @@ export class RecordPacker {
   private async read(keys: Bytes[]): Promise<{ candidates: Candidate[]; count: number }> {
     const { mode, idleSeconds, leastTtlMs, pace } = this.options;
     const { engine, db } = this.location;
-    const words = [idleSeconds, leastTtlMs, mode, ...keys];
-    type Reply = [count: number, packed: number, busy: number, ...found: (number | Buffer)[]];
-    const effect = mode === 'scan' ? 'read' : 'write';
-    const [count, packed, busy, ...found] = await engine.exchange<Reply>(
-      effect,
-      'maintenance.packing.read',
-      db,
-      words,
-    );
+    const name = mode === 'scan' ? 'maintenance.packing.read' : 'maintenance.packing.readIdle';
+    const {
+      seen: count,
+      packed,
+      busy,
+      ready,
+    } = await engine.call(name, { db, keys, idleSeconds, leastTtlMs });
     await pace();
     this.count(packed);
     this.busy += busy;
     const candidates: Candidate[] = [];
-    for (let at = 0; at < found.length; at += 3) {
-      const key = keys[found[at] as number];
-      const kind = (found[at + 1] as Buffer).toString('latin1');
-      const isUnordered = kind === 'hashtable';
-      const type = isUnordered ? 'hash' : (kind as ValueType);
-      const read = found[at + 2] as Buffer;
+    for (const { index, type, value, isUnordered } of ready) {
+      const key = keys[index];
+      const read = bufferOf(value);
       const namespace = this.member.namespaceOf(key);
       const ordered = type === 'string' ? new Items(read, [0, read.length], 1) : Items.unpack(read);
       const items = isUnordered ? withSortedFields(ordered, engine.limits.value) : ordered;
@@ -187,7 +182,7 @@ export class RecordPacker {
   }
 
   private async swap(candidates: Candidate[]): Promise<void> {
-    let words: Word[] = [];
+    let swaps: Swap[] = [];
     let work = 0;
     for (const one of candidates) {
       const { key, namespace, type, items, read } = one;
@@ -197,26 +192,23 @@ export class RecordPacker {
         this.incompressible++;
         continue;
       }
-      words.push(bufferOf(key), fieldHash(key, namespace.prefix.length), type, read, id, body);
+      swaps.push({ key, hash: fieldHash(key, namespace.prefix.length), type, value: read, coding: id, body });
       work += BYTES_A_KEY + read.length + items.count * BYTES_AN_ITEM;
       if (work < SWAP_BYTES) continue;
-      await this.send(words);
-      [words, work] = [[], 0];
+      await this.send(swaps);
+      [swaps, work] = [[], 0];
     }
-    if (words.length > 0) await this.send(words);
+    if (swaps.length > 0) await this.send(swaps);
   }
 
   /** Redis swaps these while the next are read and coded. */
-  private async send(words: Word[]): Promise<void> {
+  private async send(swaps: Swap[]): Promise<void> {
     const { engine, db } = this.location;
     await this.swapping;
     await this.options.pace();
     this.swapping = engine
-      .exchange<number>('write', 'maintenance.packing.swap', db, [
-        Number(engine.dialect?.hasOldScores),
-        ...words,
-      ])
-      .then((packed) => this.count(packed));
+      .call('maintenance.packing.swap', { db, swaps })
+      .then(({ packed }) => this.count(packed));
     // It is awaited later, unless other work fails first.
     this.swapping.catch(() => {});
   }

@@ -1,14 +1,15 @@
 // Keeps a namespace's records in the best codings: it retrains where a sample says so, and codes them anew.
 
 import { batchesOf, sumOf } from '../../common/arrays.js';
-import type { Bytes } from '../../common/bytes.js';
+import { type Bytes, bufferOf } from '../../common/bytes.js';
 import type { Glob } from '../../common/glob.js';
+import type { StoreStats } from '../../engine/calls/compaction.js';
+import type { PackedEntry, Recoding } from '../../engine/calls/records.js';
+import type { ReplyOf } from '../../engine/calls/table.js';
 import { builtInId } from '../../engine/codings.js';
 import { Items } from '../../format/items.js';
 import { RECORD_HEADER_BYTES } from '../../format/sizes.js';
-import type { Word } from '../../resp/values.js';
 import type { CompactionJob, Location } from '../job.js';
-import type { StoreStats } from '../sample.js';
 import { type Families, groupByFamily, type Sampled } from './families.js';
 
 const MAX_SAMPLED_KEYS = 40_000;
@@ -26,7 +27,7 @@ interface Stored extends Sampled {
   isBound: boolean;
   /** Empty for a string that is no record. */
   id: string;
-  identity: Buffer[];
+  identity: PackedEntry;
 }
 
 interface Sample {
@@ -34,13 +35,6 @@ interface Sample {
   /** The entries that were passed, of any kind. */
   seen: number;
   isAll?: true;
-}
-
-function exchange<T>(job: CompactionJob, { engine, ref }: Location, name: string, words: Word[]): Promise<T> {
-  const all = [ref.pattern ?? '', ref.slot ?? '', ...words];
-  return engine
-    .exchange<T>(name === 'read' ? 'read' : 'write', `maintenance.recode.${name}`, ref.db, all)
-    .finally(() => job.options.pace());
 }
 
 /** One namespace's stores in one database. */
@@ -76,7 +70,7 @@ export class Recoder {
     for (const { location, stats } of stores) {
       if (recodes) await this.recodeAll(location, advance);
       if (!recodes && stats.codings.every((id) => used.has(id))) continue;
-      while (await exchange<number>(job, location, 'prune', []));
+      while ((await job.call(location, 'maintenance.recode.prune', {})).hasMore);
     }
   }
 
@@ -96,27 +90,28 @@ export class Recoder {
   }
 
   private async *walk(location: Location): AsyncGenerator<{ entries: Stored[]; seen: number }> {
-    for (let position = 0; position >= 0; ) {
-      type Reply = [next: number, seen: number, ...found: (Buffer | number)[]];
-      const [next, seen, ...found] = await exchange<Reply>(this.job, location, 'read', [position]);
+    for (let position: number | undefined = 0; position !== undefined; ) {
+      const step: ReplyOf<'maintenance.recode.read'> = await this.job.call(
+        location,
+        'maintenance.recode.read',
+        { position },
+      );
       const entries: Stored[] = [];
-      for (let at = 0; at < found.length; at += 4) {
+      for (const { storedBytes, ...identity } of step.entries) {
         // A damaged record is left as it is, for `verify` to report.
-        const entry = await this.decode(found.slice(at, at + 3) as Buffer[], found[at + 3] as number).catch(
-          () => {},
-        );
+        const entry = await this.decode(identity, storedBytes).catch(() => {});
         if (entry) entries.push(entry);
       }
-      yield { entries, seen };
-      position = next;
+      yield { entries, seen: step.seen };
+      position = step.next;
     }
   }
 
-  private async decode(identity: Buffer[], storedBytes: number): Promise<Stored> {
+  private async decode(identity: PackedEntry, storedBytes: number): Promise<Stored> {
     const { namespace } = this;
-    const [field, named, stored] = identity;
-    const id = String(named);
-    const key: Bytes = namespace.prefix + field.toString('latin1');
+    const { field, coding: id = '' } = identity;
+    const stored = bufferOf(identity.value);
+    const key: Bytes = namespace.prefix + field;
     const coding = id === '' ? undefined : await this.families.codingOf(id);
     const items = coding?.decode(stored, RECORD_HEADER_BYTES, stored.length).copy() ?? Items.of([stored]);
     return {
@@ -132,20 +127,25 @@ export class Recoder {
   }
 
   /** The entry in its family's coding, if that is smaller or frees a coding that has been replaced. */
-  private async recoded(one: Stored): Promise<{ words: Word[]; gain: number } | undefined> {
+  private async recoded(one: Stored): Promise<{ entry: Recoding; gain: number } | undefined> {
     const id = this.families.idFor(one) ?? one.id;
     if (id === one.id || (one.id === '' && id === builtInId('string'))) return undefined;
     const body = (await this.families.codingOf(id)).encode(one.items);
     const gain = one.storedBytes - body.length - RECORD_HEADER_BYTES;
-    return gain > 0 || one.isBound ? { words: [...one.identity, id, body], gain } : undefined;
+    return gain > 0 || one.isBound ? { entry: { ...one.identity, newCoding: id, body }, gain } : undefined;
   }
 
   private async recodeAll(location: Location, advance: (count: number) => void): Promise<void> {
     for await (const { entries, seen } of this.job.ahead(this.walk(location))) {
       for (const batch of batchesOf(entries, ENTRIES_A_SWAP)) {
-        const words: Word[] = [];
-        for (const one of batch) words.push(...((await this.recoded(one))?.words ?? []));
-        if (words.length > 0) this.job.changed += await exchange<number>(this.job, location, 'swap', words);
+        const recodings: Recoding[] = [];
+        for (const one of batch) {
+          const recoded = await this.recoded(one);
+          if (recoded) recodings.push(recoded.entry);
+        }
+        if (recodings.length === 0) continue;
+        const { changed } = await this.job.call(location, 'maintenance.recode.swap', { entries: recodings });
+        this.job.changed += changed;
       }
       advance(seen);
     }

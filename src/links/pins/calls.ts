@@ -2,14 +2,16 @@ import { type Bytes, bufferOf } from '../../common/bytes.js';
 import { Failure, messageOf } from '../../common/failure.js';
 import type { Glob } from '../../common/glob.js';
 import { stats } from '../../common/stats.js';
+import type { HandedRecord, PinCall, PinReply } from '../../engine/calls/pins.js';
 import type { Codings } from '../../engine/codings.js';
 import type { Engine } from '../../engine/engine.js';
 import { needsSync, replyError } from '../../engine/errors.js';
 import type { Coding } from '../../format/codings/coding.js';
-import { Items } from '../../format/items.js';
+import type { Items } from '../../format/items.js';
 import { fieldHash } from '../../format/shard-hash.js';
+import { RECORD_HEADER_BYTES } from '../../format/sizes.js';
 import { slotOf } from '../../format/slots.js';
-import { Packed, Packer } from '../../resp/message-pack.js';
+import { AlreadyPacked, Packed, Packer } from '../../resp/message-pack.js';
 
 const MAX_KEYS_A_CALL = 256;
 /** Writing this much holds Redis for a millisecond or two. */
@@ -54,88 +56,76 @@ export interface PinRequest {
 /** `plain`, `big`, or the reason for which the key could not be pinned. */
 export type Outcome = 'plain' | 'big' | Error;
 
-type Answer = [
-  letters: Buffer,
-  unpacked: number,
-  failure?: Buffer | null,
-  records?: Buffer[],
-  unpackedBytes?: number,
-];
-
 /** A key that has no outcome yet. */
 interface Open {
   index: number;
   /** What the engine has handed over to be decoded. */
-  record?: Buffer;
+  record?: HandedRecord;
 }
 
-/** A record that cannot be decoded goes back with no items. Lua then finds the cause, and fails that key alone. */
-function writeDecoded(packer: Packer, record: Buffer, coding: Coding | undefined): number {
-  let items = new Items();
+/** Undefined for a record that cannot be decoded. Lua then finds the cause, and fails that key alone. */
+function decode(coding: Coding | undefined, stored: Bytes): Items | undefined {
   try {
-    items = coding?.decode(record, record.indexOf(' ') + 3, record.length) ?? items;
+    return coding?.decode(bufferOf(stored), RECORD_HEADER_BYTES, stored.length);
   } catch (cause) {
     if (!(cause instanceof Failure)) throw cause;
+    return undefined;
   }
-  packer.wide(Packed.array32, items.count + 1);
+}
+
+/** A decoder reuses its items, so they are packed before the next record is decoded. */
+function packItems(items: Items): AlreadyPacked {
+  const packer = new Packer(5 + 5 * items.count + items.size);
+  packer.wide(Packed.array32, items.count);
   for (let index = 0; index < items.count; index++)
     packer.string(items.buffer, items.startOf(index), items.endOf(index));
-  packer.string(record);
-  return items.count;
+  return new AlreadyPacked(packer.bytes);
 }
 
-/** The last part of a request, for as many of the keys as one call should unpack. */
-async function decodeSome(codings: Codings, db: number, left: Open[]): Promise<[Packer, count: number]> {
-  const packer = new Packer(5 + left.length);
-  let count = 0;
-  packer.wide(Packed.array32, 0);
-  for (
-    let items = 0;
-    count < left.length && items * BYTES_AN_ITEM + packer.length < MAX_DECODED_BYTES;
-    count++
-  ) {
-    const { record } = left[count];
+type Decoded = NonNullable<PinCall['decoded']>;
+
+/** Decodes the records of as many of the first keys as one call should unpack. */
+async function decodeSome(codings: Codings, db: number, left: Open[]): Promise<Decoded> {
+  const decoded: Decoded = [];
+  for (let work = 0; decoded.length < left.length && work < MAX_DECODED_BYTES; ) {
+    const { record } = left[decoded.length];
     if (!record) {
-      packer.byte(Packed.false);
+      decoded.push(false);
       continue;
     }
-    const id = record.toString('latin1', 0, record.indexOf(' '));
-    const coding = codings.atHand(id) ?? (await codings.fetch(db, id).catch(() => undefined));
-    items += writeDecoded(packer, record, coding) + ITEMS_A_KEY;
+    const { coding: id, stored } = record;
+    const items = decode(codings.atHand(id) ?? (await codings.fetch(db, id).catch(() => undefined)), stored);
+    decoded.push({ coding: id, stored, items: items && packItems(items) });
+    work += stored.length + (items?.size ?? 0) + ((items?.count ?? 0) + ITEMS_A_KEY) * BYTES_AN_ITEM;
   }
-  packer.setWide(0, count);
-  return [packer, count];
+  return decoded;
 }
 
-function encode(
-  { ticket, db, mode, namespace, types = [], purpose }: PinRequest,
+async function send(
+  engine: Engine,
+  { ticket: { id: ticket, session }, db, mode, namespace, types, purpose }: PinRequest,
   keys: Bytes[],
-  clustered: boolean,
-  decoded: Buffer,
-): Buffer {
-  const packer = new Packer(64 + 48 * keys.length + decoded.length);
-  const list = (items: Bytes[] | false | undefined, write: (item: Bytes) => void): void => {
-    if (items) packer.wide(Packed.array32, items.length);
-    else packer.byte(Packed.false);
-    for (const item of items || []) write(item);
-  };
-  const text = (bytes: Bytes): void => {
-    packer.wide(Packed.string32, bytes.length);
-    packer.text(bytes);
-  };
-  packer.wide(Packed.array32, 11);
-  packer.wide(Packed.uint32, db);
-  packer.wide(Packed.uint32, ticket.id);
-  text(mode);
-  text(namespace.pattern);
-  list(keys, text);
-  list(mode !== 'renew' && keys, (key) => packer.wide(Packed.int32, fieldHash(key, namespace.prefix.length)));
-  list(clustered && keys, (key) => packer.wide(Packed.uint32, slotOf(bufferOf(key))));
-  text(types.join());
-  list(purpose?.words, text);
-  packer.byte(purpose?.mayFail ? Packed.true : Packed.false);
-  packer.append(decoded);
-  return packer.bytes;
+  decoded: Decoded,
+  writes: boolean,
+): Promise<PinReply> {
+  if (mode === 'renew') {
+    await engine.pin('entry.pins.renew', { session, ticket, keys });
+    return { outcomes: keys.map(() => 'plain'), unpackedKeys: 0, unpackedBytes: 0 };
+  }
+  return engine.pin(writes ? 'entry.pins.unpacking' : 'entry.pins.withoutWriting', {
+    session,
+    ticket,
+    database: db,
+    mode,
+    pattern: namespace.pattern,
+    keys,
+    hashes: keys.map((key) => fieldHash(key, namespace.prefix.length)),
+    slots: engine.clustered ? keys.map((key) => slotOf(bufferOf(key))) : undefined,
+    types,
+    words: purpose?.words,
+    mayFail: purpose?.mayFail,
+    decoded: decoded.some(Boolean) ? decoded : undefined,
+  });
 }
 
 /** Pins and unpacks keys, in as many calls as that takes, and tells what became of each by its index. */
@@ -148,34 +138,33 @@ export async function callPins(
 ): Promise<void> {
   const run = async (left: Open[]): Promise<void> => {
     for (let writes = request.writes; left.length > 0; writes = true) {
-      let reply: Answer;
-      let sent: Open[];
+      let reply: PinReply;
       try {
-        const [decoded, count] = await decodeSome(codings, request.db, left);
-        sent = left.slice(0, count);
-        const named = sent.map(({ index }) => keys[index]);
-        const bytes = encode(request, named, engine.clustered, decoded.bytes);
-        const effect = writes ? 'write' : 'read';
-        reply = await engine.pin<Answer>(effect, request.ticket.session, bytes, request.mode === 'renew');
+        const decoded = await decodeSome(codings, request.db, left);
+        const named = decoded.map((_, at) => keys[left[at].index]);
+        reply = await send(engine, request, named, decoded, writes);
       } catch (cause) {
         const isLost = needsSync(messageOf(cause));
         if (isLost) engine.leaseUntil = 0;
         for (const { index } of left) settle(index, isLost ? new Unstable() : (cause as Error));
         return;
       }
-      const letters = String(reply[0]);
-      const failure = reply[2]?.toString('latin1') ?? '';
-      stats.unpackedKeys += reply[1];
-      const bytesEach = reply[4] ? Math.ceil(reply[4] / letters.replace(/[^pb]/g, '').length) : 0;
+      const { outcomes, unpackedKeys, unpackedBytes } = reply;
+      const pinned = outcomes.filter((outcome) => outcome === 'plain' || outcome === 'big');
+      const bytesEach = Math.ceil(unpackedBytes / pinned.length);
+      stats.unpackedKeys += unpackedKeys;
       left = left.filter((open, at) => {
-        if (at >= sent.length) return true;
-        const { index } = open;
-        const letter = letters[at] ?? 'p';
-        if (letter === 'p' || letter === 'b') settle(index, letter === 'p' ? 'plain' : 'big', bytesEach);
-        else if (letter === 'u' || (letter === 'e' && needsSync(failure))) settle(index, new Unstable());
-        else if (letter === 'e') settle(index, replyError(failure));
-        else if (letter === 'd') open.record = reply[3]?.shift();
-        return 'kdm'.includes(letter);
+        // The keys that did not fit into this call have no outcome.
+        const outcome = outcomes[at] ?? 'pending';
+        if (outcome === 'pending') return true;
+        if (typeof outcome === 'object' && 'stored' in outcome) {
+          open.record = outcome;
+          return true;
+        }
+        if (outcome === 'plain' || outcome === 'big') settle(open.index, outcome, bytesEach);
+        else if (outcome === 'unstable' || needsSync(outcome.error)) settle(open.index, new Unstable());
+        else settle(open.index, replyError(outcome.error));
+        return false;
       });
     }
   };

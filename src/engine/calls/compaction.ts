@@ -1,0 +1,137 @@
+// The steps of compaction on short strings and big collections. A reply is empty if the store has gone.
+import type { Bytes } from '../../common/bytes.js';
+import { type Call, reads, writes } from './declare.js';
+import type { ListingRequest, ListingStep, StoreRef, StoreSummary, WalkPosition } from './stores.js';
+
+/** Fields that are `before`, an id, and `after`. `digits` is the id's zero-padded length, or 0. */
+export interface Shape {
+  before: Bytes;
+  after: Bytes;
+  digits: number;
+}
+
+export interface Cell {
+  kind: 'integer' | 'bytes' | 'word';
+  width: number;
+  base: number;
+}
+
+export type Layout = Shape & Cell;
+
+export interface Sheet extends Layout {
+  id: number;
+  count: number;
+  pages: number;
+  retired?: boolean;
+  words: Bytes[];
+}
+
+export interface StoreStats extends StoreSummary {
+  churn: number;
+  inShards: number;
+  remainder: number;
+  tableId?: Bytes;
+  recodeAt?: number;
+  /** A pass stopped in the middle of this store. */
+  unfinished?: boolean;
+}
+
+export interface StoreDetails extends StoreStats {
+  sheets: Sheet[];
+  table?: Bytes;
+}
+
+/** Entries, as a list of their fields and a list of their values. */
+export interface Columns {
+  fields: Bytes[];
+  values: Bytes[];
+}
+
+/** A plain key that may be worth a head. The size of a string is its memory. */
+export interface BigKey {
+  key: Bytes;
+  kind: 'hash' | 'set' | 'string';
+  size: number;
+}
+
+export interface PlainKeys {
+  /** `fieldAt` is the length of the pattern's literal prefix. */
+  strings: { pattern: Bytes; fieldAt: number; keys: Bytes[] }[];
+  big: BigKey[];
+  /** Keys of any kind that the step has passed. */
+  seen: number;
+  /** Those of them that might be packed. */
+  packable: number;
+}
+
+/** A symbol table for the engine to store. */
+export interface OfferedTable {
+  table?: { id: Bytes; bytes: Buffer };
+}
+
+/** By a symbol table's id, values and their codes, so that Lua need not code them. */
+export interface OfferedCodes {
+  codes?: Record<Bytes, Record<Bytes, Bytes | undefined>>;
+}
+
+/** What a writing step answers. It is empty if the store may not be packed now, and says `wait` while a client scans. */
+export interface StepOutcome<Next> {
+  changed?: number;
+  next?: Next;
+  wait?: true;
+}
+
+/** In the background, a key that a command has just needed plain stays so. */
+type StepRequest<Request> = StoreRef & { background?: boolean } & Request;
+
+function looks<Request, Reply extends object>(): Call<StepRequest<Request>, Reply> {
+  return reads();
+}
+
+function changes<Request, Next = number>(): Call<StepRequest<Request>, StepOutcome<Next>> {
+  return writes();
+}
+
+export const compactionCalls = {
+  'maintenance.survey.list': reads<ListingRequest, ListingStep<StoreStats>>(),
+  'maintenance.survey.describe': looks<unknown, StoreDetails | { kind?: undefined }>(),
+  'maintenance.survey.walk': looks<
+    WalkPosition & { uncodedOnly?: true },
+    Columns & { seen: number; next?: WalkPosition }
+  >(),
+  'maintenance.survey.slice': looks<{ sheet: number; slice: number }, Columns>(),
+  'maintenance.survey.sparsePages': looks<
+    { sheet: number; from: number; least: number },
+    { found?: number[]; next?: number }
+  >(),
+
+  'maintenance.adopt.scan': looks<{ cursor: string; mostBytes: number }, PlainKeys & { cursor: string }>(),
+  'maintenance.adopt.values': looks<{ keys: Bytes[] }, Columns>(),
+  'maintenance.adopt.members': looks<
+    { kind: string; key?: Bytes; cursor: string },
+    Partial<Columns & { skipped: number; next: string }>
+  >(),
+  'maintenance.adopt.strings': changes<
+    { groups: { slot?: number; keys: Bytes[]; coded: boolean }[] } & OfferedTable & OfferedCodes
+  >(),
+  'maintenance.adopt.collection': changes<
+    { key: Bytes; kind: string; fields: Bytes[] } & OfferedTable & OfferedCodes,
+    string
+  >(),
+  'maintenance.adopt.absorb': changes<{ fields: Bytes[] } & OfferedCodes>(),
+  'maintenance.adopt.bitmap': changes<{ key: Bytes; kind: string }, string>(),
+
+  'maintenance.refine.setTable': changes<{ replaces?: Bytes } & OfferedTable>(),
+  'maintenance.refine.recode': changes<{ from: number; to?: number } & OfferedCodes>(),
+  'maintenance.refine.tighten': changes<{ from: number }>(),
+  'maintenance.refine.bitmap': changes<{ from: number }>(),
+
+  'maintenance.refine_sheets.add': changes<{ layout: Layout }>(),
+  'maintenance.refine_sheets.learn': changes<{ sheet: number; words: Bytes[]; most: number }>(),
+  'maintenance.refine_sheets.addPages': changes<{ sheet: number; numbers: number[] }>(),
+  'maintenance.refine_sheets.fill': changes<{ from: number }>(),
+  'maintenance.refine_sheets.dissolve': changes<{ sheet: number; number: number; from: number }>(),
+  'maintenance.refine_sheets.prune': changes<unknown>(),
+
+  'maintenance.relocate.step': changes<{ from: number | string }, string>(),
+};

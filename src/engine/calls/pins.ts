@@ -1,0 +1,56 @@
+// Taking pins and giving them back. lua/entry/pins.lua says what each mode does.
+import type { Bytes } from '../../common/bytes.js';
+import type { AlreadyPacked } from '../../resp/message-pack.js';
+import { reads, writes } from './declare.js';
+
+/** A packed key's record, as the engine hands it to the proxy to decode. */
+export interface HandedRecord {
+  coding: string;
+  stored: Bytes;
+}
+
+interface Renewal {
+  /** The session in which the ticket was given. The engine refuses one that has ended, as its pins are gone. */
+  session: string;
+  ticket: number;
+  keys: Bytes[];
+}
+
+export interface PinCall extends Renewal {
+  /** It takes the place of `db`, since a client's command may name a database that does not exist. */
+  database: number;
+  mode: 'small' | 'big' | 'hold' | 'watch';
+  pattern: Bytes;
+  /** For each key, the hash of its field, and on a Cluster its slot. */
+  hashes: number[];
+  slots?: number[];
+  /** For a hold: the types of big collection to unpack, and the command that needs them. */
+  types?: readonly string[];
+  words?: Bytes[];
+  /** An error that the command is bound to give fails the pin, and is given in the command's place. */
+  mayFail?: boolean;
+  /** For each key, false, or the record that an earlier call handed over, with its items if it could be decoded. */
+  decoded?: (false | (HandedRecord & { items?: AlreadyPacked }))[];
+}
+
+/**
+ * What became of one key.
+ * - `plain` and `big`: it is pinned, as a plain key or as a big collection.
+ * - `pending`: it needs another call, which may write.
+ * - `unstable`: its slot is elsewhere or is migrating.
+ * - A record: the proxy is to decode it, and call again.
+ */
+export type PinOutcome = 'plain' | 'big' | 'pending' | 'unstable' | HandedRecord | { error: Bytes };
+
+export interface PinReply {
+  outcomes: PinOutcome[];
+  unpackedKeys: number;
+  unpackedBytes: number;
+}
+
+export const pinCalls = {
+  'entry.pins.withoutWriting': reads<PinCall, PinReply>(),
+  'entry.pins.unpacking': writes<PinCall, PinReply>(),
+  'entry.pins.renew': reads<Renewal>(),
+  'entry.requests.release': reads<{ tickets: number[] }, { hasMore: boolean }>(),
+};
