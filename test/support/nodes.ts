@@ -8,6 +8,7 @@ const WAIT_TIMEOUT_MS = 60_000;
 
 export interface NodeOptions {
   args?: string[];
+  program?: string;
   password?: string;
   certificates?: Certificates;
 }
@@ -47,7 +48,7 @@ export async function startNode(options: NodeOptions = {}): Promise<Node> {
     ...(certificates ? tlsArgs(certificates, port) : []),
     ...args,
   ];
-  return asNode(await startRedis({ port, args: allArgs }), port, options);
+  return asNode(await startRedis({ port, args: allArgs, program: options.program }), port, options);
 }
 
 export function replicating({ admin }: Node): Promise<void> {

@@ -11,20 +11,29 @@ import { type LaunchOptions, launchServer, type Outcome, type Process, run } fro
 import { scratchDir } from './scratch.js';
 
 export const HOST = '127.0.0.1';
+/** `SHARDLET_CLI` names another build to test, such as an earlier release. */
 export const CLI =
-  process.env.TEST_BUNDLE ?? fileURLToPath(new URL('../../dist/app/cli/main.js', import.meta.url));
+  process.env.SHARDLET_CLI ??
+  process.env.TEST_BUNDLE ??
+  fileURLToPath(new URL('../../dist/app/cli/main.js', import.meta.url));
 export const REDIS_SERVER = process.env.SHARDLET_REDIS_SERVER ?? 'redis-server';
 
-const HAS_SET_LISTPACKS = !/v=7\.0\./.test(String(execFileSync(REDIS_SERVER, ['--version'])));
+const versions = new Map<string, string>();
+
+/** What a server program says to `--version`. */
+export function versionOf(program: string): string {
+  if (!versions.has(program)) versions.set(program, String(execFileSync(program, ['--version'])));
+  return versions.get(program) as string;
+}
 
 /** Server arguments under which a few dozen entries already need several shards. */
-export const TINY_SHARDS = [
-  '--hash-max-listpack-entries',
-  '8',
-  '--set-max-intset-entries',
-  '8',
-  ...(HAS_SET_LISTPACKS ? ['--set-max-listpack-entries', '8'] : []),
-];
+export function tinyShardsOf(program: string): string[] {
+  const hasSetListpacks = !/v=7\.0\./.test(versionOf(program));
+  const limits = ['hash-max-listpack', 'set-max-intset', ...(hasSetListpacks ? ['set-max-listpack'] : [])];
+  return limits.flatMap((limit) => [`--${limit}-entries`, '8']);
+}
+
+export const TINY_SHARDS = tinyShardsOf(REDIS_SERVER);
 
 const CLUSTER_BUS_OFFSET = 10_000;
 
@@ -69,12 +78,12 @@ export interface RedisServer extends Process {
 
 /** Starts a Redis without persistence. `args` override the defaults. */
 export async function startRedis(
-  options: { args?: string[]; port?: number; dir?: string } = {},
+  options: { args?: string[]; port?: number; dir?: string; program?: string } = {},
 ): Promise<RedisServer> {
-  const { args = [], port = await freePort(), dir = scratchDir() } = options;
+  const { args = [], port = await freePort(), dir = scratchDir(), program = REDIS_SERVER } = options;
   const defaults = { port, dir, bind: HOST, save: '', appendonly: 'no', 'enable-debug-command': 'local' };
   const defaultArgs = Object.entries(defaults).flatMap(([name, value]) => [`--${name}`, String(value)]);
-  const server = await launchServer(REDIS_SERVER, [...defaultArgs, ...args], /ready to accept connections/i);
+  const server = await launchServer(program, [...defaultArgs, ...args], /ready to accept connections/i);
   return { ...server, port, dir, url: `redis://${HOST}:${port}` };
 }
 

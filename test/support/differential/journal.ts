@@ -12,7 +12,7 @@ function shorten(text: string, most: number): string {
 }
 
 /** A long command is cut down to its start and to the arguments in `focus`, each with the one after it. */
-function showCommand(command: Command, focus: string[]): string {
+export function showCommand(command: Command, focus: string[]): string {
   const words = command.map(String);
   const kept = (at: number) => at < 12 || focus.includes(words[at]) || focus.includes(words[at - 1]);
   return words
@@ -39,6 +39,14 @@ function detail(actual: Reply, expected: Reply): string {
   return `the values part at byte ${at}`;
 }
 
+export function describeMismatch({ actual, expected }: Exchange): string {
+  return [
+    `proxy: ${shorten(canonical(actual), 600)}`,
+    `Redis: ${shorten(canonical(expected), 600)}`,
+    detail(actual, expected),
+  ].join('\n');
+}
+
 /** Remembers recent commands, to explain a difference. */
 export class Journal {
   private entries: { via: string; command: Command; actual: Reply }[] = [];
@@ -50,12 +58,8 @@ export class Journal {
       this.entries = this.entries.slice(REMEMBERED);
   }
 
-  mismatch(via: string, { command, actual, expected }: Exchange): Error {
-    const replies = [
-      `proxy: ${shorten(canonical(actual), 600)}`,
-      `Redis: ${shorten(canonical(expected), 600)}`,
-    ];
-    return this.failure(via, command, [...replies, detail(actual, expected)].join('\n'));
+  mismatch(via: string, exchange: Exchange): Error {
+    return this.failure(via, exchange.command, describeMismatch(exchange));
   }
 
   failure(via: string, command: Command, problem: string): Error {

@@ -83,7 +83,7 @@ function sameItems(actual: Reply, expected: Reply, same: (a: Reply, b: Reply) =>
   return ours.length === theirs.length && ours.every((item, index) => same(item, theirs[index]));
 }
 
-function sameShape(actual: Reply, expected: Reply): boolean {
+export function sameShape(actual: Reply, expected: Reply): boolean {
   return actual.type === expected.type && sameItems(actual, expected, sameShape);
 }
 
@@ -109,7 +109,7 @@ const pickedFromNext: Rule = ({ command, actual, expected }, next) => {
 
 /** The distinct entries in the pages of a scan. */
 export function scanned(command: Command, pages: Reply[]): string[] {
-  const width = nameOf(command) === 'HSCAN' && command.at(-1) !== 'NOVALUES' ? 2 : 1;
+  const width = /^[HZ]SCAN$/.test(nameOf(command)) && command.at(-1) !== 'NOVALUES' ? 2 : 1;
   return [
     ...new Set(
       sortedEntries(
@@ -142,7 +142,7 @@ const RULES = new Map(
       ['EXPIRETIME HEXPIRETIME', closeInTime(1000n, true)],
       ['PEXPIRETIME HPEXPIRETIME', closeInTime(1n, true)],
       ['RANDOMKEY HRANDFIELD SRANDMEMBER ZRANDMEMBER', pickedFromNext],
-      ['SCAN HSCAN SSCAN', scanPage],
+      ['SCAN HSCAN SSCAN ZSCAN', scanPage],
       // A payload holds its entries in iteration order. It is judged by what RESTORE makes of it.
       ['DUMP', () => true],
     ] satisfies [string, Rule][]

@@ -34,7 +34,7 @@ const READS: Record<string, (key: string) => Command> = {
 };
 
 /** Each command's own reply: for a command that a transaction ran, its element of the reply to EXEC. */
-function outcomes(commands: Command[], replies: Reply[]): Reply[] {
+export function outcomes(commands: Command[], replies: Reply[]): Reply[] {
   const results = [...replies];
   let queued: number[] = [];
   commands.forEach((command, at) => {

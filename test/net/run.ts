@@ -1,0 +1,267 @@
+// Takes the proxies and the oracle through a plan, step by step.
+import assert from 'node:assert/strict';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { type Exchange, nameOf } from '../support/differential/replies.js';
+import { waitUntil } from '../support/nodes.js';
+import { successorOf } from '../support/programs.js';
+import type { Command, Reply } from '../support/wire.js';
+import { Client } from './client.js';
+import { compare } from './comparison.js';
+import { onBoth } from './connection.js';
+import { audit, ejectAndCompare, evict } from './contents.js';
+import { Finding } from './finding.js';
+import { isInNamespace, keysIn } from './keys.js';
+import { Subscribers } from './listeners.js';
+import type { Plan, Profile, Send, Step } from './plan.js';
+import type { ClusterSite } from './site.js';
+import { Stage } from './stage.js';
+import { Tally } from './tally.js';
+import type { ToleranceName } from './tolerances.js';
+import { sendAmid } from './upsets.js';
+
+/** These end a run that hangs, or a wait for a message that never comes. No run that is right comes near them. */
+const STEP_LIMIT_MS = 90_000;
+const MESSAGE_PATIENCE_MS = 15_000;
+const BRIEF_LIFE_MS = 150;
+
+export interface RunOptions {
+  /** Leaves out `verify`, `eject` and the digest. */
+  skipsTools?: boolean;
+  messagePatienceMs?: number;
+}
+
+export interface Result {
+  tally: Tally;
+  /** The first finding, and the position of its step. The checks at the end come after the last step. */
+  failure?: { finding: Finding; at: number; logs: string };
+}
+
+class Run {
+  readonly tally = new Tally();
+  private readonly profiles = new Map<number, Profile>();
+  private readonly clients = new Map<number, Client>();
+  private subscribers?: Subscribers;
+  private reads = new Set<string>();
+  private hasEvicted = false;
+
+  constructor(
+    private readonly stage: Stage,
+    private readonly options: RunOptions,
+  ) {}
+
+  private readonly tolerate = (name: ToleranceName): void => this.tally.add(`tolerated: ${name}`);
+
+  async start(): Promise<void> {
+    await this.stage.start();
+    const names = await this.stage.sites.oracle.admins[0].call<string[]>('ACL', 'CAT', 'read');
+    this.reads = new Set(names.map((name) => name.toUpperCase()).filter((name) => !/^SORT|^KEYS/.test(name)));
+  }
+
+  async take(step: Step): Promise<void> {
+    if (step.do === 'send') return this.send(step);
+    await this.change(step);
+    this.tally.add(`steps: ${step.do}`);
+    await this.listen(() => true);
+  }
+
+  private async change(step: Exclude<Step, Send>): Promise<unknown> {
+    const { stage } = this;
+    switch (step.do) {
+      case 'connect':
+        this.profiles.set(step.client, step);
+        this.clients.get(step.client)?.close();
+        this.clients.delete(step.client);
+        return this.clientOf(step.client);
+      case 'pack':
+        return stage.pack();
+      case 'compact':
+        return stage.isAtEase && stage.runTool('compact');
+      case 'user':
+        return stage.setUser(step.name, step.rules);
+      case 'set': {
+        const { do: _, ...changes } = step;
+        await stage.setMode(changes);
+        return this.subscribe();
+      }
+      case 'expire':
+        return stage.isAtEase && this.expire(step.db, step.key, step.fields);
+      case 'evict':
+        return this.unheard(async () => {
+          this.hasEvicted = true;
+          this.tolerate('evictedUnannounced');
+          this.tally.add('keys evicted', await evict(stage, step, this.tolerate));
+        });
+      case 'migrate':
+        return this.unheard(() => (stage.sites.subject as ClusterSite).migrate(step.tag));
+      case 'replace':
+        return this.unheard(async () => {
+          const { program } = stage.sites.subject;
+          const next = step.newer === undefined ? program : successorOf(program, step.newer);
+          if (next !== program) this.tally.add('upgrades');
+          await onBoth(stage.servers, (site) =>
+            step.by === 'restart' ? site.restart(next) : site.failOver(next),
+          );
+          await stage.resume();
+        });
+      case 'demote':
+        return this.unheard(async () => {
+          await onBoth(stage.servers, (site) => site.demote(stage.ownState));
+          await stage.resume();
+        });
+      case 'promote':
+        return this.unheard(async () => {});
+    }
+  }
+
+  /** Does something whose events and invalidations are not the same twice. Clients connect anew after it. */
+  private async unheard(act: () => Promise<unknown>): Promise<void> {
+    this.disconnect();
+    await this.stage.ease();
+    await act();
+    await this.subscribe();
+    for (const number of this.profiles.keys()) await this.clientOf(number);
+  }
+
+  private async subscribe(): Promise<void> {
+    const { stage } = this;
+    if (!stage.mode.events || this.subscribers) return;
+    const protocol = stage.setup.tinyShards ? 2 : 3;
+    this.subscribers = await stage.withRoom(() => Subscribers.open(stage.portsOf(1), protocol));
+  }
+
+  private async clientOf(number: number): Promise<Client> {
+    const { stage } = this;
+    const profile = this.profiles.get(number) ?? {};
+    // A plan that has been shrunk may have lost the step that made the user.
+    if (profile.user && !stage.rulesOf(profile.user))
+      await stage.setUser(profile.user, ['~*', '&*', '+@all']);
+    const client =
+      this.clients.get(number) ??
+      (await stage.withRoom(() => Client.open(stage.portsOf(profile.proxy), profile)));
+    this.clients.set(number, client);
+    return client;
+  }
+
+  private judge(client: Client, commands: Command[], replies: Reply[]): Promise<Exchange[]> {
+    const { mode, isReplica } = this.stage;
+    const { hasEvicted, tolerate } = this;
+    const hasUser = client.profile.user !== undefined;
+    return compare(commands, replies, client.both.oracle, { mode, isReplica, hasUser, hasEvicted, tolerate });
+  }
+
+  private async send({ client: number, db, commands, amid }: Send): Promise<void> {
+    const { stage } = this;
+    if (amid && amid.kind !== 'rules') await stage.ease();
+    const client = await this.clientOf(number);
+    if (client.db !== db) {
+      const select = [['SELECT', db]];
+      const selected = await this.judge(client, select, await client.both.subject.ask(select));
+      client.db = selected.length > 0 ? db : undefined;
+    }
+    if (commands.some((command) => nameOf(command) === 'SELECT')) client.db = undefined;
+    const keys = keysIn(commands);
+    if (number !== 0) await this.tally.meet(stage.sites, db, keys);
+    const judge = (replies: Reply[]) => this.judge(client, commands, replies);
+    const exchanges = amid
+      ? await sendAmid(amid, { stage, client, commands, judge, tolerate: this.tolerate })
+      : await judge(await client.both.subject.ask(commands));
+    this.tally.add('replies compared', exchanges.length);
+    if (amid) this.tally.add(`steps: amid ${amid.kind}`);
+    if (amid?.kind === 'loading' || amid?.kind === 'failover') return this.unheard(() => stage.resume());
+    const reachesOthers =
+      stage.setup.backgroundCompaction || commands.flat().some((word) => /^SORT/.test(`${word}`));
+    await this.listen((key) => reachesOthers || keys.includes(key), client, exchanges);
+  }
+
+  /** Compares the events and invalidations since the last step. `mayHaveMoved` says which keys it could pack or unpack. */
+  private async listen(
+    mayHaveMoved: (key: string) => boolean,
+    sender?: Client,
+    exchanges: Exchange[] = [],
+  ): Promise<void> {
+    const { messagePatienceMs = MESSAGE_PATIENCE_MS } = this.options;
+    if (this.subscribers) this.tally.add('events compared', await this.subscribers.check(messagePatienceMs));
+    for (const client of this.clients.values()) {
+      if (!client.invalidations) continue;
+      const own = client === sender ? exchanges : [];
+      const { due, extra } = await client.invalidations.check(own, this.reads, messagePatienceMs);
+      this.tally.add('invalidations compared', due);
+      const odd = extra.filter((key) => !isInNamespace(key, this.stage.setup) || !mayHaveMoved(key));
+      const detail = `tracking [${client.profile.tracking}] was told of ${JSON.stringify(odd)}`;
+      if (odd.length > 0) throw new Finding('extra invalidation', detail, odd);
+      if (extra.length > 0) this.tolerate('movedKey');
+    }
+  }
+
+  private async expire(db: number, key: string, fields?: string[]): Promise<void> {
+    const command = fields
+      ? ['HPEXPIRE', key, BRIEF_LIFE_MS, 'FIELDS', fields.length, ...fields]
+      : ['PEXPIRE', key, BRIEF_LIFE_MS];
+    const { both } = await this.clientOf(0);
+    const set = await onBoth(both, async (connection) => {
+      await connection.call('SELECT', db);
+      return String(await connection.call(...command));
+    });
+    (await this.clientOf(0)).db = db;
+    assert.equal(set.subject, set.oracle, command.join(' '));
+    if (!set.oracle.startsWith('1')) return;
+    await this.stage.pack();
+    await sleep(BRIEF_LIFE_MS);
+    await this.stage.pack();
+    await onBoth(both, (connection) =>
+      waitUntil('the key has expired', async () => (await connection.call('EXISTS', key)) === 0),
+    );
+  }
+
+  async finish(): Promise<void> {
+    const { stage } = this;
+    this.disconnect();
+    await stage.ease();
+    await audit(stage);
+    if (this.options.skipsTools) return;
+    await stage.pack();
+    await stage.runTool('verify');
+    await ejectAndCompare(stage);
+  }
+
+  disconnect(): void {
+    for (const client of this.clients.values()) client.close();
+    this.clients.clear();
+    this.subscribers?.close();
+    this.subscribers = undefined;
+  }
+}
+
+async function inTime(work: Promise<void>): Promise<void> {
+  const done = new AbortController();
+  const limit = sleep(STEP_LIMIT_MS, undefined, { signal: done.signal }).then(() => {
+    throw new Finding('hang', `the step has not ended after ${STEP_LIMIT_MS / 1000} seconds`);
+  });
+  await Promise.race([work, limit]).finally(() => done.abort());
+}
+
+/** Runs a plan on new servers, up to its first finding. */
+export async function runPlan({ setup, steps }: Plan, options: RunOptions = {}): Promise<Result> {
+  const stage = new Stage(setup);
+  const run = new Run(stage, options);
+  let at = 0;
+  try {
+    await run.start();
+    for (; at < steps.length; at++) await inTime(run.take(steps[at]));
+    await inTime(run.finish());
+    return { tally: run.tally };
+  } catch (error) {
+    const { message, stack = '' } = error as Error;
+    const finding =
+      error instanceof Finding ? error : new Finding(`error: ${message.split('\n')[0].slice(0, 40)}`, stack);
+    const lines = stage.proxies.flatMap((proxy) => proxy.logs().split('\n'));
+    const logs = lines.filter((line) => line && !/"level":(30|"info")/.test(line)).slice(-6);
+    return {
+      tally: run.tally,
+      failure: { finding, at, logs: logs.map((line) => line.slice(0, 400)).join('\n') },
+    };
+  } finally {
+    run.disconnect();
+    await stage.stop();
+  }
+}

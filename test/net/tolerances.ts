@@ -1,0 +1,78 @@
+// Every way in which the net lets the proxy differ from Redis. Each quotes the page that allows it, and a test checks
+// that the page still says so. What Redis itself leaves open, such as order, is in support/differential/replies.ts.
+import { nameOf } from '../support/differential/replies.js';
+import type { Mode } from '../support/modes.js';
+import type { Command } from '../support/wire.js';
+
+interface Tolerance {
+  page: 'differences' | 'limits';
+  says: string;
+}
+
+export const TOLERANCES = {
+  noRoom: { page: 'differences', says: 'where that would pass `maxmemory`' },
+  noLink: { page: 'limits', says: 'ERR Shardlet cannot reach Redis' },
+  undeclaredByUser: { page: 'differences', says: 'that the script did not declare' },
+  undeclaredInMulti: { page: 'limits', says: 'and it may not write to unpack it' },
+  lateRules: { page: 'limits', says: 'An ACL change made past the proxy applies within a second' },
+  movedKey: { page: 'differences', says: 'an extra invalidation when a key is packed or unpacked' },
+  evictedUnannounced: { page: 'differences', says: 'raises no `evicted`' },
+  evictedUncounted: { page: 'differences', says: '`DBSIZE` is an estimate' },
+  evictedManifest: { page: 'limits', says: 'Redis has just evicted' },
+  pausedRead: { page: 'differences', says: '`CLIENT PAUSE WRITE`' },
+} satisfies Record<string, Tolerance>;
+
+export type ToleranceName = keyof typeof TOLERANCES;
+
+/** What a command was sent under. */
+export interface Circumstances {
+  mode: Mode;
+  hasUser: boolean;
+  isQueued: boolean;
+  isReplica: boolean;
+}
+
+interface Refusal {
+  name: ToleranceName;
+  reply: RegExp;
+  applies(command: Command, circumstances: Circumstances): boolean;
+}
+
+const runsLua = (command: Command): boolean => /^(EVAL|FCALL)/.test(nameOf(command));
+const mayNotWrite = (command: Command): boolean =>
+  nameOf(command).endsWith('_RO') || /no-writes|^read$|^[0-9a-f]{40}$/.test(String(command[1]));
+
+/** A command that is refused must have no effect. So the oracle is not sent it, and any effect shows later. */
+const REFUSALS: Refusal[] = [
+  {
+    name: 'noRoom',
+    reply: /OOM Shardlet: this command needs the key unpacked/,
+    applies: (_, { mode }) => mode.full,
+  },
+  {
+    name: 'noLink',
+    reply: /Shardlet cannot reach Redis|max number of clients/,
+    applies: (_, { mode }) => mode.crowded,
+  },
+  {
+    name: 'undeclaredByUser',
+    reply: /a restricted user's (script|function)/,
+    applies: (command, { hasUser }) => hasUser && runsLua(command),
+  },
+  {
+    name: 'undeclaredInMulti',
+    reply: /that it did not declare, and it may not write/,
+    applies: (command, { isQueued, isReplica }) =>
+      isQueued && runsLua(command) && (isReplica || mayNotWrite(command)),
+  },
+];
+
+/** The tolerance under which the proxy may refuse this command with this reply, if there is one. */
+export function refusalOf(
+  command: Command,
+  reply: string,
+  circumstances: Circumstances,
+): ToleranceName | undefined {
+  return REFUSALS.find((refusal) => refusal.reply.test(reply) && refusal.applies(command, circumstances))
+    ?.name;
+}
