@@ -25,6 +25,14 @@ function requests.touch(request)
   redis.call('DEL', request.key)
 end
 
+-- { index }: whether SELECT would take this database. Any other failure is raised, and not taken for a no.
+function requests.hasDatabase(request)
+  local reply = redis.pcall('SELECT', request.index)
+  if not errors.isError(reply) then return { exists = true } end
+  if string.find(reply.err, 'out of range') or string.find(reply.err, 'cluster mode') then return { exists = false } end
+  error(reply)
+end
+
 -- { commands = { { name, words } } }: the names of those that the caller's functions cannot run here.
 function requests.missing(request)
   -- Some servers have INFO, but not for scripts.

@@ -108,11 +108,11 @@ function events.raise(key, event, class)
   if find(flags, 'E') then publish('__keyevent' .. space .. event, key) end
 end
 
--- Has Redis tell tracking clients of a key that has no plain form.
+-- Has Redis tell tracking clients of a key that has no plain form, by creating and deleting it. A key that exists is left
+-- as it is: they were told when it was written.
 function events.invalidate(key, letter)
   events.muted(key, function()
-    redis.call('SET', key, '')
-    redis.call('DEL', key)
+    if redis.call('SET', key, '', 'NX') then redis.call('DEL', key) end
   end, letter)
 end
 

@@ -30,7 +30,7 @@ export async function startServer(initial: Config, log: Logger): Promise<Server>
   const member = new Member(topology, log);
   const idlePacking = new IdlePacking(
     member,
-    () => hub.nodes,
+    () => hub.nodes.all,
     log,
     () => config.backgroundCompaction,
   );
@@ -47,7 +47,7 @@ export async function startServer(initial: Config, log: Logger): Promise<Server>
 
   const leave = async (): Promise<void> => {
     idlePacking.stop();
-    hub.close();
+    hub.nodes.close();
     await member.leave();
     await topology.close();
   };

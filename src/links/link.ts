@@ -1,15 +1,17 @@
 import type net from 'node:net';
 import { readingInto } from '../common/reading.js';
 import { observeLatency, stats } from '../common/stats.js';
-import type { Engine } from '../engine/engine.js';
 import { Answers } from '../lookup/answers.js';
 import { isError, Marker, ReplyReader, textOf } from '../resp/replies.js';
 import { encodeCommand, error, type Word } from '../resp/values.js';
 import { Writer } from '../resp/writer.js';
 import { countHit } from './hits.js';
 import { flushOutputs } from './output.js';
+import type { Gate } from './pins/gate.js';
+import { NO_KEYS, type Permit } from './pins/permit.js';
+import { Question } from './question.js';
 import type { ReplySlot } from './reply-queue.js';
-import { type Request, Segment, type Way } from './segment.js';
+import { type Carrier, type Request, Segment } from './segment.js';
 
 /** Larger requests are written from where they are, and not copied. */
 export const LARGE_BYTES = 32 * 1024;
@@ -39,7 +41,8 @@ export interface LinkOptions {
   /** If Redis refuses the password: a link that is logged in already, and what is left to set up on it. */
   fallback?: () => { link: Link; setup: Word[][] } | undefined;
   db: number;
-  engine: Pick<Engine, 'memberId' | 'leaseUntil' | 'view' | 'sync'>;
+  memberId: string;
+  gate: Pick<Gate, 'leaseEnd' | 'session' | 'renewLease'>;
   /** Takes a frame that is not a reply, and says whether it did. Only a client's own link has any. */
   takePush?: (frame: Buffer) => boolean;
   onClose: (link: Link, wasOpen: boolean) => void;
@@ -73,7 +76,7 @@ export class Link {
   private senders = 0;
   private lastSenders = 0;
   /** The lease and the session under which the first of them was routed. 0 for no lease. */
-  private leaseUntil = 0;
+  private leaseEnd = 0;
   private session = '';
   private readonly sent: Segment[] = [];
   private isClosed = false;
@@ -97,19 +100,20 @@ export class Link {
     return this.sent.length === 0 && this.gathered.length === 0;
   }
 
-  /** The first segment of this turn that goes this way and keeps the client's order. */
-  segmentFor(way: Way, position: Position, hasEarlier: boolean): Segment {
+  /** The first segment of this turn that has this carrier and keeps the client's order. */
+  segmentFor(carrier: Carrier, position: Position, hasEarlier: boolean): Segment {
     const { gathered } = this;
     if (gathered.length === 0) setImmediate(this.flushWhenQuiet);
-    if (this.leaseUntil === 0) {
-      this.leaseUntil = this.options.engine.leaseUntil;
-      this.session = this.options.engine.view.session;
+    if (this.leaseEnd === 0) {
+      this.leaseEnd = this.options.gate.leaseEnd;
+      this.session = this.options.gate.session;
     }
     if (position.segments !== gathered) this.senders++;
     let index =
       position.segments === gathered ? position.index : hasEarlier ? Math.max(gathered.length - 1, 0) : 0;
-    while (index < gathered.length && (gathered[index].way !== way || gathered[index].isFull)) index++;
-    if (index === gathered.length) gathered.push(new Segment(way));
+    while (index < gathered.length && (gathered[index].carrier !== carrier || gathered[index].isFull))
+      index++;
+    if (index === gathered.length) gathered.push(new Segment(carrier));
     position.segments = gathered;
     position.index = index;
     return gathered[index];
@@ -122,13 +126,15 @@ export class Link {
   }
 
   /** Sends a request after all that is gathered. */
-  send(request: Request): void {
-    this.segmentFor(undefined, { segments: undefined, index: 0 }, true).requests.push(request);
+  send(permit: Permit, request: Request): void {
+    this.segmentFor(undefined, { segments: undefined, index: 0 }, true).add(request, permit);
   }
 
   /** The replies to some commands. If they could not be sent, each reply is the error that says why. */
-  ask(commands: Buffer, count = 1): Promise<Buffer> {
-    return new Promise((resolve, reject) => this.send(gathering(commands, count, resolve, reject)));
+  ask(permit: Permit, commands: Buffer, count = 1): Promise<Buffer> {
+    return new Promise((resolve, reject) =>
+      this.send(permit, new Question(commands, count, resolve, () => reject(new LinkLost()))),
+    );
   }
 
   /** Writes before other clients are read. A large request that waits for them takes a full collection to free. */
@@ -187,7 +193,7 @@ export class Link {
     for (const words of commands) {
       const reply = await new Promise<Buffer | undefined>((resolve) => {
         const segment = new Segment(undefined);
-        segment.requests.push(gathering(encodeCommand(words), 1, resolve, () => resolve(undefined)));
+        segment.add(new Question(encodeCommand(words), 1, resolve, () => resolve(undefined)), NO_KEYS);
         this.write([segment]);
       });
       if (!reply || isError(reply)) return reply ?? this.problem ?? this.outageReply();
@@ -218,8 +224,8 @@ export class Link {
 
   private readonly flush = (): void => {
     if (!this.isOpen && !(this.isClosed && this.problem)) return;
-    if (this.leaseUntil > 0 && !this.isClosed && Date.now() > this.leaseUntil) return void this.flushLate();
-    this.leaseUntil = 0;
+    if (this.leaseEnd > 0 && !this.isClosed && Date.now() > this.leaseEnd) return void this.flushLate();
+    this.leaseEnd = 0;
     const segments = this.gathered;
     this.gathered = [];
     this.lastSenders = this.senders || this.lastSenders;
@@ -236,15 +242,15 @@ export class Link {
 
   /** The roster may have dropped this proxy, and its pins, before the link had a name by which to close it. */
   private async flushLate(): Promise<void> {
-    const { engine } = this.options;
+    const { gate } = this.options;
     const { session } = this;
     // While a script keeps Redis busy, the roster stands still and SCRIPT KILL must get through.
-    const isHeard = await engine.sync().then(
+    const isHeard = await gate.renewLease().then(
       () => true,
       (cause) => cause.message.startsWith('BUSY'),
     );
-    if (isHeard && engine.view.session === session) {
-      this.leaseUntil = engine.leaseUntil;
+    if (isHeard && gate.session === session) {
+      this.leaseEnd = gate.leaseEnd;
     } else {
       this.problem ??= isHeard ? STALLED : this.outageReply();
       this.destroy();
@@ -262,7 +268,7 @@ export class Link {
       segment.sentAt = sentAt;
       this.sent.push(segment);
       if (segment.batch) {
-        segment.writeCalls(output, this.options.engine.memberId, this.db);
+        segment.writeCalls(output, this.options.memberId, this.db);
         if (segment.standby) this.sent.push(segment.standby);
         continue;
       }
@@ -338,11 +344,11 @@ export class Link {
     return request.expected > 0 || ++segment.answered < segment.requests.length || this.conclude(segment);
   }
 
-  private conclude({ requests, sentAt }: Segment): true {
+  private conclude(segment: Segment): true {
+    const { requests, sentAt } = segment;
     this.sent.shift();
     if (sentAt > 0) observeLatency((performance.now() - sentAt) / 1000, requests.length);
-    // An idle client still points at the segment, and must not keep its neighbours' input alive.
-    requests.length = 0;
+    segment.clear();
     return true;
   }
 
@@ -364,32 +370,9 @@ export class Link {
   }
 }
 
-function failAll(requests: Request[], reply: Buffer | undefined, isCounted = true): void {
+function failAll(requests: readonly Request[], reply: Buffer | undefined, isCounted = true): void {
   for (const request of requests) {
     if (isCounted) stats.failedCommands += request.expected;
     request.fail(reply);
   }
-}
-
-function gathering(
-  buffer: Buffer,
-  count: number,
-  resolve: (replies: Buffer) => void,
-  reject: (error: Error) => void,
-): Request {
-  const parts: Buffer[] = [];
-  return {
-    buffer,
-    start: 0,
-    end: buffer.length,
-    expected: count,
-    receive(replies) {
-      parts.push(replies);
-      if (this.expected === 0) resolve(parts.length === 1 ? replies : Buffer.concat(parts));
-    },
-    fail(reply) {
-      if (reply) resolve(Buffer.concat(Array(count).fill(reply)));
-      else reject(new LinkLost());
-    },
-  };
 }

@@ -1,10 +1,10 @@
-import { type Bytes, bytesOfText } from '../common/bytes.js';
-import type { Glob } from '../common/glob.js';
+import { bytesOfText } from '../common/bytes.js';
 import type { Member } from '../engine/member.js';
 import { encodeCommand } from '../resp/values.js';
 import type { Primary } from '../upstream/topology.js';
 import type { Identity, User } from './identity.js';
 import { Node } from './node.js';
+import { NO_KEYS } from './pins/permit.js';
 
 const WATCH_INTERVAL_MS = 50;
 const PING = encodeCommand(['PING']);
@@ -16,12 +16,12 @@ export class NodeSet {
   home: Node;
 
   /** Shardlet's own credentials. */
-  protected readonly own: Identity;
-  protected isClosed = false;
+  readonly own: Identity;
+  isClosed = false;
   private readonly byPrimary = new Map<Primary, Node>();
   private readonly watchdog: NodeJS.Timeout;
 
-  constructor(readonly member: Member) {
+  constructor(private readonly member: Member) {
     const { topology } = member;
     const { username = 'default', password } = topology.credentials ?? {};
     this.clustered = topology.clustered;
@@ -35,22 +35,22 @@ export class NodeSet {
     member.on('view', (engine) => this.byPrimary.get(engine.primary)?.noteSession());
     member.on('beat', () => this.chooseHome());
     topology.onChange(() => this.followTopology());
-    this.watchdog = setInterval(() => this.nodes.map((node) => node.watch()), WATCH_INTERVAL_MS);
+    this.watchdog = setInterval(() => this.all.map((node) => node.watch()), WATCH_INTERVAL_MS);
   }
 
-  get nodes(): Node[] {
+  get all(): Node[] {
     return this.member.topology.primaries.map((primary) => this.nodeOf(primary));
   }
 
   /** The owner of a slot, or the home node for -1. */
-  nodeAt(slot: number): Node {
+  at(slot: number): Node {
     return slot < 0 ? this.home : this.nodeOf(this.member.topology.ownerOf(slot));
   }
 
   /** Opens the links that a user's clients will need if its password is withdrawn. Only the home node is waited for. */
   async reserveLinks(user: User): Promise<void> {
     const identities = user.reach === 'full' || this.own.password === undefined ? [user] : [user, this.own];
-    for (const node of this.nodes)
+    for (const node of this.all)
       if (node !== this.home) for (const each of identities) void node.reserve.fill(each);
     await Promise.all(identities.map((each) => this.home.reserve.fill(each)));
   }
@@ -63,9 +63,10 @@ export class NodeSet {
 
   /** Before a new namespace is packed, commands that were routed without it must have ended or been pinned. */
   private async adopt(): Promise<void> {
-    const namespaceOf = (key: Bytes): Glob | undefined => this.member.namespaceOf(key);
-    await Promise.allSettled(this.nodes.flatMap((node) => node.busyLinks).map((link) => link.ask(PING)));
-    await Promise.all(this.nodes.map((node) => node.blocked.pinAgain(namespaceOf)));
+    await Promise.allSettled(
+      this.all.flatMap((node) => node.busyLinks).map((link) => link.ask(NO_KEYS, PING)),
+    );
+    await Promise.all(this.all.map((node) => node.blocked.pinAgain()));
   }
 
   private nodeOf(primary: Primary): Node {
@@ -73,7 +74,7 @@ export class NodeSet {
     if (!node) {
       node = new Node(
         this.member.engineOf(primary),
-        this.member.codings,
+        this.member,
         this.own,
         () => void this.member.topology.refresh(),
       );
@@ -94,7 +95,7 @@ export class NodeSet {
   }
 
   private chooseHome(): void {
-    const { nodes } = this;
+    const nodes = this.all;
     const isUp = (node: Node): boolean => node.engine.primary.control.status === 'ready';
     if (!nodes.includes(this.home) || !isUp(this.home)) this.home = nodes.find(isUp) ?? nodes[0];
   }

@@ -1,13 +1,15 @@
-import type { Codings } from '../engine/codings.js';
 import type { Engine } from '../engine/engine.js';
+import type { Member } from '../engine/member.js';
 import { markedName } from '../engine/roll-call.js';
 import { textOf } from '../resp/replies.js';
 import type { Protocol, Word } from '../resp/values.js';
 import { Scripts } from '../rewrite/scripts.js';
 import { Backlog } from './backlog.js';
+import { Databases } from './databases.js';
 import { type Identity, User } from './identity.js';
 import { Link, type LinkOptions } from './link.js';
 import { BlockedCommands } from './pins/blocked.js';
+import { Gate } from './pins/gate.js';
 import { Pins } from './pins/pins.js';
 import { Reserve } from './reserve.js';
 
@@ -43,8 +45,10 @@ const MAX_STALLED_LINKS = 16;
 export class Node {
   readonly backlog: Backlog;
   readonly pins: Pins;
+  readonly gate: Gate;
   readonly blocked: BlockedCommands;
   readonly scripts: Scripts;
+  readonly databases: Databases;
   readonly reserve = new Reserve((identity, onClose) =>
     this.open({ identity, db: 0, protocol: 2 }, [], { onClose, isDispensable: true }),
   );
@@ -56,14 +60,16 @@ export class Node {
 
   constructor(
     readonly engine: Engine,
-    codings: Codings,
+    member: Pick<Member, 'codings' | 'served' | 'namespaceOf'>,
     private readonly own: Identity,
     private readonly onLinkLost: () => void,
   ) {
     this.backlog = new Backlog(engine);
-    this.pins = new Pins(engine, codings, this.backlog);
-    this.blocked = new BlockedCommands(this.pins);
+    this.pins = new Pins(engine, member.codings, this.backlog);
+    this.gate = new Gate(member, engine, this.pins);
+    this.blocked = new BlockedCommands(this.gate);
     this.scripts = new Scripts(engine);
+    this.databases = new Databases(engine);
     const { control } = engine.primary;
     const awaitLoss = (): void => void control.once('close', () => this.expectRestart());
     control.on('ready', awaitLoss);
@@ -95,14 +101,15 @@ export class Node {
       setup: [...(profile ? this.setupFor(profile) : []), ...more],
       fallback,
       db: profile?.db ?? 0,
-      engine: this.engine,
+      memberId: this.engine.memberId,
+      gate: this.gate,
       takePush: hooks.takePush,
       onClose: (_, wasLost) => {
         this.links.delete(link);
         this.stalled.delete(link);
         this.blocked.byLink.delete(link);
         // Redis may have restarted, and then it must hear from this proxy before it gets a key.
-        if (wasLost) this.engine.leaseUntil = 0;
+        if (wasLost) this.gate.endLease();
         if (wasLost) this.onLinkLost();
         hooks.onClose(link, wasLost);
       },
@@ -159,7 +166,7 @@ export class Node {
 
   /** A restart voids every pin, and no link may be open to notice it. One that is opening has commands that count on pins. */
   private expectRestart(): void {
-    this.engine.leaseUntil = 0;
+    this.gate.endLease();
     for (const link of this.links) if (!link.isOpen) link.destroy();
   }
 

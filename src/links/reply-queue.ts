@@ -3,7 +3,8 @@ import type { Asker } from '../lookup/answers.js';
 import { isError, textOf } from '../resp/replies.js';
 import type { Shaper } from '../rewrite/shapes.js';
 import type { Evidence } from './hits.js';
-import type { Ticket } from './pins/calls.js';
+import type { Permit } from './pins/permit.js';
+import { NO_TICKETS, stopUsing } from './pins/ticket.js';
 import type { Request } from './segment.js';
 
 /** Why a slot of lookups came back. */
@@ -17,8 +18,6 @@ export class ReplySlot implements Request, Asker {
   next: ReplySlot | undefined = undefined;
   /** It is given all of the slot's replies at once. */
   shaper: Shaper | undefined = undefined;
-  /** Pins to hold until the reply. */
-  tickets: readonly Ticket[] | undefined = undefined;
   /** Errors which say that the command did not run and can be sent again. */
   retryOn: RegExp | undefined = undefined;
   /** The client's own bytes, where other ones were sent. */
@@ -33,7 +32,8 @@ export class ReplySlot implements Request, Asker {
   /** On a Cluster, order is kept among commands of one hash slot. */
   hashSlot = -1;
   /** Replies that cannot be written yet. */
-  held: Buffer[] | undefined = undefined;
+  pending: Buffer[] | undefined = undefined;
+  private tickets = NO_TICKETS;
 
   constructor(
     private readonly queue: ReplyQueue,
@@ -44,15 +44,26 @@ export class ReplySlot implements Request, Asker {
     readonly muted: boolean,
   ) {}
 
+  borrow(permit: Permit): void {
+    this.tickets = permit.lend(this.tickets);
+  }
+
+  /** Takes in one more command, which follows the last in the same buffer and ends here. */
+  extend(end: number, permit: Permit): void {
+    this.borrow(permit);
+    this.end = end;
+    this.expected++;
+  }
+
   onWritten(): void {
     if (!this.retryOn) this.buffer = NO_BYTES;
   }
 
   receive(replies: Buffer): void {
     if (this.expected === 0 && this.bounces(replies)) return;
-    if (this.queue.head === this && !this.shaper && !this.muted && !this.held) this.queue.write(replies);
-    else if (this.held) this.held.push(replies);
-    else this.held = [replies];
+    if (this.queue.head === this && !this.shaper && !this.muted && !this.pending) this.queue.write(replies);
+    else if (this.pending) this.pending.push(replies);
+    else this.pending = [replies];
     if (this.expected === 0) this.finish();
   }
 
@@ -75,14 +86,14 @@ export class ReplySlot implements Request, Asker {
       this.sendBack(GUESSED_WRONG);
       return;
     }
-    this.held = replies;
+    this.pending = replies;
     this.expected = 0;
     this.finish();
   }
 
   /** Gives a bounced slot its replies. */
   resolve(replies: Buffer[]): void {
-    this.held = replies;
+    this.pending = replies;
     this.bounce = undefined;
     this.isDone = true;
     this.queue.bounced--;
@@ -102,8 +113,9 @@ export class ReplySlot implements Request, Asker {
   }
 
   private finish(): void {
-    const { shaper, held } = this;
-    if (shaper && held) this.held = [shaper(held.length === 1 ? held[0] : Buffer.concat(held))];
+    const { shaper, pending } = this;
+    if (shaper && pending)
+      this.pending = [shaper(pending.length === 1 ? pending[0] : Buffer.concat(pending))];
     this.isDone = true;
     this.queue.advance();
     this.land();
@@ -111,7 +123,8 @@ export class ReplySlot implements Request, Asker {
 
   private land(): void {
     this.hasLanded = true;
-    if (this.tickets) for (const ticket of this.tickets) ticket.users--;
+    stopUsing(this.tickets);
+    this.tickets = NO_TICKETS;
     if (--this.queue.inFlight === 0) this.queue.onLanded();
   }
 }
@@ -151,10 +164,10 @@ export class ReplyQueue {
     let { head } = this;
     while (head?.isDone) {
       const done: ReplySlot = head;
-      if (done.held && !done.muted) for (const bytes of done.held) this.write(bytes);
+      if (done.pending && !done.muted) for (const bytes of done.pending) this.write(bytes);
       head = done.next;
       // Once a slot is in V8's old space, what it refers to outlives every quick collection.
-      done.next = done.shaper = done.held = undefined;
+      done.next = done.shaper = done.pending = undefined;
     }
     this.head = head;
     if (!head) this.tail = undefined;

@@ -4,6 +4,7 @@ import { Lookups } from '../lookup/lookups.js';
 import type { Writer } from '../resp/writer.js';
 import { Batch } from '../rewrite/batch.js';
 import type { Evidence } from './hits.js';
+import type { Permit } from './pins/permit.js';
 
 /** One or more commands, as a range of bytes, and what takes their replies. */
 export interface Request {
@@ -16,6 +17,8 @@ export interface Request {
   evidence?: Evidence;
   /** It is a read in a batch of writes. */
   hasJoinedWrites?: boolean;
+  /** Keeps a permit's pins until the last reply has come, or never will. */
+  borrow(permit: Permit): void;
   /** The link no longer needs the bytes of this large request. */
   onWritten?(): void;
   /** Some whole replies. */
@@ -24,14 +27,14 @@ export interface Request {
   fail(reply?: Buffer): void;
 }
 
-/** How requests travel: in a call of the engine that has this effect, as lookups, or else as they are. */
-export type Way = Effect | 'lookups' | undefined;
+/** How requests travel: in a call of the engine that has this effect, as lookups, or (undefined) as they are. */
+export type Carrier = Effect | 'lookups' | undefined;
 
 let pairs = 0;
 
-/** Requests that go together, one way. */
+/** Requests that are written together, and have one carrier. */
 export class Segment {
-  readonly requests: Request[] = [];
+  private readonly list: Request[] = [];
   readonly batch: Batch | undefined;
   readonly lookups: Lookups | undefined;
   answers: Answers | undefined = undefined;
@@ -46,13 +49,28 @@ export class Segment {
    */
   standby: Segment | undefined = undefined;
 
-  constructor(readonly way: Way) {
-    this.batch = way && way !== 'lookups' ? new Batch(way) : undefined;
-    this.lookups = way === 'lookups' ? new Lookups() : undefined;
+  constructor(readonly carrier: Carrier) {
+    this.batch = carrier && carrier !== 'lookups' ? new Batch(carrier) : undefined;
+    this.lookups = carrier === 'lookups' ? new Lookups() : undefined;
+  }
+
+  get requests(): readonly Request[] {
+    return this.list;
   }
 
   get isFull(): boolean {
     return this.isSealed || (this.batch ?? this.lookups)?.isFull === true;
+  }
+
+  /** The one way to put a request on a link. */
+  add(request: Request, permit: Permit): void {
+    request.borrow(permit);
+    this.list.push(request);
+  }
+
+  /** Call when all are answered. An idle client still points at the segment, and must not keep others' input alive. */
+  clear(): void {
+    this.list.length = 0;
   }
 
   /** Lets reads join a batch of writes, if this is one that has room. */
@@ -75,7 +93,7 @@ export class Segment {
   /** Takes an error that stands for the replies to all of its requests. */
   refuse(reply: Buffer): void {
     for (const request of this.requests) {
-      if (this.standby && request.hasJoinedWrites) this.standby.requests.push(request);
+      if (this.standby && request.hasJoinedWrites) this.standby.list.push(request);
       else request.fail(reply);
     }
   }

@@ -1,6 +1,6 @@
 import type { Effect } from '../format/names.js';
 import type { Frame } from '../resp/frame.js';
-import { findKeys, type KeySpec, parseKeySpec, sortClauses } from './key-specs.js';
+import { findKeys, type KeySpec, optionsIn, parseKeySpec, sortClauses } from './key-specs.js';
 import { valueReaders } from './readers/general.js';
 import { type Reader, readers } from './readers/table.js';
 import type { ValueReader } from './readers/value.js';
@@ -130,8 +130,9 @@ export class Command<Special = unknown> {
   /** For a blocking command. Redis flags the reads of streams as such, whatever their options. */
   mayBlockWith(frame: Frame): boolean {
     if (!this.name.startsWith('xread')) return true;
-    for (let at = 1; at < frame.count; at++) if (frame.option(at) === 'block') return true;
-    return false;
+    // The first of these decides, since only keys and ids follow STREAMS.
+    const [first] = optionsIn(frame, 1, ['block', 'streams']);
+    return first !== undefined && frame.option(first) === 'block';
   }
 
   /** The indexes of the words that are keys. */

@@ -20,6 +20,7 @@ export interface ScriptRecord {
 
 export const clientCalls = {
   'entry.requests.touch': writes<{ key: Bytes }>(),
+  'entry.requests.hasDatabase': reads<{ index: number }, { exists: boolean }>(),
   'entry.tracking.unpack': writes<{ keys: Bytes[] }, { unpacked: number }>(),
   'entry.usage.add': reads<HitCounts & { hasLookedUp?: boolean; resets?: boolean }, HitCounts>(),
   'entry.usage.count': reads<{ slot?: number; last?: number }, KeyCounts>(),

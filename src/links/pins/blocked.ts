@@ -1,8 +1,7 @@
 import type { Bytes } from '../../common/bytes.js';
-import type { Glob } from '../../common/glob.js';
 import type { Link } from '../link.js';
 import type { ReplySlot } from '../reply-queue.js';
-import type { Named, Pins } from './pins.js';
+import type { Gate } from './gate.js';
 
 interface Blocked {
   slot: ReplySlot;
@@ -11,25 +10,24 @@ interface Blocked {
 }
 
 /**
- * The commands that may be blocked on one primary, one to a link. They can outlast what was known when they
- * were routed, and a blocked move would take a destination that was packed meanwhile for a missing key.
+ * The commands that may be blocked on one primary, one to a link. Such a command can outlast its permit. A BLMOVE that
+ * woke up after its destination had been packed would take that for a missing key, and hide its elements.
  */
 export class BlockedCommands {
   readonly byLink = new Map<Link, Blocked>();
 
-  constructor(private readonly pins: Pins) {}
+  constructor(private readonly gate: Gate) {}
 
   /** Pins their keys anew, after a namespace was added or the roster was lost. */
-  async pinAgain(namespaceOf: (key: Bytes) => Glob | undefined): Promise<void> {
+  async pinAgain(): Promise<void> {
     const pinning = [...this.byLink.values()].map(async ({ slot, keys, db }) => {
-      const wanted = keys.flatMap((key): Named[] => {
-        const namespace = namespaceOf(key);
-        return namespace ? [[key, namespace]] : [];
-      });
-      if (slot.hasLanded || wanted.length === 0) return;
-      const ticket = await this.pins.hold(wanted, [db], []);
-      if (slot.hasLanded) ticket.users--;
-      else slot.tickets = [...(slot.tickets ?? []), ticket];
+      if (slot.hasLanded) return;
+      const permit = await this.gate.hold({ keys, dbs: [db], unpacks: [] });
+      try {
+        if (!slot.hasLanded) slot.borrow(permit);
+      } finally {
+        permit.release();
+      }
     });
     await Promise.all(pinning);
   }

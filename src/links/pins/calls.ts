@@ -12,6 +12,7 @@ import { fieldHash } from '../../format/shard-hash.js';
 import { RECORD_HEADER_BYTES } from '../../format/sizes.js';
 import { slotOf } from '../../format/slots.js';
 import { AlreadyPacked, Packed, Packer } from '../../resp/message-pack.js';
+import type { Ticket } from './ticket.js';
 
 const MAX_KEYS_A_CALL = 256;
 /** Writing this much holds Redis for a millisecond or two. */
@@ -21,17 +22,6 @@ const [ITEMS_A_KEY, BYTES_AN_ITEM] = [30, 100];
 
 /** A key's slot is elsewhere or is migrating, or the roster has forgotten the pins. Another attempt may succeed. */
 export class Unstable extends Error {}
-
-/** The engine's promise not to pack some keys. It is given back when nobody uses it. */
-export class Ticket {
-  users = 0;
-
-  constructor(
-    readonly id: number,
-    /** The roster's session in which it was given. */
-    readonly session: string,
-  ) {}
-}
 
 /** The command for which keys are held. The engine leaves a big key packed if that only replaces it, or can only fail on it. */
 export interface Purpose {

@@ -5,8 +5,9 @@ import type { Engine } from '../../engine/engine.js';
 import type { Frame } from '../../resp/frame.js';
 import type { Command } from '../../rewrite/command.js';
 import type { Backlog } from '../backlog.js';
-import { callPins, type Outcome, type PinRequest, type Purpose, Ticket, Unstable } from './calls.js';
+import { callPins, type Outcome, type PinRequest, type Purpose, Unstable } from './calls.js';
 import { keyHash, Pin, PinTable } from './table.js';
+import { startUsing, stopUsing, Ticket } from './ticket.js';
 
 /** A generation lasts longer for each pin in it, so that heavy traffic does not keep packing and unpacking its keys. */
 const [LEAST_GENERATION_MS, MAX_GENERATION_MS, MS_A_PIN] = [2000, 20_000, 0.5];
@@ -44,7 +45,7 @@ export type Named = readonly [key: Bytes, namespace: Glob];
  * two generations, and is renewed with no wait if it is used in the second. A key whose pin lapses joins the backlog.
  */
 export class Pins {
-  /** The generation before and the current one. A command that counts on any pin holds both until its reply. */
+  /** The generation before and the current one. A command that counts on any pin keeps both until its reply. */
   live: Generation[];
   private readonly table = new PinTable();
   /** The requests of this turn, which go together. */
@@ -108,10 +109,7 @@ export class Pins {
     return pin;
   }
 
-  /**
-   * Pins keys under a ticket of their own, which has one user, and unpacks the big collections of these types too.
-   * For a watch, the largest stay as they are.
-   */
+  /** Does the work of Gate.hold(), for keys and databases that do not repeat. The ticket has one user, the caller. */
   async hold(
     keys: Named[],
     dbs: number[],
@@ -121,7 +119,7 @@ export class Pins {
     const ticket = new Ticket(++this.lastId, this.engine.view.session);
     const idle = dbs.flatMap((db) => keys.map(([key, namespace]) => new Pin(db, key, 0, namespace)));
     let failure: Error | undefined;
-    ticket.users++;
+    startUsing([ticket]);
     this.ending.set(ticket, idle);
     const calls = dbs.flatMap((db) =>
       [...new Set(keys.map(([, namespace]) => namespace))].map((namespace) => {
@@ -142,7 +140,7 @@ export class Pins {
     await Promise.all(calls);
     if (this.engine.view.session !== ticket.session) failure = new Unstable();
     if (!failure) return ticket;
-    ticket.users--;
+    stopUsing([ticket]);
     throw failure;
   }
 
@@ -232,15 +230,15 @@ export class Pins {
       const request = { ticket, db, mode, namespace, writes };
       const pins: Pin[] = [];
       // A renewal counts on the earlier pin until the engine has it.
-      const held = [earlier, ticket];
-      for (const each of held) each.users++;
+      const needed = [earlier, ticket];
+      startUsing(needed);
       const done = new Promise(setImmediate).then(async () => {
         this.orders = this.orders.filter((other) => other.pins !== pins);
         const keys = pins.map(({ key }) => key);
         await callPins(this.engine, this.codings, request, keys, (index, outcome, unpackedBytes = 0) =>
           this.settle(pins[index], ticket, outcome, unpackedBytes),
         );
-        for (const each of held) each.users--;
+        stopUsing(needed);
       });
       order = { request, pins, done };
       this.orders.push(order);

@@ -1,7 +1,7 @@
 import { randomInt } from 'node:crypto';
 import type { Bytes } from '../../common/bytes.js';
 import type { Glob } from '../../common/glob.js';
-import type { Ticket } from './calls.js';
+import type { Ticket } from './ticket.js';
 
 const SEED = randomInt(2 ** 30);
 const HEAT_SLOTS = 16_384;

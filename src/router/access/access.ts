@@ -1,26 +1,27 @@
 import { bufferOf } from '../../common/bytes.js';
-import type { Link } from '../../links/link.js';
+import { messageOf } from '../../common/failure.js';
+import { type Link, LinkLost } from '../../links/link.js';
+import { NO_KEYS } from '../../links/pins/permit.js';
 import type { Frame } from '../../resp/frame.js';
 import { isError, Marker, splitReplies, textOf } from '../../resp/replies.js';
 import { bulk, error } from '../../resp/values.js';
 import type { Command } from '../../rewrite/command.js';
-import { countIn } from '../../rewrite/key-specs.js';
 import type { Client } from '../client/client.js';
 import { sortsByPattern, Target } from '../routing/target.js';
 
 const MAX_CHECKED_AHEAD = 512;
-/** With the half second that reading the ACLs can lag, a change applies within one. */
-const VERDICT_LIFE_MS = 400;
 
 /** Whether they do is known only once they have run. */
 const MAY_CHANGE_DATABASE = /^(select|exec|discard)$/;
 
+const UNCHECKED = "ERR Shardlet cannot check this user's permissions: ";
 const NO_AUTH = error('NOAUTH Authentication required.');
 
 /** Redis's answer to a client that has not logged in. Most servers judge the command's name and length first. */
 export function unauthenticatedReply(client: Client, frame: Frame): Buffer {
-  const { catalog, home } = client.hub;
-  const hidesMistake = home.engine.dialect?.checksLoginFirst && !catalog.named(frame)?.flags.has('no_auth');
+  const { catalog, nodes } = client.hub;
+  const hidesMistake =
+    nodes.home.engine.dialect?.checksLoginFirst && !catalog.named(frame)?.flags.has('no_auth');
   return hidesMistake || catalog.find(frame) ? NO_AUTH : malformedReply(client, frame);
 }
 
@@ -49,13 +50,14 @@ export function needsCheck(client: Client, frame: Frame, command: Command): bool
   if (session.user.reach === 'full' || isExempt(command)) return false;
   if (session.user.reach === 'broad' && !command.isDangerous) return false;
   if (command.special || command.rewrite?.reachesAll || client.transaction) return true;
+  if (command.rewrite?.needsHandler?.(frame)) return true;
   const target = new Target().read(hub, frame, command);
   return target.inNamespace || target.isCrossSlot || target.isReserved;
 }
 
 /** The error that Redis gives for a denial that ACL DRYRUN has described. */
 function denial(client: Client, description: string): Buffer {
-  const isOld = (client.hub.home.engine.dialect?.version ?? 0) < 702;
+  const isOld = (client.hub.nodes.home.engine.dialect?.version ?? 0) < 702;
   if (/ to access database \S*$/.test(description)) return error('NOPERM No permissions to access database');
   const [, subject] = /' (key|channel)$/.exec(description) ?? [];
   if (!subject) return error(`NOPERM ${isOld ? description.replace('This', 'this') : description}`);
@@ -68,31 +70,43 @@ function denial(client: Client, description: string): Buffer {
 
 /** Shardlet's own link in a database. ACL DRYRUN judges a command as if it ran in the caller's. */
 function linkIn({ hub }: Client, db: number): Link {
-  return hub.home.sharedLink({ identity: hub.users.own, db, protocol: 2, traffic: 'commands' });
+  return hub.nodes.home.sharedLink({ identity: hub.users.own, db, protocol: 2, traffic: 'commands' });
 }
 
 function isSelect(frame: Frame): boolean {
   return frame.option(0) === 'select';
 }
 
-/** The database that a client is in after a SELECT that it is allowed. */
-async function selected(client: Client, select: Frame, db: number): Promise<number> {
-  const wanted = countIn(select.word(1));
-  return wanted === undefined || (await linkIn(client, wanted).opened) ? db : wanted;
+function unchecked(reason: string): Buffer {
+  return error(UNCHECKED + reason);
+}
+
+/** Whether a denial only says that Redis could not be asked. */
+export function isUnchecked(denial: Buffer): boolean {
+  return textOf(denial).startsWith(UNCHECKED);
 }
 
 /** Redis's denial for each command as the client's user, or undefined where there is none. */
-export async function judge(client: Client, frames: Frame[]): Promise<(Buffer | undefined)[]> {
+export function judge(client: Client, frames: Frame[]): Promise<(Buffer | undefined)[]> {
+  if (!client.session.user.dependsOnDatabase) return judgeIn(client, frames, 0);
+  return judgeByDatabase(client, frames).catch((cause) => {
+    if (cause instanceof LinkLost) throw cause;
+    return frames.map(() => unchecked(messageOf(cause)));
+  });
+}
+
+/** Judges each command in the database that it will run in, after the SELECTs that are queued or allowed before it. */
+async function judgeByDatabase(client: Client, frames: Frame[]): Promise<(Buffer | undefined)[]> {
   const { session, transaction } = client;
-  if (!session.user.dependsOnDatabase) return judgeIn(client, frames, 0);
+  const { databases } = client.hub.nodes.home;
   let { db } = session;
   for (const { frame } of transaction?.queued ?? [])
-    if (isSelect(frame)) db = await selected(client, frame, db);
+    if (isSelect(frame)) db = await databases.afterSelect(frame.word(1), db);
   const denials: (Buffer | undefined)[] = [];
   for (let start = 0, at = 0; at < frames.length; at++) {
     if (!isSelect(frames[at]) && at < frames.length - 1) continue;
     for (const verdict of await judgeIn(client, frames.slice(start, at + 1), db)) denials.push(verdict);
-    if (isSelect(frames[at]) && !denials[at]) db = await selected(client, frames[at], db);
+    if (isSelect(frames[at]) && !denials[at]) db = await databases.afterSelect(frames[at].word(1), db);
     start = at + 1;
   }
   return denials;
@@ -103,22 +117,20 @@ async function judgeIn(client: Client, frames: Frame[], db: number): Promise<(Bu
   const start = Buffer.concat([bulk('ACL'), bulk('DRYRUN'), bulk(session.user.name)]);
   const questions = frames.flatMap((frame) => [bufferOf(`*${frame.count + 3}\r\n`), start, frame.body]);
   const link = linkIn(client, db);
-  return splitReplies(await link.ask(Buffer.concat(questions), frames.length)).map((reply, index) => {
-    if (isError(reply)) return error(`ERR Shardlet cannot check this user's permissions: ${textOf(reply)}`);
-    if (reply[0] !== Marker.status) return denial(client, textOf(reply));
-    // SORT makes this check of its own as it runs, and it would run as Shardlet.
-    const frame = frames[index];
-    if (session.user.readsAllKeys || !/^sort(_ro)?$/.test(frame.option(0)) || !sortsByPattern(frame))
-      return undefined;
-    const clause = frame.slices(2).find((word) => /^(by|get)$/i.test(word.toString('latin1')));
-    return error(
-      `ERR ${String(clause).toUpperCase()} option of SORT denied due to insufficient ACL permissions.`,
-    );
-  });
-}
-
-export function hasVerdict(client: Client): boolean {
-  return client.verdicts.length > 0 && client.now - client.verdictsAt < VERDICT_LIFE_MS;
+  return splitReplies(await link.ask(NO_KEYS, Buffer.concat(questions), frames.length)).map(
+    (reply, index) => {
+      if (isError(reply)) return unchecked(textOf(reply));
+      if (reply[0] !== Marker.status) return denial(client, textOf(reply));
+      // SORT makes this check of its own as it runs, and it would run as Shardlet.
+      const frame = frames[index];
+      if (session.user.readsAllKeys || !/^sort(_ro)?$/.test(frame.option(0)) || !sortsByPattern(frame))
+        return undefined;
+      const clause = frame.slices(2).find((word) => /^(by|get)$/i.test(word.toString('latin1')));
+      return error(
+        `ERR ${String(clause).toUpperCase()} option of SORT denied due to insufficient ACL permissions.`,
+      );
+    },
+  );
 }
 
 /** Judges a command again if it has waited past its verdict, or if the namespaces have changed meanwhile. */
@@ -128,11 +140,10 @@ export async function judgeAgain(
   command: Command,
   servedBefore: unknown,
 ): Promise<Buffer | undefined> {
-  const holds = Date.now() - client.verdictsAt < VERDICT_LIFE_MS && servedBefore === client.hub.member.served;
-  if (holds || !needsCheck(client, frame, command)) return undefined;
-  client.verdicts = [];
+  const stillStands = client.verdicts.areFresh(Date.now()) && servedBefore === client.hub.member.served;
+  if (stillStands || !needsCheck(client, frame, command)) return undefined;
   const [denial] = await judge(client, [frame]);
-  client.verdictsAt = Date.now();
+  client.verdicts.replace([], Date.now());
   return denial;
 }
 
@@ -149,6 +160,7 @@ export async function judgeAhead(client: Client, frame: Frame): Promise<void> {
     if (!command || isExempt(command) || frames.length === MAX_CHECKED_AHEAD) break;
     frames.push(next.keep());
   }
-  client.verdicts = (await judge(client, frames)).reverse();
-  client.verdictsAt = client.now = Date.now();
+  const denials = await judge(client, frames);
+  client.now = Date.now();
+  client.verdicts.replace(denials, client.now);
 }

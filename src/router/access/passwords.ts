@@ -1,5 +1,6 @@
 import type { Link } from '../../links/link.js';
 import type { Node } from '../../links/node.js';
+import { NO_KEYS } from '../../links/pins/permit.js';
 import { isError } from '../../resp/replies.js';
 import { error } from '../../resp/values.js';
 
@@ -28,6 +29,6 @@ export class PasswordChecker {
       this.node = this.nodes.home;
       this.link = this.node.open(undefined, [], { onClose: () => {} });
     }
-    return this.link.ask(auth);
+    return this.link.ask(NO_KEYS, auth);
   }
 }

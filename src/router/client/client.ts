@@ -3,19 +3,17 @@ import { bytesOfText } from '../../common/bytes.js';
 import { messageOf, Unreachable } from '../../common/failure.js';
 import { stats } from '../../common/stats.js';
 import { isReplyError } from '../../engine/errors.js';
-import { type Link, LinkLost, type Position } from '../../links/link.js';
-import { flushOutputs } from '../../links/output.js';
-import { ReplyQueue, type ReplySlot } from '../../links/reply-queue.js';
-import type { Segment, Way } from '../../links/segment.js';
+import { LinkLost } from '../../links/link.js';
+import type { ReplySlot } from '../../links/reply-queue.js';
 import type { Frame } from '../../resp/frame.js';
 import { error } from '../../resp/values.js';
+import { Verdicts } from '../access/verdicts.js';
 import type { Handling, Wait } from '../commands/special.js';
 import type { Hub } from '../hub/hub.js';
 import type { Transaction, Watch } from '../transactions/state.js';
 import { Connection } from './connection.js';
-import { Order } from './order.js';
+import { Pipeline } from './pipeline.js';
 import { Session } from './session.js';
-import { Streak } from './streak.js';
 
 /** After this many commands with no pause, a client waits for its replies, so that others get their turn. */
 const WINDOW = 4096;
@@ -25,6 +23,8 @@ export type Special = Handling<Client>;
 
 /** What a client's commands are handed to. */
 export interface Handlers {
+  /** Adds a command to the client's streak if it is like the last, and says whether it did. */
+  repeat(client: Client, frame: Frame): boolean;
   dispatch(client: Client, frame: Frame): Wait;
   /** Sends a bounced slot's commands again, and resolves it. */
   retry(client: Client, slot: ReplySlot): Promise<void>;
@@ -40,28 +40,17 @@ export function errorReply(cause: unknown): Buffer {
   );
 }
 
-/** One client: it hands out commands, and keeps them and their replies in order. */
+/** One client: it takes commands from its connection one by one, and hands each to the handlers. */
 export class Client extends Connection {
-  readonly order = new Order();
+  readonly pipeline: Pipeline;
+  readonly verdicts = new Verdicts();
   session: Session;
-  replies: ReplyQueue;
   transaction: Transaction<Special> | undefined;
   watch: Watch | undefined;
-  readonly streak = new Streak();
-  /** ACL verdicts on the commands that wait, last first, and when they were given. */
-  verdicts: (Buffer | undefined)[] = [];
-  verdictsAt = 0;
-  /** How many more replies CLIENT REPLY has silenced, this command's included. */
-  silenced = 0;
-  /** Date.now() when this stretch of commands began. */
+  /** Date.now() as of the last wait. The commands that follow it share this time, as reading the clock is slow. */
   now = 0;
-  /** A blocking command or a subscription may keep it from ever being idle. */
-  mayBlock = false;
-  isRetrying = false;
 
-  readonly position: Position = { segments: undefined, index: 0 };
   private sinceIdle = 0;
-  private onLanded: (() => void) | undefined;
 
   constructor(
     readonly hub: Hub<Special>,
@@ -70,36 +59,16 @@ export class Client extends Connection {
   ) {
     super(accepted, hub.log);
     this.session = new Session(hub.users, hub.member, this);
-    this.replies = new ReplyQueue(
-      (bytes) => this.output.write(bytes),
-      () => this.landed(),
-    );
+    this.pipeline = new Pipeline(this, hub.clustered);
   }
 
   /** It waits for Redis, or has replies left to read. */
   get isBusy(): boolean {
-    return this.isWaiting || this.replies.inFlight > 0 || this.socket.writableLength > 0;
-  }
-
-  /** The segment of a link's next write that this client's next command joins. */
-  segmentOn(link: Link, way?: Way): Segment {
-    const segment = link.segmentFor(way, this.position, this.replies.inFlight > 0);
-    // CLIENT CACHING covers one command, so each command of a tracking client is a call of its own.
-    if (this.session.isTracking && segment.batch) [segment.isSealed, segment.batch.declared] = [true, []];
-    if (this.session.needsOwn && segment.batch) segment.batch.lastWords = this.session.broadcasts?.tags ?? [];
-    return segment;
-  }
-
-  /** Takes the next place in the order of replies. */
-  open(buffer: Buffer, start = 0, end = buffer.length): ReplySlot {
-    this.streak.slot = undefined;
-    const slot = this.replies.open(buffer, start, end, this.silenced > 0);
-    slot.hashSlot = this.order.hashSlot;
-    return slot;
+    return this.isWaiting || this.pipeline.isInFlight || this.socket.writableLength > 0;
   }
 
   reply(bytes: Buffer): undefined {
-    this.open(bytes).fail(bytes);
+    this.pipeline.open(bytes).fail(bytes);
   }
 
   refuse(message: string): undefined {
@@ -107,45 +76,42 @@ export class Client extends Connection {
     return this.reply(error(message));
   }
 
-  /** Resolves when nothing is in flight. */
-  landing(): Promise<void> {
-    this.streak.slot = undefined;
-    if (this.replies.inFlight === 0) return Promise.resolve();
-    flushOutputs();
-    return new Promise((resolve) => {
-      this.onLanded = resolve;
-    });
-  }
-
   async settle(): Promise<void> {
-    await this.landing();
-    while (this.replies.head?.bounce && !this.replies.lost && !this.isClosed)
-      await this.handlers.retry(this, this.replies.head);
-    if (this.replies.lost || this.isClosed) throw new LinkLost();
+    const { pipeline } = this;
+    await pipeline.landing();
+    while (pipeline.replies.head?.bounce && !pipeline.replies.lost && !this.isClosed)
+      await this.handlers.retry(this, pipeline.replies.head);
+    if (pipeline.replies.lost || this.isClosed) throw new LinkLost();
     this.now = Date.now();
   }
 
-  /** Runs some commands with a queue of their own, and returns their replies. Nothing else may be in flight. */
+  /** As Pipeline.capture(). The commands run at once, even if the client has begun a transaction since it sent them. */
   async capture(job: () => Promise<void>): Promise<Buffer[]> {
-    const { replies, silenced, transaction } = this;
-    const captured: Buffer[] = [];
-    this.replies = new ReplyQueue((bytes) => captured.push(bytes), replies.onLanded);
-    this.silenced = 0;
+    const { transaction } = this;
     this.transaction = undefined;
-    this.streak.slot = undefined;
     this.now = Date.now();
     try {
-      await job();
-      return captured;
+      return await this.pipeline.capture(job);
     } finally {
-      Object.assign(this, { replies, silenced, transaction });
-      this.streak.slot = undefined;
+      this.transaction = transaction;
     }
   }
 
   forgetWatch(): void {
-    for (const ticket of this.watch?.tickets ?? []) ticket.users--;
+    this.watch?.permit.release();
     this.watch = undefined;
+  }
+
+  /** The pipeline calls this when nothing is in flight any more. */
+  landed(isAwaited: boolean): void {
+    const { replies } = this.pipeline;
+    this.sinceIdle = 0;
+    this.session.leaveScriptLink();
+    // A client that cannot know what became of a command is treated as a dying Redis would treat it.
+    if (replies.lost) this.close();
+    // A command has come back unrun, and no further input may arrive to set off its retry.
+    if (!isAwaited && replies.bounced > 0 && !this.isWaiting)
+      queueMicrotask(() => this.isWaiting || this.proceed());
   }
 
   protected release(): void {
@@ -160,26 +126,27 @@ export class Client extends Connection {
   protected runCommands(): Wait {
     const wait = this.dispatchInput();
     // A streak does not outlast a wait: other clients may have joined its batch since.
-    this.streak.slot = undefined;
+    this.pipeline.streak.end();
     return wait;
   }
 
   private dispatchInput(): Wait {
-    const { reader, hub, handlers } = this;
+    const { reader, hub, handlers, pipeline } = this;
     if (this.state === 'finishing' || this.isClosed) return undefined;
-    this.streak.slot = undefined;
+    pipeline.streak.end();
     this.now = Date.now();
     reader.mostBulkBytes = Math.min(
       hub.config.maxBulkBytes,
-      hub.home.engine.configured?.bulk ?? Number.POSITIVE_INFINITY,
+      hub.nodes.home.engine.configured?.bulk ?? Number.POSITIVE_INFINITY,
     );
     for (;;) {
-      if (this.replies.bounced > 0 || this.replies.lost || this.sinceIdle > WINDOW) return this.pause();
+      const { replies } = pipeline;
+      if (replies.bounced > 0 || replies.lost || this.sinceIdle > WINDOW) return this.pause();
       reader.authenticated = this.session.authenticated;
       if (!reader.next()) break;
       this.sinceIdle++;
-      if (this.streak.repeat(hub, this.session.db, reader.frame, this.now)) continue;
-      if (this.silenced > 0) this.silenced--;
+      if (handlers.repeat(this, reader.frame)) continue;
+      if (pipeline.silenced > 0) pipeline.silenced--;
       const wait = handlers.dispatch(this, reader.frame);
       if (wait || (this.state !== 'open' && this.state !== 'ending')) return wait;
     }
@@ -193,26 +160,13 @@ export class Client extends Connection {
   }
 
   protected get isBlocked(): boolean {
-    return this.mayBlock && this.replies.inFlight > 0;
+    return this.pipeline.mayBlock && this.pipeline.isInFlight;
   }
 
   protected unblock(): void {
     if (!this.hasEnded || !this.isBlocked) return;
     this.session.hangUp();
-    // Its watches go with its links.
-    if (this.watch) this.watch.session = '';
-  }
-
-  private landed(): void {
-    const { onLanded } = this;
-    this.onLanded = undefined;
-    this.sinceIdle = 0;
-    this.mayBlock = false;
-    this.session.leaveScriptLink();
-    // A client that cannot know what became of a command is treated as a dying Redis would treat it.
-    if (this.replies.lost) this.close();
-    if (onLanded) onLanded();
-    else if (this.replies.bounced > 0 && !this.isWaiting)
-      queueMicrotask(() => this.isWaiting || this.proceed());
+    // Redis drops the watches with the links. A watch whose permit is released makes EXEC answer nil.
+    this.watch?.permit.release();
   }
 }

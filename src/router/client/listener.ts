@@ -9,6 +9,7 @@ import { error } from '../../resp/values.js';
 import type { Hub } from '../hub/hub.js';
 import { retry } from '../retrying/retry.js';
 import { dispatch } from '../routing/dispatch.js';
+import { repeat } from '../routing/repeat.js';
 import { Client, type Special } from './client.js';
 import { isLoopback } from './connection.js';
 import { IDLE_CHECK_MS, IdleTimeout } from './idle.js';
@@ -50,7 +51,10 @@ export class Listener {
       : net.createServer({ ...options, pauseOnConnect: true }, accept);
     this.server.on('tlsClientError', (_, socket: net.Socket) => socket.destroy());
     const idle = new IdleTimeout();
-    setInterval(() => idle.check(this.clients, hub.home.engine.configured?.timeout), IDLE_CHECK_MS).unref();
+    setInterval(
+      () => idle.check(this.clients, hub.nodes.home.engine.configured?.timeout),
+      IDLE_CHECK_MS,
+    ).unref();
   }
 
   async listen(): Promise<net.AddressInfo | string | null> {
@@ -98,7 +102,7 @@ export class Listener {
       socket.end(isDenied ? error(`DENIED ${PROTECTED}`) : TOO_MANY_CLIENTS, () => socket.destroy());
       return;
     }
-    const client = new Client(this.hub, socket, { dispatch, retry });
+    const client = new Client(this.hub, socket, { repeat, dispatch, retry });
     this.clients.add(client);
     stats.connections++;
     stats.clients++;

@@ -2,6 +2,7 @@ import type { Bytes } from '../../common/bytes.js';
 import { stats } from '../../common/stats.js';
 import { exchangeFunction } from '../../format/names.js';
 import type { Link } from '../../links/link.js';
+import { NO_KEYS, type Permit } from '../../links/pins/permit.js';
 import { isError, numberOf, splitReplies } from '../../resp/replies.js';
 import { encodeCommand, type Word } from '../../resp/values.js';
 
@@ -26,7 +27,7 @@ export class NoLoop {
   ) {}
 
   /** A key that this leaves packed costs only an extra invalidation. */
-  async unpack(db: number, keys: Bytes[]): Promise<void> {
+  async unpack(permit: Permit, db: number, keys: Bytes[]): Promise<void> {
     // The client's own CLIENT CACHING must not apply to the call, and a YES must still hold after it.
     const caching = this.optsIn ? ['CLIENT', 'CACHING', 'YES'] : ['PING'];
     const calls: Promise<Buffer>[] = [];
@@ -35,7 +36,7 @@ export class NoLoop {
       const call = ['FCALL', exchangeFunction('write'), part.length, ...part, this.memberId];
       const commands = [caching, [...call, 'entry.tracking.unpack', db, ...part], caching];
       calls.push(
-        this.link.ask(Buffer.concat(commands.map((words) => encodeCommand(words))), commands.length),
+        this.link.ask(permit, Buffer.concat(commands.map((words) => encodeCommand(words))), commands.length),
       );
     }
     for (const [, reply] of (await Promise.all(calls)).map(splitReplies))
@@ -46,6 +47,8 @@ export class NoLoop {
   prepare(mayUnpack: boolean): void {
     if (this.tracksAllReads || mayUnpack === this.isSuspended) return;
     this.isSuspended = mayUnpack;
-    this.link.ask(encodeCommand(mayUnpack ? this.command : [...this.command, 'NOLOOP'])).catch(() => {});
+    this.link
+      .ask(NO_KEYS, encodeCommand(mayUnpack ? this.command : [...this.command, 'NOLOOP']))
+      .catch(() => {});
   }
 }

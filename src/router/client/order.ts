@@ -5,6 +5,9 @@ export type Kind = string | undefined;
 
 /** A lookup comes back if the proxy has guessed wrong. */
 export const LOOKUPS: Kind = ' lookups';
+/** The commands of one call of the engine come back together. */
+export const ENGINE: Kind = ' engine';
+export const BLOCKING: Kind = ' blocking';
 /** Once a command has had to wait for lookups, the engine takes its client's reads until this many come in a row. */
 const READS_IN_A_ROW = 32;
 

@@ -1,62 +1,138 @@
-// A command's place among those that its client has in flight.
 import { evidenceOf } from '../../links/hits.js';
-import type { Link } from '../../links/link.js';
-import type { Ticket } from '../../links/pins/calls.js';
-import type { ReplySlot } from '../../links/reply-queue.js';
-import type { Request } from '../../links/segment.js';
+import type { Link, Position } from '../../links/link.js';
+import { flushOutputs } from '../../links/output.js';
+import type { Permit } from '../../links/pins/permit.js';
+import { ReplyQueue, type ReplySlot } from '../../links/reply-queue.js';
+import type { Carrier, Segment } from '../../links/segment.js';
 import type { Frame } from '../../resp/frame.js';
 import type { Command } from '../../rewrite/command.js';
-import type { Client } from './client.js';
-import type { Kind } from './order.js';
+import type { Shaper } from '../../rewrite/shapes.js';
+import { type Kind, Order } from './order.js';
+import type { Session } from './session.js';
+import { Streak } from './streak.js';
 
-/** The slot of the command before, if this one may share it, or else a new one. */
-export function slotFor(
-  client: Client,
-  frame: Frame,
-  command: Command,
-  requests: Request[],
-  mayShare: boolean,
-): ReplySlot {
-  const { streak } = client;
-  const evidence = evidenceOf(frame, command);
-  if (
-    mayShare &&
-    streak.slot &&
-    streak.slot.evidence === evidence &&
-    streak.extend(frame, requests, client.silenced > 0)
-  )
-    return streak.slot;
-  const slot = client.open(frame.buffer, frame.start, frame.end);
-  slot.evidence = evidence;
-  requests.push(slot);
-  return slot;
+/** What a pipeline needs of its client. */
+interface Owner {
+  readonly session: Session;
+  /** Writes a reply to the client. */
+  push(bytes: Buffer): void;
+  /** Called when nothing is in flight any more. `isAwaited` says that landing() is about to resolve. */
+  landed(isAwaited: boolean): void;
 }
 
-/** The command, if its way depends on nothing but its name, its length and its one key's namespace. */
-export function repeatable(client: Client, command: Command): Command | undefined {
-  const isSimple =
-    command.hasOneKey &&
-    !command.isBlocking &&
-    !command.special &&
-    command.name !== 'move' &&
-    client.silenced === 0 &&
-    client.session.user.reach === 'full' &&
-    client.verdicts.length === 0;
-  return isSimple ? command : undefined;
-}
+/** The commands that one client has in flight. It puts them on links, and keeps them and their replies in order. */
+export class Pipeline {
+  readonly order = new Order();
+  readonly streak = new Streak();
+  readonly position: Position = { segments: undefined, index: 0 };
+  replies: ReplyQueue;
+  /** How many more replies CLIENT REPLY has silenced, this command's included. */
+  silenced = 0;
+  /** A blocking command is among them, so they may never land. */
+  mayBlock = false;
+  /** A command that came back unrun is being sent again. */
+  isRetrying = false;
+  private onLanded: (() => void) | undefined;
 
-/** Whether a command may go on this link now, without overtaking one of the client's own. */
-export function admits(client: Client, link: Link, slot: number, kind: Kind): boolean {
-  const { replies, order } = client;
-  if (replies.bounced > 0) return false;
-  return client.hub.clustered
-    ? order.admitsInCluster(replies.inFlight > 0, link, slot, kind)
-    : order.admits(replies.inFlight > 0, link, kind);
-}
+  constructor(
+    private readonly owner: Owner,
+    private readonly clustered: boolean,
+  ) {
+    this.replies = new ReplyQueue(
+      (bytes) => owner.push(bytes),
+      () => this.landed(),
+    );
+  }
 
-/** Keeps tickets until the slot's reply. */
-export function hold(slot: ReplySlot, tickets: readonly Ticket[] | undefined): void {
-  if (!tickets) return;
-  slot.tickets = slot.tickets ? [...slot.tickets, ...tickets] : tickets;
-  for (const ticket of tickets) ticket.users++;
+  /** Redis has yet to answer some command. */
+  get isInFlight(): boolean {
+    return this.replies.inFlight > 0;
+  }
+
+  /** Whether a command may go on this link now, without overtaking one of the client's own. */
+  admits(link: Link, hashSlot: number, kind: Kind): boolean {
+    if (this.replies.bounced > 0) return false;
+    return this.clustered
+      ? this.order.admitsInCluster(this.isInFlight, link, hashSlot, kind)
+      : this.order.admits(this.isInFlight, link, kind);
+  }
+
+  /** The segment of a link's next write that this client's next command joins. */
+  segmentOn(link: Link, carrier?: Carrier): Segment {
+    const segment = link.segmentFor(carrier, this.position, this.isInFlight);
+    const { batch } = segment;
+    if (!batch) return segment;
+    const { session } = this.owner;
+    // CLIENT CACHING covers one command, so each command of a tracking client is a call of its own.
+    if (session.isTracking) [segment.isSealed, batch.declared] = [true, []];
+    if (session.needsOwn) batch.lastWords = session.broadcasts?.tags ?? [];
+    return segment;
+  }
+
+  /** Takes the next place in the order of replies. */
+  open(buffer: Buffer, start = 0, end = buffer.length): ReplySlot {
+    this.streak.end();
+    const slot = this.replies.open(buffer, start, end, this.silenced > 0);
+    slot.hashSlot = this.order.hashSlot;
+    return slot;
+  }
+
+  /** Adds a client's command to a segment. With `mayShare`, it joins the slot of the command before if it can. */
+  add(segment: Segment, permit: Permit, frame: Frame, command: Command, mayShare: boolean): ReplySlot {
+    const evidence = evidenceOf(frame, command);
+    const { requests } = segment;
+    const last = this.streak.slot;
+    const isAlike = last !== undefined && last.evidence === evidence && last.muted === this.silenced > 0;
+    if (mayShare && isAlike && last === requests[requests.length - 1] && this.streak.adjoins(frame)) {
+      last.extend(frame.end, permit);
+      return last;
+    }
+    const slot = this.open(frame.buffer, frame.start, frame.end);
+    slot.evidence = evidence;
+    segment.add(slot, permit);
+    return slot;
+  }
+
+  /** Puts commands on a link that admits() has accepted, with a slot of their own. */
+  enqueue(link: Link, permit: Permit, commands: Buffer, count = 1, shaper?: Shaper): ReplySlot {
+    const slot = this.open(commands);
+    slot.expected = count;
+    slot.shaper = shaper;
+    this.segmentOn(link).add(slot, permit);
+    return slot;
+  }
+
+  /** Resolves when nothing is in flight. */
+  landing(): Promise<void> {
+    this.streak.end();
+    if (!this.isInFlight) return Promise.resolve();
+    flushOutputs();
+    return new Promise((resolve) => {
+      this.onLanded = resolve;
+    });
+  }
+
+  /** Runs some commands with a queue of their own, and returns their replies. Nothing else may be in flight. */
+  async capture(job: () => Promise<void>): Promise<Buffer[]> {
+    const { replies, silenced } = this;
+    const captured: Buffer[] = [];
+    this.replies = new ReplyQueue((bytes) => captured.push(bytes), replies.onLanded);
+    this.silenced = 0;
+    this.streak.end();
+    try {
+      await job();
+      return captured;
+    } finally {
+      Object.assign(this, { replies, silenced });
+      this.streak.end();
+    }
+  }
+
+  private landed(): void {
+    const { onLanded } = this;
+    this.onLanded = undefined;
+    this.mayBlock = false;
+    this.owner.landed(onLanded !== undefined);
+    onLanded?.();
+  }
 }

@@ -27,7 +27,7 @@ export class Session {
   needsOwn = false;
   readonly own = new Map<Node, OwnLink>();
   /** The reasons for which it needs writes to go to plain keys. */
-  readonly holds = new Set<PlainReason>();
+  readonly plainReasons = new Set<PlainReason>();
   /** Redis tracks the keys that it reads. */
   isTracking = false;
   /** Only those that follow CLIENT CACHING YES. */
@@ -65,7 +65,7 @@ export class Session {
 
   /** Set while it tracks in BCAST mode, and hears of the engine's moves. */
   get broadcasts(): Broadcasts | undefined {
-    return this.holds.has('tracking') ? this.own.values().next().value?.pushes.broadcasts : undefined;
+    return this.plainReasons.has('tracking') ? this.own.values().next().value?.pushes.broadcasts : undefined;
   }
 
   select(db: number): void {
@@ -168,16 +168,16 @@ export class Session {
   }
 
   /** Has every write go to a plain key, for as long as the client stays. */
-  async hold(reason: PlainReason): Promise<void> {
-    if (!this.holds.has(reason)) this.member.holds[reason]++;
-    this.holds.add(reason);
+  async needPlainKeys(reason: PlainReason): Promise<void> {
+    if (!this.plainReasons.has(reason)) this.member.holds[reason]++;
+    this.plainReasons.add(reason);
     await this.member.sync();
     if (this.member.engines.some(({ isReplica, source }) => isReplica && !source?.engine?.view.plainBecause))
       throw replyError('ERR Shardlet: tracking needs the primary of this replica, which is out of reach');
   }
 
-  release(reason: PlainReason): void {
-    if (this.holds.delete(reason)) this.member.holds[reason]--;
+  stopNeedingPlainKeys(reason: PlainReason): void {
+    if (this.plainReasons.delete(reason)) this.member.holds[reason]--;
   }
 
   /** Has Redis drop a blocked command. If none was blocked, later commands go on new links. */
@@ -193,7 +193,7 @@ export class Session {
     this.own.clear();
     for (const { link } of links) link.destroy();
     this.mirrors?.end();
-    for (const reason of this.holds) this.release(reason);
+    for (const reason of this.plainReasons) this.stopNeedingPlainKeys(reason);
     this.user.clients.delete(this.client);
   }
 }

@@ -1,7 +1,9 @@
 // Subscribing commands on a link: the client's, and those that the proxy adds for the sake of keyspace events.
+
 import type { Bytes } from '../../common/bytes.js';
 import { type Link, LinkLost } from '../../links/link.js';
 import type { Node } from '../../links/node.js';
+import { NO_KEYS } from '../../links/pins/permit.js';
 import { elementsOf, isError, textOf } from '../../resp/replies.js';
 import { encodeCommand } from '../../resp/values.js';
 import { EVENT_CHANNEL, MARKS, MOVES, mayBringEvents, needsMarks } from './events.js';
@@ -32,11 +34,12 @@ export function confirm(
   const buffer = encodeCommand([name, ...topics]);
   pushes.awaited = name;
   return new Promise((resolve, reject) => {
-    link.send({
+    link.send(NO_KEYS, {
       buffer,
       start: 0,
       end: buffer.length,
       expected,
+      borrow() {},
       receive(reply) {
         if (isError(reply)) this.expected = 0;
         else show?.(reply);

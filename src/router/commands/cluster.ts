@@ -1,5 +1,6 @@
 import { createHash, randomInt } from 'node:crypto';
 import { needsSync } from '../../engine/errors.js';
+import { NO_KEYS } from '../../links/pins/permit.js';
 import type { Frame } from '../../resp/frame.js';
 import { elementsOf, isError, numberOf, textOf } from '../../resp/replies.js';
 import { frameOf } from '../../resp/requests.js';
@@ -74,9 +75,10 @@ async function step(client: Client, first: number, last: number, words: Word[]):
   const { hub, session } = client;
   const attempts = new Attempts(client);
   for (;;) {
-    const node = hub.nodeAt(first);
-    if (Date.now() > node.engine.leaseUntil)
-      await node.engine.sync().catch((cause) => Promise.reject(new Stop(errorReply(cause))));
+    const node = hub.nodes.at(first);
+    const permit = await node.gate
+      .emptyPermit()
+      .catch((cause) => Promise.reject(new Stop(errorReply(cause))));
     const batch = new Batch('read');
     const call = new Writer(256);
     batch.add(
@@ -87,7 +89,10 @@ async function step(client: Client, first: number, last: number, words: Word[]):
       -1,
     );
     batch.writeTo(call, hub.member.id, 0);
-    const reply = await session.engineLink(node).ask(call.bytes);
+    const reply = await session
+      .engineLink(node)
+      .ask(permit, call.bytes)
+      .finally(() => permit.release());
     const result = isError(reply) ? reply : elementsOf(reply)[0];
     if (isError(result) && !needsSync(textOf(result))) throw new Stop(result);
     const [next, found] = isError(result) ? [] : elementsOf(result);
@@ -181,7 +186,8 @@ export const randomKey = walking(async (client) => {
 export const keysInSlot = walking(async (client, frame) => {
   const slot = countIn(frame.word(2)) ?? SLOT_COUNT;
   const most = frame.count === 3 ? 0 : countIn(frame.word(3));
-  if (slot > LAST_SLOT || most === undefined) return client.session.link(client.hub.home).ask(frame.bytes);
+  if (slot > LAST_SLOT || most === undefined)
+    return client.session.link(client.hub.nodes.home).ask(NO_KEYS, frame.bytes);
   return frame.count === 3
     ? sizeOf(client, slot, slot)
     : array((await keysIn(client, slot, slot, '*')).slice(0, most));

@@ -4,6 +4,7 @@ import type { Engine } from '../../engine/engine.js';
 import { markedName } from '../../engine/roll-call.js';
 import { LEASE_MS } from '../../format/names.js';
 import { LinkLost } from '../../links/link.js';
+import { NO_KEYS } from '../../links/pins/permit.js';
 import type { Frame } from '../../resp/frame.js';
 import { isError } from '../../resp/replies.js';
 import { encodeCommand, error, OK, type Protocol, status, type Word } from '../../resp/values.js';
@@ -21,7 +22,7 @@ const POLL_MS = 25;
 const BAD_NAME = error('ERR Client names cannot contain spaces, newlines or special characters.');
 
 function helloNeedsAuth({ hub }: Client): Buffer {
-  const command = (hub.home.engine.dialect?.version ?? 0) < 702 ? 'HELLO' : 'HELLO <proto>';
+  const command = (hub.nodes.home.engine.dialect?.version ?? 0) < 702 ? 'HELLO' : 'HELLO <proto>';
   return error(
     `NOAUTH HELLO must be called with the client already authenticated, otherwise the ${command} AUTH <user> <pass> ` +
       'option can be used to authenticate the client and select the RESP protocol version at the same time',
@@ -35,7 +36,7 @@ function isPrintable(name: Bytes): boolean {
 /** Gives a command to each link of the client's own, and returns the first reply. */
 async function tellOwnLinks(client: Client, words: Word[]): Promise<Buffer | undefined> {
   const replies = await Promise.all(
-    [...client.session.own.values()].map(({ link }) => link.ask(encodeCommand(words))),
+    [...client.session.own.values()].map(({ link }) => link.ask(NO_KEYS, encodeCommand(words))),
   );
   return replies.find(isError) ?? replies[0];
 }
@@ -53,7 +54,7 @@ async function logIn(client: Client, words: Bytes[]): Promise<Buffer | undefined
     if (reply && isError(reply)) throw new LinkLost();
     if (client.isClosed) return undefined;
     client.session.logIn(user);
-    if (!user.isOpen) await client.hub.reserveLinks(user);
+    if (!user.isOpen) await client.hub.nodes.reserveLinks(user);
     return undefined;
   } catch (cause) {
     if (cause instanceof LinkLost) throw cause;
@@ -94,9 +95,9 @@ export async function hello(client: Client, frame: Frame): Promise<void> {
       protocol,
       ...(name === undefined ? [] : ['SETNAME', markedName(client.hub.member.id, name)]),
     ])) ??
-    (await client.hub.home
+    (await client.hub.nodes.home
       .sharedLink({ ...session.profile(), protocol })
-      .ask(encodeCommand(['HELLO', protocol])));
+      .ask(NO_KEYS, encodeCommand(['HELLO', protocol])));
   if (!isError(reply)) {
     session.name = name ?? session.name;
     session.speak(protocol);
@@ -112,7 +113,7 @@ export function select(client: Client, frame: Frame): Wait {
   return client.settle().then(async () => {
     const reply =
       (await tellOwnLinks(client, ['SELECT', db])) ??
-      (await hub.home.sharedLink({ ...session.profile(), db }).opened) ??
+      (await hub.nodes.home.sharedLink({ ...session.profile(), db }).opened) ??
       OK;
     if (!isError(reply)) session.select(db);
     client.reply(reply);
@@ -125,7 +126,7 @@ export async function reset(client: Client): Promise<void> {
   client.session.end();
   client.session = new Session(client.hub.users, client.hub.member, client);
   client.transaction = undefined;
-  client.silenced = 0;
+  client.pipeline.silenced = 0;
   client.reply(status('RESET'));
 }
 
@@ -172,11 +173,11 @@ export function capabilityStep(): Step {
 
 export function setReplies(client: Client, frame: Frame): Wait {
   const mode = frame.option(2);
-  if (mode === 'off') client.silenced = Number.POSITIVE_INFINITY;
+  if (mode === 'off') client.pipeline.silenced = Number.POSITIVE_INFINITY;
   // It is counted down before each command.
-  else if (mode === 'skip') client.silenced = Math.max(client.silenced, 2);
+  else if (mode === 'skip') client.pipeline.silenced = Math.max(client.pipeline.silenced, 2);
   else if (mode !== 'on') return client.reply(error('ERR syntax error'));
-  else if (client.silenced === Number.POSITIVE_INFINITY) client.silenced = 0;
+  else if (client.pipeline.silenced === Number.POSITIVE_INFINITY) client.pipeline.silenced = 0;
   return mode === 'on' ? client.reply(OK) : undefined;
 }
 
@@ -202,13 +203,13 @@ function trackingOptions(frame: Frame): { flags: Set<string>; prefixes: Bytes[];
 }
 
 /** Scripts go by their proxy's last heartbeat, so the first client to track waits for the next one of each. */
-async function holdForTracking(session: Session, engine: Engine): Promise<void> {
+async function prepareForTracking(session: Session, engine: Engine): Promise<void> {
   const isFirst = !engine.view.plainBecause;
-  await session.hold('tracking');
-  const heldAt = Date.now();
-  let syncedAt = heldAt;
-  const lags = ({ silentMs }: { silentMs: number }): boolean => silentMs >= syncedAt - heldAt;
-  while (isFirst && engine.view.others.some(lags) && syncedAt < heldAt + LEASE_MS) {
+  await session.needPlainKeys('tracking');
+  const askedAt = Date.now();
+  let syncedAt = askedAt;
+  const lags = ({ silentMs }: { silentMs: number }): boolean => silentMs >= syncedAt - askedAt;
+  while (isFirst && engine.view.others.some(lags) && syncedAt < askedAt + LEASE_MS) {
     await sleep(POLL_MS);
     syncedAt = Date.now();
     await engine.sync();
@@ -220,13 +221,13 @@ export async function setTracking(client: Client, frame: Frame): Promise<void> {
   const { session } = client;
   const { flags, prefixes, looping } = trackingOptions(frame);
   const isOn = frame.option(2) === 'on';
-  const wasOn = session.holds.has('tracking');
+  const wasOn = session.plainReasons.has('tracking');
   const { bytes } = frame;
   await client.settle();
   const node = homeOf(client);
   const own = session.ownLink(node);
-  const failure = isOn && (await holdForTracking(session, node.engine).then(() => undefined, errorReply));
-  const reply = failure || (await own.link.ask(bytes));
+  const failure = isOn && (await prepareForTracking(session, node.engine).then(() => undefined, errorReply));
+  const reply = failure || (await own.link.ask(NO_KEYS, bytes));
   if (!isError(reply)) {
     session.isTracking = isOn && !flags.has('bcast');
     session.optsIn = isOn && flags.has('optin');
@@ -242,6 +243,6 @@ export async function setTracking(client: Client, frame: Frame): Promise<void> {
     own.pushes.broadcasts?.track(prefixes, flags.has('noloop'));
     await followEngine(own, node);
   }
-  if (!(isError(reply) ? wasOn : isOn)) session.release('tracking');
+  if (!(isError(reply) ? wasOn : isOn)) session.stopNeedingPlainKeys('tracking');
   client.reply(reply);
 }

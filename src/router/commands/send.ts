@@ -1,29 +1,19 @@
 import { stats } from '../../common/stats.js';
 import type { Link } from '../../links/link.js';
 import type { Node } from '../../links/node.js';
-import type { ReplySlot } from '../../links/reply-queue.js';
+import { NO_KEYS } from '../../links/pins/permit.js';
 import type { Frame } from '../../resp/frame.js';
 import { isError, splitReplies } from '../../resp/replies.js';
 import type { Command } from '../../rewrite/command.js';
 import type { Shaper } from '../../rewrite/shapes.js';
 import { type Client, errorReply, type Special } from '../client/client.js';
-import { admits } from '../client/pipeline.js';
 import { route } from '../routing/route.js';
 import type { Step, Wait } from './special.js';
 
-/** Puts commands on a link that admits() has accepted, with a slot of their own. */
-export function enqueue(client: Client, link: Link, commands: Buffer, count = 1, shaper?: Shaper): ReplySlot {
-  const slot = client.open(commands);
-  slot.expected = count;
-  slot.shaper = shaper;
-  client.segmentOn(link).requests.push(slot);
-  return slot;
-}
-
-/** Sends commands that name no slot, in the client's order. */
+/** Sends commands that touch no key, in the client's order. */
 export function sendAlone(client: Client, link: Link, commands: Buffer, count = 1, shaper?: Shaper): Wait {
-  if (admits(client, link, -1, client.hub.clustered ? '' : undefined))
-    return void enqueue(client, link, commands, count, shaper);
+  if (client.pipeline.admits(link, -1, client.hub.clustered ? '' : undefined))
+    return void client.pipeline.enqueue(link, NO_KEYS, commands, count, shaper);
   return client.settle().then(() => sendAlone(client, link, commands, count, shaper));
 }
 
@@ -38,7 +28,7 @@ export function agreed(replies: Buffer[]): Buffer {
 
 /** The node that has the client's own connection, or would have it. */
 export function homeOf(client: Client): Node {
-  return client.session.own.keys().next().value ?? client.hub.home;
+  return client.session.own.keys().next().value ?? client.hub.nodes.home;
 }
 
 async function runStep(client: Client, frame: Frame, special: Special, node: Node): Promise<Buffer> {
@@ -49,7 +39,9 @@ async function runStep(client: Client, frame: Frame, special: Special, node: Nod
     return errorReply(cause);
   }
   return step.merge(
-    splitReplies(await client.session.link(node).ask(Buffer.concat(step.commands), step.commands.length)),
+    splitReplies(
+      await client.session.link(node).ask(NO_KEYS, Buffer.concat(step.commands), step.commands.length),
+    ),
   );
 }
 
@@ -75,7 +67,7 @@ export async function runDescribed(client: Client, frame: Frame, special: Specia
   await client.settle();
   stats.passedCommands++;
   if (special.own) client.session.needsOwn = true;
-  const nodes = special.everywhere ? hub.nodes : [homeOf(client)];
+  const nodes = special.everywhere ? hub.nodes.all : [homeOf(client)];
   const replies = await Promise.all(nodes.map((node) => runStep(client, frame, special, node)));
   // If this fails, the next heartbeat does the same.
   await special.after?.(client).catch(() => {});

@@ -3,6 +3,8 @@ import { bytesOfText } from '../../common/bytes.js';
 import { databasesOf } from '../../engine/databases.js';
 import { register } from '../../engine/registry.js';
 import { requestFunction } from '../../format/names.js';
+import type { Node } from '../../links/node.js';
+import { NO_KEYS } from '../../links/pins/permit.js';
 import type { Frame } from '../../resp/frame.js';
 import { elementsOf, isError, Marker, numberOf, splitReplies, textOf } from '../../resp/replies.js';
 import { frameOf } from '../../resp/requests.js';
@@ -48,7 +50,9 @@ export function roleStep(client: Client, frame: Frame): Step {
 /** Redis allows some commands to local clients only, and through a proxy every client looks local. */
 export function refuseRemote(option: string, applies: (frame: Frame) => boolean = () => true) {
   return (client: Client, frame: Frame): string | undefined =>
-    client.isLocal || !applies(frame) || client.hub.home.engine.configured?.enabledRemotely.includes(option)
+    client.isLocal ||
+    !applies(frame) ||
+    client.hub.nodes.home.engine.configured?.enabledRemotely.includes(option)
       ? undefined
       : `ERR ${frame.option(0).toUpperCase()} command not allowed from a remote client, unless the ${option} option is set to "yes"`;
 }
@@ -84,7 +88,7 @@ export async function waitForReplicas(client: Client, frame: Frame): Promise<voi
   const { bytes } = frame;
   await client.settle();
   const identity = session.user.reach === 'restricted' ? hub.users.own : session.user;
-  const waitOn = async (node: (typeof hub.nodes)[number]): Promise<Buffer> => {
+  const waitOn = async (node: Node): Promise<Buffer> => {
     const { memberId, scratchKey } = node.engine;
     const touch = encodeCommand([
       'FCALL',
@@ -98,7 +102,7 @@ export async function waitForReplicas(client: Client, frame: Frame): Promise<voi
       identity === session.user
         ? session.ownLink(node).link
         : node.open({ ...session.profile(), identity }, [], { onClose: () => {} });
-    const reply = link.ask(Buffer.concat([touch, bytes]), 2);
+    const reply = link.ask(NO_KEYS, Buffer.concat([touch, bytes]), 2);
     const hangUp = (): void => link.end();
     link.mayBlock = true;
     client.socket.once('end', hangUp).once('close', hangUp);
@@ -110,7 +114,7 @@ export async function waitForReplicas(client: Client, frame: Frame): Promise<voi
       if (identity !== session.user) link.destroy();
     }
   };
-  const replies = await Promise.all(hub.nodes.map(waitOn));
+  const replies = await Promise.all(hub.nodes.all.map(waitOn));
   const weight = (reply: Buffer): number =>
     (reply[0] === Marker.array ? elementsOf(reply) : [reply]).reduce(
       (total, part) => total + numberOf(part),
@@ -123,10 +127,12 @@ export async function waitForReplicas(client: Client, frame: Frame): Promise<voi
 export async function interrupt(client: Client, frame: Frame, command: Command): Promise<void> {
   const { hub, session } = client;
   const { bytes } = frame;
-  const nodes = command.name === 'shutdown' ? [hub.home] : hub.nodes;
+  const nodes = command.name === 'shutdown' ? [hub.nodes.home] : hub.nodes.all;
   await client.settle();
   const links = nodes.map((node) => node.open({ ...session.profile(), db: 0 }, [], { onClose: () => {} }));
-  const replies = await Promise.all(links.map((link) => link.ask(bytes).finally(() => link.destroy())));
+  const replies = await Promise.all(
+    links.map((link) => link.ask(NO_KEYS, bytes).finally(() => link.destroy())),
+  );
   client.reply(replies.find((reply) => !textOf(reply).startsWith('NOTBUSY')) ?? replies[0]);
 }
 

@@ -1,5 +1,6 @@
 import type { Bytes } from '../../common/bytes.js';
 import { stats } from '../../common/stats.js';
+import { NO_KEYS } from '../../links/pins/permit.js';
 import type { Frame } from '../../resp/frame.js';
 import { elementsOf, isError, numberOf, textOf } from '../../resp/replies.js';
 import { array, bulk, error, integer, nil } from '../../resp/values.js';
@@ -46,7 +47,7 @@ async function followEvents(client: Client, coming?: Partial<Topics>): Promise<B
   const own = session.ownLink(node);
   const topics = eventTopics(own.pushes, coming);
   const refusal = await followEngine(own, node, topics);
-  if (hub.clustered) await session.mirrorsOf(node, () => hub.nodes).follow(topics);
+  if (hub.clustered) await session.mirrorsOf(node, () => hub.nodes.all).follow(topics);
   return refusal;
 }
 
@@ -60,7 +61,7 @@ async function subscribeAtHome(client: Client, name: string, topics: Bytes[]): P
   own.pushes.followsEvents = true;
   const forEvents = name.includes('unsub') ? [] : topics.filter((topic) => topic.startsWith('__key'));
   // Without CONFIG, a subscription is the only sign that notifications are in use.
-  if (forEvents.length > 0) await session.hold('events').catch(() => {});
+  if (forEvents.length > 0) await session.needPlainKeys('events').catch(() => {});
   const problem = await followEvents(client, { [name]: topics });
   const isDenied = problem && textOf(problem).startsWith('NOPERM') && forEvents.some(needsMarks);
   const refusal = isDenied ? error(MARKS_DENIED) : await relay(client, own, name, topics);
@@ -85,7 +86,7 @@ export async function subscribe(client: Client, request: Frame, command: Command
     const links =
       topics.length === 0 && subscribed.length > 0
         ? subscribed
-        : [session.ownLink(target.slot < 0 ? homeOf(client) : hub.nodeAt(target.slot))];
+        : [session.ownLink(target.slot < 0 ? homeOf(client) : hub.nodes.at(target.slot))];
     refusal = (await Promise.all(links.map((own) => relay(client, own, name, topics)))).find(Boolean);
   } else {
     refusal = await subscribeAtHome(client, name, topics);
@@ -108,11 +109,11 @@ export async function monitor(client: Client, frame: Frame): Promise<void> {
   // Redis does not answer a second time.
   if (pushes.isMonitoring) return;
   pushes.isMonitoring = true;
-  const slot = client.open(bytes);
+  const slot = client.pipeline.open(bytes);
   slot.shaper = (reply) => {
     pushes.isMonitoring = !isError(reply);
     return reply;
   };
-  link.send(slot);
+  link.send(NO_KEYS, slot);
   await client.settle();
 }

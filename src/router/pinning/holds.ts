@@ -1,7 +1,9 @@
 // Commands that Redis runs itself on big keys, under a hold that unpacks what they need.
 
 import type { Node } from '../../links/node.js';
-import type { Purpose, Ticket } from '../../links/pins/calls.js';
+import type { Purpose } from '../../links/pins/calls.js';
+import type { HoldRequest } from '../../links/pins/gate.js';
+import type { Permit } from '../../links/pins/permit.js';
 import type { Frame } from '../../resp/frame.js';
 import type { Command } from '../../rewrite/command.js';
 import { countAt, optionsIn, otherDatabase } from '../../rewrite/key-specs.js';
@@ -9,31 +11,31 @@ import type { Client } from '../client/client.js';
 import type { Wait } from '../commands/special.js';
 import { again } from '../retrying/again.js';
 import { Target } from '../routing/target.js';
-import { MAX_COPIED_BYTES, MAX_WORDS } from '../routing/ways.js';
+import { fitsLua } from '../routing/ways.js';
+import type { Wanted } from './pinning.js';
 
-export function databasesReachedBy(db: number, frame: Frame, command: Command): number[] {
-  const other = otherDatabase(command.name, frame);
-  return other === undefined || other === db ? [db] : [db, other];
+/** The hold that a command needs. It `isAlone` unless it is in a transaction, where earlier commands may change its keys. */
+export function holdFor(client: Client, wanted: Wanted, node: Node, isAlone: boolean): HoldRequest {
+  const { db, frame, command, target } = wanted;
+  return {
+    keys: target.names(frame),
+    dbs: [db, otherDatabase(command.name, frame) ?? db],
+    unpacks: command.unpacksTypes,
+    purpose: purposeOf(client, wanted, node, isAlone),
+  };
 }
 
-/** What a hold tells the engine of its command. In a transaction, an earlier command may change what that one finds. */
-export function purposeOf(
+/** The command as the engine is told of it, so that it need not unpack a big key on which the command can only fail. */
+function purposeOf(
   { session }: Client,
-  frame: Frame,
-  command: Command,
+  { frame, command }: Wanted,
   { engine }: Node,
   isAlone: boolean,
 ): Purpose | undefined {
-  if (
-    command.unpacksTypes.length === 0 ||
-    command.runsScript ||
-    command.isRenamed ||
-    command.flags.has('module')
-  )
-    return undefined;
-  if (frame.count > MAX_WORDS || frame.end - frame.start > MAX_COPIED_BYTES) return undefined;
+  const isCallableFromLua = !command.runsScript && !command.isRenamed && !command.flags.has('module');
+  if (command.unpacksTypes.length === 0 || !isCallableFromLua || !fitsLua(frame)) return undefined;
   const words = Array.from({ length: frame.count }, (_, at) => frame.word(at));
-  // Lua may not ask to block, and an error comes with no wait.
+  // Redis refuses BLOCK in Lua. COUNT takes its place, since a command that fails does so before it would block.
   for (const at of command.isBlocking ? optionsIn(frame, 1, ['block']) : [])
     if (at < command.keysOf(frame)[0] && countAt(frame, at + 1) !== undefined) words[at] = 'COUNT';
   words[0] = command.engineName.toString('latin1');
@@ -41,37 +43,28 @@ export function purposeOf(
   const { maxMemory, usedMemory } = engine.view;
   const isRefused =
     (writes && engine.isReplica) || (command.effect === 'grow' && maxMemory > 0 && usedMemory > maxMemory);
-  // Redis tracks the key even of a read that fails.
+  // The engine's error cannot stand in for Redis's if Redis would refuse the command first, or has to track its key.
   return { words, writes, mayFail: isAlone && !isRefused && !session.isTracking };
 }
 
-/** Sends a command under a ticket of its own, which may be held for long, once its big collections are unpacked. */
+/** Takes a hold for a command, and calls `send` with its permit, or `startOver` if that has gone stale meanwhile. */
 export async function sendHeld(
   client: Client,
   request: Frame,
   command: Command,
   node: Node,
-  send: (frame: Frame, ticket: Ticket) => Wait,
+  send: (frame: Frame, permit: Permit) => Wait,
   startOver: (client: Client, frame: Frame, command: Command) => Wait,
 ): Promise<void> {
   const { hub, session } = client;
   const frame = request.keep();
-  const keys = new Target().read(hub, frame, command).namespaced(hub, frame);
-  const { served } = hub.member;
   await client.settle();
-  if (command.flags.has('write')) for (const [key] of keys) session.broadcasts?.noteWrite(key);
-  const dbs = databasesReachedBy(session.db, frame, command);
-  const holding = node.pins.hold(
-    keys,
-    dbs,
-    command.unpacksTypes,
-    purposeOf(client, frame, command, node, true),
-  );
+  const target = new Target().read(hub, frame, command);
+  if (command.flags.has('write'))
+    for (const [key] of target.namespaced(hub, frame)) session.broadcasts?.noteWrite(key);
+  const holding = node.gate.hold(holdFor(client, { db: session.db, frame, command, target }, node, true));
   await again(client, frame, command, holding, async () => {
-    const ticket = await holding;
-    const { view, leaseUntil } = node.engine;
-    const isSure =
-      served === hub.member.served && ticket.session === view.session && Date.now() <= leaseUntil;
-    await (isSure ? send(frame, ticket) : startOver(client, frame, command));
-  }).finally(() => holding.then((ticket) => ticket.users--).catch(() => {}));
+    const permit = await holding;
+    await (permit.isValid(target.slot) ? send(frame, permit) : startOver(client, frame, command));
+  }).finally(() => holding.then((permit) => permit.release()).catch(() => {}));
 }

@@ -1,6 +1,8 @@
 // Asks for the pins that a client's commands need.
+
 import type { Glob } from '../../common/glob.js';
 import type { Node } from '../../links/node.js';
+import { Unstable } from '../../links/pins/calls.js';
 import type { Pin } from '../../links/pins/table.js';
 import type { Frame } from '../../resp/frame.js';
 import type { Observer } from '../../rewrite/answers.js';
@@ -8,7 +10,6 @@ import type { Command } from '../../rewrite/command.js';
 import type { Client } from '../client/client.js';
 import { Target } from '../routing/target.js';
 import { runsUnpinned } from '../routing/ways.js';
-import { unpackOwnWrites } from './own-writes.js';
 
 /** A read of a large record counts as this many more towards making its key plain. */
 const LARGE_READ_USES = 3;
@@ -37,44 +38,6 @@ export class Pinning implements Observer {
   }
 }
 
-/** Asks for the pins that the client's next commands will need, so that they come in the same round trip. */
-function pinAhead(client: Client, ahead: Iterable<Frame>): void {
-  const { hub, session } = client;
-  const target = new Target();
-  let isQueued = false;
-  for (const frame of ahead) {
-    const command = hub.catalog.find(frame);
-    if (!command) break;
-    if (command.name === 'multi' || command.name === 'exec') isQueued = command.name === 'multi';
-    else if (command.special && !command.runsScript) break;
-    const node = hub.nodeAt(target.read(hub, frame, command).slot);
-    if (
-      !target.inNamespace ||
-      target.keys.length > MAX_PINNED_AHEAD ||
-      target.isCrossSlot ||
-      target.isReserved
-    )
-      continue;
-    if (isQueued || !runsUnpinned(client, frame, command, node))
-      take(client, session.db, frame, command, target, node);
-  }
-}
-
-function take(
-  { hub, session }: Client,
-  db: number,
-  frame: Frame,
-  command: Command,
-  target: Target,
-  node: Node,
-): Pin[] {
-  const mode = command.rewrite?.makesBig?.(frame) ? 'big' : 'small';
-  return target.namespaced(hub, frame).map((named) => {
-    if (command.flags.has('write')) session.broadcasts?.noteWrite(named[0]);
-    return node.pins.take(db, named, mode, command.flags.has('write'));
-  });
-}
-
 /** A command that is to run in a database. */
 export interface Wanted {
   db: number;
@@ -83,28 +46,74 @@ export interface Wanted {
   target: Target;
 }
 
-/** Pins the keys of some commands. They may have lapsed again by the time that the caller goes on. */
+/**
+ * Asks for pins on the keys of some commands, and on those of the commands behind them in the client's input, so that
+ * all come in one round trip. The pins may have lapsed again by the time that the caller asks the gate for a permit.
+ */
 export async function pin(client: Client, node: Node, wanted: Wanted[]): Promise<void> {
-  let ahead: Iterable<Frame> = client.reader.ahead(MAX_PINNED_AHEAD);
-  // Even a read or a deletion takes room, if it unpacks its key.
-  if (node.backlog.isFull || client.session.noLoop) {
-    wanted = wanted.map((one) => ({
-      ...one,
-      frame: one.frame.keep(),
-      target: Object.assign(new Target(), one.target),
-    }));
-    if (node.backlog.isFull) await node.backlog.waitForRoom();
-    // A command that arrives meanwhile must not be pinned ahead, as its key would be unpacked by another link.
-    ahead = Array.from(ahead, (frame) => frame.keep());
-    await unpackOwnWrites(client, node, wanted, ahead);
-  }
-  const pins = wanted.flatMap(({ db, frame, command, target }) =>
-    take(client, db, frame, command, target, node),
-  );
+  const { hub, session } = client;
+  if (wanted.some(({ target }) => target.inNamespace && node.gate.isSplit(target.slot))) throw new Unstable();
   // A restricted user's later commands have not been checked yet.
-  if (client.session.user.reach !== 'restricted') pinAhead(client, ahead);
+  let ahead: Iterable<Wanted> = session.user.reach === 'restricted' ? [] : wantedAhead(client);
+  // Even a read or a deletion takes room, if it unpacks its key.
+  if (node.backlog.isFull || session.noLoop) {
+    wanted = wanted.map(kept);
+    if (node.backlog.isFull) await node.backlog.waitForRoom();
+    // The list ends here. A command that arrived during the next wait would have its key unpacked by the wrong link.
+    ahead = Array.from(ahead, kept);
+    await unpackOwnWrites(client, node, [...wanted, ...ahead]);
+  }
+  const pins = wanted.flatMap((one) => take(client, node, one));
+  for (const one of ahead) take(client, hub.nodes.at(one.target.slot), one);
   for (const one of pins) {
     if (!one.ticket) await one.pending;
     if (!one.ticket && one.failure) throw one.failure;
   }
+}
+
+/** A copy that outlasts a wait. Frames and targets are reused. */
+function kept(wanted: Wanted): Wanted {
+  return { ...wanted, frame: wanted.frame.keep(), target: Object.assign(new Target(), wanted.target) };
+}
+
+/** The commands in the client's input that will need pins, up to one that may change its database or its user. */
+function* wantedAhead(client: Client): Generator<Wanted> {
+  const { hub, session } = client;
+  const target = new Target();
+  let isQueued = false;
+  for (const frame of client.reader.ahead(MAX_PINNED_AHEAD)) {
+    const command = hub.catalog.find(frame);
+    if (!command) break;
+    if (command.name === 'multi' || command.name === 'exec') isQueued = command.name === 'multi';
+    else if (command.special && !command.runsScript) break;
+    const node = hub.nodes.at(target.read(hub, frame, command).slot);
+    const willBeRefused = target.isCrossSlot || target.isReserved;
+    if (!target.inNamespace || willBeRefused || target.keys.length > MAX_PINNED_AHEAD) continue;
+    if (isQueued || !runsUnpinned(client, frame, command, node))
+      yield { db: session.db, frame, command, target };
+  }
+}
+
+function take({ hub, session }: Client, node: Node, { db, frame, command, target }: Wanted): Pin[] {
+  const mode = command.rewrite?.makesBig?.(frame) ? 'big' : 'small';
+  const writes = command.flags.has('write');
+  return target.namespaced(hub, frame).map((named) => {
+    if (writes) session.broadcasts?.noteWrite(named[0]);
+    return node.pins.take(db, named, mode, writes);
+  });
+}
+
+/** Has a NOLOOP client's own link unpack the keys that it is about to write, so that it hears no invalidation for that. */
+async function unpackOwnWrites({ hub, session }: Client, node: Node, wanted: Wanted[]): Promise<void> {
+  const { noLoop } = session;
+  // A restricted user cannot call the engine, but its reads have left the keys plain.
+  if (!noLoop || session.user.reach === 'restricted') return;
+  const keys = new Set<string>();
+  for (const { db, frame, command, target } of wanted) {
+    if (db !== session.db || !(command.flags.has('write') || command.runsScript)) continue;
+    for (const at of target.keys)
+      if (hub.namespaceOf(frame, at) && !node.pins.find(db, frame, at)) keys.add(frame.word(at));
+  }
+  const permit = await node.gate.emptyPermit();
+  await noLoop.unpack(permit, session.db, [...keys]).finally(() => permit.release());
 }

@@ -22,7 +22,7 @@ export async function again<C extends Command>(
 ): Promise<void> {
   const kept = frame.keep();
   const { served } = client.hub.member;
-  client.streak.slot = undefined;
+  client.pipeline.streak.end();
   try {
     await ready;
   } catch (cause) {
@@ -39,7 +39,7 @@ export async function again<C extends Command>(
 
 /** Takes a command's place in the order, to be tried again. */
 export function bounce(client: Client, frame: Frame, reason: string): undefined {
-  const slot = client.open(frame.buffer, frame.start, frame.end);
+  const slot = client.pipeline.open(frame.buffer, frame.start, frame.end);
   slot.retryOn = REDIRECTED;
   slot.fail(error(reason));
 }

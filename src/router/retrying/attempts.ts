@@ -30,7 +30,7 @@ export class Attempts {
         : 'the slot was still migrating';
       return error(`TRYAGAIN Shardlet: ${cause} after ${hub.config.migrationTimeoutSeconds} seconds`);
     }
-    if (needsSync(reason)) for (const node of hub.nodes) node.engine.leaseUntil = 0;
+    if (needsSync(reason)) for (const node of hub.nodes.all) node.gate.endLease();
     if (REDIRECTED.test(reason)) stats.redirects++;
     const [, slot, owner] = /^MOVED (\d+) (\S+)/.exec(reason) ?? [];
     if (this.count > 0) await sleep(Math.min(2 ** this.count, LONGEST_PAUSE_MS));

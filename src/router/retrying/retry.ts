@@ -2,7 +2,8 @@ import { stats } from '../../common/stats.js';
 import { needsSync } from '../../engine/errors.js';
 import { slotOf } from '../../format/slots.js';
 import { LinkLost } from '../../links/link.js';
-import { type Ticket, Unstable } from '../../links/pins/calls.js';
+import { Unstable } from '../../links/pins/calls.js';
+import { NO_KEYS, type Permit } from '../../links/pins/permit.js';
 import { GUESSED_WRONG, type ReplySlot } from '../../links/reply-queue.js';
 import type { Frame } from '../../resp/frame.js';
 import { isError, splitReplies, textOf } from '../../resp/replies.js';
@@ -28,53 +29,59 @@ const CODE_LOST = error(
 async function followAsk(client: Client, frame: Frame, reason: string): Promise<Buffer | undefined> {
   const { hub, session } = client;
   const command = hub.catalog.find(frame);
-  const node = hub.nodes.find(
+  const node = hub.nodes.all.find(
     ({ engine }) => reason.startsWith('ASK ') && reason.endsWith(` ${engine.primary.name}`),
   );
-  if (!node || !command || new Target().read(hub, frame, command).inNamespace) return undefined;
+  if (!node || !command) return undefined;
+  const permit = node.gate.admit(session.db, frame, new Target().read(hub, frame, command), Date.now());
+  if (permit?.cover !== 'outside') return undefined;
   if ((command.special || command.rewrite?.reachesAll) && hub.member.served.length > 0) return undefined;
-  const [, reply] = splitReplies(await session.link(node).ask(Buffer.concat([ASKING, frame.bytes]), 2));
+  const [, reply] = splitReplies(
+    await session.link(node).ask(permit, Buffer.concat([ASKING, frame.bytes]), 2),
+  );
   return isError(reply) && REDIRECTED.test(textOf(reply)) ? undefined : reply;
 }
 
 /** Holds the key that a script has given up at. Returns an error reply if that cannot be done. */
-async function unpackFor(client: Client, reason: string, tickets: Ticket[]): Promise<Buffer | undefined> {
+async function unpackFor(client: Client, reason: string, permits: Permit[]): Promise<Buffer | undefined> {
   const { hub, session } = client;
   const [, db, hex] = NEEDS_UNPACKING.exec(reason) ?? [];
   const key = Buffer.from(hex, 'hex');
   const namespace = hub.member.namespaceOf(key.toString('latin1'));
-  if (!namespace || session.user.reach === 'restricted' || tickets.length === MAX_UNPACKED_FOR_A_SCRIPT)
+  if (!namespace || session.user.reach === 'restricted' || permits.length === MAX_UNPACKED_FOR_A_SCRIPT)
     return NOT_UNPACKED;
-  const { pins } = hub.nodeAt(hub.clustered ? slotOf(key) : -1);
-  return pins.hold([[key.toString('latin1'), namespace]], [Number(db)], ['hash', 'set', 'string']).then(
-    (ticket) => void tickets.push(ticket),
-    (cause) => (cause instanceof Unstable ? SLOT_MOVING : unpackingError(cause)),
-  );
+  const { gate } = hub.nodes.at(hub.clustered ? slotOf(key) : -1);
+  return gate
+    .hold({ keys: [key.toString('latin1')], dbs: [Number(db)], unpacks: ['hash', 'set', 'string'] })
+    .then(
+      (permit) => void permits.push(permit),
+      (cause) => (cause instanceof Unstable ? SLOT_MOVING : unpackingError(cause)),
+    );
 }
 
 async function retryOne(client: Client, frame: Frame, firstReason: string): Promise<Buffer[]> {
   const attempts = new Attempts(client);
   const command = client.hub.catalog.find(frame);
-  const tickets: Ticket[] = [];
+  const permits: Permit[] = [];
   let reason: string | undefined = firstReason;
   try {
     for (;;) {
       const settled = NEEDS_UNPACKING.test(reason)
-        ? await unpackFor(client, reason, tickets)
+        ? await unpackFor(client, reason, permits)
         : ((await attempts.next(reason)) ?? (await followAsk(client, frame, reason)));
       if (settled) return [settled];
       // The first attempt may have used this up, and an invalidation too many does no harm.
-      if (client.session.optsIn) await client.session.link(client.hub.home).ask(CACHING);
+      if (client.session.optsIn) await client.session.link(client.hub.nodes.home).ask(NO_KEYS, CACHING);
       const replies = await client.capture(async () => {
         await perform(client, frame, command);
-        await client.landing();
-        if (client.replies.lost) throw new LinkLost();
-        reason = client.replies.head?.bounce;
+        await client.pipeline.landing();
+        if (client.pipeline.replies.lost) throw new LinkLost();
+        reason = client.pipeline.replies.head?.bounce;
       });
       if (!reason) return replies;
     }
   } finally {
-    for (const ticket of tickets) ticket.users--;
+    for (const permit of permits) permit.release();
   }
 }
 
@@ -110,7 +117,7 @@ export async function retry(client: Client, slot: ReplySlot): Promise<void> {
   const reader = readerOf(slot.original ?? slot.buffer.subarray(slot.start, slot.end));
   const overtaken = wasOvertaken(slot);
   const replies: Buffer[] = [];
-  client.isRetrying = true;
+  client.pipeline.isRetrying = true;
   try {
     if (reason === GUESSED_WRONG) return slot.resolve(await askEngine(client, reader));
     while (reader.next()) {
@@ -118,8 +125,8 @@ export async function retry(client: Client, slot: ReplySlot): Promise<void> {
       else replies.push(unrunReply(reader.frame, reason));
     }
   } finally {
-    client.isRetrying = false;
+    client.pipeline.isRetrying = false;
   }
-  if (needsSync(reason) && overtaken) client.hub.home.engine.leaseUntil = 0;
+  if (needsSync(reason) && overtaken) client.hub.nodes.home.gate.endLease();
   slot.resolve(replies);
 }

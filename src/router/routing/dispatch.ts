@@ -1,19 +1,14 @@
 import type { Frame } from '../../resp/frame.js';
 import { MAX_NAME_BYTES } from '../../rewrite/catalog.js';
 import type { Command } from '../../rewrite/command.js';
-import {
-  hasVerdict,
-  judgeAhead,
-  malformedReply,
-  needsCheck,
-  unauthenticatedReply,
-} from '../access/access.js';
+import { judgeAhead, malformedReply, needsCheck, unauthenticatedReply } from '../access/access.js';
 import { type Client, errorReply, type Special } from '../client/client.js';
 import { runSpecial, sendAlone } from '../commands/send.js';
 import type { Wait } from '../commands/special.js';
 import { queue, reject } from '../transactions/transaction.js';
-import { MAX_SHARED_BYTES, route } from './route.js';
+import { route } from './route.js';
 import { splitBySlot } from './split.js';
+import { MAX_SHARED_BYTES } from './ways.js';
 
 /** What Redis takes from a client that is subscribed in RESP2, and the proxy has to follow. */
 const WHILE_SUBSCRIBED = /subscribe$|^quit$|^reset$/;
@@ -36,9 +31,9 @@ function dispatchUnknown(client: Client, frame: Frame): Wait {
 }
 
 async function dispatchRenamed(client: Client, frame: Frame): Promise<void> {
-  const { catalog, home } = client.hub;
+  const { catalog, nodes } = client.hub;
   await client.settle();
-  const failure = await catalog.lookUp(home.engine.primary.control, [frame.word(0)]).catch(errorReply);
+  const failure = await catalog.lookUp(nodes.home.engine.primary.control, [frame.word(0)]).catch(errorReply);
   if (client.isClosed) return;
   await (failure ? reject(client, frame, failure) : authorize(client, frame, catalog.find(frame)));
 }
@@ -47,14 +42,14 @@ function authorize(client: Client, frame: Frame, command: Command<Special> | und
   const { session } = client;
   if (!session.authenticated && !command?.flags.has('no_auth'))
     return reject(client, frame, unauthenticatedReply(client, frame));
-  if (session.user.reach === 'full' && client.verdicts.length === 0) return perform(client, frame, command);
+  if (session.user.reach === 'full' && client.verdicts.isEmpty) return perform(client, frame, command);
   // A verdict would not outlast a blocked command.
-  if (client.mayBlock) return dispatchLater(client, frame.keep());
-  if (!hasVerdict(client)) client.verdicts = [];
-  if (client.verdicts.length > 0 || !command || !needsCheck(client, frame, command))
+  if (client.pipeline.mayBlock) return dispatchLater(client, frame.keep());
+  client.verdicts.dropIfStale(client.now);
+  if (!client.verdicts.isEmpty || !command || !needsCheck(client, frame, command))
     return enforce(client, frame, command);
   const kept = frame.keep();
-  client.streak.slot = undefined;
+  client.pipeline.streak.end();
   return judgeAhead(client, kept).then(() => (client.isClosed ? undefined : enforce(client, kept, command)));
 }
 
@@ -64,7 +59,7 @@ async function dispatchLater(client: Client, frame: Frame): Promise<void> {
 }
 
 function enforce(client: Client, frame: Frame, command: Command<Special> | undefined): Wait {
-  const denial = client.verdicts.pop();
+  const denial = client.verdicts.take();
   return denial ? reject(client, frame, denial) : perform(client, frame, command);
 }
 
@@ -90,5 +85,5 @@ function performUnknown(client: Client, frame: Frame): Wait {
   }
   // A server may run a command that it does not list, such as that of a module loaded a moment ago.
   if (!client.hub.catalog.container(frame)) client.session.needsOwn = true;
-  return sendAlone(client, client.session.link(client.hub.home), frame.bytes);
+  return sendAlone(client, client.session.link(client.hub.nodes.home), frame.bytes);
 }

@@ -1,6 +1,8 @@
+import type { Bytes } from '../../common/bytes.js';
 import type { Glob } from '../../common/glob.js';
 import { isPhysical } from '../../format/names.js';
 import { slotOf } from '../../format/slots.js';
+import type { Keys } from '../../links/pins/gate.js';
 import type { Named } from '../../links/pins/pins.js';
 import type { Frame } from '../../resp/frame.js';
 import type { Command } from '../../rewrite/command.js';
@@ -11,7 +13,7 @@ export const RESERVED = 'ERR Shardlet: this key name is reserved';
 export const CROSS_SLOT = "CROSSSLOT Keys in request don't hash to the same slot";
 
 /** Whose keys a command has, and where they are. */
-export class Target {
+export class Target implements Keys {
   keys: readonly number[] = [];
   /** The first key's namespace. */
   namespace: Glob | undefined = undefined;
@@ -42,6 +44,10 @@ export class Target {
       this.inNamespace = namespace !== undefined;
     }
     return this;
+  }
+
+  names(frame: Frame): Bytes[] {
+    return this.keys.map((index) => frame.word(index));
   }
 
   /** The keys that are in a namespace. */

@@ -1,90 +1,136 @@
-// Which way a command goes, given what is known of its keys.
+// The one place that decides which way a command goes: alone, in a streak, in a transaction, or as a script.
 import type { Node } from '../../links/node.js';
+import type { Keys } from '../../links/pins/gate.js';
+import type { Cover, Permit } from '../../links/pins/permit.js';
+import type { Source } from '../../lookup/sources.js';
 import type { Frame } from '../../resp/frame.js';
 import { MAX_DECLARED_KEYS } from '../../rewrite/batch.js';
 import type { Command } from '../../rewrite/command.js';
 import { otherDatabase } from '../../rewrite/key-specs.js';
 import type { Client } from '../client/client.js';
-import { sortsByPattern, type Target } from './target.js';
+import { sortsByPattern } from './target.js';
 
+/** A larger command would delay the other clients of a shared link, or pass a limit that closes it. */
+export const MAX_SHARED_BYTES = 1024 * 1024;
 /** Lua takes about 8,000 values in one call. */
-export const MAX_WORDS = 4000;
-/** A larger command is not worth copying through the engine, if it can do without. */
-export const MAX_COPIED_BYTES = 64 * 1024;
-/** Only Redis can raise the events of these. */
+const MAX_WORDS = 4000;
+/** A larger command is not worth copying through Lua, if Redis can run it itself. */
+const MAX_COPIED_BYTES = 64 * 1024;
+/** A read with more words is left to the engine, which answers it with less traffic than lookups do. */
+const MAX_LOOKUP_WORDS = 1024;
+/** The engine cannot raise the keyspace events of these commands. */
 const HAS_OWN_EVENT = /^(h(p?expire|persist|getex|setex|getdel)|s\w+store)/;
-
-/** All of a command's keys that are in a namespace are pinned plain; or all are pinned, some as big; or not all are. */
-export type Cover = 'plain' | 'big' | 'none';
+/** Redis checks a function as it starts, so such a change would stop a transaction's calls of the engine halfway. */
+const CHANGES_SERVER = /^(replicaof|slaveof|config\|set)$/;
 
 /**
- * `pass`: Redis runs it as it is. `packed`: the engine runs it, on keys of any form. `big`: the engine runs it, on
- * pinned keys. `pin`: its keys need pins first. `hold`: big collections must be unpacked, and then it is passed on.
+ * - `pass`: Redis runs the command as it is.
+ * - `packed`: the engine runs it, on keys of any form.
+ * - `big`: the engine runs it, on pinned keys of which some are big.
+ * - `pin`: its keys need pins, and then it is routed again.
+ * - `hold`: its keys need a hold, which unpacks big ones too, and then Redis runs it as it is.
  */
 export type Way = 'pass' | 'packed' | 'big' | 'pin' | 'hold';
 
-/** With `warms`, keys that have no pin count as used, and get one when they are hot, unless unpacking would invalidate what this client tracks. */
-export function coverOf(
-  { hub, session }: Client,
+/** Asks the gate about a command's keys. A key that the engine keeps having to read gets a pin once it is hot. */
+export function permitFor(
+  { session, now }: Client,
   db: number,
   frame: Frame,
-  target: Target,
+  command: Command,
+  target: Keys,
   node: Node,
-  warms = false,
-): Cover {
-  const { keys } = target;
-  let cover: Cover = 'plain';
-  for (let at = 0; at < keys.length && target.inNamespace; at++) {
-    const namespace = at === 0 ? target.namespace : hub.namespaceOf(frame, keys[at]);
-    if (!namespace) continue;
-    const pin = node.pins.find(db, frame, keys[at], warms && !session.isTracking ? namespace : undefined);
-    if (!pin) cover = 'none';
-    else if (pin.isBig && cover === 'plain') cover = 'big';
-  }
-  return cover;
+): Permit | undefined {
+  const gainsFromPin = command.rewrite?.finds === 'key' || command.reader !== undefined;
+  // Unpacking would invalidate what a tracking client has just read.
+  return node.gate.admit(db, frame, target, now, gainsFromPin && !session.isTracking);
 }
 
-/** Whether the engine can take the command at all. */
-function suitsEngine({ hub, session }: Client, frame: Frame, command: Command): boolean {
+/** The way of a command whose keys have this cover. */
+export function wayOf(
+  client: Client,
+  db: number,
+  frame: Frame,
+  command: Command,
+  cover: Cover,
+  node: Node,
+): Way {
   const { rewrite } = command;
-  if (session.isTracking) {
-    // Redis tracks what the engine reads only in a call on the client's own link, which a restricted user cannot make.
-    if (session.user.reach === 'restricted') return false;
-    const isSlow = (hub.home.engine.dialect?.version ?? 0) < 702 && command.effect === 'read';
-    if (isSlow && command.keysOf(frame).length > MAX_DECLARED_KEYS) return false;
-  }
-  const size = frame.end - frame.start;
-  if (size > MAX_COPIED_BYTES) {
-    if (rewrite?.replaces || size > hub.home.engine.maxBulkBytes / 4) return false;
-  }
-  return frame.count <= MAX_WORDS || rewrite?.repeats !== undefined;
+  if (rewrite?.reachesAll && reachesPackedKeys(client, frame, command)) return 'packed';
+  const needsHandler = rewrite?.needsHandler?.(frame) === true;
+  if (cover === 'outside') return needsHandler && suitsEngine(client, frame, command) ? 'packed' : 'pass';
+  // The shared pins do not last for as long as a command may block, and they are in the client's database only.
+  if (command.isBlocking && command.mayBlockWith(frame)) return 'hold';
+  if (otherDatabase(command.name, frame) !== undefined) return 'hold';
+  if (cover === 'plain' && !needsHandler) return 'pass';
+  if (cover === 'none') return runsUnpinned(client, frame, command, node) ? 'packed' : 'pin';
+  return runsOnBig(client, db, frame, command, node) ? 'big' : 'hold';
 }
 
-/** Whether a command is the engine's whatever its keys are, since it concerns keys that it does not name. */
-export function reachesAll({ hub }: Client, frame: Frame, { rewrite }: Command): boolean {
-  return (
-    rewrite?.reachesAll === true &&
-    hub.member.served.length > 0 &&
-    (!rewrite.unpacks || sortsByPattern(frame))
-  );
+/** The way of a script, whose prelude can read big keys unless its user is restricted. `wrap` gives it the prelude. */
+export function wayOfScript(
+  { session }: Client,
+  cover: Cover,
+  keepsToKeys: boolean,
+): 'pass' | 'wrap' | 'pin' | 'hold' {
+  if (cover === 'none') return 'pin';
+  if (cover === 'big') return session.user.reach === 'restricted' ? 'hold' : 'wrap';
+  return keepsToKeys ? 'pass' : 'wrap';
 }
 
-/** A big collection is unpacked to take a name that must stay plain, which is better done in slices. */
-function renamesToPlain({ hub, session }: Client, frame: Frame, { rewrite }: Command, node: Node): boolean {
-  if (!rewrite?.renames) return false;
-  return !hub.namespaceOf(frame, 2) || node.pins.find(session.db, frame, 2)?.isBig === false;
+/** A transaction that has only such commands goes to the engine as one call, and unpacks nothing. */
+export function readsPacked(client: Client, frame: Frame, command: Command, node: Node): boolean {
+  return command.name === 'ping' || (command.effect === 'read' && runsUnpinned(client, frame, command, node));
 }
 
-/** Whether it needs no pin. While Redis has to announce writes, only reads go so. */
+export function isEngineWay(way: Way): boolean {
+  return way === 'packed' || way === 'big';
+}
+
+/**
+ * Whether a transaction may call the engine. It runs as one user, and a restricted user cannot call the engine. So
+ * Shardlet's own user runs it instead, which it may only if every command is the engine's and nothing is watched.
+ */
+export function mayUseEngine({ session, watch }: Client, ways: Way[]): boolean {
+  return session.user.reach !== 'restricted' || (!watch && ways.length > 0 && ways.every(isEngineWay));
+}
+
+/** The ways of a transaction's commands, given the way that each would go alone. */
+export function waysInTransaction(client: Client, commands: Command[], alone: Way[]): Way[] {
+  if (mayUseEngine(client, alone) && !commands.some(({ name }) => CHANGES_SERVER.test(name))) return alone;
+  // No hold can stand in for a command such as KEYS, which reaches keys that it does not name.
+  return alone.map((way, at) => (isEngineWay(way) && !commands[at].rewrite?.reachesAll ? 'hold' : way));
+}
+
+/** The store to read, if a command of this way can go as a lookup instead, with no Lua. */
+export function sourceFor(
+  { hub, session, pipeline, now }: Client,
+  frame: Frame,
+  { rewrite }: Command,
+  { namespace, keys, slot }: Keys,
+  way: Way,
+  node: Node,
+): Source | undefined {
+  // A lookup has an EXEC of its own, which on the client's own link would end a WATCH.
+  if (!rewrite?.looksUp || !namespace || session.needsOwn || pipeline.isRetrying) return undefined;
+  // A pinned key is looked up only behind other lookups, which any other command would have to wait for.
+  if (way === 'pass' && !(pipeline.isInFlight && pipeline.order.hasLookups)) return undefined;
+  // A Cluster's strings have a store in each slot, which are too many to know.
+  if (hub.clustered && rewrite.looksUp[0] === 'strings') return undefined;
+  const { plainBecause, hasCopies } = node.engine.view;
+  if (frame.count > MAX_LOOKUP_WORDS || plainBecause || node.gate.isSplit(slot)) return undefined;
+  for (let at = 1; at < keys.length; at++)
+    if (hub.namespaceOf(frame, keys[at]) !== namespace) return undefined;
+  const source = hub.layouts.sources.find(rewrite.looksUp, session.db, namespace, frame, now);
+  if (source) source.mayBeEvicted = hasCopies === true;
+  return source && pipeline.order.favoursLookups() ? source : undefined;
+}
+
+/** Whether the engine can run a command on packed keys. While Redis has to announce writes, it runs only reads so. */
 export function runsUnpinned(client: Client, frame: Frame, command: Command, node: Node): boolean {
   if (command.effect !== 'read' && node.engine.view.plainBecause) return false;
   if (renamesToPlain(client, frame, command, node)) return false;
   return command.runsOnPacked(frame) && suitsEngine(client, frame, command);
-}
-
-/** A transaction of such commands alone goes to the engine as one call, and unpacks nothing. */
-export function readsPacked(client: Client, frame: Frame, command: Command, node: Node): boolean {
-  return command.name === 'ping' || (command.effect === 'read' && runsUnpinned(client, frame, command, node));
 }
 
 /** The engine raises the events of big collections itself, if CONFIG says which are on and its caller may publish. */
@@ -93,36 +139,50 @@ export function eventsNeedPlainKeys({ session: { user } }: Client, { engine }: N
   return engine.view.plainBecause === 'events' && !(engine.configured && mayPublish);
 }
 
-export function wayOf(
-  client: Client,
-  db: number,
-  frame: Frame,
-  command: Command,
-  target: Target,
-  node: Node,
-): Way {
-  if (reachesAll(client, frame, command)) return 'packed';
-  if (!target.inNamespace) return 'pass';
-  if (command.isBlocking && command.mayBlockWith(frame)) return 'hold';
-  if (otherDatabase(command.name, frame) !== undefined) return 'hold';
-  const cover = coverOf(
-    client,
-    db,
-    frame,
-    target,
-    node,
-    command.rewrite?.finds === 'key' || !!command.reader,
-  );
-  if (cover === 'plain' && !command.rewrite?.needsHandler?.(frame)) return 'pass';
-  if (cover === 'none') return runsUnpinned(client, frame, command, node) ? 'packed' : 'pin';
+/** Whether a command is small enough to be copied into Lua and called from there. */
+export function fitsLua(frame: Frame): boolean {
+  return frame.count <= MAX_WORDS && frame.end - frame.start <= MAX_COPIED_BYTES;
+}
+
+/** For a command such as KEYS or SORT, which can reach keys that it does not name. */
+function reachesPackedKeys({ hub }: Client, frame: Frame, { rewrite }: Command): boolean {
+  return hub.member.served.length > 0 && (!rewrite?.unpacks || sortsByPattern(frame));
+}
+
+/** Whether the engine should run a command on big keys, rather than have them unpacked for Redis. */
+function runsOnBig(client: Client, db: number, frame: Frame, command: Command, node: Node): boolean {
   const { rewrite } = command;
-  if (!rewrite || rewrite.reachesAll || !suitsEngine(client, frame, command)) return 'hold';
-  if (renamesToPlain(client, frame, command, node)) return 'hold';
-  const sources = rewrite.boundedBy ? target.keys.slice(1, 1 + rewrite.boundedBy) : undefined;
-  if (sources?.every((at) => node.pins.find(db, frame, at)?.isBig)) return 'hold';
-  if (command.effect === 'read' || rewrite.finds === 'key' || rewrite.renames) return 'big';
-  const needsEvent =
-    eventsNeedPlainKeys(client, node) ||
-    (node.engine.view.plainBecause === 'events' && HAS_OWN_EVENT.test(command.name));
-  return needsEvent ? 'hold' : 'big';
+  if (!rewrite || rewrite.reachesAll || !suitsEngine(client, frame, command)) return false;
+  if (renamesToPlain(client, frame, command, node)) return false;
+  const sources = rewrite.boundedBy ? command.keysOf(frame).slice(1, 1 + rewrite.boundedBy) : undefined;
+  if (sources && areAllBig(db, frame, sources, node)) return false;
+  if (command.effect === 'read' || rewrite.finds === 'key' || rewrite.renames) return true;
+  const lacksEvent = node.engine.view.plainBecause === 'events' && HAS_OWN_EVENT.test(command.name);
+  return !lacksEvent && !eventsNeedPlainKeys(client, node);
+}
+
+function areAllBig(db: number, frame: Frame, keys: number[], { pins }: Node): boolean {
+  return keys.every((at) => pins.find(db, frame, at)?.isBig);
+}
+
+/** Whether the engine can take the command at all. */
+function suitsEngine({ hub, session }: Client, frame: Frame, command: Command): boolean {
+  const { rewrite } = command;
+  const { engine } = hub.nodes.home;
+  if (session.isTracking) {
+    // Redis tracks what the engine reads only in a call on the client's own link, which a restricted user cannot make.
+    if (session.user.reach === 'restricted') return false;
+    // Redis 7.0 goes through all of a call's declared keys for each read in it.
+    const isSlow = (engine.dialect?.version ?? 0) < 702 && command.effect === 'read';
+    if (isSlow && command.keysOf(frame).length > MAX_DECLARED_KEYS) return false;
+  }
+  const size = frame.end - frame.start;
+  if (size > MAX_COPIED_BYTES && (rewrite?.replaces || size > engine.maxBulkBytes / 4)) return false;
+  return frame.count <= MAX_WORDS || rewrite?.repeats !== undefined;
+}
+
+/** A big key that takes a name which must stay plain has to be unpacked. A hold does that in slices. */
+function renamesToPlain({ hub, session }: Client, frame: Frame, { rewrite }: Command, node: Node): boolean {
+  if (!rewrite?.renames) return false;
+  return !hub.namespaceOf(frame, 2) || node.pins.find(session.db, frame, 2)?.isBig === false;
 }

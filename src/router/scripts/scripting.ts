@@ -2,7 +2,7 @@ import { bufferOf, NO_BYTES } from '../../common/bytes.js';
 import { messageOf } from '../../common/failure.js';
 import { stats } from '../../common/stats.js';
 import type { Node } from '../../links/node.js';
-import type { Ticket } from '../../links/pins/calls.js';
+import type { Permit } from '../../links/pins/permit.js';
 import type { Frame } from '../../resp/frame.js';
 import { elementsOf, isError, Marker, numberOf, textOf } from '../../resp/replies.js';
 import { array, bulk, bulkText, encodeCommand, error } from '../../resp/values.js';
@@ -11,15 +11,14 @@ import type { Command } from '../../rewrite/command.js';
 import { countAt } from '../../rewrite/key-specs.js';
 import { digestIn, digestOf, NO_DIGEST, type Script } from '../../rewrite/scripts.js';
 import type { Client } from '../client/client.js';
-import { admits, hold } from '../client/pipeline.js';
-import { agreed, enqueue, verbatimStep } from '../commands/send.js';
+import { agreed, verbatimStep } from '../commands/send.js';
 import type { Step, Wait } from '../commands/special.js';
 import { sendHeld } from '../pinning/holds.js';
 import { pin } from '../pinning/pinning.js';
 import { again, REDIRECTED } from '../retrying/again.js';
 import { route } from '../routing/route.js';
 import { CROSS_SLOT, RESERVED, Target } from '../routing/target.js';
-import { coverOf } from '../routing/ways.js';
+import { wayOfScript } from '../routing/ways.js';
 import { mayUnpack, unpackAhead } from './unpacking.js';
 
 /** A script that may not write gives up with this when it meets a packed key: the database, and the key in hex. */
@@ -65,7 +64,9 @@ function callOf(
   let opening = byDigest ? script.opening : undefined;
   if (opening?.name !== command.name || opening.count !== count) {
     const name = `${byDigest ? 'EVALSHA' : 'EVAL'}${command.name.endsWith('_ro') ? '_RO' : ''}`;
-    const source = byDigest ? script.is.wrapped : client.hub.scriptsOf(node).sourceOf(script, frame.slice(1));
+    const source = byDigest
+      ? script.is.wrapped
+      : client.hub.commands.scriptsOf(node).sourceOf(script, frame.slice(1));
     const start = bufferOf(`*${count + (script.is.code === undefined ? 1 : 2)}\r\n${bulkText(name)}`);
     opening = { name: command.name, count, bytes: Buffer.concat([start, bulk(source)]) };
     if (byDigest) script.opening = opening;
@@ -99,10 +100,10 @@ export async function scriptStep(
   hasBigKeys: boolean,
 ): Promise<Step> {
   const body = hasBody(command) ? frame.slice(1) : undefined;
-  const script = await client.hub.scriptsOf(node).resolve(digestIn(frame, hasBody(command)), body);
+  const script = await client.hub.commands.scriptsOf(node).resolve(digestIn(frame, hasBody(command)), body);
   if (script.is.keepsToKeys && !hasBigKeys) return verbatimStep(frame);
   if (body) await node.scripts.keep(script, body);
-  if (hasBigKeys) await unpackAhead(client, frame, script, node, db);
+  if (hasBigKeys) await unpackAhead(frame, script, node, db);
   return {
     commands: [callOf(client, frame, command, node, flagsFor(client, db, hasBigKeys), script, !body)],
     merge: ([reply]) =>
@@ -113,46 +114,41 @@ export async function scriptStep(
 /** EVAL and EVALSHA, and their read-only forms. */
 export function runScript(client: Client, frame: Frame, command: Command): Wait {
   const { hub } = client;
-  const node = hub.nodeAt(target.read(hub, frame, command).slot);
-  if (client.now > node.engine.leaseUntil)
-    return again(client, frame, command, node.engine.sync(), runScript);
+  const node = hub.nodes.at(target.read(hub, frame, command).slot);
+  if (!node.gate.hasLease(client.now))
+    return again(client, frame, command, node.gate.renewLease(), runScript);
   if (!needsPrelude(client, frame)) return route(client, frame, command);
   if (target.isReserved) return client.refuse(RESERVED);
   if (target.isCrossSlot) return client.reply(error(CROSS_SLOT));
   const script = node.scripts.cached(frame, hasBody(command));
   if (script) return send(client, frame, command, node, script);
   const body = hasBody(command) ? frame.slice(1) : undefined;
-  const resolving = hub.scriptsOf(node).resolve(digestIn(frame, hasBody(command)), body);
+  const resolving = hub.commands.scriptsOf(node).resolve(digestIn(frame, hasBody(command)), body);
   return again(client, frame, command, resolving, async (_, kept) => {
     const resolved = await resolving;
     if (resolved.is.wrapped !== NO_DIGEST) return runScript(client, kept, command);
     target.read(hub, kept, command);
-    return send(client, kept, command, node, resolved, []);
+    return send(client, kept, command, node, resolved, 'unpinned');
   });
 }
 
-/** `held` are tickets that keep all of its keys plain, where it needs no pins. With none, its keys may be packed. */
+/** `held` is the permit of a hold that keeps all of its keys plain, or `unpinned` if the prelude may meet them packed. */
 function send(
   client: Client,
   frame: Frame,
   command: Command,
   node: Node,
   script: Script,
-  held?: readonly Ticket[],
+  held?: Permit | 'unpinned',
   isPrepared = false,
 ): Wait {
   const { hub, session } = client;
   const { db } = session;
-  const first = target.namespace && node.pins.find(db, frame, target.keys[0]);
-  const isOnePlainKey = target.keys.length === 1 && first?.isBig === false;
-  const cover = held
-    ? held.length > 0
-      ? 'plain'
-      : 'big'
-    : isOnePlainKey
-      ? 'plain'
-      : coverOf(client, db, frame, target, node);
-  if (cover === 'none') {
+  const permit = typeof held === 'object' ? held : node.gate.admit(db, frame, target, client.now);
+  if (!permit) return again(client, frame, command, node.gate.renewLease(), runScript);
+  const cover = held === 'unpinned' ? 'big' : permit.cover;
+  const way = held ? 'wrap' : wayOfScript(client, cover, script.is.keepsToKeys === true);
+  if (way === 'pin') {
     let isRefused = false;
     // While Redis refuses writes nothing can be unpacked, but the prelude can still read packed keys.
     const pinning = pin(client, node, [{ db, frame, command, target }]).catch((cause) => {
@@ -162,22 +158,21 @@ function send(
     return again(client, frame, command, pinning, (_, kept) => {
       if (!isRefused) return runScript(client, kept, command);
       target.read(hub, kept, command);
-      return send(client, kept, command, node, script, []);
+      return send(client, kept, command, node, script, 'unpinned');
     });
   }
-  if (cover === 'big' && !held && session.user.reach === 'restricted')
-    return runHeld(client, frame, command, node, script);
-  if (first) node.pins.noteGrowth(first, frame, command);
-  if (script.is.keepsToKeys && cover === 'plain' && !held) return route(client, frame, command);
+  if (way === 'hold') return runHeld(client, frame, command, node, script);
+  if (!held) node.gate.noteGrowth(frame, command);
+  if (way === 'pass') return route(client, frame, command);
   const mayWait = mayUnpack(script, frame);
   const isUnkept = script.is.keepsToKeys && hasBody(command) && !script.isKept;
   if (!isPrepared && ((mayWait && cover === 'big' && !held) || isUnkept))
     return sendPrepared(client, frame.keep(), command, node, script, held);
   // EVAL goes by digest when Redis is thought to have the script, and comes back if it has not.
-  const mayMiss = hasBody(command) && script.loaded && !client.isRetrying;
+  const mayMiss = hasBody(command) && script.loaded && !client.pipeline.isRetrying;
   const sendsBody = hasBody(command) && !mayMiss;
   // Or each call of a first burst would carry the whole prelude.
-  if (sendsBody && client.replies.inFlight > 0)
+  if (sendsBody && client.pipeline.isInFlight)
     return again(client, frame, command, client.settle(), runScript);
   const { usedMemory, maxMemory, eviction } = node.engine.view;
   // A cache is always nearly full, and makes room for a write.
@@ -190,7 +185,7 @@ function send(
       ? `${script.digest}${hub.clustered ? frame.word(3) : ''}`
       : undefined;
   // Whether it comes back depends on the keys that it reaches, so no command may follow it, not even the same script.
-  if (!admits(client, link, target.slot, mayGiveUp ? `gives up ${++lastFence}` : kind))
+  if (!client.pipeline.admits(link, target.slot, mayGiveUp ? `gives up ${++lastFence}` : kind))
     return again(client, frame, command, client.settle(), runScript);
   stats.rewrittenCommands++;
   const call = callOf(
@@ -202,11 +197,10 @@ function send(
     script,
     !sendsBody,
   );
-  const slot = enqueue(client, link, call, 1, (reply) => {
+  const slot = client.pipeline.enqueue(link, permit, call, 1, (reply) => {
     if (sendsBody) script.loaded = true;
     return script.shape(reply);
   });
-  if (target.inNamespace) hold(slot, held ?? node.pins.live);
   slot.original = frame.bytes;
   slot.retryOn = RETRIED[Number(mayMiss)][Number(hub.clustered)];
   return undefined;
@@ -218,13 +212,12 @@ async function sendPrepared(
   command: Command,
   node: Node,
   script: Script,
-  held?: readonly Ticket[],
+  held?: Permit | 'unpinned',
 ): Promise<void> {
   await client.settle();
   if (hasBody(command)) await node.scripts.keep(script, frame.slice(1));
   if (held) return again(client, frame, command, Promise.resolve(), runScript);
-  await again(client, frame, command, unpackAhead(client, frame, script, node, client.session.db), () => {
-    if (client.now > node.engine.leaseUntil) return runScript(client, frame, command);
+  await again(client, frame, command, unpackAhead(frame, script, node, client.session.db), () => {
     target.read(client.hub, frame, command);
     return send(client, frame, command, node, script, undefined, true);
   });
@@ -232,9 +225,9 @@ async function sendPrepared(
 
 /** A restricted user's prelude cannot open shards, so its big collections are unpacked first. */
 function runHeld(client: Client, request: Frame, command: Command, node: Node, script: Script): Wait {
-  const run = (frame: Frame, ticket: Ticket): Wait => {
+  const run = (frame: Frame, permit: Permit): Wait => {
     target.read(client.hub, frame, command);
-    return send(client, frame, command, node, script, [ticket]);
+    return send(client, frame, command, node, script, permit);
   };
   return sendHeld(client, request, command, node, run, runScript);
 }
@@ -243,7 +236,7 @@ function runHeld(client: Client, request: Frame, command: Command, node: Node, s
 export async function loadStep(client: Client, frame: Frame, node: Node): Promise<Step> {
   if (!client.hub.member.hasNamespaces) return verbatimStep(frame);
   const body = frame.slice(2);
-  const script = await client.hub.scriptsOf(node).resolve(digestOf(body), body);
+  const script = await client.hub.commands.scriptsOf(node).resolve(digestOf(body), body);
   return {
     commands: [frame.bytes, encodeCommand(['SCRIPT', 'LOAD', node.scripts.sourceOf(script, body)])],
     merge: agreed,
@@ -253,7 +246,7 @@ export async function loadStep(client: Client, frame: Frame, node: Node): Promis
 export async function existsStep(client: Client, frame: Frame, node: Node): Promise<Step> {
   if (!client.hub.member.hasNamespaces) return verbatimStep(frame);
   const scripts = await Promise.all(
-    frame.slices(2).map((_, index) => client.hub.scriptsOf(node).resolve(frame.option(index + 2))),
+    frame.slices(2).map((_, index) => client.hub.commands.scriptsOf(node).resolve(frame.option(index + 2))),
   );
   // A script that keeps to its keys runs in both forms, and after a direct SCRIPT FLUSH one may be missing.
   const digests = scripts.flatMap(({ is, digest }) => [is.keepsToKeys ? digest : is.wrapped, is.wrapped]);

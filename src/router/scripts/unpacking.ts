@@ -3,7 +3,6 @@ import type { Node } from '../../links/node.js';
 import type { Frame } from '../../resp/frame.js';
 import { typeUnpackedBy } from '../../rewrite/script-traits.js';
 import type { Script } from '../../rewrite/scripts.js';
-import type { Client } from '../client/client.js';
 
 const MAX_NAME_BYTES = 12;
 const ALL_TYPES = ['hash', 'set', 'string'];
@@ -23,20 +22,14 @@ export function mayUnpack(script: Script, frame: Frame): boolean {
 }
 
 /** Unpacks the declared keys that the script may need plain. If that fails, the script finds out whether it does. */
-export async function unpackAhead(
-  { hub }: Client,
-  frame: Frame,
-  script: Script,
-  node: Node,
-  db: number,
-): Promise<void> {
+export async function unpackAhead(frame: Frame, script: Script, node: Node, db: number): Promise<void> {
   for (const [, type, numbers] of unpacksOf(script, frame).matchAll(/(\S+):(\S+)/g)) {
     const keys = Array.from({ length: Number(frame.word(2)) }, (_, index) => index + 1).flatMap((number) => {
-      const namespace = hub.namespaceOf(frame, number + 2);
       const isMeant = numbers === '*' || numbers.split(',').includes(String(number));
-      return namespace && isMeant ? [[frame.word(number + 2), namespace] as const] : [];
+      return isMeant ? [frame.word(number + 2)] : [];
     });
-    const ticket = await node.pins.hold(keys, [db], type === '*' ? ALL_TYPES : [type]).catch(() => {});
-    if (ticket) ticket.users--;
+    const unpacks = type === '*' ? ALL_TYPES : [type];
+    const permit = await node.gate.hold({ keys, dbs: [db], unpacks }).catch(() => undefined);
+    permit?.release();
   }
 }

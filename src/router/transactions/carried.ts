@@ -10,7 +10,7 @@ import type { Rewritten } from '../../rewrite/batch.js';
 import type { Command } from '../../rewrite/command.js';
 import { digestOf } from '../../rewrite/scripts.js';
 import { asIntegers, type Shaper } from '../../rewrite/shapes.js';
-import { MAX_COPIED_BYTES, MAX_WORDS } from '../routing/ways.js';
+import { fitsLua } from '../routing/ways.js';
 
 /** Newer servers keep only the last 500 scripts that came with EVAL. */
 const MAX_COMMANDS_AFTER_BODY = 256;
@@ -31,8 +31,7 @@ export function changesNothing({ name, flags }: Command): boolean {
 
 /** Whether the engine can run a write on plain keys, and give the very reply that Redis would. */
 export function mayCarry(frame: Frame, { name, calledAs }: Command, protocol: Protocol): boolean {
-  if (name !== calledAs || frame.count > MAX_WORDS || frame.end - frame.start > MAX_COPIED_BYTES)
-    return false;
+  if (name !== calledAs || !fitsLua(frame)) return false;
   if (name === 'lpop' || name === 'rpop') return frame.count === 2;
   // A score is a double in RESP3.
   if (name === 'zincrby') return protocol === 2;

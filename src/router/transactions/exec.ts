@@ -1,12 +1,11 @@
 import { bufferOf } from '../../common/bytes.js';
 import { needsSync } from '../../engine/errors.js';
 import { LinkLost } from '../../links/link.js';
+import { NO_KEYS } from '../../links/pins/permit.js';
 import { elementsOf, isError, Marker, numberOf, splitReplies, textOf } from '../../resp/replies.js';
 import { array, encodeCommand, error, nil, QUEUED } from '../../resp/values.js';
-import { judge } from '../access/access.js';
+import { isUnchecked, judge } from '../access/access.js';
 import type { Client } from '../client/client.js';
-import { admits, hold } from '../client/pipeline.js';
-import { enqueue } from '../commands/send.js';
 import { REDIRECTED } from '../retrying/again.js';
 import { persist } from '../retrying/attempts.js';
 import { CROSS_SLOT } from '../routing/target.js';
@@ -24,7 +23,9 @@ const SENT = bufferOf('+\r\n');
 /** Redis may have a reason of its own to reject EXEC, such as a busy script, and gives that first. */
 async function abortion({ hub, session }: Client): Promise<Buffer> {
   if (session.user.reach === 'restricted') return ABORTED;
-  const [, executed] = splitReplies(await hub.home.sharedLink(session.profile()).ask(EMPTY_TRANSACTION, 2));
+  const [, executed] = splitReplies(
+    await hub.nodes.home.sharedLink(session.profile()).ask(NO_KEYS, EMPTY_TRANSACTION, 2),
+  );
   return isError(executed) ? executed : ABORTED;
 }
 
@@ -60,23 +61,22 @@ function withDenials(result: Buffer, denials: (Buffer | undefined)[]): Buffer {
 }
 
 /** The result of a transaction whose watches no longer guard it, or undefined if they do. */
-function brokenWatch({ watch, hub, session }: Client, translation: Translation): Buffer | undefined {
+function brokenWatch({ watch, session }: Client, translation: Translation): Buffer | undefined {
   if (!watch) return undefined;
   if (watch.isScattered) return error(CROSS_SLOT);
-  const holds =
-    watch.node === translation.node &&
-    watch.session === translation.node.engine.view.session &&
-    watch.served === hub.member.served;
-  return holds ? undefined : nil(session.protocol, '*');
+  const stillGuards = watch.node === translation.node && watch.permit.isCurrent;
+  return stillGuards ? undefined : nil(session.protocol, '*');
 }
 
 export async function exec(client: Client): Promise<void> {
-  const { hub, session, transaction, watch } = client;
+  const { hub, session, pipeline, transaction, watch } = client;
   if (!transaction) return client.reply(error('ERR EXEC without MULTI'));
   client.transaction = undefined;
-  if (!transaction.isWhole || watch || hub.clustered || client.mayBlock) await client.settle();
+  if (!transaction.isWhole || watch || hub.clustered || pipeline.mayBlock) await client.settle();
   if (transaction.isDoomed) return unwatch(client, await abortion(client));
   const denials = session.user.reach === 'full' ? [] : await lateDenials(client, transaction.queued);
+  const unchecked = denials.find((denial) => denial && isUnchecked(denial));
+  if (unchecked) return unwatch(client, abortedBy(unchecked));
   const allowed = transaction.queued.filter((_, index) => !denials[index]);
   let queueReplies = transaction.queued.map(() => QUEUED);
   const answer = (result: Buffer): Buffer =>
@@ -85,8 +85,7 @@ export async function exec(client: Client): Promise<void> {
   const attempt = async (translation: Translation): Promise<Buffer> => {
     const refusal = (await translation.prepare()) ?? brokenWatch(client, translation);
     if (refusal) return refusal;
-    if (client.replies.lost) throw new LinkLost();
-    translation.checkFresh();
+    if (pipeline.replies.lost) throw new LinkLost();
     const finish = (replies: Buffer): Buffer => {
       const outcome = translation.finish(splitReplies(replies));
       queueReplies = outcome.queueReplies;
@@ -95,30 +94,22 @@ export async function exec(client: Client): Promise<void> {
       return objection ? abortedBy(objection) : outcome.result;
     };
     const isLost = (result: Buffer): boolean => isError(result) && needsSync(textOf(result));
+    const { link, bytes, replyCount } = translation;
     // It can be sent again only if nothing has followed it. Waiting for that would slow a client that pipelines.
-    const isAwaited =
-      translation.mayComeBack && client.replies.inFlight === 0 && client.reader.input.length === 0;
-    if (
-      !isAwaited &&
-      !watch &&
-      !hub.clustered &&
-      !translation.changesState &&
-      admits(client, translation.link, -1, undefined)
-    ) {
-      hold(
-        enqueue(client, translation.link, translation.bytes, translation.replyCount, (replies) => {
-          const result = finish(replies);
-          if (!isLost(result)) return answer(result);
-          translation.node.engine.leaseUntil = 0;
-          return answer(CODE_LOST);
-        }),
-        translation.tickets,
-      );
+    const isWorthAwaiting =
+      translation.mayComeBack && !pipeline.isInFlight && client.reader.input.length === 0;
+    const mustAwait = isWorthAwaiting || watch || hub.clustered || translation.changesState;
+    if (!mustAwait && pipeline.admits(link, -1, undefined)) {
+      pipeline.enqueue(link, translation.validPermit(), bytes, replyCount, (replies) => {
+        const result = finish(replies);
+        if (!isLost(result)) return answer(result);
+        translation.node.gate.endLease();
+        return answer(CODE_LOST);
+      });
       return SENT;
     }
     await client.settle();
-    translation.checkFresh();
-    const result = finish(await translation.link.ask(translation.bytes, translation.replyCount));
+    const result = finish(await link.ask(translation.validPermit(), bytes, replyCount));
     client.forgetWatch();
     await translation.conclude();
     // Redis has dropped the watches, so a second attempt would not be guarded by them.

@@ -1,6 +1,5 @@
-import type { Glob } from '../../common/glob.js';
 import type { Node } from '../../links/node.js';
-import type { Ticket } from '../../links/pins/calls.js';
+import type { Permit } from '../../links/pins/permit.js';
 import type { Frame } from '../../resp/frame.js';
 import type { Command } from '../../rewrite/command.js';
 
@@ -20,13 +19,11 @@ export interface Transaction<Special> {
   bytes: number;
 }
 
-/** Redis watches the keys on the client's own link, and the tickets keep them where it can see them change. */
+/** Redis watches the keys on the client's own link, and the permit keeps them where it can see them change. */
 export interface Watch {
   node: Node;
-  tickets: Ticket[];
-  /** If either has changed by EXEC, the keys may have changed unseen. */
-  session: string;
-  served: Glob[];
+  /** If it is no longer current at EXEC, the keys may have changed unseen. */
+  permit: Permit;
   /** On a Cluster, keys are watched on more than one node. */
   isScattered: boolean;
 }

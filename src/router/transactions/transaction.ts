@@ -6,8 +6,8 @@ import type { Client, Special } from '../client/client.js';
 import { sendAlone } from '../commands/send.js';
 import type { Wait } from '../commands/special.js';
 import { again, REDIRECTED } from '../retrying/again.js';
-import { MAX_SHARED_BYTES } from '../routing/route.js';
 import { CROSS_SLOT, RESERVED, Target } from '../routing/target.js';
+import { MAX_SHARED_BYTES } from '../routing/ways.js';
 import type { Transaction } from './state.js';
 import { unwatch } from './watch.js';
 import { passWhole } from './whole.js';
@@ -22,7 +22,7 @@ function refusalOf(client: Client, frame: Frame, command: Command<Special>): str
   const { hub } = client;
   const { special } = command;
   if (command.flags.has('no_multi')) {
-    const name = hub.home.engine.dialect?.namesMisplacedCommand ? ` '${command.name}'` : '';
+    const name = hub.nodes.home.engine.dialect?.namesMisplacedCommand ? ` '${command.name}'` : '';
     return `ERR Command${name} not allowed inside a transaction`;
   }
   const target = new Target().read(hub, frame, command);
@@ -36,7 +36,7 @@ function refusalOf(client: Client, frame: Frame, command: Command<Special>): str
 
 /** Whether the rest of the transaction is waiting in the input, with nothing in it that answers out of turn. */
 function isWhole(client: Client): boolean {
-  if (client.session.user.reach !== 'full' || client.silenced > 0) return false;
+  if (client.session.user.reach !== 'full' || client.pipeline.silenced > 0) return false;
   for (const frame of client.reader.ahead()) {
     const command = client.hub.catalog.find(frame);
     if (command?.name === 'exec') return true;
@@ -84,7 +84,7 @@ export function queue(
   // It is too large for a shared link, and DISCARD on the client's own would drop its watches.
   if (frame.end - frame.start > MAX_SHARED_BYTES) return client.reply(QUEUED);
   // A rehearsal gets the errors that Redis gives as it queues, such as OOM, and runs nothing.
-  const link = hub.nodeAt(new Target().read(hub, frame, command).slot).sharedLink(session.profile());
+  const link = hub.nodes.at(new Target().read(hub, frame, command).slot).sharedLink(session.profile());
   return sendAlone(client, link, Buffer.concat([MULTI, frame.bytes, DISCARD]), 3, (replies) => {
     const [, reply, discarded] = splitReplies(replies);
     if (isError(discarded)) link.destroy();

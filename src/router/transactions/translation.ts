@@ -4,29 +4,26 @@ import type { Effect } from '../../format/names.js';
 import { keyInSlot } from '../../format/slots.js';
 import type { Link } from '../../links/link.js';
 import type { Node } from '../../links/node.js';
-import { type Ticket, Unstable } from '../../links/pins/calls.js';
-import type { Pins } from '../../links/pins/pins.js';
-import type { Frame } from '../../resp/frame.js';
+import { Unstable } from '../../links/pins/calls.js';
+import type { HoldRequest } from '../../links/pins/gate.js';
+import type { Permit } from '../../links/pins/permit.js';
 import { elementsOf, isError, Marker, numberOf, textOf } from '../../resp/replies.js';
 import { array, encodeCommand, error, QUEUED } from '../../resp/values.js';
 import { Writer } from '../../resp/writer.js';
 import { Answerer } from '../../rewrite/answers.js';
 import { Batch } from '../../rewrite/batch.js';
-import type { Command } from '../../rewrite/command.js';
-import { countIn } from '../../rewrite/key-specs.js';
 import type { Shaper } from '../../rewrite/shapes.js';
 import type { Client, Special } from '../client/client.js';
 import { stopFollowingMoves } from '../commands/connection.js';
 import { agreed, verbatimStep } from '../commands/send.js';
 import type { Step } from '../commands/special.js';
-import { databasesReachedBy, purposeOf } from '../pinning/holds.js';
-import { pin, type Wanted } from '../pinning/pinning.js';
+import { holdFor } from '../pinning/holds.js';
 import { REDIRECTED } from '../retrying/again.js';
-import { MAX_SHARED_BYTES } from '../routing/route.js';
 import { CROSS_SLOT, Target } from '../routing/target.js';
-import { coverOf, readsPacked, type Way, wayOf } from '../routing/ways.js';
+import { isEngineWay, MAX_SHARED_BYTES, mayUseEngine, wayOfScript } from '../routing/ways.js';
 import { needsPrelude, scriptStep, toldFor } from '../scripts/scripting.js';
 import { carried, changesNothing, mayCarry, Standalone } from './carried.js';
+import { type Planned, plan } from './plan.js';
 import type { Queued } from './state.js';
 
 const MULTI = encodeCommand(['MULTI']);
@@ -45,7 +42,6 @@ interface Part {
 export class Translation {
   node: Node;
   link!: Link;
-  readonly tickets: Ticket[] = [];
   /** The proxy has to see the result before the client's next command. */
   changesState = false;
   /** It changes nothing but by calls of the library, so it comes back unrun if that is lost. */
@@ -53,8 +49,9 @@ export class Translation {
 
   private readonly output = new Writer(256);
   private readonly parts: Part[] = [];
-  private readonly targets: Target[];
-  private readonly toHold: Parameters<Pins['hold']>[] = [];
+  private permit: Permit | undefined;
+  private planned: Planned[] = [];
+  private readonly toHold: HoldRequest[] = [];
   private readonly slots: Set<number>;
   private open: { batch: Batch; shapers: Shaper[]; db: number } | undefined;
   /** For each of the client's commands, the part, or the effect of a part, that Redis queues or refuses as it would. */
@@ -65,7 +62,6 @@ export class Translation {
   private hasCalled = false;
   private loss: Buffer | undefined;
   private results: Buffer[] = [];
-  private madeFrom: { served: unknown; session: string } | undefined;
 
   constructor(
     private readonly client: Client,
@@ -74,10 +70,10 @@ export class Translation {
     private readonly mayGoBare: boolean,
   ) {
     const { hub } = client;
-    this.targets = queued.map(({ frame, command }) => new Target().read(hub, frame, command));
-    this.slots = new Set(this.targets.map(({ slot }) => slot).filter((slot) => slot >= 0));
+    const targets = queued.map(({ frame, command }) => new Target().read(hub, frame, command));
+    this.slots = new Set(targets.map(({ slot }) => slot).filter((slot) => slot >= 0));
     this.node =
-      this.slots.size === 0 && client.watch ? client.watch.node : hub.nodeAt([...this.slots][0] ?? -1);
+      this.slots.size === 0 && client.watch ? client.watch.node : hub.nodes.at([...this.slots][0] ?? -1);
   }
 
   get bytes(): Buffer {
@@ -95,76 +91,59 @@ export class Translation {
     if (this.slots.size > 1) return error(CROSS_SLOT);
     // Only the library can swap databases, since it has the pins.
     const swaps = hub.member.served.length > 0 && queued.some(({ command }) => command.rewrite?.mayComeBack);
-    if (swaps || Date.now() > node.engine.leaseUntil) await node.engine.sync();
+    if (swaps) await node.gate.renewLease();
     if (swaps && !node.engine.view.isSettled) return UNSETTLED;
-    this.madeFrom = { served: hub.member.served, session: node.engine.view.session };
-    const dbs: number[] = [];
-    for (const index of queued.keys()) {
-      const before = queued[index - 1];
-      const db = dbs.at(-1) ?? session.db;
-      dbs.push(before?.command.name === 'select' ? await this.selected(before.frame, db) : db);
+    const permit = await node.gate.emptyPermit();
+    this.permit = permit;
+    const planned = await plan(client, queued, node, permit);
+    this.planned = planned;
+    const ways = planned.map(({ way }) => way);
+    const hasEngine = mayUseEngine(client, ways);
+    const firstCall = planned.find(({ way }) => isEngineWay(way));
+    if (firstCall && !hasEngine) {
+      const name = firstCall.command.name.toUpperCase();
+      return error(`ERR Shardlet: a restricted user cannot mix ${name} with commands that are not rewritten`);
     }
-    const ways = await this.pinAll(dbs);
-    const rewritten = ways.map((way) => way === 'packed' || way === 'big');
-    const isRestricted = session.user.reach === 'restricted';
-    // One transaction runs as one user. Shardlet's own may run it only if all of it is the engine's.
-    const mayUseEngine = !isRestricted || (!client.watch && queued.length > 0 && rewritten.every(Boolean));
-    // Redis checks a function as it starts, so a change such as REPLICAOF would stop the engine halfway.
-    const changesServer = queued.some(({ command }) =>
-      /^(replicaof|slaveof|config\|set)$/.test(command.name),
-    );
-    const isCall = queued.map(
-      ({ command }, index) =>
-        rewritten[index] && (command.rewrite?.reachesAll || (mayUseEngine && !changesServer)),
-    );
-    this.mayComeBack =
-      isCall.includes(true) &&
-      queued.every(
-        ({ frame, command }, index) =>
-          isCall[index] ||
-          changesNothing(command) ||
-          (ways[index] === 'pass' && mayCarry(frame, command, session.protocol)),
-      );
+    const failsWithCalls = ({ frame, command, way }: Planned): boolean =>
+      isEngineWay(way) ||
+      changesNothing(command) ||
+      (way === 'pass' && mayCarry(frame, command, session.protocol));
+    this.mayComeBack = firstCall !== undefined && planned.every(failsWithCalls);
     if (!this.mayComeBack && !swaps) this.standalone = new Standalone();
     this.output.append(MULTI);
-    if (mayUseEngine) this.guardSlot();
-    for (const [index, { frame, command }] of queued.entries()) {
-      if (isCall[index] && !mayUseEngine) {
-        return error(
-          `ERR Shardlet: a restricted user cannot mix ${command.name.toUpperCase()} with commands that are not rewritten`,
-        );
-      }
-      if (isCall[index])
-        this.addRewritten(frame, command, this.targets[index], dbs[index], ways[index] === 'big');
-      else if (this.mayComeBack && !changesNothing(command))
-        this.addCarried(frame, command, this.targets[index], dbs[index]);
-      else await this.addPlain(frame, command, this.targets[index], dbs[index], ways[index]);
+    if (hasEngine) this.guardSlot();
+    for (const one of planned) {
+      if (isEngineWay(one.way)) this.addRewritten(one);
+      else if (this.mayComeBack && !changesNothing(one.command)) this.addCarried(one);
+      else await this.addPlain(one);
     }
     // One call of reads is atomic by itself, and a full Redis 7.0 would refuse to queue it.
     this.isBare = this.mayGoBare && this.parts.length === 0 && this.open?.batch.effect === 'read';
     this.closeBatch();
     if (this.standIns.includes('read')) this.partWith.read ??= this.addUnseen(ANY_READ);
     this.output.append(EXEC);
-    for (const wanted of this.toHold) this.tickets.push(await node.pins.hold(...wanted));
+    for (const request of this.toHold) {
+      const held = await node.gate.hold(request);
+      permit.include(held);
+      held.release();
+    }
     // A link that a restricted user may not be able to leave a transaction on is not for sharing.
-    if (!mayUseEngine || this.output.length > MAX_SHARED_BYTES) session.needsOwn = true;
+    if (!hasEngine || this.output.length > MAX_SHARED_BYTES) session.needsOwn = true;
     const hasScript = queued.some(({ command }) => command.runsScript);
     // Redis 7.0 would put the engine's messages for this link in the middle of EXEC's reply.
     const mayPublish = hasScript || this.partWith.write !== undefined || this.partWith.grow !== undefined;
     if (mayPublish && session.broadcasts && (node.engine.dialect?.version ?? 0) < 702)
       await stopFollowingMoves(client);
-    this.link = hasScript || !mayUseEngine ? session.scriptLink(node) : session.engineLink(node);
+    this.link = hasScript || !hasEngine ? session.scriptLink(node) : session.engineLink(node);
     if (queued.some(({ command }) => command.rewrite?.unpacks)) session.noLoop?.prepare(true);
     return undefined;
   }
 
-  /** Throws if, during a wait, the namespaces have changed, the pins may have been lost, or the slot has turned out to be split. */
-  checkFresh(): void {
-    const { view, leaseUntil } = this.node.engine;
-    this.checkNamespaces();
-    if (this.madeFrom?.session !== view.session || Date.now() > leaseUntil) throw new Unstable();
-    if (this.targets.some(({ slot, inNamespace }) => inNamespace && view.splitSlots?.includes(slot)))
-      throw new Unstable();
+  /** The permit with which to send it. Throws Unstable if that has gone stale during a wait. */
+  validPermit(): Permit {
+    const hashSlot = this.planned.find(({ target }) => target.inNamespace)?.target.slot ?? -1;
+    if (!this.permit?.isValid(hashSlot)) throw new Unstable();
+    return this.permit;
   }
 
   /** The client's replies, from Redis's to MULTI, to each command and to EXEC. */
@@ -186,7 +165,7 @@ export class Translation {
   }
 
   release(): void {
-    for (const ticket of this.tickets) ticket.users--;
+    this.permit?.release();
   }
 
   /** Follows what the transaction changed. */
@@ -197,42 +176,6 @@ export class Translation {
       if (command.name === 'select' && !isError(reply)) session.select(Number(frame.word(1)));
       await command.special?.after?.(this.client).catch(() => {});
     }
-  }
-
-  private checkNamespaces(): void {
-    if (this.madeFrom?.served !== this.client.hub.member.served) throw new Unstable();
-  }
-
-  /** Pins every key, so that only big collections need the engine. Returns the way of each command. */
-  private async pinAll(dbs: number[]): Promise<Way[]> {
-    const { client, node } = this;
-    const wanted = this.queued.map(({ frame, command }, index) => {
-      const target = this.targets[index].read(client.hub, frame, command);
-      return { db: dbs[index], frame, command, target };
-    });
-    const staysPacked = wanted.every(({ frame, command }) => readsPacked(client, frame, command, node));
-    const isAlone = client.session.user.reach !== 'restricted' || !client.watch;
-    if (staysPacked && isAlone && wanted.some(({ target }) => target.inNamespace))
-      return wanted.map(() => 'packed');
-    const lacks = ({ db, frame, target }: Wanted): boolean =>
-      coverOf(client, db, frame, target, node) === 'none';
-    while (wanted.some(lacks)) {
-      await pin(client, node, wanted);
-      // A key whose namespace has gone would lack its pin for ever.
-      this.checkNamespaces();
-    }
-    for (const ticket of node.pins.live) ticket.users++;
-    this.tickets.push(...node.pins.live);
-    return wanted.map(({ db, frame, command, target }) => wayOf(client, db, frame, command, target, node));
-  }
-
-  /** The database that a queued SELECT leads to. */
-  private async selected(frame: Frame, db: number): Promise<number> {
-    const wanted = countIn(frame.word(1));
-    if (wanted === undefined) return db;
-    return (await this.node.sharedLink({ ...this.client.session.profile(), db: wanted }).opened)
-      ? db
-      : wanted;
   }
 
   private divide(replies: Buffer[], take: (part: Part, own: Buffer[]) => Buffer[]): Buffer[] {
@@ -246,8 +189,8 @@ export class Translation {
   /** A key that is always missing makes Redis turn the whole transaction away while its slot migrates. */
   private guardSlot(): void {
     const [slot] = this.slots;
-    const needsShards = this.queued.some(
-      ({ command }, index) => this.targets[index].inNamespace || command.name.startsWith('eval'),
+    const needsShards = this.planned.some(
+      ({ command, target }) => target.inNamespace || command.name.startsWith('eval'),
     );
     if (slot !== undefined && needsShards) this.addUnseen(encodeCommand(['EXISTS', keyInSlot(slot)]));
   }
@@ -258,22 +201,13 @@ export class Translation {
     return this.parts.push({ sent: 1, expand: () => [] }) - 1;
   }
 
-  private async addPlain(
-    frame: Frame,
-    command: Command<Special>,
-    target: Target,
-    db: number,
-    way: Way,
-  ): Promise<void> {
+  private async addPlain(planned: Planned): Promise<void> {
     const { client, node } = this;
+    const { db, frame, command, cover, way } = planned;
     const { special } = command;
     const isScript = command.name.startsWith('eval') && needsPrelude(client, frame);
-    const opensShards = isScript && client.session.user.reach !== 'restricted';
-    if (way !== 'pass' && !opensShards) {
-      const keys = target.namespaced(client.hub, frame);
-      const purpose = purposeOf(client, frame, command, node, false);
-      this.toHold.push([keys, databasesReachedBy(db, frame, command), command.unpacksTypes, purpose]);
-    }
+    const opensShards = isScript && wayOfScript(client, cover, false) === 'wrap';
+    if (way === 'hold' && !opensShards) this.toHold.push(holdFor(client, planned, node, false));
     if (special?.own) client.session.needsOwn = true;
     this.changesState ||= command.name === 'select' || special?.after !== undefined;
     if (isScript)
@@ -290,17 +224,18 @@ export class Translation {
     this.parts.push({ sent: commands.length, expand: (replies) => [merge(replies)] });
   }
 
-  private addRewritten(frame: Frame, command: Command, target: Target, db: number, isBig: boolean): void {
+  private addRewritten({ db, frame, command, target, way }: Planned): void {
+    const isBig = way === 'big';
     const { hub, session } = this.client;
     const answerer = new Answerer(command, session.protocol, db, this.node.engine, hub.member.codings, isBig);
     const batch = this.batchFor(command.effect, db, (reply) => answerer.answerAll(frame.bytes, reply));
-    hub.addToBatch(batch, db, frame, command, target.namespace, target.slot, isBig);
+    hub.layouts.addToBatch(batch, db, frame, command, target, isBig);
   }
 
-  private addCarried(frame: Frame, command: Command, { slot }: Target, db: number): void {
+  private addCarried({ db, frame, command, target }: Planned): void {
     const [rewritten, shaper] = carried(frame, command);
     stats.passedCommands++;
-    this.batchFor(command.effect, db, shaper).add(frame, rewritten, undefined, undefined, slot);
+    this.batchFor(command.effect, db, shaper).add(frame, rewritten, undefined, undefined, target.slot);
   }
 
   /** The batch to which the next command is to be added. */

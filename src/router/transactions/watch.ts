@@ -1,3 +1,6 @@
+import type { Node } from '../../links/node.js';
+import { Unstable } from '../../links/pins/calls.js';
+import { NO_KEYS, type Permit } from '../../links/pins/permit.js';
 import type { Frame } from '../../resp/frame.js';
 import { isError } from '../../resp/replies.js';
 import { encodeCommand, error, OK } from '../../resp/values.js';
@@ -16,9 +19,16 @@ export function unwatch(client: Client, reply = OK): Wait {
   client.forgetWatch();
   if (!isWatching) return client.reply(reply);
   return client.settle().then(async () => {
-    await Promise.all([...client.session.own.values()].map(({ link }) => link.ask(UNWATCH)));
+    await Promise.all([...client.session.own.values()].map(({ link }) => link.ask(NO_KEYS, UNWATCH)));
     client.reply(reply);
   });
+}
+
+/** Notes keys that Redis has begun to watch, and keeps them pinned until the watch ends. */
+function addWatch(client: Client, node: Node, permit: Permit): void {
+  client.watch ??= { node, permit: permit.keep(), isScattered: false };
+  client.watch.permit.include(permit);
+  client.watch.isScattered ||= node !== client.watch.node;
 }
 
 export async function watch(client: Client, frame: Frame, command: Command): Promise<void> {
@@ -30,29 +40,20 @@ export async function watch(client: Client, frame: Frame, command: Command): Pro
   if (target.isReserved) return client.refuse(RESERVED);
   if (target.isCrossSlot) return client.reply(error(CROSS_SLOT));
   // Where the transaction will unpack the keys, that has to happen before they are watched.
-  const keepsPacked = session.user.reach !== 'restricted' && !eventsNeedPlainKeys(client, hub.home);
-  const unpacked = keepsPacked ? 'watch' : command.unpacksTypes;
+  const keepsPacked = session.user.reach !== 'restricted' && !eventsNeedPlainKeys(client, hub.nodes.home);
+  const unpacks = keepsPacked ? 'watch' : command.unpacksTypes;
   client.reply(
     await persist(client, async () => {
-      const node = hub.nodeAt(target.slot);
-      if (client.now > node.engine.leaseUntil) await node.engine.sync();
-      const { served } = hub.member;
-      const keys = target.namespaced(hub, kept);
-      const tickets = keys.length > 0 ? [await node.pins.hold(keys, [session.db], unpacked)] : [];
-      const watched = client.watch ?? {
-        node,
-        tickets: [],
-        session: node.engine.view.session,
-        served,
-        isScattered: false,
-      };
-      client.watch = watched;
-      watched.tickets.push(...tickets);
-      if (client.isClosed) client.forgetWatch();
-      const reply = await session.ownLink(node).link.ask(kept.bytes);
-      if (isError(reply) && watched.tickets.length === tickets.length && hub.clustered) client.forgetWatch();
-      watched.isScattered ||= !isError(reply) && node !== watched.node;
-      return reply;
+      const node = hub.nodes.at(target.slot);
+      const permit = await node.gate.hold({ keys: target.names(kept), dbs: [session.db], unpacks });
+      try {
+        if (!permit.isValid(target.inNamespace ? target.slot : -1)) throw new Unstable();
+        const reply = await session.ownLink(node).link.ask(permit, kept.bytes);
+        if (!isError(reply) && !client.isClosed) addWatch(client, node, permit);
+        return reply;
+      } finally {
+        permit.release();
+      }
     }),
   );
 }

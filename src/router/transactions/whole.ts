@@ -1,28 +1,32 @@
 import { stats } from '../../common/stats.js';
+import type { Permit } from '../../links/pins/permit.js';
 import type { Frame } from '../../resp/frame.js';
+import { Marker } from '../../resp/replies.js';
 import type { Client } from '../client/client.js';
-import { admits, hold } from '../client/pipeline.js';
 import { pin, type Wanted } from '../pinning/pinning.js';
-import { MAX_SHARED_BYTES } from '../routing/route.js';
 import { Target } from '../routing/target.js';
-import { coverOf, readsPacked } from '../routing/ways.js';
+import { MAX_SHARED_BYTES, readsPacked, wayOf } from '../routing/ways.js';
 
 const target = new Target();
 
+/** Whether the proxy has no stake in a transaction of this client's but its keys. */
+function needsOnlyPins({ hub, session, pipeline, watch, verdicts }: Client): boolean {
+  const needsNoCheck = session.user.reach === 'full' && verdicts.isEmpty;
+  return needsNoCheck && !hub.clustered && !watch && pipeline.silenced === 0;
+}
+
 /**
- * Passes a transaction on as it is, if all of it has arrived and it needs nothing of the proxy but pins. Returns
- * whether it did or, if it `mayPin`, a promise for the pins that it lacks.
+ * Passes a transaction on as it is, if all of it has arrived and each command's way is `pass`. Returns whether it did
+ * or, if it `mayPin`, a promise for the pins that it lacks.
  */
 export function passWhole(client: Client, multi: Frame, mayPin = true): boolean | Promise<void> {
-  const { hub, session, reader } = client;
+  const { hub, session, reader, now } = client;
   const { input } = reader;
-  const { home: node } = hub;
   const { db } = session;
-  if (hub.clustered || client.watch || client.silenced > 0 || session.user.reach !== 'full') return false;
-  if (client.verdicts.length > 0) return false;
-  if (multi.buffer !== input.buffer || multi.end !== input.start || client.now > node.engine.leaseUntil)
-    return false;
+  const node = hub.nodes.home;
+  if (!needsOnlyPins(client) || multi.buffer !== input.buffer || multi.end !== input.start) return false;
   const lacking: Wanted[] = [];
+  let permit: Permit | undefined;
   let buffer: Buffer | undefined;
   let size = 0;
   let count = 1;
@@ -30,38 +34,42 @@ export function passWhole(client: Client, multi: Frame, mayPin = true): boolean 
   for (const frame of reader.ahead()) {
     const command = hub.catalog.find(frame);
     buffer ??= frame.buffer;
-    // An inline command has a buffer of its own, and an empty one leaves a gap.
-    if (
-      !command ||
-      frame.buffer !== buffer ||
-      frame.start !== size ||
-      input.buffer[input.start + size] !== 42
-    )
-      break;
+    // The bytes go on as one range. An inline command has a buffer of its own, and an empty line leaves a gap.
+    const isInPlace =
+      frame.buffer === buffer && frame.start === size && input.buffer[input.start + size] === Marker.array;
+    if (!command || !isInPlace || frame.end > MAX_SHARED_BYTES) break;
     size = frame.end;
     count++;
-    if (size > MAX_SHARED_BYTES) break;
     if (command.name === 'exec') {
       if (lacking.length > 0) return mayPin && !staysPacked && pin(client, node, lacking);
-      const link = session.link(node);
-      if (!admits(client, link, -1, undefined)) break;
-      input.start += size;
-      const slot = client.open(input.buffer, multi.start, input.start);
-      slot.expected = count;
-      hold(slot, node.pins.live);
-      client.segmentOn(link).requests.push(slot);
-      stats.passedCommands += count;
-      return true;
+      return permit !== undefined && send(client, permit, multi, size, count);
     }
-    if (command.special || command.rewrite?.reachesAll || command.name === 'move' || command.name === 'copy')
-      break;
+    if (command.special || target.read(hub, frame, command).isReserved) break;
     staysPacked &&= readsPacked(client, frame, command, node);
-    const cover = coverOf(client, db, frame, target.read(hub, frame, command), node, staysPacked);
-    if (target.isReserved || cover === 'big' || command.rewrite?.needsHandler?.(frame)) break;
-    if (cover === 'none')
+    const admitted = node.gate.admit(db, frame, target, now, staysPacked && !session.isTracking);
+    if (!admitted) break;
+    const way = wayOf(client, db, frame, command, admitted.cover, node);
+    // In a transaction even a write that the engine could run on a packed key gets a pin.
+    if (admitted.cover === 'none' && !command.rewrite?.reachesAll && way !== 'hold')
       lacking.push({ db, frame: frame.keep(), command, target: new Target().read(hub, frame, command) });
-    const grown = command.effect === 'grow' && target.namespace && node.pins.find(db, frame, target.keys[0]);
-    if (grown) node.pins.noteGrowth(grown, frame, command);
+    else if (way !== 'pass') break;
+    // All pinned keys have the same permit, and that covers the keys outside the namespaces too.
+    if (!permit || admitted.cover === 'plain') permit = admitted;
+    if (command.effect === 'grow') node.gate.noteGrowth(frame, command);
   }
   return false;
+}
+
+/** Sends MULTI and the `size` bytes behind it, which have `count` commands in all. */
+function send(client: Client, permit: Permit, multi: Frame, size: number, count: number): boolean {
+  const { pipeline } = client;
+  const { input } = client.reader;
+  const link = client.session.link(client.hub.nodes.home);
+  if (!pipeline.admits(link, -1, undefined)) return false;
+  input.start += size;
+  const slot = pipeline.open(input.buffer, multi.start, input.start);
+  slot.expected = count;
+  pipeline.segmentOn(link).add(slot, permit);
+  stats.passedCommands += count;
+  return true;
 }

@@ -1,0 +1,158 @@
+// Puts a command whose way is decided on a link. Each function returns false, and has sent nothing, if the command
+// would overtake one that its client has in flight.
+import { stats } from '../../common/stats.js';
+import { LARGE_BYTES, type Link } from '../../links/link.js';
+import type { Node } from '../../links/node.js';
+import type { Permit } from '../../links/pins/permit.js';
+import type { ReplySlot } from '../../links/reply-queue.js';
+import type { Carrier, Segment } from '../../links/segment.js';
+import type { Lookups } from '../../lookup/lookups.js';
+import type { Source } from '../../lookup/sources.js';
+import type { Frame } from '../../resp/frame.js';
+import { Answerer } from '../../rewrite/answers.js';
+import type { Command } from '../../rewrite/command.js';
+import type { Client } from '../client/client.js';
+import { BLOCKING, ENGINE, type Kind, LOOKUPS } from '../client/order.js';
+import type { Pipeline } from '../client/pipeline.js';
+import { Pinning } from '../pinning/pinning.js';
+import { REDIRECTED } from '../retrying/again.js';
+import { repeatable } from './repeat.js';
+import type { Target } from './target.js';
+
+const NOT_RUN_BY_ENGINE = /^(SHARDLET-SYNC|ERR Function not found|TRYAGAIN Shardlet)/;
+
+/** Has Redis run the command as it is. With `isHeld`, the permit is that of a hold for this command alone. */
+export function passOn(
+  client: Client,
+  frame: Frame,
+  command: Command,
+  target: Target,
+  node: Node,
+  permit: Permit,
+  isHeld = false,
+): boolean {
+  const { hub, session, pipeline } = client;
+  const mayBlock = command.isBlocking && command.mayBlockWith(frame);
+  if (mayBlock) session.needsOwn = true;
+  // Nobody waits for a link that may block, so no other command may be under way on it.
+  if (mayBlock && pipeline.isInFlight) return false;
+  const link = command.runsScript ? session.scriptLink(node) : session.link(node);
+  // What follows a blocked command waits in the proxy, so that it is routed by what is known when its turn comes.
+  const kind = mayBlock ? BLOCKING : hub.clustered ? kindByKey(frame, target) : undefined;
+  if (!pipeline.admits(link, mayBlock ? -1 : target.slot, kind)) return false;
+  if (target.inNamespace) stats.unpackedCommands++;
+  else stats.passedCommands++;
+  if (target.inNamespace && command.effect === 'grow' && !isHeld) node.gate.noteGrowth(frame, command);
+  const segment = pipeline.segmentOn(link);
+  const slot = pipeline.add(segment, permit, frame, command, !isHeld);
+  if (mayBlock) {
+    pipeline.mayBlock = link.mayBlock = true;
+    node.blocked.byLink.set(link, { slot, keys: target.names(frame), db: session.db });
+  }
+  if (hub.clustered) slot.retryOn = REDIRECTED;
+  else if (frame.end - frame.start >= LARGE_BYTES) link.hurry();
+  else if (!isHeld) pipeline.streak.note(slot, frame, repeatable(client, command), segment, target.namespace);
+  return true;
+}
+
+/** While a slot migrates, Redis redirects the commands on one key together, but not those on different keys. */
+function kindByKey(frame: Frame, { keys }: Target): Kind {
+  return keys.length <= 1 ? frame.word(keys[0] ?? frame.count) : undefined;
+}
+
+/** Adds the command to the link's next call of the engine. */
+export function sendToEngine(
+  client: Client,
+  frame: Frame,
+  command: Command,
+  target: Target,
+  node: Node,
+  permit: Permit,
+  isBig: boolean,
+): boolean {
+  const { hub, session, pipeline } = client;
+  const { rewrite, effect } = command;
+  const link = session.engineLink(node);
+  if (rewrite?.unpacks) session.noLoop?.prepare(true);
+  // On a primary that lacks a coding, one command comes back while the others of its slot run.
+  const kindInCluster = hub.member.codings.mayBeLacking && !isBig ? undefined : ENGINE;
+  const kind = hub.clustered ? kindInCluster : rewrite?.mayComeBack && command.name;
+  if (!pipeline.admits(link, target.slot, kind)) return false;
+  // A read joins the call that has its client's last write. Reads and writes in turn would otherwise cost a call each.
+  const joined = effect === 'read' && !node.engine.view.plainBecause && link.writesToJoin(pipeline.position);
+  const segment =
+    joined || (rewrite?.wakes ? segmentAlone(pipeline, link, effect) : pipeline.segmentOn(link, effect));
+  if (segment.batch) hub.layouts.addToBatch(segment.batch, session.db, frame, command, target, isBig);
+  if (!isBig && rewrite?.onPacked) node.backlog.noteWrite(session.db, frame, command, client.now);
+  const isAnswered = Answerer.isNeeded(command, isBig);
+  const mayShare = !isAnswered && !pipeline.streak.slot?.shaper && !segment.standby;
+  const slot = pipeline.add(segment, permit, frame, command, mayShare);
+  slot.hasJoinedWrites = segment === joined;
+  slot.retryOn = NOT_RUN_BY_ENGINE;
+  if (isAnswered) answerInProxy(client, command, target, node, slot, isBig);
+  if (!hub.clustered)
+    pipeline.streak.note(slot, frame, repeatable(client, command), segment, target.namespace, isBig);
+  return true;
+}
+
+/** The engine returns a record as it is stored, and the proxy makes the reply from it. */
+function answerInProxy(
+  client: Client,
+  command: Command,
+  { namespace }: Target,
+  node: Node,
+  slot: ReplySlot,
+  isBig: boolean,
+): void {
+  const { protocol, db } = client.session;
+  const observer = namespace && new Pinning(client, node, namespace);
+  const answerer = new Answerer(
+    command,
+    protocol,
+    db,
+    node.engine,
+    client.hub.member.codings,
+    isBig,
+    observer,
+  );
+  slot.shaper = (replies) => answerer.answerAll(slot.buffer.subarray(slot.start, slot.end), replies);
+}
+
+function segmentAlone(pipeline: Pipeline, link: Link, carrier: Carrier): Segment {
+  const segment = pipeline.segmentOn(link, carrier);
+  segment.isSealed = true;
+  return segment.requests.length === 0 ? segment : segmentAlone(pipeline, link, carrier);
+}
+
+/** Reads a store's shards with plain commands. */
+export function sendAsLookup(
+  client: Client,
+  frame: Frame,
+  command: Command,
+  target: Target,
+  node: Node,
+  permit: Permit,
+  source: Source,
+  isBig: boolean,
+): boolean {
+  const { hub, session, pipeline } = client;
+  const link = session.engineLink(node);
+  if (!pipeline.admits(link, -1, LOOKUPS)) return false;
+  const segment = lookupSegment(pipeline, link, target.slot);
+  const lookups = segment.lookups as Lookups;
+  lookups.protocol = session.protocol;
+  hub.layouts.addToLookups(lookups, frame, command, source, client.now);
+  const slot = pipeline.add(segment, permit, frame, command, true);
+  const repeated = hub.clustered ? undefined : repeatable(client, command);
+  pipeline.streak.note(slot, frame, repeated, segment, target.namespace, isBig, source);
+  return true;
+}
+
+/** A segment's lookups go in one transaction, which on a Cluster must keep to one hash slot. */
+function lookupSegment(pipeline: Pipeline, link: Link, hashSlot: number): Segment {
+  const segment = pipeline.segmentOn(link, 'lookups');
+  const lookups = segment.lookups as Lookups;
+  lookups.slot ??= hashSlot;
+  segment.isSealed = lookups.slot !== hashSlot;
+  return segment.isSealed ? lookupSegment(pipeline, link, hashSlot) : segment;
+}
