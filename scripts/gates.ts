@@ -41,6 +41,32 @@ const GATES: Gate[] = [
       'lua/commands/keyspace.lua',
     ],
   },
+  {
+    advice:
+      'Only garbage is deleted. Call storage.garbage, which deletes a store only if there is a reason to.',
+    pattern: /stores\.(delete|unlist)\(|\.discarded\b[^=~<>]*=[^=]*\btrue/,
+    within: 'lua',
+    only: ['lua/storage/garbage.lua', 'lua/storage/stores.lua'],
+  },
+  {
+    advice:
+      "Only garbage is deleted. Only code that has just seen a client's command remove the head may say so.",
+    pattern: /garbage\.discard\(/,
+    within: 'lua',
+    only: [
+      'lua/storage/garbage.lua',
+      'lua/storage/collections.lua',
+      'lua/commands/generic.lua',
+      'lua/maintenance/discard.lua',
+    ],
+  },
+  {
+    advice: 'Only garbage is deleted. Background work deletes no key by itself: call storage.garbage.',
+    pattern: /call\('(DEL|UNLINK)'/,
+    within: 'lua/maintenance',
+    // One evicts, as the policy allows, and the other makes keys anew.
+    only: ['lua/maintenance/eviction.lua', 'lua/maintenance/relocate.lua'],
+  },
 ];
 
 const ROOT = fileURLToPath(new URL('..', import.meta.url));

@@ -1,10 +1,10 @@
 -- Commands on keys of any type.
 local calls = require('common.calls')
 local clock = require('common.clock')
-local collections = require('storage.collections')
 local context = require('context')
 local entries = require('storage.entries')
 local errors = require('common.errors')
+local garbage = require('storage.garbage')
 local indexes = require('storage.indexes')
 local keys = require('storage.keys')
 local listeners = require('listeners')
@@ -60,7 +60,7 @@ function generic.DEL(argv, _, hashes)
     local form, found = (listeners.plainWrites and keys.locateUnpacked or keys.locate)(key, namespace, hash)
     if form ~= 'none' then count = count + 1 end
     if form == 'head' or form == 'plain' then call(argv[1], key) end
-    if form == 'head' then collections.reclaim(found) end
+    if form == 'head' then garbage.discard(found) end
     -- A packed value under a plain key, which a client that bypassed the proxy made, must not come back.
     if form ~= 'none' and namespace then keys.removePacked(key, namespace, hash) end
   end
@@ -113,7 +113,7 @@ function generic.RENAME(argv)
   end
   local reply = native(argv)
   if errors.isError(reply) then return reply end
-  if oldForm == 'head' then collections.reclaim(old) end
+  if oldForm == 'head' then garbage.discard(old) end
   if form == 'head' then
     stores.register(to)
     found.state.owner, context.heads[source] = destination, nil

@@ -3,12 +3,19 @@ local errors = {
   WRONGTYPE = { err = 'WRONGTYPE Operation against a key holding the wrong kind of value' },
   SYNTAX = { err = 'ERR syntax error' },
   NOT_INTEGER = { err = 'ERR value is not an integer or out of range' },
+  LOST_MANIFEST = { err = 'ERR Shardlet: the manifest that this key needs is missing or damaged; run shardlet verify' },
+  LOST_PART = { err = 'ERR Shardlet: a part of this key is missing; run shardlet verify' },
   -- Set whenever errors.attempt catches one. storage.stores clears it.
   wasCaught = false,
 }
 
 function errors.isError(reply)
   return type(reply) == 'table' and reply.err ~= nil
+end
+
+-- Whether a reply is this error. Redis's pcall hands on only the text of one that was raised.
+function errors.is(reply, known)
+  return type(reply) == 'table' and reply.err == known.err
 end
 
 function errors.refuse(message)

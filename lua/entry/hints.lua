@@ -3,6 +3,7 @@
 local coding = require('storage.coding')
 local context = require('context')
 local lists = require('common.lists')
+local manifests = require('storage.manifests')
 
 local hints = {}
 
@@ -17,7 +18,7 @@ function hints.noteTable(noted, store)
   local name = context.db .. state.kind .. state.owner
   if noted.tables[name] or noted.tableCount == MAX_TABLES then return end
   noted.tableCount = noted.tableCount + 1
-  local bytes = redis.call('HGET', store.key, 'table' .. state.tableSlot)
+  local bytes = manifests.find(store, 'table' .. state.tableSlot, state.tables[state.tableSlot])
   -- A coding is too large to send with heartbeats, so compaction codes those values.
   noted.tables[name] = (not bytes or coding.isTrained(bytes)) and lists.NONE
     or { db = context.db, owner = state.owner, ofKey = state.kind ~= 'strings',

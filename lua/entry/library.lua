@@ -19,6 +19,8 @@ local library = {}
 
 local UNKNOWN_MEMBER = { err = 'SHARDLET-SYNC this proxy is not on the roster' }
 local HEARTBEAT = 'entry.roster.sync'
+-- An idle proxy makes these calls too, so they do not count as work.
+local WHILE_IDLE = { ['maintenance.leases.claim'] = true, ['maintenance.repair.check'] = true }
 local BEFORE_JOINING = { ['entry.requests.probe'] = true, ['entry.requests.missing'] = true }
 
 -- The prelude shares these modules, but has no memory in which to note anything.
@@ -65,8 +67,7 @@ function library.batch(args, mayWrite)
 end
 
 local function run(name, request, mayWrite)
-  -- An idle proxy claims its leases as often as it sends heartbeats, so that does not count as work.
-  if name ~= 'maintenance.leases.claim' then lastWorkAt = nil end
+  if not WHILE_IDLE[name] then lastWorkAt = nil end
   context.db, coding.offered = request.db or 0, request.codes or {}
   if context.db ~= 0 then redis.call('SELECT', context.db) end
   local module, member = string.match(name, '^(.*)%.(.*)$')

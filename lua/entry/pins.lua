@@ -12,6 +12,7 @@ local context = require('context')
 local errors = require('common.errors')
 local events = require('storage.events')
 local exemptions = require('commands.exemptions')
+local garbage = require('storage.garbage')
 local heads = require('storage.heads')
 local keys = require('storage.keys')
 local listeners = require('listeners')
@@ -22,6 +23,7 @@ local pinned = require('storage.pinned')
 local records = require('storage.records')
 local roster = require('entry.roster')
 local stores = require('storage.stores')
+local wholeness = require('storage.wholeness')
 
 local call = redis.call
 local pins = {}
@@ -33,7 +35,7 @@ local MAX_WATCHED_ENTRIES, MAX_WATCHED_BYTES = 10000, 8 * 2 ^ 20
 local MAX_DECODED_BYTES, MAX_HANDED_BYTES = 64, 65536
 
 -- The request of the running call, and what the call has spent so far.
-local mode, types, words, mayFail
+local mode, types, words, mayFail, mayWrite
 local budget, unpackedKeys, unpackedBytes, decodedBytes, handedBytes
 
 -- Returns a record in the form that the proxy decodes, or nil if it has its items or is short enough for Lua.
@@ -64,9 +66,12 @@ local function prepareHead(key, store)
   -- An error that speaks of a script is no error of the client's.
   if errors.isError(failure) and not string.find(failure.err, 'script') then return failure end
   local unpacks = mustUnpack(key, store)
-  if not unpacks and not store.hasListHead then return 'plain' end
-  if budget <= 0 then return 'pending' end
-  if not unpacks then return heads.upgrade(store) or 'plain' end
+  if (unpacks or store.hasListHead) and budget <= 0 then return 'pending' end
+  if not unpacks then
+    if store.hasListHead then heads.upgrade(store) end
+    garbage.expose(store, mayWrite)
+    return 'plain'
+  end
   collections.checkRoom(store)
   collections.keepPlain(key)
   budget = 0
@@ -84,7 +89,8 @@ end
 local function prepare(key, namespace, hash, mayExist, decoded)
   if handedBytes > MAX_HANDED_BYTES then return 'pending' end
   local kind = mayExist and call('TYPE', key).ok or 'none'
-  local store = heads.storeOf(key, kind)
+  local store
+  if kind == 'stream' or kind == 'list' then store, kind = wholeness.storeOf(key, kind) end
   if store then return prepareHead(key, store) end
   local value, expiresAt, isUnannounced = keys.getPacked(key, namespace, hash)
   if kind == 'none' and not value then collections.forget(key) end
@@ -102,15 +108,14 @@ local function prepare(key, namespace, hash, mayExist, decoded)
     budget, unpackedKeys = budget - 2 - items / 2 - bytes / BYTES_AN_ENTRY, unpackedKeys + 1
     unpackedBytes = unpackedBytes + bytes
   elseif value then
-    -- A client that bypassed the proxy has written the key. The old value must not come back when it is deleted.
-    keys.removePacked(key, namespace, hash, true)
+    keys.setAsideHidden(key, namespace, hash)
   end
   return mayGrowBig(key, namespace, kind) and 'big' or 'plain'
 end
 
-local function pinAll(request, mayWrite)
+local function pinAll(request, isWriting)
   local db, named, slots, decoded = request.database, request.keys, request.slots, request.decoded or lists.NONE
-  mode, types, words, mayFail = request.mode, request.types or lists.NONE, request.words, request.mayFail
+  mode, types, words, mayFail, mayWrite = request.mode, request.types or lists.NONE, request.words, request.mayFail, isWriting
   budget, unpackedKeys, unpackedBytes, decodedBytes, handedBytes = mayWrite and SLICE or 0, 0, 0, 0, 0
   context.db = db
   -- A database that does not exist has no packed key, and Redis will reject the command that names it.
@@ -127,7 +132,9 @@ local function pinAll(request, mayWrite)
     elseif namespace then
       outcome = errors.attempt(prepare, key, namespace, request.hashes[index], mayExist, decoded[index])
     end
-    if errors.isError(outcome) then
+    if errors.is(outcome, wholeness.BEING_EVICTED) then
+      outcome = 'pending'
+    elseif errors.isError(outcome) then
       -- One damaged key must not fail the commands of others.
       outcome = { error = outcome.err }
     elseif outcome == 'big' then

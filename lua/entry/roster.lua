@@ -101,8 +101,10 @@ local function registered()
   local patterns, format = {}, stores.FORMAT
   for db in string.gmatch(upstream.settings.clustered and '' or call('INFO', 'keyspace'), 'db(%d+):') do
     call('SELECT', db)
-    local items = call('HGETALL', names.REGISTRY)
-    for at = 1, #items, 2 do patterns[items[at]], format = true, math.max(format, tonumber(items[at + 1])) end
+    for pattern in pairs(copies.fieldsOf(names.REGISTRY)) do
+      local own = copies.get(names.REGISTRY, pattern)
+      if own then patterns[pattern], format = true, math.max(format, tonumber(own) or 0) end
+    end
   end
   return patterns, format
 end
@@ -161,6 +163,9 @@ local function gatherSplitSlots()
   end
   if slots[1] then return slots, places end
 end
+
+-- Past this share of maxmemory, a change of policy could have Redis evict before the next heartbeat.
+local NEARLY_FULL = 0.9
 
 local function evictionOf(policy)
   return string.find(policy, '^allkeys') and 'all' or string.find(policy, '^volatile') and 'volatile' or 'none'
@@ -221,7 +226,6 @@ function roster.sync(id, request)
   upstream.settings.eviction = evictionOf(policy)
   local stored, format = registered()
   for _, pattern in ipairs(request.registered) do stored[pattern] = true end
-  upstream.settings.bases = copies.announce(stored, replication, leaseMs)
   for index = #expelled, 1, -1 do
     if not needsRoll or isBack(expelled[index].id) then releaseAll(table.remove(expelled, index)) end
   end
@@ -232,10 +236,12 @@ function roster.sync(id, request)
   member.hints = hints.empty()
   for index, pattern in ipairs(served) do prefixes[index] = namespaces.byPattern[pattern].prefix end
   local used, most = introspection.memory()
+  upstream.settings.isNearlyFull = most > 0 and used > most * NEARLY_FULL or nil
   return {
     session = member.session, format = format, served = served, packing = packing, others = others, tables = tables,
     reads = reads, plainBecause = listeners.events and 'events' or listeners.plainWrites or nil,
-    eviction = upstream.settings.eviction, policy = policy, hasCopies = next(upstream.settings.bases or lists.NONE) and true,
+    eviction = upstream.settings.eviction, policy = policy,
+    hasCopies = upstream.settings.eviction == 'all' or upstream.settings.isNearlyFull,
     usedMemory = used, maxMemory = most, scriptEra = scripts.era, pinEra = roster.pinEra,
     isSettled = not needsRoll and not pinned.isIncomplete or nil, replication = replication,
     clusterEpoch = upstream.settings.clustered and string.match(call('CLUSTER', 'INFO'), 'current_epoch:(%d+)') or nil,

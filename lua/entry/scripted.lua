@@ -5,6 +5,7 @@ local context = require('context')
 local errors = require('common.errors')
 local exemptions = require('commands.exemptions')
 local facts = require('commands.facts')
+local garbage = require('storage.garbage')
 local heads = require('storage.heads')
 local keys = require('storage.keys')
 local known = require('commands.known')
@@ -81,6 +82,7 @@ local function prepare(argv, key, shadow)
   local upgrades = form == 'head' and not isHandled and found.hasListHead
   if unpacks or renames or upgrades then mayGiveUp(name, key, form == 'head' and (unpacks or renames) and found, shadow) end
   if unpacks then keys.unpack(key) elseif upgrades then heads.upgrade(found) end
+  if form == 'head' and not isHandled and not unpacks and facts[name].writes then garbage.expose(found, true) end
 end
 
 local function run(argv, named, shadow)

@@ -3,6 +3,7 @@ local bitmaps = require('storage.bitmaps')
 local calls = require('common.calls')
 local collections = require('storage.collections')
 local entries = require('storage.entries')
+local garbage = require('storage.garbage')
 local indexes = require('storage.indexes')
 local introspection = require('common.introspection')
 local keys = require('storage.keys')
@@ -77,7 +78,7 @@ local function packInto(namespace, group, request)
     local left = call('PTTL', key)
     if (left == -1 or left >= keys.MIN_TTL_MS) and keys.packString(key, namespace) then packed = packed + 1 end
   end
-  if packed == 0 and not found then stores.delete(store) end
+  if packed == 0 and not found then garbage.deleteEmptied(store) end
   return packed
 end
 

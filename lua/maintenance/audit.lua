@@ -143,6 +143,7 @@ function audit.sheet(request)
   if not number then
     stores.change(store)
     sheet.count = math.min(sheet.count, tally.count + sheet.filled - tally.filled)
+    sheet.isEstimate = sheet.count ~= tally.count and sheet.isEstimate or nil
     return { done = true, inexact = sheet.count ~= tally.count }
   end
   local bytes = call('GET', pages.nameOf(layout, number))

@@ -1,5 +1,6 @@
 -- The hash of trained codings. Its fields are a coding's id, `retired:` and an id, or `family:` and a name.
 -- On a Cluster, each request has the `slot` of the copy that it is about.
+local copies = require('storage.copies')
 local lists = require('common.lists')
 local names = require('storage.names')
 local namespaces = require('namespaces')
@@ -18,21 +19,20 @@ end
 -- Lists the fields and their values, with the size of each coding in place of its bytes.
 codings.list = onCopy(function(key)
   local fields = {}
-  for index, name in ipairs(call('HKEYS', key)) do
+  for name in pairs(copies.fieldsOf(key)) do
     local isNote = string.find(name, ':', 1, true)
-    fields[index] = { name = name, value = isNote and call('HGET', key, name) or tostring(call('HSTRLEN', key, name)) }
+    local value = isNote and copies.get(key, name) or not isNote and tostring(call('HSTRLEN', key, name))
+    if value then fields[#fields + 1] = { name = name, value = value } end
   end
   return { fields = fields }
 end)
 
 -- { name }
-codings.get = onCopy(function(key, request) return { value = call('HGET', key, request.name) or nil } end)
+codings.get = onCopy(function(key, request) return { value = copies.get(key, request.name) or nil } end)
 
 -- { fields }: sets them all at once.
 codings.put = onCopy(function(key, request)
-  local words = {}
-  for name, value in pairs(request.fields) do words[#words + 1], words[#words + 2] = name, value end
-  call('HSET', key, unpack(words))
+  for name, value in pairs(request.fields) do copies.put(key, name, value) end
 end)
 
 -- { names }: deletes nothing if a store lists one of them. A swap of databases can hide a store from the proxy's search.
@@ -44,7 +44,7 @@ codings.delete = onCopy(function(key, request)
       if isDoomed[id] then return end
     end
   end
-  call('HDEL', key, unpack(request.names))
+  for _, name in ipairs(request.names) do copies.remove(key, name) end
 end)
 
 return codings

@@ -1,6 +1,8 @@
 -- Turning a namespace back into plain keys.
 local collections = require('storage.collections')
+local copies = require('storage.copies')
 local drain = require('storage.drain')
+local garbage = require('storage.garbage')
 local glob = require('glob')
 local introspection = require('common.introspection')
 local keys = require('storage.keys')
@@ -9,6 +11,7 @@ local places = require('maintenance.places')
 local refine = require('maintenance.refine')
 local stores = require('storage.stores')
 local sweep = require('maintenance.sweep')
+local upstream = require('upstream')
 
 local eject = {}
 
@@ -23,7 +26,7 @@ end
 -- { store, namespace }: unpacks a slice of the store if it is in that namespace, or reclaims it if it has no head.
 function eject.drain(request)
   local store, pattern = places.need(request), request.namespace
-  if store and places.isOrphan(store) then return { done = collections.reclaim(store, sweep.SLICE), left = 0 } end
+  if store and places.isOrphan(store) then return { done = garbage.collect(store, sweep.SLICE), left = 0 } end
   if not store or places.patternOf(store, { pattern }) ~= pattern then return { done = true, left = 0 } end
   stores.register({ pattern = pattern })
   local used, most = introspection.memory()
@@ -35,13 +38,19 @@ function eject.drain(request)
     local _, prefix = glob.compile(pattern)
     refine.noteMove(store)
     done = drain.step(store, sweep.SLICE / 2, function(field, ...) keys.restore(prefix .. field, ...) end)
-    if done then stores.delete(store) end
+    done = done and garbage.deleteEmptied(store)
   end
   return { done = done, left = done and 0 or stores.count(store) }
 end
 
 function eject.unregister(request)
-  redis.call('HDEL', names.REGISTRY, request.pattern)
+  names.checkStable(names.placeOf(names.REGISTRY))
+  copies.remove(names.REGISTRY, request.pattern)
+  -- If Redis has evicted the manifest and its copy, the note of them is still there.
+  local manifest = names.strings(request, names.PREFIX)
+  if not upstream.settings.clustered and not stores.ofStrings(request, names.PREFIX) then
+    redis.call('HDEL', names.REGISTRY_COPY, manifest)
+  end
 end
 
 return eject

@@ -118,6 +118,8 @@ local function drop(key, evictsAll)
     keys.removePacked(key, namespace)
   elseif form == 'plain' and (evictsAll or call('PTTL', key) >= 0) then
     events.muted(key, function() call('UNLINK', key) end)
+    -- A packed value that the plain key has hidden must not take its place.
+    keys.removePacked(key, namespace)
     local store = stores.ofStrings(namespace, place)
     if store then stubs.remove(store, string.sub(key, namespace.fieldAt)) end
   else

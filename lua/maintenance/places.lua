@@ -1,9 +1,12 @@
 -- Finding stores. A reference to one is { slot, pattern } for small keys or { slot, generation } for a
 -- collection; `slot` is set on a Cluster alone.
+local aside = require('storage.aside')
 local collections = require('storage.collections')
 local errors = require('common.errors')
+local garbage = require('storage.garbage')
 local glob = require('glob')
 local lists = require('common.lists')
+local losses = require('storage.losses')
 local names = require('storage.names')
 local namespaces = require('namespaces')
 local stores = require('storage.stores')
@@ -11,7 +14,7 @@ local stores = require('storage.stores')
 local call = redis.call
 local places = {}
 
-local BUDGET, STORE_COST = 512, 12
+local BUDGET, STORE_COST, KEYS_LISTED_A_UNIT = 512, 12, 8
 
 function places.placeOf(slot)
   return slot and names.placeOfSlot(slot) or names.PREFIX
@@ -49,15 +52,23 @@ function places.isOrphan(store)
   return store.state.kind ~= 'strings' and not collections.isOwned(store)
 end
 
+-- Whether a store that is an orphan must be kept, since nothing says why its head is absent.
+function places.isAside(store)
+  return not garbage.reasonFor(store)
+end
+
 -- One short step over the stores from { slot, cursor } up to slot `last`, with the small keys of `patterns`.
 -- Lists a reference to each store for which describe(store, reference) is true; that may add to the reference.
 -- Also lists the stores that cannot be read, and the slots that are not stable: empty ones too if `thorough`.
+-- With `countsAside` it counts the values that were set aside.
 function places.step(request, describe)
   local slot, cursor, budget = request.slot, request.cursor, BUDGET
-  local reply = { found = {}, broken = {}, skipped = {} }
+  local reply = { found = {}, broken = {}, skipped = {}, valuesAside = 0 }
   local function visit(place, ref)
+    local listedBefore = losses.keysListed
     local store = openIn(place, ref)
-    budget = budget - (store and STORE_COST or 2)
+    budget = budget - (store and STORE_COST or 2) - (losses.keysListed - listedBefore) / KEYS_LISTED_A_UNIT
+    if store and ref.pattern then losses.noteStore(store.key, place) end
     ref.codings = {}
     for _, id in pairs(store and store.state.codings or lists.NONE) do table.insert(ref.codings, id) end
     if store and describe(store, ref) then table.insert(reply.found, ref) end
@@ -67,6 +78,7 @@ function places.step(request, describe)
     local failure = errors.attempt(visit, place, ref)
     if failure then
       ref.problem, ref.missing = failure.err, failure.missing
+      ref.isLost = errors.is(failure, errors.LOST_MANIFEST) or nil
       table.insert(reply.broken, ref)
     end
   end
@@ -78,6 +90,7 @@ function places.step(request, describe)
       table.insert(reply.skipped, slot)
     elseif occupied then
       for _, pattern in ipairs(cursor == '0' and request.patterns or {}) do add(place, { slot = slot, pattern = pattern }) end
+      if request.countsAside and cursor == '0' then reply.valuesAside = reply.valuesAside + aside.count(place) end
       local page = call('SSCAN', names.collections(place), cursor, 'COUNT', 32)
       for _, generation in ipairs(page[2]) do add(place, { slot = slot, generation = generation }) end
       cursor = page[1]
@@ -99,6 +112,7 @@ function places.list(request)
     ref.kind, ref.owner, ref.count = store.state.kind, store.state.owner, stores.count(store)
     ref.hasRecords = store.state.hasRecords
     ref.namespace, ref.orphan = places.patternOf(store, request.patterns), places.isOrphan(store)
+    ref.isAside = ref.orphan and places.isAside(store) or nil
     return true
   end)
 end

@@ -5,6 +5,7 @@ local coding = require('storage.coding')
 local collections = require('storage.collections')
 local drain = require('storage.drain')
 local entries = require('storage.entries')
+local garbage = require('storage.garbage')
 local introspection = require('common.introspection')
 local keys = require('storage.keys')
 local lanes = require('storage.lanes')
@@ -142,8 +143,7 @@ refine.tighten = refine.step(false, function(store, request)
   local state, index, changed, budget = store.state, request.from, 0, BUDGET
   if request.slot and state.kind == 'strings' and not state.hasRecords and stores.count(store) <= TOO_FEW_FOR_A_SLOT then
     local done = drain.step(store, BUDGET, function(field, ...) keys.restore(keyOf(store, field), ...) end)
-    if done then stores.delete(store) end
-    if done then return { changed = 1 } end
+    if done and garbage.deleteEmptied(store) then return { changed = 1 } end
     refine.resume(store)
   end
   for _, lane in pairs(state.lanes) do
@@ -181,7 +181,7 @@ refine.bitmap = refine.step(false, function(store, request)
     number = pages.next(layout, number)
     if not number then break end
     if call('BITCOUNT', layout.stem .. number) == 0 then
-      pages.delete(layout, number)
+      bitmaps.deletePage(store, number)
       changed = changed + 1
     end
     number = number + 1

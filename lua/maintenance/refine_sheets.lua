@@ -1,11 +1,11 @@
 -- Steps that make, fill and empty sheets. They answer as those of refine.lua do.
 local calls = require('common.calls')
+local checksums = require('storage.checksums')
 local coding = require('storage.coding')
 local lanes = require('storage.lanes')
 local pages = require('storage.pages')
 local refine = require('maintenance.refine')
 local shards = require('storage.shards')
-local stores = require('storage.stores')
 local upstream = require('upstream')
 
 local call = redis.call
@@ -22,8 +22,9 @@ local function onSheet(run)
 end
 
 local function setWords(store, sheet, words)
-  call('HSET', store.key, 'words' .. sheet.id, cmsgpack.pack(words))
-  sheet.stamp = stores.freshName(store.key)
+  local bytes = cmsgpack.pack(words)
+  call('HSET', store.key, 'words' .. sheet.id, bytes)
+  sheet.stamp = checksums.idOf(bytes)
 end
 
 -- { layout }: adds a sheet, retires any other of its shape, and answers with its id as `next`.
@@ -117,7 +118,8 @@ sheets.prune = refine.step(false, function(store)
   local list = store.state.sheets
   for index = #list, 1, -1 do
     local sheet = list[index]
-    if call('EXISTS', pages.layoutOf(store, sheet).directory) == 0 then
+    -- A sheet that still counts entries has lost its directory, and its pages need it to be read.
+    if sheet.count <= 0 and call('EXISTS', pages.layoutOf(store, sheet).directory) == 0 then
       call('HDEL', store.key, 'words' .. sheet.id)
       store.sheetCache[table.remove(list, index)] = nil
     end

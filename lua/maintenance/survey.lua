@@ -1,5 +1,6 @@
 -- What compaction reads before it decides. Requests are references to stores, and nothing is written.
 local coding = require('storage.coding')
+local manifests = require('storage.manifests')
 local pages = require('storage.pages')
 local places = require('maintenance.places')
 local stores = require('storage.stores')
@@ -34,7 +35,7 @@ function survey.describe(request)
     sheets[index] = { pages = call('ZCARD', layout.directory), words = layout.words or {} }
     for name, value in pairs(sheet) do sheets[index][name] = value end
   end
-  local symbols = state.tableSlot and call('HGET', store.key, 'table' .. state.tableSlot)
+  local symbols = state.tableSlot and manifests.read(store, 'table' .. state.tableSlot, state.tables[state.tableSlot])
   return outline(store, { sheets = sheets, table = symbols })
 end
 

@@ -1,17 +1,22 @@
 -- What the sweeper has to do, and the chores that concern a store as a whole.
 local audit = require('maintenance.audit')
+local bitmaps = require('storage.bitmaps')
+local checksums = require('storage.checksums')
 local clock = require('common.clock')
 local collections = require('storage.collections')
-local drain = require('storage.drain')
+local garbage = require('storage.garbage')
 local heads = require('storage.heads')
 local keys = require('storage.keys')
 local lanes = require('storage.lanes')
 local listeners = require('listeners')
+local manifests = require('storage.manifests')
 local names = require('storage.names')
 local namespaces = require('namespaces')
+local pinned = require('storage.pinned')
 local places = require('maintenance.places')
 local stores = require('storage.stores')
 local upstream = require('upstream')
+local wholeness = require('storage.wholeness')
 
 local call = redis.call
 local sweep = { SLICE = 250 }
@@ -27,19 +32,59 @@ local function hidesFieldExpiry(store)
   end
 end
 
+-- What the state of a big key notes, so that a missing head or part can be judged, as it is now: the head's expiry,
+-- whether there is a remainder, and the number of a bitmap's pages. A client that Redis serves itself can change the first two.
+local function notesOf(store)
+  local state = store.state
+  if state.kind == 'bitmap' then
+    return heads.expiryOf(store), nil, state.pages or call('ZCARD', bitmaps.layoutOf(store).directory)
+  end
+  local mayBeEvicted = state.hasRemainder and wholeness.mayEvictParts()
+  return heads.expiryOf(store), mayBeEvicted or collections.hasRemainder(store) or nil, nil
+end
+
+local function mayCover(store)
+  return not pinned.plain[store.state.owner] and not pinned.isIncomplete
+end
+
+local function lacksNotes(store)
+  local state = store.state
+  for _, sheet in ipairs(state.sheets) do
+    if sheet.stamp and not checksums.isId(sheet.stamp) then return true end
+  end
+  if stores.lacksChecksum(store) then return true end
+  if state.kind == 'strings' then return false end
+  local expiresAt, hasRemainder, pageCount = notesOf(store)
+  return expiresAt ~= state.expiresAt or hasRemainder ~= state.hasRemainder or pageCount ~= state.pages
+    or garbage.isExposed(store) and mayCover(store)
+end
+
+-- Brings those notes up to date, and gives data of an earlier release its checksums.
+local function takeNotes(store)
+  local state = store.state
+  for _, sheet in ipairs(state.sheets) do
+    local words = sheet.stamp and manifests.find(store, 'words' .. sheet.id, sheet.stamp)
+    if words then sheet.stamp = checksums.idOf(words) end
+  end
+  stores.rewrite(store)
+  if state.kind == 'strings' then return end
+  state.expiresAt, state.hasRemainder, state.pages = notesOf(store)
+  if mayCover(store) then garbage.cover(store) end
+end
+
 -- The chore that a store needs now, if any. A store that is draining and 'held' is in someone else's hands.
 local function choreOf(store, pattern)
   local state, namespace = store.state, namespaces.byPattern[pattern or false]
   if state.kind == 'strings' then
-    if stores.count(store) == 0 and not lanes.occupied(store, 's') then return 'delete' end
+    if stores.count(store) <= 0 and not lanes.occupied(store, 's') then return 'delete' end
     return state.draining and (namespace and namespace.packing and 'reopen' or 'held')
   end
-  if not collections.isOwned(store) then return 'reclaim' end
+  if not collections.isOwned(store) then return places.isAside(store) and 'aside' or 'reclaim' end
   -- Under a volatile policy Redis can take only the head, and so the whole key. That is better than evicting others for it.
   local isAtRisk = collections.isEvictable(state.owner) and (upstream.settings.eviction == 'all' or collections.hasRoom(store))
   if isAtRisk or hidesFieldExpiry(store) then return 'unpack' end
   if store.hasListHead and namespaces.mayPack(namespace, state.owner) then return 'upgrade' end
-  if not state.draining then return nil end
+  if not state.draining then return garbage.isExposed(store) and 'held' end
   if not namespaces.mayPack(namespace, state.owner) then return 'held' end
   return stores.count(store) > collections.leastSize() / 8 and 'reopen' or 'unpack'
 end
@@ -51,11 +96,15 @@ function sweep.survey(request)
   local reply = places.step(request, function(store, ref)
     local state, pattern = store.state, places.patternOf(store, request.patterns)
     ref.chore, ref.lanes, ref.sheets = choreOf(store, pattern) or nil, {}, {}
-    if pattern and not seen[pattern] and ref.chore ~= 'reclaim' then
+    local isAside = ref.chore == 'aside'
+    if (not ref.chore or ref.chore == 'held') and lacksNotes(store) then ref.chore = 'note' end
+    if pattern and not seen[pattern] and ref.chore ~= 'reclaim' and not isAside then
       seen[pattern], holding[#holding + 1] = true, pattern
       ref.unregistered = not ref.slot and call('HGET', names.REGISTRY, pattern) ~= tostring(stores.FORMAT) or nil
     end
-    if state.kind ~= 'strings' then
+    if isAside then
+      ref.chore, ref.waitMs = nil, state.expiresAt and state.expiresAt - clock.now()
+    elseif state.kind ~= 'strings' then
       local left = call('PTTL', state.owner)
       ref.waitMs = left >= 0 and left < 2 ^ 40 and left or nil
     else
@@ -69,8 +118,8 @@ function sweep.survey(request)
           ref.waitMs = math.min(ref.waitMs or left, left)
         end
       end
-      for _, sheet in ipairs(recountsAll and state.sheets or {}) do
-        table.insert(ref.sheets, sheet.id)
+      for _, sheet in ipairs(state.sheets) do
+        if recountsAll or sheet.isEstimate then table.insert(ref.sheets, sheet.id) end
       end
     end
     return ref.chore or ref.unregistered or ref.waitMs or ref.lanes[1] or ref.sheets[1]
@@ -83,21 +132,21 @@ end
 function sweep.tend(request)
   local store = places.need(request)
   if not store then
-    if request.generation then call('SREM', names.collections(places.placeOf(request.slot)), request.generation) end
+    local place = places.placeOf(request.slot)
+    if request.generation then garbage.deleteUnreadable(place .. request.generation, place) end
     return { done = true }
   end
   local pattern = places.patternOf(store, request.patterns)
   local chore = choreOf(store, pattern)
-  if chore == 'reclaim' then return { done = collections.reclaim(store, sweep.SLICE) } end
+  if chore == 'reclaim' or chore == 'aside' then return { done = garbage.collect(store, sweep.SLICE) } end
   if pattern then stores.register({ pattern = pattern }) end
+  if lacksNotes(store) then takeNotes(store) end
   if chore == 'unpack' then
     collections.keepPlain(store.state.owner)
     return { done = collections.unpack(store, sweep.SLICE) }
   end
-  if chore == 'delete' and not request.keep then
-    if not drain.step(store, sweep.SLICE) then return { done = false } end
-    stores.delete(store)
-  elseif chore == 'upgrade' then
+  if chore == 'delete' and not request.keep then return { done = garbage.deleteEmptied(store, sweep.SLICE) } end
+  if chore == 'upgrade' then
     heads.upgrade(store)
   elseif chore == 'reopen' then
     store.state.draining = nil

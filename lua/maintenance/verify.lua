@@ -3,9 +3,12 @@
 local bitmaps = require('storage.bitmaps')
 local clock = require('common.clock')
 local coding = require('storage.coding')
+local copies = require('storage.copies')
 local crc32 = require('storage.crc32')
+local heads = require('storage.heads')
 local introspection = require('common.introspection')
 local lanes = require('storage.lanes')
+local manifests = require('storage.manifests')
 local names = require('storage.names')
 local namespaces = require('namespaces')
 local pages = require('storage.pages')
@@ -13,8 +16,8 @@ local places = require('maintenance.places')
 local records = require('storage.records')
 local shards = require('storage.shards')
 local stores = require('storage.stores')
-local strays = require('maintenance.strays')
 local upstream = require('upstream')
+local wholeness = require('storage.wholeness')
 
 local call = redis.call
 local verify = {}
@@ -135,21 +138,21 @@ end
 
 local function checkManifest(store, reply)
   local state, pattern = store.state, places.patternOf(store, {})
-  check(pattern and (upstream.settings.clustered or call('HEXISTS', names.REGISTRY, pattern) == 1), 'unregistered')
-  check(call('PTTL', store.key) == -1 and call('PTTL', store.remainder) < 0, 'expiry')
+  check(pattern and (upstream.settings.clustered or copies.get(names.REGISTRY, pattern)), 'unregistered')
+  check(call('PTTL', store.key) < 0 and call('PTTL', store.remainder) < 0, 'expiry')
   check(not state.tableSlot or state.tables[state.tableSlot], 'table')
-  for slot, id in pairs(state.tables) do
-    check(string.sub(redis.sha1hex(call('HGET', store.key, 'table' .. slot) or ''), 1, #id) == id, 'table')
+  for field, id in pairs(manifests.fieldsOf(state)) do
+    check(manifests.find(store, field, id), string.find(field, '^table') and 'table' or 'vocabulary')
   end
   reply.parts = { state.kind == 'bitmap' and 'bitmap' or nil }
   for id in pairs(state.lanes) do table.insert(reply.parts, id) end
-  for _, sheet in ipairs(state.sheets) do
-    local words = sheet.kind == 'word' and call('HGET', store.key, 'words' .. sheet.id)
-    check(sheet.kind ~= 'word' or words and type(cmsgpack.unpack(words)) == 'table', 'vocabulary')
-    table.insert(reply.parts, sheet.id)
-  end
+  for _, sheet in ipairs(state.sheets) do table.insert(reply.parts, sheet.id) end
   if state.kind == 'strings' then return end
-  check(strays.isBareHead(state.owner) and (state.kind == 'bitmap' or state.draining or stores.count(store) > 0), 'head')
+  check(heads.isBare(state.owner) and (state.kind == 'bitmap' or state.draining or stores.count(store) > 0), 'head')
+  -- A hash's remainder also goes when all of its fields expire.
+  local mayHaveExpired = state.kind == 'hash' and upstream.settings.fieldExpiry and upstream.settings.eviction ~= 'all'
+  check(mayHaveExpired or not wholeness.lacksRemainder(store), 'partial')
+  check(not state.pages or call('ZCARD', bitmaps.layoutOf(store).directory) >= state.pages, 'partial')
   local kind = call('TYPE', store.remainder).ok
   check(kind == 'none' or kind == (state.kind == 'bitmap' and 'string' or state.kind), 'remainder')
 end

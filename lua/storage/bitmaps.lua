@@ -1,5 +1,6 @@
 -- A big string kept as pages, of which those that are all zero need not exist. The first
 -- `state.unpaged` pages are in the remainder instead, so it packs and unpacks in slices.
+local errors = require('common.errors')
 local numbers = require('common.numbers')
 local pages = require('storage.pages')
 local upstream = require('upstream')
@@ -82,6 +83,7 @@ function bitmaps.write(store, offset, bytes)
       local number = (offset + done - within) / SIZE
       call('SET', key, zeros(within) .. piece .. zeros(SIZE - within - #piece))
       call('ZADD', bitmaps.layoutOf(store).directory, number, number)
+      store.state.pages = store.state.pages and store.state.pages + 1
     end
     done = done + #piece
   end
@@ -102,21 +104,26 @@ function bitmaps.absorb(store, budget)
   return state.unpaged == 0
 end
 
--- Moves up to `budget` pages into the remainder, or throws them away. Returns whether none is left.
-function bitmaps.drain(store, budget, keep)
+-- Deletes a page that is all zero, or whose bytes are in the remainder.
+function bitmaps.deletePage(store, number)
+  pages.delete(bitmaps.layoutOf(store), number)
+  store.state.pages = store.state.pages and store.state.pages - 1
+end
+
+-- Moves up to `budget` pages into the remainder. Returns whether none is left.
+function bitmaps.drain(store, budget)
   local state, layout = store.state, bitmaps.layoutOf(store)
-  if keep and call('STRLEN', store.remainder) < state.length then
+  if call('STRLEN', store.remainder) < state.length then
     call('SETRANGE', store.remainder, decimal(state.length - 1), '\0')
   end
   while budget > 0 do
     local number = pages.next(layout, 0)
     if not number then return true end
-    if keep then
-      local bytes = call('GETRANGE', layout.stem .. number, 0, math.min(SIZE, state.length - number * SIZE) - 1)
-      call('SETRANGE', store.remainder, decimal(number * SIZE), bytes)
-      state.unpaged = number + 1
-    end
-    pages.delete(layout, number)
+    local bytes = call('GETRANGE', layout.stem .. number, 0, math.min(SIZE, state.length - number * SIZE) - 1)
+    if bytes == '' then error(errors.LOST_PART) end
+    call('SETRANGE', store.remainder, decimal(number * SIZE), bytes)
+    state.unpaged = number + 1
+    bitmaps.deletePage(store, number)
     budget = budget - 1
   end
   return false

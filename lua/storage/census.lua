@@ -28,7 +28,7 @@ function census.layoutsOf(store)
 end
 
 local function physicalKeysOf(store)
-  local count = call('EXISTS', store.key, store.remainder)
+  local count = call('EXISTS', store.key, store.remainder, names.copyOf(store.key))
   for _, layout in ipairs(census.layoutsOf(store)) do
     local listed = call('ZCARD', layout.directory)
     count = count + listed + math.min(listed, 1)
@@ -96,8 +96,9 @@ function census.surplusIn(place)
     local store = stores.ofGeneration(generation, place)
     if store then surplus = surplus - physicalKeysOf(store) end
   end
-  if names.placeOf(names.REGISTRY) == place then surplus = surplus - call('EXISTS', names.REGISTRY) end
-  return packed + surplus - call('EXISTS', place .. 'codings') - math.min(#generations, 1)
+  if names.placeOf(names.REGISTRY) == place then surplus = surplus - call('EXISTS', names.REGISTRY, names.REGISTRY_COPY) end
+  surplus = surplus - call('EXISTS', place .. 'codings', place .. 'copy:codings', names.aside(place))
+  return packed + surplus - math.min(#generations, 1)
 end
 
 local usage = introspection.bytesOf

@@ -1,6 +1,7 @@
 -- Lossless forms of fields and values. Bytes from 0xF7 up, which no UTF-8 text starts with, are tags.
 -- Symbol coding is done by the proxy, which sends the result along; all decoding is here.
 local codec = require('codings.codec')
+local manifests = require('storage.manifests')
 local numbers = require('common.numbers')
 
 local byte, char, find, format, gsub, sub = string.byte, string.char, string.find, string.format, string.gsub, string.sub
@@ -114,7 +115,7 @@ local MAX_CACHED_BYTES, LEAST_DECODER_BYTES = 2 ^ 21, 2 ^ 14
 local function decoderOf(store, slot)
   local id = store.state.tables[slot]
   if decoders[id] then return decoders[id] end
-  local bytes = redis.call('HGET', store.key, 'table' .. slot) or store.copy['table' .. slot]
+  local bytes = manifests.read(store, 'table' .. slot, id)
   local opened = coding.isTrained(bytes) and codec.open(sub(bytes, 2))
   local symbols = not opened and symbolsIn(bytes)
   if cachedBytes >= MAX_CACHED_BYTES then decoders, cachedBytes = {}, 0 end

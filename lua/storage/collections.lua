@@ -8,6 +8,7 @@ local drain = require('storage.drain')
 local entries = require('storage.entries')
 local errors = require('common.errors')
 local events = require('storage.events')
+local garbage = require('storage.garbage')
 local heads = require('storage.heads')
 local indexes = require('storage.indexes')
 local introspection = require('common.introspection')
@@ -18,12 +19,10 @@ local pages = require('storage.pages')
 local pinned = require('storage.pinned')
 local stores = require('storage.stores')
 local upstream = require('upstream')
+local wholeness = require('storage.wholeness')
 
 local call = redis.call
 local collections = {}
-
--- Deleting takes this much work at once, and leaves the rest to the sweeper.
-local INLINE_BUDGET = 256
 
 -- A collection that was unpacked, or that did not pay, is left plain for this long.
 local KEEP_PLAIN_MS, MAX_KEPT_PLAIN = 600000, 4096
@@ -74,22 +73,11 @@ function collections.mayPack(namespace, key)
     and not (indexes.cover(key) and call('TYPE', key).ok == 'hash')
 end
 
--- Throws away some of a store that has no head. Returns whether all of it is gone.
-function collections.reclaim(store, budget)
-  local state = store.state
-  if context.heads[state.owner] == store then context.heads[state.owner] = nil end
-  state.discarded = true
-  call('UNLINK', store.remainder)
-  budget = budget or INLINE_BUDGET
-  local done = (state.kind == 'bitmap' and bitmaps.drain or drain.step)(store, budget)
-  if done then stores.delete(store) end
-  return done
-end
-
--- Call after Redis has run a command that may have deleted or replaced the head.
-function collections.reclaimIfLost(store)
+-- Call after Redis has run a client's command that may have deleted or replaced the head, or changed its expiry.
+function collections.reviewHead(store)
   context.heads[store.state.owner] = nil
-  if not collections.isOwned(store) then collections.reclaim(store) end
+  if not collections.isOwned(store) then return garbage.discard(store) end
+  store.state.expiresAt = heads.expiryOf(store)
 end
 
 -- Puts a head in place of a plain key, which becomes the remainder. A bitmap's key may be absent.
@@ -98,7 +86,7 @@ function collections.create(key, kind, namespace)
   local expiresAt = call('PEXPIRETIME', key)
   if kind == 'bitmap' then
     store.state.length = call('STRLEN', key)
-    store.state.unpaged = math.ceil(store.state.length / pages.SIZE)
+    store.state.unpaged, store.state.pages = math.ceil(store.state.length / pages.SIZE), 0
   end
   events.muted(key, function()
     if expiresAt ~= -2 then
@@ -142,45 +130,69 @@ function collections.checkRoom(store)
   error({ err = "OOM Shardlet: this command needs the key unpacked, which would pass 'maxmemory'" })
 end
 
--- Moves about `budget` entries to the remainder. After the last, the remainder becomes the key
--- again and true is returned.
-function collections.unpack(store, budget)
-  local state, key = store.state, store.state.owner
-  if state.kind == 'bitmap' then
-    if not bitmaps.drain(store, budget / 8, true) then return false end
-  else
-    local items, isSet = {}, state.kind == 'set'
-    local function flush()
-      if #items > 0 then calls.callWith(isSet and 'SADD' or 'HSET', store.remainder, items) end
-      items, store.hasRemainder = {}, nil
-    end
-    -- What has left the shards must reach the remainder, even if a later shard cannot be read.
-    local done = errors.attempt(drain.step, store, budget, function(field, value)
-      items[#items + 1] = field
-      if not isSet then items[#items + 1] = value end
-      if #items >= 2000 then flush() end
-    end)
-    flush()
-    if errors.isError(done) then error(done) end
-    if not done then return false end
+-- The state says whether a hash or set has a remainder, or nothing would show that Redis has evicted it.
+local function noteRemainder(store)
+  store.state.hasRemainder = collections.hasRemainder(store) or nil
+end
+
+local function drainEntries(store, budget)
+  local items, isSet = {}, store.state.kind == 'set'
+  local function flush()
+    if #items > 0 then calls.callWith(isSet and 'SADD' or 'HSET', store.remainder, items) end
+    items, store.hasRemainder = {}, nil
   end
+  -- What has left the shards must reach the remainder, even if a later shard cannot be read.
+  local done = errors.attempt(drain.step, store, budget, function(field, value)
+    items[#items + 1] = field
+    if not isSet then items[#items + 1] = value end
+    if #items >= 2000 then flush() end
+  end)
+  flush()
+  noteRemainder(store)
+  if errors.isError(done) then error(done) end
+  return done
+end
+
+-- Returns whether all has reached the remainder. Raises errors.LOST_PART if what was counted is not there.
+local function drainWhole(store, budget)
+  local state = store.state
+  local isBitmap = state.kind == 'bitmap'
+  -- A hash's remainder also goes when all of its fields expire.
+  if (isBitmap or wholeness.mayEvictParts()) and wholeness.lacksRemainder(store) then error(errors.LOST_PART) end
+  if not (isBitmap and bitmaps.drain(store, budget / 8) or not isBitmap and drainEntries(store, budget)) then return false end
+  if (state.pages or stores.count(store)) <= 0 then return true end
+  -- The part may come back, as from a migration, and then the next attempt must look at every shard again.
+  state.draining = nil
+  error(errors.LOST_PART)
+end
+
+-- Moves about `budget` entries to the remainder. After the last, the remainder becomes the key
+-- again and true is returned. A key that is not whole never becomes plain: it is evicted, or gives an error.
+function collections.unpack(store, budget)
+  local key, done = store.state.owner, errors.attempt(drainWhole, store, budget)
+  if errors.is(done, errors.LOST_PART) and wholeness.mayEvictParts() then
+    garbage.evict(key, store)
+    return true
+  end
+  if errors.isError(done) then error(done) end
+  if not done then return false end
   events.muted(key, function()
     local expiresAt = call('PEXPIRETIME', key)
-    -- Entries that were counted and not found were evicted: the rest must go with them.
-    if upstream.settings.eviction == 'all' and stores.count(store) > 0 or call('EXISTS', store.remainder) == 0 then
+    if call('EXISTS', store.remainder) == 0 then
       call('DEL', key)
     else
       call('RENAME', store.remainder, key)
       heads.setExpiry(key, expiresAt)
     end
   end)
-  collections.reclaim(store)
+  garbage.discard(store)
   return true
 end
 
 -- Call after each logical write. It lets WATCH fire, and turns a small collection plain again.
 function collections.written(store)
   local key = store.state.owner
+  if store.state.kind ~= 'bitmap' then noteRemainder(store) end
   if store.state.kind ~= 'bitmap' and stores.count(store) <= collections.leastSize() / 8 then
     collections.unpack(store, math.huge)
   elseif context.inScript or pinned.plain[key] or listeners.plainWrites then

@@ -23,14 +23,27 @@ function heads.generationOf(key, kind)
   return pointer and #pointer == 14 and string.match(pointer, POINTER) or nil
 end
 
--- The store whose head is this key, or nil for a client's own key.
+-- Whether a key that names a store holds nothing else.
+function heads.isBare(key)
+  if call('TYPE', key).ok == 'list' then return call('LLEN', key) == 1 end
+  return call('XLEN', key) == 0
+end
+
+-- The store whose head is this key, or nil for a client's own key. If the key names a store that has no manifest, the
+-- second result is its generation. A client's command asks storage.wholeness instead.
 function heads.storeOf(key, kind)
   local generation = heads.generationOf(key, kind)
   local store = generation and stores.ofGeneration(generation, names.placeOf(key))
-  if store and store.state.owner == key and not store.state.discarded then
-    context.heads[key], store.hasListHead = store, kind == 'list'
-    return store
-  end
+  if not store then return nil, generation end
+  if store.state.owner ~= key or store.state.discarded then return nil end
+  context.heads[key], store.hasListHead = store, kind == 'list'
+  return store
+end
+
+-- The head's expiry, as the state notes it in `expiresAt`. By that note storage.garbage knows that an absent head has expired.
+function heads.expiryOf(store)
+  local expiresAt = call('PEXPIRETIME', store.state.owner)
+  return expiresAt > 0 and math.min(expiresAt, 2 ^ 53) or nil
 end
 
 function heads.setExpiry(key, expiresAt)
@@ -42,7 +55,7 @@ function heads.create(store, expiresAt)
   local key = store.state.owner
   call('XGROUP', 'CREATE', key, names.PREFIX .. store.state.generation, '$', 'MKSTREAM')
   heads.setExpiry(key, expiresAt)
-  context.heads[key], store.hasListHead = store, false
+  context.heads[key], store.hasListHead, store.state.expiresAt = store, false, heads.expiryOf(store)
 end
 
 -- Turns a head of format 1 into a stream.

@@ -1,4 +1,5 @@
 -- Logical keys: where one is, and its moves between the packed and the plain form.
+local aside = require('storage.aside')
 local calls = require('common.calls')
 local clock = require('common.clock')
 local collections = require('storage.collections')
@@ -6,7 +7,6 @@ local context = require('context')
 local entries = require('storage.entries')
 local errors = require('common.errors')
 local events = require('storage.events')
-local heads = require('storage.heads')
 local listeners = require('listeners')
 local names = require('storage.names')
 local namespaces = require('namespaces')
@@ -14,6 +14,7 @@ local records = require('storage.records')
 local stores = require('storage.stores')
 local stubs = require('storage.stubs')
 local upstream = require('upstream')
+local wholeness = require('storage.wholeness')
 
 local call, sub = redis.call, string.sub
 
@@ -48,13 +49,13 @@ function keys.locate(key, namespace, hash, forWrite)
   local store = context.heads[key]
   if store then return 'head', store end
   local kind = call('TYPE', key).ok
+  if namespace and (kind == 'stream' or kind == 'list') then store, kind = wholeness.storeOf(key, kind) end
+  if store then return 'head', store end
   if kind == 'none' then
     local value, expiresAt = keys.getPacked(key, namespace, hash, forWrite)
     if value then return 'packed', value, expiresAt end
     return 'none'
   end
-  store = namespace and heads.storeOf(key, kind)
-  if store then return 'head', store end
   return 'plain', kind
 end
 
@@ -98,9 +99,19 @@ local function writePlain(key, kind, items, expiresAt)
   if listeners.events and expiresAt and call('EXISTS', key) == 0 then events.raise(key, 'expired', 'x') end
 end
 
--- The same, unless a client that bypassed the proxy has made the key.
+-- The same, unless a client that bypassed the proxy has made the key. Then the value is set aside.
 function keys.restore(key, value, expiresAt)
-  if call('EXISTS', key) == 0 then writePlain(key, records.typeOf(value), records.itemsOf(value), expiresAt) end
+  if call('EXISTS', key) == 1 then return aside.keep(key, value, expiresAt) end
+  writePlain(key, records.typeOf(value), records.itemsOf(value), expiresAt)
+end
+
+-- For a key that exists plain. A packed value of the same name is hidden by it, and must neither be overwritten nor
+-- come back when the plain key goes. So it is set aside.
+function keys.setAsideHidden(key, namespace, hash)
+  local value, expiresAt = keys.getPacked(key, namespace, hash)
+  if not value then return end
+  aside.keep(key, value, expiresAt)
+  keys.removePacked(key, namespace, hash, true)
 end
 
 -- Returns the number of items and their bytes. It decodes first, so that a damaged record stays where it is.
@@ -122,6 +133,7 @@ end
 -- Puts a value in the place of the plain key that has it. Returns whether it fitted.
 function keys.swap(store, key, namespace, hash, value)
   local field, expiresAt = sub(key, namespace.fieldAt), call('PEXPIRETIME', key)
+  keys.setAsideHidden(key, namespace, hash)
   if not entries.put(store, field, hash, value, expiresAt > 0 and expiresAt or nil) then return false end
   stubs.remove(store, field, hash)
   keys.onPacked(key, namespace, hash)
@@ -157,7 +169,7 @@ end
 function keys.runNative(argv, namespace, key)
   local form, found = keys.locateUnpacked(key or argv[2], namespace)
   local reply = calls.native(argv)
-  if form == 'head' then collections.reclaimIfLost(found) end
+  if form == 'head' then collections.reviewHead(found) end
   return reply
 end
 

@@ -5,6 +5,8 @@ local upstream = require('upstream')
 
 local PREFIX = '\255sl:'
 local names = { PREFIX = PREFIX, REGISTRY = PREFIX .. 'namespaces' }
+-- The registry's name is its copy's hash tag, so that a Cluster keeps both in one slot.
+names.REGISTRY_COPY = PREFIX .. '{' .. names.REGISTRY .. '}'
 names.UNSTABLE = { err = 'TRYAGAIN Shardlet: the slot is elsewhere or is migrating' }
 local PLACE_START, CLOSING_BRACE = PREFIX .. '{', 125
 local crcSteps, tags = {}, {}
@@ -66,6 +68,18 @@ end
 function names.codings(slot)
   slot = slot or upstream.settings.firstSlot
   return (slot and names.placeOfSlot(slot) or PREFIX) .. 'codings'
+end
+
+-- The copy of the registry, of a hash of codings or of a manifest of small keys.
+function names.copyOf(key)
+  if key == names.REGISTRY then return names.REGISTRY_COPY end
+  local placeSize = string.sub(key, 1, #PLACE_START) == PLACE_START and #PLACE_START + 3 or #PREFIX
+  return string.sub(key, 1, placeSize) .. 'copy:' .. string.sub(key, placeSize + 1)
+end
+
+-- The hash of the values that were set aside in a place.
+function names.aside(place)
+  return place .. 'aside'
 end
 
 -- A name that holds nothing between commands.

@@ -3,6 +3,7 @@
 -- `digits` is the zero-padded length of an id, or 0. A cell holds `width` bytes: the value itself
 -- (kind 'bytes'), the value less `base` ('integer'), or its place in a vocabulary ('word').
 local glob = require('glob')
+local manifests = require('storage.manifests')
 local numbers = require('common.numbers')
 local stores = require('storage.stores')
 
@@ -11,26 +12,25 @@ local call, format, match, sub, offsets = redis.call, string.format, string.matc
 -- With its header, a string of this size just fills 4 KB.
 local pages = { SIZE = 4080, MAX_SHEETS = 8, MAX_PAGES = 2 ^ 24 }
 
+-- The part of a sheet's layout that names its keys. `directory` is a sorted set of the numbers of the pages that exist.
+function pages.namesOf(store, sheet)
+  return { stem = store.base .. 'p' .. sheet.id .. ':', directory = store.base .. 'd' .. sheet.id, names = {} }
+end
+
 -- What follows from a sheet, worked out once.
 function pages.layoutOf(store, sheet)
   store.sheetCache = store.sheetCache or {}
   local layout = store.sheetCache[sheet]
   if not layout then
-    layout = {
-      pattern = '^' .. glob.literal(sheet.before) .. '(%d+)' .. glob.literal(sheet.after) .. '$',
-      idFormat = sheet.digits > 0 and '%0' .. sheet.digits .. 'd' or '%d',
-      cellFormat = '>I' .. sheet.width,
-      cells = math.floor(pages.SIZE / sheet.width),
-      blank = string.rep('\255', sheet.width),
-      stem = store.base .. 'p' .. sheet.id .. ':',
-      names = {},
-      -- A sorted set of the numbers of the pages that exist.
-      directory = store.base .. 'd' .. sheet.id,
-    }
+    layout = pages.namesOf(store, sheet)
+    layout.pattern = '^' .. glob.literal(sheet.before) .. '(%d+)' .. glob.literal(sheet.after) .. '$'
+    layout.idFormat = sheet.digits > 0 and '%0' .. sheet.digits .. 'd' or '%d'
+    layout.cellFormat, layout.cells = '>I' .. sheet.width, math.floor(pages.SIZE / sheet.width)
+    layout.blank = string.rep('\255', sheet.width)
     store.sheetCache[sheet] = layout
   end
   if sheet.kind == 'word' and layout.stamp ~= sheet.stamp then
-    local bytes = call('HGET', store.key, 'words' .. sheet.id) or store.copy['words' .. sheet.id]
+    local bytes = manifests.read(store, 'words' .. sheet.id, sheet.stamp)
     layout.words, layout.codes, layout.stamp = cmsgpack.unpack(bytes), nil, sheet.stamp
     stores.remember(#layout.words)
   end

@@ -46,12 +46,13 @@ end
 
 local function open(id)
   if #id == 1 then return codec.untrained(tonumber(id)) end
-  local bytes = try('HGET', names.codings(), id) or copies.recoverCoding(id)
+  local bytes = errors.attempt(copies.get, names.codings(), id)
   local lastSlot = upstream.settings.lastSlot
-  if type(bytes) ~= 'string' and lastSlot then bytes = try('HGET', names.codings(lastSlot), id) end
+  if type(bytes) ~= 'string' and lastSlot then bytes = errors.attempt(copies.get, names.codings(lastSlot), id) end
   if type(bytes) == 'string' then return codec.open(bytes) end
   -- On a Cluster, the next heartbeat brings it from another primary.
-  error({ err = (upstream.settings.clustered and 'SHARDLET-SYNC' or 'ERR Shardlet:') .. ' the coding ' .. id .. ' is missing' })
+  local code = upstream.settings.clustered and 'SHARDLET-SYNC' or 'ERR Shardlet:'
+  error({ err = code .. ' the coding ' .. id .. ' is missing or damaged' })
 end
 
 -- Raises an error if this server cannot decode the record.

@@ -1,5 +1,6 @@
 -- A Cluster has a manifest for each namespace in each slot. So the usual state of one is stored as a row without
 -- names, which is short enough for a compact hash.
+local checksums = require('storage.checksums')
 local upstream = require('upstream')
 
 local states = {}
@@ -37,10 +38,16 @@ function states.encode(state)
   return cmsgpack.pack(row or state), row and true
 end
 
--- Takes either form, and returns the state and whether it was a row. The manifest's key gives a row its owner.
-function states.decode(bytes, key, place)
-  local row = cmsgpack.unpack(bytes)
-  if row.format then return row end
+-- What to store for those bytes. A row goes without a checksum if that would cost its manifest the compact encoding.
+function states.seal(bytes, isRow)
+  local room = isRow and upstream.settings.value - #bytes or -1
+  return room >= 0 and room < checksums.SEAL_BYTES and bytes or checksums.seal(bytes)
+end
+
+local function parse(stored, key, place)
+  local row, checksum = cmsgpack.unpack(stored)
+  local bytes = checksum == nil and stored or assert(checksums.unseal(stored))
+  if row.format then return row, bytes, false end
   local state = { format = row[1], generation = row[2], epoch = row[3], moves = row[4], churn = row[5],
     hasRecords = row[6] or nil, codings = row[7] or nil, kind = 'strings', owner = string.sub(key, #place + 3),
     lanes = {}, sheets = {}, tables = {} }
@@ -49,7 +56,14 @@ function states.decode(bytes, key, place)
     local span = 2 ^ select(2, math.frexp(shards))
     state.lanes[id] = { id = id, count = count, fields = fields, shards = shards, span = span, due = due and due + state.epoch }
   end
-  return state, true
+  return state, bytes, true
+end
+
+-- Takes either form. Returns the state, its bytes less any checksum, and whether it was a row; or nothing if it is
+-- damaged. The manifest's key gives a row its owner.
+function states.decode(stored, key, place)
+  local isParsed, state, bytes, isRow = pcall(parse, stored, key, place)
+  if isParsed and type(state.format) == 'number' then return state, bytes, isRow end
 end
 
 return states

@@ -1,15 +1,18 @@
 -- A store holds the small keys of one namespace, or one big hash, set or bitmap. Its manifest is a
 -- hash: the field `state`, and the symbol tables and vocabularies that its values need.
+local checksums = require('storage.checksums')
 local clock = require('common.clock')
 local context = require('context')
 local copies = require('storage.copies')
 local errors = require('common.errors')
-local hasWitness = require('storage.witness')
+local losses = require('storage.losses')
+local manifests = require('storage.manifests')
 local names = require('storage.names')
 local states = require('storage.states')
 local upstream = require('upstream')
 
-local stores = { FORMAT = 2 }
+-- `onRestored` is called with each store that had to be read from its copy.
+local stores = { FORMAT = 2, onRestored = nil }
 
 -- Parsed stores by the bytes of their state, which name the generation and so cannot mislead.
 local parsed, parsedCount, parsedWeight = {}, 0, 0
@@ -49,64 +52,101 @@ local function wrap(key, place, state, bytes)
   return store
 end
 
-local function updateCopy(store)
-  if upstream.settings.bases and not context.inScript and store.state.kind == 'strings' then copies.update(store) end
+local function storedState(key)
+  return redis.call('HGET', key, 'state')
 end
 
--- The fields of a manifest that is missing, if Redis has evicted it.
-local function recover(key)
-  local bases = upstream.settings.bases
-  if not bases then return nil end
-  if not context.inScript then return copies.recover(key) end
-  local base = bases[context.db .. key]
-  if base and hasWitness(base) then errors.refuse("Redis has just evicted this namespace's manifest; try again") end
+-- For a manifest whose state is missing or damaged. Returns the store as its copy has it, or false if there is no such
+-- store. The manifest is put back by the next change, or by the repair.
+local function restore(key, place, isDamaged, ofSmallKeys)
+  local copied = ofSmallKeys and place == names.PREFIX and storedState(names.copyOf(key))
+  local state = copied and states.decode(copied, key, place)
+  if not state then
+    if isDamaged or copied or ofSmallKeys and losses.isLost(key, place, storedState) then error(errors.LOST_MANIFEST) end
+    return false
+  end
+  local store = wrap(key, place, state)
+  require('storage.recount')(store)
+  store.unchanged = states.encode(state)
+  if stores.onRestored then stores.onRestored(store) end
+  return store
 end
 
--- The store whose manifest has this key, or false. Raises names.UNSTABLE if its slot is elsewhere or is migrating.
-local function open(key, place)
+local function parse(key, place, stored)
+  local state, bytes, isRow = states.decode(stored, key, place)
+  if not state then return nil end
+  if state.format > stores.FORMAT then errors.refuse('this data has a newer storage format; upgrade Shardlet') end
+  local store = wrap(key, place, state, stored)
+  -- A map may be encoded in another order than it was stored in. A row has one order, and is spared this.
+  store.unchanged = (store.isKept or context.inScript or mayChange and not isRow) and states.encode(state) or bytes
+  if store.isKept then parsed[stored] = store end
+  if manifests.hasCopy(store) then store.copiedFields, store.copiedLanes = manifests.layoutOf(state) end
+  return store
+end
+
+-- The store whose manifest has this key, or false. Raises names.UNSTABLE if its slot is elsewhere or is migrating, and
+-- errors.LOST_MANIFEST if there is such a store but it cannot be read.
+local function open(key, place, ofSmallKeys)
   local store = context.stores[key]
   if store == nil then
     names.checkStable(place)
-    local bytes = redis.call('HGET', key, 'state')
-    local copy = not bytes and recover(key)
-    if copy then bytes = copy.state end
-    store = bytes and parsed[bytes]
-    if store == nil then
-      local state, isRow = states.decode(bytes, key, place)
-      if state.format > stores.FORMAT then errors.refuse('this data has a newer storage format; upgrade Shardlet') end
-      store = wrap(key, place, state, bytes)
-      if store.isKept then parsed[bytes] = store end
-      -- A map may be encoded in another order than it was stored in. A row has one order, and is spared this.
-      if store.isKept or context.inScript or mayChange and not isRow then store.unchanged = states.encode(state) end
-    end
-    if store and store.isKept then
-      -- A call that may not write cannot put the manifest back, and reads its other fields from `copy`.
-      store.hasRemainder, store.tableNoted, store.copy = nil, nil, copy
-      updateCopy(store)
-    end
+    local stored = redis.call('HGET', key, 'state')
+    store = stored and (parsed[stored] or parse(key, place, stored)) or restore(key, place, stored, ofSmallKeys)
+    if store and store.isKept then store.hasRemainder, store.tableNoted = nil, nil end
     context.stores[key], openCount = store, openCount + 1
   end
   return store
+end
+
+-- Brings the copy of a manifest up to date, if the layout has changed.
+local function updateCopy(store)
+  local fields, lanes = manifests.layoutOf(store.state)
+  if fields == store.copiedFields and lanes == store.copiedLanes then return end
+  local isNew = redis.call('HSET', names.copyOf(store.key), 'state', store.bytes) == 1
+  if isNew or fields ~= store.copiedFields then
+    manifests.copyFields(store)
+    redis.call('HSET', names.REGISTRY_COPY, store.key, store.state.generation)
+  end
+  store.copiedFields, store.copiedLanes = fields, lanes
 end
 
 -- Writes a store's state if it differs from what Redis has.
 function stores.save(store)
   local state = store.state
   local bytes, isRow = states.encode(state)
-  if bytes == (store.unchanged or store.bytes) then return end
+  if bytes == store.unchanged then return end
   -- The cache must not give the new state for the old bytes, even if the write fails.
   if store.bytes then parsed[store.bytes] = nil end
   if state.format ~= stores.FORMAT then
     state.format = stores.FORMAT
     bytes = states.encode(state)
   end
-  local most = upstream.settings.value
+  local stored, most = states.seal(bytes, isRow), upstream.settings.value
   -- Only a new hash is compact again. A manifest with a row has no other field.
-  if isRow and #bytes <= most and #(store.bytes or '') > most then redis.call('DEL', store.key) end
-  redis.call('HSET', store.key, 'state', bytes)
-  store.bytes, store.unchanged = bytes, nil
-  if store.isKept then parsed[bytes] = store end
-  updateCopy(store)
+  if isRow and #stored <= most and #(store.bytes or '') > most then redis.call('DEL', store.key) end
+  redis.call('HSET', store.key, 'state', stored)
+  store.bytes, store.unchanged = stored, bytes
+  if store.isKept then parsed[stored] = store end
+  -- The write has been made, so it must not fail for the sake of the copy. The repair finds one that is out of date.
+  if manifests.hasCopy(store) then errors.attempt(updateCopy, store) end
+end
+
+-- Has the manifest and its copy written anew when the call ends, even if the state has not changed.
+function stores.rewrite(store)
+  store.unchanged, store.copiedFields = nil, nil
+end
+
+-- Whether an earlier release wrote the state, so that it has no checksum.
+function stores.lacksChecksum(store)
+  if not store.bytes or checksums.unseal(store.bytes) then return false end
+  local bytes, isRow = states.encode(store.state)
+  return states.seal(bytes, isRow) ~= bytes
+end
+
+-- The state in the copy of a manifest: false if there is none, and nil if it is damaged.
+function stores.copiedState(store)
+  local stored = storedState(names.copyOf(store.key))
+  return stored and (states.decode(stored, store.key, store.place))
 end
 
 -- One store that cannot be saved does not keep the others from it.
@@ -162,7 +202,7 @@ end
 function stores.change() end
 stores.saveAll = stores.closeAll
 
--- A name that no earlier store, or earlier version of a vocabulary, has had.
+-- A name that no earlier store or session has had.
 function stores.freshName(owner)
   local time = redis.call('TIME')
   return string.sub(redis.sha1hex(time[1] .. time[2] .. math.random() .. owner), 1, 10)
@@ -170,7 +210,7 @@ end
 
 -- The store of a namespace's small keys in a place, or false.
 function stores.ofStrings(namespace, place)
-  return open(names.strings(namespace, place), place)
+  return open(names.strings(namespace, place), place, true)
 end
 
 -- The store of a collection by its generation, or false.
@@ -181,7 +221,7 @@ end
 -- Records that this database holds packed data of a namespace, so that no config can hide it.
 -- On a Cluster the registry is in another slot, and the proxies write it.
 function stores.register(namespace)
-  if not upstream.settings.clustered then redis.call('HSET', names.REGISTRY, namespace.pattern, stores.FORMAT) end
+  if not upstream.settings.clustered then copies.put(names.REGISTRY, namespace.pattern, tostring(stores.FORMAT)) end
 end
 
 -- `kind` is 'strings' (the owner is the namespace), 'hash', 'set' or 'bitmap' (the owner is the key).
@@ -193,19 +233,30 @@ function stores.create(kind, owner, namespace, place)
     return stores.create(kind, owner, namespace, place)
   end
   stores.register(namespace)
+  if kind == 'strings' then losses.noteStore(key, place) end
   local store = wrap(key, place, { format = stores.FORMAT, generation = generation, kind = kind, owner = owner,
     epoch = clock.now(), moves = 0, churn = 0, lanes = {}, sheets = {}, tables = {} })
   context.stores[key] = store
   return store
 end
 
--- Deletes the manifest. The shards, pages and remainder must be gone.
+-- Removes what tells of a manifest that has been deleted: its copy, or its entry in the list of collections.
+function stores.unlist(key, place)
+  local name = string.sub(key, #place + 1)
+  context.stores[key] = false
+  if not string.find(name, '^n:') then
+    redis.call('SREM', names.collections(place), name)
+  elseif place == names.PREFIX then
+    redis.call('DEL', names.copyOf(key))
+    redis.call('HDEL', names.REGISTRY_COPY, key)
+  end
+end
+
+-- Deletes the manifest, for storage.garbage. The shards, pages and remainder must be gone.
 function stores.delete(store)
   redis.call('DEL', store.key)
-  context.stores[store.key] = false
   if store.bytes then parsed[store.bytes] = nil end
-  if upstream.settings.bases then copies.forget(store.key) end
-  if store.state.kind ~= 'strings' then redis.call('SREM', names.collections(store.place), store.state.generation) end
+  stores.unlist(store.key, store.place)
 end
 
 -- Entries in shards and pages, those that have expired but are not yet swept included.

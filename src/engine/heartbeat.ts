@@ -69,7 +69,7 @@ export interface View {
   waitsFor?: string[];
   fenced?: string[];
   eviction: 'none' | 'volatile' | 'all';
-  /** Redis may evict a manifest, and the engine has copies to put back. */
+  /** Redis may evict a part of a big key, or could the moment that its policy is changed. */
   hasCopies?: true;
   /** The maxmemory-policy. */
   policy: string;

@@ -1,7 +1,9 @@
-// A Cluster's registry of namespaces. It is in one slot, out of the engine's reach, so members keep it themselves.
+// A Cluster's registry of namespaces. It is in one slot, out of reach of the other primaries' engines, so members
+// read and write it themselves. Its copy has the form that lua/storage/copies.lua gives it.
 import type { Redis } from 'ioredis';
 import { type Bytes, bufferOf } from '../common/bytes.js';
-import { REGISTRY, STORAGE_FORMAT } from '../format/names.js';
+import { seal, unseal } from '../format/checksums.js';
+import { REGISTRY, REGISTRY_COPY, STORAGE_FORMAT } from '../format/names.js';
 import { slotOf } from '../format/slots.js';
 import type { Topology } from '../upstream/topology.js';
 import { refuseNewerFormat } from './install.js';
@@ -10,16 +12,27 @@ function ownerIn(topology: Topology): Redis {
   return topology.ownerOf(slotOf(REGISTRY)).control;
 }
 
-/** The storage format of each pattern. */
+async function fieldsOf(topology: Topology, key: Buffer): Promise<[Bytes, Buffer][]> {
+  const words = (await ownerIn(topology).callBuffer('HGETALL', key)) as Buffer[];
+  return words.flatMap((word, at) => (at % 2 ? [] : [[word.toString('latin1'), words[at + 1]]]));
+}
+
+/** The storage format of each pattern that the registry or its copy has. */
 export async function readRegistry(topology: Topology): Promise<Map<Bytes, number>> {
-  const items = (await ownerIn(topology).callBuffer('HGETALL', REGISTRY)) as Buffer[];
-  const formats = new Map<Bytes, number>();
-  for (let at = 0; at < items.length; at += 2)
-    formats.set(items[at].toString('latin1'), Number(items[at + 1]));
+  const [own, copied] = await Promise.all([fieldsOf(topology, REGISTRY), fieldsOf(topology, REGISTRY_COPY)]);
+  const formats = new Map(own.map(([pattern, format]) => [pattern, Number(String(format)) || 0]));
+  for (const [pattern, sealed] of copied) {
+    const format = unseal(sealed, pattern);
+    if (format) formats.set(pattern, Number(String(format)));
+  }
   refuseNewerFormat(Math.max(...formats.values()));
   return formats;
 }
 
 export async function register(topology: Topology, pattern: Bytes): Promise<void> {
-  await ownerIn(topology).hset(REGISTRY, bufferOf(pattern), STORAGE_FORMAT);
+  const [owner, field, format] = [ownerIn(topology), bufferOf(pattern), bufferOf(String(STORAGE_FORMAT))];
+  await Promise.all([
+    owner.hset(REGISTRY, field, format),
+    owner.hset(REGISTRY_COPY, field, seal(format, pattern)),
+  ]);
 }

@@ -1,5 +1,6 @@
 import { Decoder } from '@msgpack/msgpack';
 import { type Bytes, bufferOf, hasAt } from '../common/bytes.js';
+import { unseal } from './checksums.js';
 import { PAGE_SIZE, STORAGE_FORMAT } from './names.js';
 
 const MAX_PAGES = 2 ** 24;
@@ -117,7 +118,8 @@ export class Layout {
     readonly bytes: Buffer,
     place: Bytes,
   ) {
-    const state = messagePack.decode(bytes) as State;
+    // A checksum that does not fit stays on, and the decoder throws at it.
+    const state = messagePack.decode(unseal(bytes) ?? bytes) as State;
     const base = place + text(state.generation);
     const lane = (id: LaneId): Lane | undefined => {
       const found = state.lanes[id];

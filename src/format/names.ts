@@ -6,6 +6,9 @@ export const PHYSICAL_PREFIX: Bytes = '\xffsl:';
 /** The hash that lists the patterns under which a database, or a Cluster, holds packed data. */
 export const REGISTRY: Buffer = bufferOf(`${PHYSICAL_PREFIX}namespaces`);
 
+/** The registry's name is its copy's hash tag, so that a Cluster keeps both in one slot. */
+export const REGISTRY_COPY: Buffer = bufferOf(`${PHYSICAL_PREFIX}{${PHYSICAL_PREFIX}namespaces}`);
+
 export const STORAGE_FORMAT = 2;
 
 export const PAGE_SIZE = 4080;

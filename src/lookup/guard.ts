@@ -1,5 +1,6 @@
 import type { Bytes } from '../common/bytes.js';
 import type { Layout } from '../format/layout.js';
+import { REGISTRY_COPY } from '../format/names.js';
 import type { Codes } from '../format/values.js';
 import { Marker } from '../resp/replies.js';
 import type { Reply } from '../resp/reply.js';
@@ -12,6 +13,8 @@ const HGET = bulk('HGET');
 const HMGET = bulk('HMGET');
 const STATE = bulk('state');
 const EXISTS = bulk('EXISTS');
+const EXISTS_ONE = opening('EXISTS', 2);
+const HEXISTS = opening('HEXISTS', 3);
 
 const spares = new Spares(() => new Writer(256));
 
@@ -80,7 +83,22 @@ export class Guard {
       out.append(EXISTS);
       spares.drain(keys, out);
     }
-    return 1 + Number(isCollection) + Number(this.absent > 0);
+    if (this.expectsNoStore) this.writeSearchForTraces(out);
+    return 1 + Number(isCollection) + Number(this.absent > 0) + (this.expectsNoStore ? 2 : 0);
+  }
+
+  private get expectsNoStore(): boolean {
+    return this.source.kind === 'strings' && !this.planned;
+  }
+
+  /** A manifest that was lost leaves its copy, or a note in the registry's. Then its keys are not missing. */
+  private writeSearchForTraces(out: Writer): void {
+    const { manifest } = this.source;
+    out.append(EXISTS_ONE);
+    out.bulk(this.source.manifestCopy);
+    out.append(HEXISTS);
+    out.bulk(REGISTRY_COPY);
+    out.bulk(manifest);
   }
 
   /** Takes the replies to those commands. */
@@ -92,9 +110,11 @@ export class Guard {
     this.actual = layout;
     this.codes = codes;
     this.hasPlain = this.absent > 0 && !(yield).isZero;
+    const hasCopy = this.expectsNoStore && !(yield).isZero;
+    const hasNote = this.expectsNoStore && !(yield).isZero;
     source.isGone ||= !isOwned || (source.kind !== 'strings' && !layout);
     this.holds = isRead && !this.hasPlain && !source.isGone && layout?.shape === this.planned?.shape;
-    this.holds &&= layout !== undefined || !source.mayBeEvicted;
+    this.holds &&= source.kind === 'strings' ? !hasCopy && !hasNote : !source.mayBeEvicted;
   }
 
   /** Tells the source how the reads went. */

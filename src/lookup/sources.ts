@@ -1,6 +1,7 @@
 import { type Bytes, bufferOf } from '../common/bytes.js';
 import type { Glob } from '../common/glob.js';
 import type { CollectionRead } from '../engine/heartbeat.js';
+import { matchesId } from '../format/checksums.js';
 import { Layout, messagePack, type Reading, type StoreKind } from '../format/layout.js';
 import { PHYSICAL_PREFIX } from '../format/names.js';
 import { type Codes, Pieces, piecesOfTable } from '../format/values.js';
@@ -30,12 +31,14 @@ export class Source {
   pausedUntil = 0;
   /** A collection's key no longer leads to this store. */
   isGone = false;
-  /** A missing manifest may have been evicted, which only the engine can tell. */
+  /** Redis may have evicted a part of a big key, which only the engine can tell. */
   mayBeEvicted = false;
   /** The key of a collection's plain entries. */
   readonly remainder: Buffer;
   /** The consumer group of a collection's head. */
   readonly group: Buffer;
+  /** Where a manifest of small keys has its copy. */
+  readonly manifestCopy: Buffer;
   failures = 0;
   /** The start of the names of its shards. */
   private readonly place: Bytes;
@@ -51,6 +54,7 @@ export class Source {
     readonly skipped = 0,
   ) {
     this.remainder = Buffer.concat([manifest, bufferOf('r')]);
+    this.manifestCopy = Buffer.concat([bufferOf(`${PHYSICAL_PREFIX}copy:n:`), owner]);
     this.place =
       kind === 'strings' ? PHYSICAL_PREFIX : manifest.toString('latin1').slice(0, -GENERATION_LENGTH);
     this.group = Buffer.concat([bufferOf(PHYSICAL_PREFIX), manifest.subarray(-GENERATION_LENGTH)]);
@@ -81,9 +85,10 @@ export class Source {
     );
   }
 
-  /** Takes another field of the manifest, which was read together with `state`. */
+  /** Takes another field of the manifest, which was read together with `state`. A damaged one is left to the engine. */
   learnCodes(field: Bytes, content: Buffer): void {
-    if (!this.layout?.versions.has(field)) return;
+    const id = this.layout?.versions.get(field);
+    if (id === undefined || !matchesId(content, id)) return;
     const pieces = field.startsWith('table')
       ? piecesOfTable(content)
       : new Pieces(messagePack.decode(content) as Buffer[]);

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { sumOf } from '../common/arrays.js';
-import { type Bytes, bufferOf } from '../common/bytes.js';
+import type { Bytes } from '../common/bytes.js';
 import { Failure } from '../common/failure.js';
 import { formatBytes } from '../common/format.js';
 import { Glob } from '../common/glob.js';
@@ -93,14 +93,14 @@ async function checkRoom(tour: Tour, patterns: Bytes[]): Promise<void> {
   }
 }
 
-/** The namespace's stores, and all orphans, since those have no namespace once this one is gone. */
+/** The namespace's stores, and all that wait to be freed, since those have no namespace once this one is gone. */
 async function storesToDrain(tour: Tour, pattern: Bytes): Promise<StoreSummary[]> {
   const stores = await tour.readableStores([pattern]);
   for (const lost of tour.broken)
     await tour.at(lost.slot, (engine) =>
       engine.call('maintenance.sweep.tend', { ...refOf(lost), patterns: [] }),
     );
-  return stores.filter((store) => store.namespace === pattern || store.orphan);
+  return stores.filter((store) => (store.orphan ? !store.isAside : store.namespace === pattern));
 }
 
 async function drain(
@@ -122,9 +122,7 @@ async function drain(
 async function unregister(tour: Tour, pattern: Bytes): Promise<void> {
   const { member } = tour;
   if (member.topology.clustered) {
-    await tour.at(slotOf(REGISTRY), async ({ spare }) => {
-      await (await spare.open()).hdel(REGISTRY, bufferOf(pattern));
-    });
+    await tour.at(slotOf(REGISTRY), (engine) => engine.call('maintenance.eject.unregister', { pattern }));
     await tour.at(slotOf(REGISTRY), () => member.syncRegistry());
   } else {
     const [engine] = member.engines;
@@ -134,14 +132,14 @@ async function unregister(tour: Tour, pattern: Bytes): Promise<void> {
   await member.sync();
 }
 
-/** Deletes the codings that no record needs and, after the last namespace, what eviction left without an owner. */
+/** Deletes the codings that no record needs and, after the last namespace, what an allkeys policy has left without an owner. */
 async function tidyUp(tour: Tour): Promise<void> {
   const { member } = tour;
   const strays = await findStrays(member);
   if (strays.some(({ verdict }) => verdict === 'unregistered'))
     throw new Failure('A namespace that is not in the registry still has packed data. Run shardlet verify.');
   // Beside a manifest that is unlisted or unreadable, these keys may still hold data.
-  if (strays.some(({ verdict }) => verdict !== 'stray' && verdict !== 'dangling')) return;
+  if (strays.some(({ verdict }) => verdict === 'unlisted' || verdict === 'unreadable')) return;
   const isLast = member.served.length === 0;
   if (isLast) await mend(strays);
   const stores = await tour.readableStores(member.served.map(({ pattern }) => pattern));

@@ -8,7 +8,6 @@ import type {
   ListingRequest,
   ListingStep,
   StoreRef,
-  StoreSummary,
 } from '../engine/calls/stores.js';
 import type { ReplyOf, RequestOf } from '../engine/calls/table.js';
 import { databasesOf } from '../engine/databases.js';
@@ -90,12 +89,5 @@ export async function* stepsOver<Name extends Listing>(
         next = reply.next;
       }
     }
-  }
-}
-
-/** Every store of a primary, outside migrating slots. A store may be listed twice. */
-export async function* storesOf(engine: Engine, pace: Pace): AsyncGenerator<StoreSummary> {
-  for await (const { found } of stepsOver(engine, 'maintenance.places.list', {}, pace)) {
-    yield* found;
   }
 }

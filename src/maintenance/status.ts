@@ -10,7 +10,7 @@ import { columns, printable } from './display.js';
 import { type Progress, progressOf } from './lease.js';
 import { describeMemory, type Memory, readMemory } from './memory.js';
 import { unpaced } from './pace.js';
-import { databasesOf, nameOf, storesOf } from './places.js';
+import { databasesOf, nameOf, stepsOver } from './places.js';
 import { totalOf, type Weight, weigh } from './weigh.js';
 
 export type NamespaceState = 'packing' | 'waiting' | 'retired';
@@ -38,12 +38,19 @@ export interface NamespaceStatus {
   ratio: number | undefined;
 }
 
+/** What is kept although no client can reach it: packed values that were hidden, and big keys whose head is absent. */
+export interface SetAside {
+  values: number;
+  bigKeys: number;
+}
+
 /** The status page shows this with no login, so it must hold no key and no value. */
 export interface Status extends Memory {
   namespaces: NamespaceStatus[];
   /** What the eviction policy keeps plain. */
   evictionAdvice: string | undefined;
   background: Progress | undefined;
+  setAside: SetAside;
 }
 
 export function stateOf(member: Member, pattern: Bytes): NamespaceState {
@@ -73,10 +80,20 @@ function evictionAdviceOf({ engines, served }: Member): string | undefined {
   return undefined;
 }
 
-async function liveStoresOf(engine: Engine): Promise<StoreSummary[]> {
-  const stores = new Map<string, StoreSummary>();
-  for await (const store of storesOf(engine, unpaced)) if (!store.orphan) stores.set(nameOf(store), store);
-  return [...stores.values()];
+/** The stores that clients can reach, and a count of what they cannot. */
+async function survey(engine: Engine): Promise<SetAside & { live: StoreSummary[] }> {
+  const byName = new Map<string, StoreSummary>();
+  let values = 0;
+  for await (const step of stepsOver(engine, 'maintenance.places.list', { countsAside: true }, unpaced)) {
+    for (const store of step.found) byName.set(nameOf(store), store);
+    values += step.valuesAside;
+  }
+  const stores = [...byName.values()];
+  return {
+    live: stores.filter(({ orphan }) => !orphan),
+    values,
+    bigKeys: stores.filter(({ isAside }) => isAside).length,
+  };
 }
 
 async function plainCountsOf(engine: Engine): Promise<PlainCount[]> {
@@ -90,9 +107,8 @@ export function ratioOf({ bytes, plainBytes }: Pick<Weight, 'bytes' | 'plainByte
   return bytes > 0 ? Number((plainBytes / bytes).toFixed(2)) : undefined;
 }
 
-async function namespacesOf(member: Member): Promise<NamespaceStatus[]> {
+async function namespacesOf(member: Member, found: StoreSummary[][]): Promise<NamespaceStatus[]> {
   const { engines, served } = member;
-  const found = await Promise.all(engines.map(liveStoresOf));
   const plainCounts = (await Promise.all(engines.map(plainCountsOf))).flat();
   const namespaces: NamespaceStatus[] = [];
   for (const { pattern, prefix } of served) {
@@ -125,12 +141,20 @@ async function namespacesOf(member: Member): Promise<NamespaceStatus[]> {
 
 /** Entries are counted by the stores' manifests. The rest comes from a few shards and a few plain keys. */
 export async function readStatus(member: Member): Promise<Status> {
-  const namespaces = await namespacesOf(member);
+  const surveys = await Promise.all(member.engines.map(survey));
+  const namespaces = await namespacesOf(
+    member,
+    surveys.map(({ live }) => live),
+  );
   const progress = await progressOf(member.engines[0], 'compact');
   return {
     ...(await readMemory(member.engines)),
     namespaces,
     evictionAdvice: evictionAdviceOf(member),
+    setAside: {
+      values: sumOf(surveys, ({ values }) => values),
+      bigKeys: sumOf(surveys, ({ bigKeys }) => bigKeys),
+    },
     // After its first word, a phase names what it works on, which may be a key.
     background: progress && { ...progress, phase: progress.phase.split(' ', 1)[0] },
   };
@@ -143,6 +167,11 @@ export function savedPercent({ bytes, plainBytes }: NamespaceStatus): number | u
 
 export function describeProgress({ phase, done, total }: Progress): string {
   return `${phase}, ${formatCount(done)} of ${formatCount(total)}`;
+}
+
+export function describeSetAside({ values, bigKeys }: SetAside): string | undefined {
+  if (values + bigKeys === 0) return undefined;
+  return `Set aside, because something has changed Redis past the proxy: hidden values ${formatCount(values)}, big keys ${formatCount(bigKeys)}. Run shardlet verify to see which.`;
 }
 
 export const SAMPLING_NOTE = 'Bytes and keys by type are estimated from samples.';
@@ -188,6 +217,7 @@ export function describeStatus(status: Status): string {
     ...(byType.length > 0 ? ['', ...columns([KEY_HEADINGS, ...byType], 2), SAMPLING_NOTE] : []),
     '',
     `Redis uses ${describeMemory(status)}.`,
+    describeSetAside(status.setAside),
     status.memoryFull,
     status.memoryAdvice,
     status.evictionAdvice,

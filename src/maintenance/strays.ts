@@ -30,7 +30,7 @@ export async function findStrays(member: Member): Promise<Stray[]> {
   return strays;
 }
 
-/** Lists an unlisted collection again, and deletes a key that leads nowhere. */
+/** Lists an unlisted collection again, and deletes a key that an allkeys policy has left leading nowhere. */
 export async function mend(strays: Stray[]): Promise<void> {
   for (const { engine, db, key } of strays) await engine.call('maintenance.strays.mend', { db, key });
 }

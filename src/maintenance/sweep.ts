@@ -1,10 +1,9 @@
-import { type Bytes, bufferOf } from '../common/bytes.js';
+import type { Bytes } from '../common/bytes.js';
 import type { StoreRef } from '../engine/calls/stores.js';
 import type { AuditStep, SheetAuditStep, SweepTask } from '../engine/calls/upkeep.js';
 import type { Engine } from '../engine/engine.js';
 import type { Member } from '../engine/member.js';
-import { REGISTRY, STORAGE_FORMAT } from '../format/names.js';
-import { slotOf } from '../format/slots.js';
+import { register } from '../engine/registry.js';
 import { Expiries } from './expiries.js';
 import type { Pace } from './pace.js';
 import { isUnstable, nameOf, refOf, stepsOver } from './places.js';
@@ -105,14 +104,14 @@ export class Sweeper {
       if (step.skipped.length > 0) this.wakeIn(RETRY_MS);
       for (const task of step.found) this.plan(task, request.recount, emptySince);
       for (const store of step.broken)
-        if (store.missing) this.jobs.set(nameOf(store), this.tend(store, false));
+        if (store.missing && this.engine.view.eviction === 'all')
+          this.jobs.set(nameOf(store), this.tend(store, false));
     }
     [this.patterns, this.emptySince] = [[...holding], emptySince];
 
     if (!this.engine.clustered) return;
-    const { control } = this.member.topology.ownerOf(slotOf(REGISTRY));
     for (const pattern of this.patterns.filter((one) => !served.includes(one)))
-      await control.hsetnx(REGISTRY, bufferOf(pattern), STORAGE_FORMAT);
+      await register(this.member.topology, pattern);
   }
 
   private plan(task: SweepTask, recounts: boolean, emptySince: Map<string, number>): void {

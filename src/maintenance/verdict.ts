@@ -24,13 +24,20 @@ export const PROBLEMS = {
   unlisted: 'it is not on the list of collections',
   missing: 'it is on the list of collections, but has no manifest',
   stray: 'no store accounts for this physical key',
+  partial: 'a part of it is missing',
+  mendable:
+    'it is missing or altered, but its copy is sound; a running proxy or shardlet compact puts it back',
+  lost: 'it is missing or altered, and so is its copy',
+  headless: 'its head is absent, though no client of a proxy deleted it, so its data is set aside',
+  aside:
+    'a packed value of this key is set aside, since a plain key hid it or its store had lost count of it',
   dangling: 'this head leads to no store of its own',
 };
 export type Code = keyof typeof PROBLEMS;
 
 /** What the eviction of a physical key looks like. */
 export const LEFT_BY_EVICTION: Code[] = [
-  'lostPage',
+  'mendable',
   'unregistered',
   'unlisted',
   'missing',
@@ -48,7 +55,7 @@ export interface Verdict {
   ok: boolean;
   stores: number;
   entries: number;
-  /** Collections whose head is gone. They wait for the sweeper, and are not damage. */
+  /** Collections that were deleted. They wait for the sweeper, and are not damage. */
   orphans: number;
   problems: Problem[];
   /** What could not be checked, and why. */
@@ -56,6 +63,8 @@ export interface Verdict {
 }
 
 const MAX_PROBLEMS_SHOWN = 50;
+const SET_ASIDE: Code[] = ['headless', 'aside', 'stray', 'dangling', 'missing', 'lost'];
+const HOW_TO_DISCARD = 'What is set aside, or belongs to no store, is kept until you run shardlet discard.';
 
 export function describeVerdict({ ok, stores, entries, orphans, problems, notes }: Verdict): string {
   const hidden = problems.length - MAX_PROBLEMS_SHOWN;
@@ -63,6 +72,7 @@ export function describeVerdict({ ok, stores, entries, orphans, problems, notes 
     ...problems.slice(0, MAX_PROBLEMS_SHOWN).map(({ where, message }) => `Damage: ${where}: ${message}.`),
     ...(hidden > 0 ? [`And ${formatCount(hidden)} more, which --json lists.`] : []),
     ...notes,
+    ...(problems.some(({ code }) => SET_ASIDE.includes(code)) ? [HOW_TO_DISCARD] : []),
     ...(orphans > 0 ? [`Deleted collections that wait for the sweeper: ${formatCount(orphans)}.`] : []),
     `Stores checked: ${formatCount(stores)}. Entries: ${formatCount(entries)}. ${ok ? 'No damage found.' : `Problems: ${formatCount(problems.length)}.`}`,
   ].join('\n');

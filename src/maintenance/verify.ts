@@ -6,6 +6,7 @@ import type { Coding } from '../format/codings/coding.js';
 import { printable, quoted } from './display.js';
 import { refOf } from './places.js';
 import { codingOf, decodeRecord } from './records.js';
+import { REPAIRED_THINGS } from './repair.js';
 import { findStrays } from './strays.js';
 import { StalledSlot, Tour } from './tour.js';
 import { type Code, LEFT_BY_EVICTION, PROBLEMS, type Problem, type Verdict } from './verdict.js';
@@ -47,23 +48,49 @@ class Verifier {
     const stores = await tour.stores(patterns, ({ slot }) => this.stalled.add(slot));
     for (const store of tour.broken) {
       const name = store.pattern === undefined ? 'a collection' : `small keys ${quoted(store.pattern)}`;
-      const detail = store.missing ? undefined : printable(store.problem);
-      this.report(store.missing ? 'missing' : 'unreadable', `${name} in ${placeOf(store)}`, detail);
+      const detail = store.missing || store.isLost ? undefined : printable(store.problem);
+      this.report(
+        store.missing ? 'missing' : store.isLost ? 'lost' : 'unreadable',
+        `${name} in ${placeOf(store)}`,
+        detail,
+      );
     }
     for (const [index, store] of stores.entries()) {
       onProgress(index, stores.length);
-      verdict[store.orphan ? 'orphans' : 'stores']++;
+      if (store.isAside) this.report('headless', describeStore(store));
+      else verdict[store.orphan ? 'orphans' : 'stores']++;
       if (store.orphan || this.stalled.has(store.slot ?? -1)) continue;
       await this.checkStore(store).catch((error) => {
         if (!(error instanceof StalledSlot)) throw error;
         this.stalled.add(error.slot);
       });
     }
-    for (const { key, db, verdict: code } of await findStrays(member))
-      this.report(code, `key ${quoted(key)} in database ${db}`);
+    await this.checkStrays();
+    await this.checkCopies();
     for (const slot of this.stalled) verdict.notes.push(`Slot ${slot} is migrating, and was not checked.`);
     await this.conclude();
     return verdict;
+  }
+
+  private async checkStrays(): Promise<void> {
+    for (const { key, db, verdict: code, keys = [key], count = 1 } of await findStrays(this.member)) {
+      for (const named of keys) this.report(code, `key ${quoted(named)} in database ${db}`);
+      if (count > keys.length)
+        this.verdict.notes.push(
+          `More values set aside in database ${db}: ${formatCount(count - keys.length)}.`,
+        );
+    }
+  }
+
+  /** What is lost for good shows in the stores that need it. */
+  private async checkCopies(): Promise<void> {
+    for (const engine of this.member.engines) {
+      const { findings } = await engine.call('maintenance.repair.check', { isThorough: true });
+      for (const { db, what, outcome, pattern } of findings) {
+        const where = `${REPAIRED_THINGS[what]}${pattern ? ` of ${quoted(pattern)}` : ''} in database ${db}`;
+        if (outcome === 'restored') this.report('mendable', where);
+      }
+    }
   }
 
   private report(code: Code, where: string, detail?: string, ifEvicted?: 'all' | 'volatile'): void {
@@ -99,7 +126,15 @@ class Verifier {
     const step = await this.tour.at(store.slot, (engine) =>
       engine.call('maintenance.verify.step', { ...refOf(store), part, at }),
     );
-    for (const code of Object.keys(step.found ?? {})) this.report(code as Code, describeStore(store));
+    for (const code of Object.keys(step.found ?? {}) as Code[]) {
+      // Eviction may take some of a namespace's small keys, but a big key must be whole or gone.
+      this.report(
+        code,
+        describeStore(store),
+        undefined,
+        code === 'lostPage' && store.kind === 'strings' ? 'all' : undefined,
+      );
+    }
     for (const record of step.records ?? []) {
       const coding = await this.codingOf(store, record.coding);
       // Compaction may have recoded the record since, and deleted its coding.
@@ -132,7 +167,8 @@ class Verifier {
       } else if (outcome !== 'sound') {
         const detail = `${formatCount(counted)} counted, ${formatCount(entries)} found`;
         const evictedUnder = part === 'x' || part === 'e' ? 'volatile' : 'all';
-        this.report('count', describeStore(store), detail, outcome === 'fewer' ? evictedUnder : undefined);
+        const mayBeEvicted = outcome === 'fewer' && store.kind === 'strings';
+        this.report('count', describeStore(store), detail, mayBeEvicted ? evictedUnder : undefined);
       }
     }
   }

@@ -1,13 +1,15 @@
 import { createClient } from 'redis';
 import { beforeAll, beforeEach, describe, expect, onTestFinished, test, vi } from 'vitest';
+import { repairAll } from '../../dist/maintenance/repair.js';
 import { ask, runTool, times } from '../faults/helpers.js';
 import { type Cluster, startCluster } from '../support/cluster.js';
 import { document } from '../support/documents.js';
+import { asMember } from '../support/maintenance.js';
 import { evictAfter, KB, setMaxmemory, statistic } from '../support/memory-limits.js';
 import type { Node } from '../support/nodes.js';
 import { keysOn } from '../support/scenarios.js';
 import { HOST, type ProxyServer, startProxy } from '../support/servers.js';
-import { connect, plain, type WireClient } from '../support/wire.js';
+import { connect, type WireClient } from '../support/wire.js';
 
 vi.hoisted(() => vi.stubEnv('SHARDLET_TEST_LEASE_MS', '1500'));
 
@@ -49,18 +51,6 @@ describe('a Cluster under allkeys-lru', () => {
     await expect.poll(() => client.call('SHARDLET', 'PACK').then(() => physical(/^user:/))).toEqual([]);
   });
 
-  /** Waits until a repair has begun and ended on every primary. */
-  async function untilRepaired(): Promise<void> {
-    const onOne = async ({ port }: Node) => {
-      const monitor = await connect(port);
-      await monitor.call('MONITOR');
-      for (let begun = 0; begun < 2; )
-        if (String(plain(await monitor.read())).includes('repair.run')) begun++;
-      monitor.close();
-    };
-    await Promise.all(cluster.primaries.map(onOne));
-  }
-
   /** Takes away a primary's keys that match, at the moment at which it evicts another one. */
   async function evict({ port, admin }: Node, pattern: RegExp): Promise<void> {
     const lost = (await keysOn([{ admin }])).filter((key) => pattern.test(key));
@@ -91,14 +81,12 @@ describe('a Cluster under allkeys-lru', () => {
   });
 
   test('gets its codings back when every primary has lost them, but not after a flush', async () => {
-    // The next repair takes the copies.
-    await untilRepaired();
-    await Promise.all(cluster.primaries.map((node) => evict(node, /codings$|namespaces$/)));
-    await expect.poll(() => physical(/codings$|namespaces$/)).toHaveLength(8);
+    await Promise.all(cluster.primaries.map((node) => evict(node, /}codings$|namespaces$/)));
+    await expect.poll(() => physical(/}codings$|namespaces$/)).toHaveLength(8);
     expect(await read()).toEqual(values);
     await runTool('verify', proxy.configFile);
     await client.call('FLUSHALL');
-    await untilRepaired();
+    await asMember(cluster.url, [], repairAll);
     expect(await physical(/codings$/)).toEqual([]);
   });
 

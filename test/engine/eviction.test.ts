@@ -1,7 +1,6 @@
 import { createHash } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test, vi } from 'vitest';
-import { LEASE_MS } from '../../dist/format/names.js';
 import { unpaced } from '../../dist/maintenance/pace.js';
 import { sweep } from '../../dist/maintenance/sweep.js';
 import { lines, ownClient, ownProxy, ownRedis, ownTwins } from '../faults/fixtures.js';
@@ -18,8 +17,6 @@ import type { Command, Value } from '../support/wire.js';
 
 vi.hoisted(() => vi.stubEnv('SHARDLET_TEST_LEASE_MS', '1500'));
 
-/** A proxy sends a heartbeat before it answers this. */
-const HEARTBEAT = ['CONFIG', 'SET', 'timeout', 0];
 /** 28 characters that no coding shrinks by much. */
 function noise(seed: string): string {
   return createHash('sha1').update(seed).digest('base64');
@@ -205,10 +202,6 @@ describe('when an allkeys policy takes a key that others need', () => {
 
   test('it is put back, but not after a flush or a swap', async () => {
     const { proxy, client, direct } = await packedCache();
-    // A younger store is not put back, as some scripts may not know of it.
-    await client.call(...HEARTBEAT);
-    await sleep(LEASE_MS + 100);
-
     for (const lost of [[MANIFEST], [REGISTRY], [CODINGS], [MANIFEST, REGISTRY, CODINGS]]) {
       await direct.call('DEL', ...lost);
       expect(await client.call('MGET', ...keys)).toEqual(values);
@@ -218,14 +211,8 @@ describe('when an allkeys policy takes a key that others need', () => {
     await direct.call('DEL', MANIFEST, CODINGS);
     expect(await client.call('APPEND', keys[1], '!')).toBe(values[1].length + 1);
 
-    // A script either sees its key or fails, so that a value which it deleted cannot come back.
     await direct.call('DEL', MANIFEST);
-    const deleting = () => client.call('EVAL', 'return redis.call("DEL", ARGV[1])', 0, keys[2]);
-    const first = await deleting();
-    if (first !== 1) {
-      expect(first).toContain('evicted');
-      await expect.poll(deleting).toBe(1);
-    }
+    expect(await client.call('EVAL', 'return redis.call("DEL", ARGV[1])', 0, keys[2])).toBe(1);
     expect(await client.call('GET', keys[2])).toBe(null);
     await runTool('verify', proxy.configFile);
 
@@ -255,12 +242,12 @@ describe('when an allkeys policy takes a key that others need', () => {
       await proxy.kill();
       await direct.callAll([
         ['FUNCTION', 'FLUSH'],
-        ['DEL', PHYSICAL_PREFIX + name],
+        ['DEL', PHYSICAL_PREFIX + name, `${PHYSICAL_PREFIX}copy:${name}`],
       ]);
       const client = await ownClient((await ownProxy(redis.url)).port);
       await expect.poll(() => client.call('GET', keys[1])).toBe(null);
       await expect.poll(() => client.call('DBSIZE')).toBe(0);
-      expect((await physicalKeys(direct)).filter((key) => key !== REGISTRY && key !== CODINGS)).toEqual([]);
+      expect((await physicalKeys(direct)).filter((key) => !/namespaces|codings/.test(key))).toEqual([]);
     },
   );
 });

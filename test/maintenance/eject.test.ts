@@ -111,7 +111,8 @@ test('says so if a namespace has lost its registration, and keeps the codings th
   await direct.pipeline(EVERY_TYPE);
   const before = await exactly(direct);
   await pack(redis.url, ['a:*', 'b:*']);
-  await direct.call('HDEL', '\xffsl:namespaces', 'b:*');
+  for (const key of ['\xffsl:namespaces', '\xffsl:{\xffsl:namespaces}'])
+    await direct.call('HDEL', key, 'b:*');
   await expect(ejectHere(redis.url, 'a:*')).rejects.toThrow('not in the registry still has packed data');
   await ejectHere(redis.url, 'b:*');
   expect(await exactly(direct)).toEqual(before);
@@ -181,14 +182,19 @@ test('refuses, with nothing changed, when the plain keys would not fit', async (
   expect(await direct.call('DEBUG', 'DIGEST')).toBe(digest);
 });
 
-test('clears away orphans and what eviction left, and lets a plain key win', async () => {
+test('clears away what an allkeys policy has left', async () => {
   const { redis, direct } = await packedRedis();
-  await direct.call('DEL', 'ns:set', await manifestOf(direct, 'json:*'), '\xffsl:collections');
-  await direct.call('SET', 'land:7', 'Peru');
+  await direct.call(
+    'DEL',
+    'ns:set',
+    await manifestOf(direct, 'json:*'),
+    '\xffsl:copy:n:json:*',
+    '\xffsl:collections',
+  );
+  await direct.call('CONFIG', 'SET', 'maxmemory-policy', 'allkeys-lru');
   for (const pattern of NAMESPACES) await ejectHere(redis.url, pattern);
   expect(await physicalKeys(direct)).toEqual([]);
   expect(await direct.call('HLEN', 'ns:hash')).toBe(701);
-  expect(await direct.call('MGET', 'land:6', 'land:7')).toEqual(['Japan', 'Peru']);
 });
 
 test('refuses while a proxy lists the pattern, and afterwards loses none of its writes', async () => {

@@ -15,6 +15,7 @@ import {
   digestOf,
   editState,
   expectSound,
+  manifestOf,
   pack,
   packedRedis,
   partsOf,
@@ -28,6 +29,7 @@ import { type Command, plain, type WireClient } from '../support/wire.js';
 
 const HOUR = 3_600_000;
 const REGISTRY = '\xffsl:namespaces';
+const REGISTRY_COPY = `\xffsl:{${REGISTRY}}`;
 
 async function setUp(data: Command[], ...args: string[]) {
   const redis = await ownRedis(...args);
@@ -48,6 +50,14 @@ function age(direct: WireClient, ms: number) {
     'ns:*',
     `state.epoch, state.lanes.x.due = state.epoch - ${ms}, state.lanes.x.due - ${ms}`,
   );
+}
+
+/** Takes a big key's head away, as its expiry would. */
+async function expire(direct: WireClient, key: string, manifest?: string) {
+  const name = manifest ?? (await manifestOf(direct, key));
+  const script = `local state = cmsgpack.unpack(redis.call('HGET', KEYS[1], 'state')) state.expiresAt = 1
+    redis.call('HSET', KEYS[1], 'state', cmsgpack.pack(state)) return redis.call('DEL', KEYS[2])`;
+  expect(await direct.call('EVAL', script, 2, name, key)).toBe(1);
 }
 
 /** What `serve` runs beside its clients. */
@@ -95,17 +105,18 @@ test('deletes a store whose shards Redis has expired by itself', async () => {
   for (const shard of await partsOf(direct, 'ns:*', 'x')) await direct.call('PEXPIRE', shard, 0);
   await expectSound(redis.url);
   await sweepOnce(redis.url);
-  expect(await physicalKeys(direct)).toEqual([REGISTRY]);
+  expect(await physicalKeys(direct)).toHaveLength(2);
+  expect(await direct.call('EXISTS', REGISTRY, REGISTRY_COPY)).toBe(2);
 });
 
-test('reclaims collections without a head in every database, and no others', async () => {
+test('reclaims collections that have expired in every database, and no others', async () => {
   const data = [0, 5].flatMap((db) => [['SELECT', db], bigHash('ns:gone', 1500), bigHash('ns:kept')]);
   const { redis, direct } = await setUp(data, ...TINY_SHARDS);
-  for (const db of [0, 5])
-    await direct.callAll([
-      ['SELECT', db],
-      ['SET', 'ns:gone', 'x'],
-    ]);
+  for (const db of [0, 5]) {
+    await direct.call('SELECT', db);
+    await expire(direct, 'ns:gone');
+    await direct.call('SET', 'ns:gone', 'x');
+  }
   expect((await verdictOf(redis.url)).orphans).toBe(2);
   await sweepOnce(redis.url);
   expect(await verdictOf(redis.url)).toMatchObject({ ok: true, orphans: 0, stores: 2 });
@@ -147,10 +158,10 @@ test('reopens stores that a killed process left draining, once their namespace p
 
 test('writes a lost registry again, also for namespaces that no config lists', async () => {
   const { redis, direct } = await packedRedis();
-  await direct.call('DEL', 'ns:set');
+  await expire(direct, 'ns:set');
   await startBackground(redis.url, []);
   await expect.poll(async () => (await verdictOf(redis.url)).orphans).toBe(0);
-  await direct.call('DEL', REGISTRY);
+  await direct.call('DEL', REGISTRY, REGISTRY_COPY);
   await expect.poll(() => direct.call('HLEN', REGISTRY)).toBe(3);
 });
 
@@ -187,7 +198,7 @@ test('leaves an idle Redis alone, and hands over to another proxy when it stops'
   await expect.poll(scansInASecond).toBe(0);
 
   await first.background.stop();
-  await direct.call('DEL', 'ns:set');
+  await expire(direct, 'ns:set');
   await expect.poll(async () => (await verdictOf(redis.url)).orphans).toBe(0);
 });
 
@@ -213,7 +224,10 @@ test('sweeps every primary of a Cluster, and a migrating slot once it has moved'
   );
   for (const [index, tag] of tags.entries()) await clients[index].call(...bigHash(`ns:{${tag}}`, 100));
   await pack(cluster.url, ['ns:*']);
-  for (const [index, tag] of tags.entries()) await clients[index].call('DEL', `ns:{${tag}}`);
+  for (const [index, tag] of tags.entries()) {
+    const manifest = (await physicalKeys(clients[index])).find((key) => /}[0-9a-f]{10}$/.test(key));
+    await expire(clients[index], `ns:{${tag}}`, manifest);
+  }
   const migration = await cluster.beginMigration(slotOf('a'));
   await migration.moveKey();
   await startBackground(cluster.url, ['ns:*']);

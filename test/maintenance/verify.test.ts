@@ -52,6 +52,7 @@ describe('on data of every layout', () => {
 
   async function onRecord(owner: string, command: string, prefix: string, ...rest: string[]) {
     const record = await manifestOf(direct, owner);
+    await direct.call('DEL', `\xffsl:copy:n:${owner}`);
     const field = (await direct.call<string[]>('HKEYS', record)).find((name) => name.startsWith(prefix));
     await direct.call(command, record, String(field), ...rest);
   }
@@ -153,11 +154,13 @@ describe('on data of every layout', () => {
         await direct.call('RPUSH', shard, ...(await direct.call<string[]>('LRANGE', shard, 0, 1)));
       },
     ],
-    ['lost codings', 'coding', () => direct.call('DEL', CODINGS)],
+    ['lost codings', 'coding', () => direct.call('DEL', CODINGS, '\xffsl:copy:codings')],
+    ['lost codings that have a copy', 'mendable', () => direct.call('DEL', CODINGS)],
     [
       'altered codings',
       'coding',
       async () => {
+        await direct.call('DEL', '\xffsl:copy:codings');
         for (const id of await direct.call<string[]>('HKEYS', CODINGS))
           await direct.call('HSET', CODINGS, id, `${await direct.call('HGET', CODINGS, id)}x`);
       },
@@ -169,7 +172,7 @@ describe('on data of every layout', () => {
       () => direct.call('RENAME', 'ns:hash', 'ns:other'),
     ],
     ['a lost manifest', 'missing', async () => direct.call('DEL', await manifestOf(direct, 'ns:hash'))],
-    ['a garbled manifest', 'unreadable', () => onRecord('ns:*', 'HSET', 'state', '\xc1')],
+    ['a garbled manifest', 'lost', () => onRecord('ns:*', 'HSET', 'state', '\xc1')],
     ['a shard of another type', 'unreadable', async () => direct.call('SET', await first('ns:*', 'a'), 'x')],
     [
       'a remainder of another type',
@@ -177,7 +180,7 @@ describe('on data of every layout', () => {
       async () => direct.call('SET', await first('ns:hash', 'r'), 'x'),
     ],
     ['a lost list of collections', 'unlisted', () => direct.call('DEL', '\xffsl:collections')],
-    ['a lost registry entry', 'unregistered', () => direct.call('HDEL', '\xffsl:namespaces', 'land:*')],
+    ['a lost registry entry', 'mendable', () => direct.call('HDEL', '\xffsl:namespaces', 'land:*')],
     ['a shard of no store', 'stray', () => direct.call('HSET', '\xffsl:0123456789a0', 'f', 'v')],
     [
       'a shard past the last',
@@ -191,9 +194,10 @@ describe('on data of every layout', () => {
     expect(ok).toBe(false);
   });
 
-  test('takes a collection whose head is gone for an orphan', async () => {
-    await direct.call('DEL', 'ns:hash', 'ns:bitmap');
-    expect(await verdictOf(redis.url)).toMatchObject({ ok: true, orphans: 2 });
+  test('takes a collection that has expired for an orphan, and no other whose head is gone', async () => {
+    await editState(direct, 'ns:brief-hash', 'state.expiresAt = 1');
+    await direct.call('DEL', 'ns:brief-hash', 'ns:bitmap');
+    expect(await verdictOf(redis.url)).toMatchObject({ orphans: 1, problems: [{ code: 'headless' }] });
   });
 
   test('excuses what the eviction policy can take, and nothing else', async () => {

@@ -87,6 +87,29 @@ test.for([
   },
 );
 
+test('keeps what a head or a manifest needs while it is away unnoticed', async () => {
+  const cluster = await started(startCluster({ args: TINY_SHARDS }));
+  const client = await ownClient((await ownProxy(cluster.url, SETTINGS)).port);
+  await sample.write(client);
+  await client.call('SHARDLET', 'PACK');
+  const source = await cluster.ownerOf(SLOT);
+  const direct = await ownClient(source.port);
+  const away = (await keysOn([source])).filter((key) => /^ns:.*hash$|n:ns:\*$/.test(key));
+  // To its owner, a migration that was begun and cancelled between two heartbeats looks just like this.
+  const dumps = await direct.callAll<string>(away.map((key) => ['DUMP', key]));
+  await direct.call('DEL', ...away);
+  const left = (await keysOn([source])).sort();
+  await asMember(cluster.url, [], (member) => sweep(member, unpaced));
+  expect((await keysOn([source])).sort()).toEqual(left);
+  expect(await client.callAll(lines('GET ns:{a}1; SET ns:{a}1 new; GET ns:{b}1'))).toEqual([
+    ...Array(2).fill(expect.stringContaining('manifest that this key needs is missing')),
+    null,
+  ]);
+  await direct.callAll(away.map((key, at) => ['RESTORE', key, 0, dumps[at]]));
+  await sample.expectIn(client);
+  await expectSound(cluster.url);
+});
+
 test("a migration's target that has become a replica holds no slot back", async () => {
   const cluster = await started(startCluster({ args: TINY_SHARDS, replicas: 1 }));
   const first = await ownProxy(cluster.url, SETTINGS);

@@ -92,6 +92,10 @@ function storageMetrics(status: Status): Metric[] {
       byNamespace('plainBytes'),
     ),
     gauge('namespace_ratio', 'Plain bytes over packed bytes', byNamespace('ratio')),
+    gauge('set_aside', 'Hidden values and big keys without a head that are kept for the operator', [
+      { labels: { kind: 'value' }, value: status.setAside.values },
+      { labels: { kind: 'big_key' }, value: status.setAside.bigKeys },
+    ]),
     gauge(
       'compaction_progress_ratio',
       'How far the running phase of background compaction is',

@@ -2,6 +2,7 @@ import { formatBytes, formatCount, formatRate } from '../../common/format.js';
 import type { Stats } from '../../common/stats.js';
 import {
   describeProgress,
+  describeSetAside,
   KEY_HEADINGS,
   keyRows,
   NAMESPACE_HEADINGS,
@@ -84,7 +85,9 @@ function noticesOf({ status, problem }: Reading): Html[] {
   const { namespaces, memoryFull, memoryAdvice, evictionAdvice } = status;
   const hindrances = new Set(namespaces.flatMap(({ hindrance }) => hindrance ?? []));
   return [
-    ...(memoryFull ? [html`<p class="notice" role="alert">${memoryFull}</p>`] : []),
+    ...[memoryFull, describeSetAside(status.setAside)].flatMap((text) =>
+      text ? html`<p class="notice" role="alert">${text}</p>` : [],
+    ),
     ...[...hindrances].map((text) => {
       const patterns = namespaces.filter(({ hindrance }) => hindrance === text).map(({ pattern }) => pattern);
       return html`<p class="notice" role="alert"><code>${patterns.join(', ')}</code>: ${text}</p>`;

@@ -9,11 +9,14 @@ import type { Engine } from '../../engine/engine.js';
 import type { Node } from '../../links/node.js';
 import { Usage, usageHash } from '../../links/usage.js';
 import { throttle } from '../../maintenance/pace.js';
+import { Repairer } from '../../maintenance/repair.js';
 import { mend, straysOn } from '../../maintenance/strays.js';
 
 const TICK_MS = 50;
 /** In ticks: how often to repair, to tell other proxies what is in use, and to try again after a sample of no use. */
 const CHORE_TICKS = 5;
+/** How often to repair where Redis evicts none of the keys that others depend on. */
+const REPAIR_TICKS = 20;
 /** Until the last heartbeat found Redis this full, it is not asked for a sample. */
 const NEARLY_FULL = 0.75;
 /** The coldest part of a sample is dropped. Redis, too, evicts one key of five that it has looked at. */
@@ -41,6 +44,7 @@ class Keeper {
   private evictsFrom = 0;
   private lastNote = 0;
   private owesSearch = false;
+  private repairer: Repairer | undefined;
 
   constructor(
     private readonly node: Node,
@@ -55,7 +59,8 @@ class Keeper {
     if (slots !== backlog.usage?.slots) backlog.usage = slots ? new Usage(slots) : undefined;
     const { usage } = backlog;
     const hasChores = ++this.ticks % CHORE_TICKS === 0;
-    if (hasChores && eviction === 'all') this.start('repair', () => this.repair(engine));
+    const repairs = eviction === 'all' ? hasChores : this.ticks % REPAIR_TICKS === 0;
+    if (repairs && engine.view.served.length > 0) this.start('repair', () => this.repair(engine));
     if (!usage) return;
     usage.tick();
     usage.countsFrequency = policy.endsWith('lfu');
@@ -100,8 +105,8 @@ class Keeper {
   }
 
   private async repair(engine: Engine): Promise<void> {
-    const { hasStrays } = await engine.call('maintenance.repair.run', {});
-    this.owesSearch ||= hasStrays === true;
+    this.repairer ??= new Repairer(engine, this.log);
+    if (await this.repairer.run()) this.owesSearch = true;
     if (this.owesSearch) this.start('search', () => this.deleteStrays(engine));
   }
 

@@ -27,12 +27,16 @@ export interface StoreSummary extends ListedStore {
   namespace?: Bytes;
   /** A collection whose head is gone. */
   orphan: boolean;
+  /** An orphan that is kept, since nothing says why its head is absent. */
+  isAside?: true;
 }
 
 export interface BrokenStore extends StoreRef {
   problem: Bytes;
   /** Listed as a collection, but without a manifest. */
   missing?: true;
+  /** Its manifest is damaged, or has left shards behind, and there is no sound copy. */
+  isLost?: true;
 }
 
 /** How far a listing of the stores has come. */
@@ -47,6 +51,7 @@ export interface ListingRequest extends ListingPosition {
   patterns: Bytes[];
   /** Tell of a slot that is not stable even if it has no key here. */
   thorough?: boolean;
+  countsAside?: boolean;
 }
 
 /** The engine leaves `db` out of each store, and `stepsOver` adds it. */
@@ -57,6 +62,8 @@ export interface ListingStep<Store> {
   skipped: number[];
   /** The patterns that hold data, from a listing that tells. */
   holding?: Bytes[];
+  /** With `countsAside`, the values that were set aside in the places of this step. */
+  valuesAside: number;
   next?: ListingPosition;
 }
 

@@ -5,7 +5,7 @@ import type { ListedStore, ListingRequest, ListingStep, StoreRef } from './store
 
 /** A store that needs work, or will in `waitMs`. */
 export interface SweepTask extends ListedStore {
-  chore?: 'delete' | 'reclaim' | 'unpack' | 'upgrade' | 'reopen' | 'held';
+  chore?: 'delete' | 'reclaim' | 'unpack' | 'upgrade' | 'reopen' | 'note' | 'held';
   unregistered?: true;
   prepared?: boolean;
   lanes: string[];
@@ -50,7 +50,19 @@ export interface EvictionSample {
 /** A key that no store accounts for. lua/maintenance/strays.lua explains each verdict. */
 export interface StrayKey {
   key: Bytes;
-  verdict: 'stray' | 'unregistered' | 'unlisted' | 'dangling' | 'unreadable';
+  verdict: 'stray' | 'unregistered' | 'unlisted' | 'dangling' | 'unreadable' | 'aside';
+  /** For a hash of values that were set aside: their number, and some of the keys that they belonged to. */
+  count?: number;
+  keys?: Bytes[];
+}
+
+/** Something that many keys depend on, and that differs from its copy. lua/maintenance/repair.lua explains each outcome. */
+export interface RepairFinding {
+  db: number;
+  what: 'manifest' | 'codings' | 'registry';
+  outcome: 'restored' | 'copied' | 'evicted' | 'lost';
+  /** Set for a manifest. */
+  pattern?: Bytes;
 }
 
 export const upkeepCalls = {
@@ -66,7 +78,14 @@ export const upkeepCalls = {
   'maintenance.eviction.sample': writes<Nothing, { sample?: EvictionSample }>(),
   'maintenance.eviction.drop': writes<{ keys: Bytes[] }, { dropped: number }>(),
   'maintenance.eviction.share': reads<{ lastSeen: number; note: Buffer }, { last: number; notes: Bytes[] }>(),
-  'maintenance.repair.run': writes<Nothing, { hasStrays?: true }>(),
+
+  'maintenance.repair.check': reads<{ isThorough: boolean }, { findings: RepairFinding[]; isDue: boolean }>(),
+  'maintenance.repair.run': writes<
+    { isThorough: boolean },
+    { findings: RepairFinding[]; hasStrays: boolean }
+  >(),
+  'maintenance.discard.store': writes<StoreRef, { done: boolean }>(),
+  'maintenance.discard.stray': writes<{ key: Bytes }>(),
 
   'maintenance.strays.scan': reads<
     { cursor: string; heads?: string },

@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Command } from 'commander';
+import type { Logger } from 'pino';
 import { type Bytes, textOfBytes } from '../../../common/bytes.js';
 import { Failure } from '../../../common/failure.js';
 import { compact } from '../../../compaction/compact.js';
@@ -8,6 +9,7 @@ import type { Member } from '../../../engine/member.js';
 import { type Memory, readMemory } from '../../../maintenance/memory.js';
 import { unpaced } from '../../../maintenance/pace.js';
 import { withMember } from '../../../maintenance/places.js';
+import { repairAll } from '../../../maintenance/repair.js';
 import { sweep } from '../../../maintenance/sweep.js';
 import { addConfigOptions, configOf, createLogger, createProgressBar, formatBytes } from '../context.js';
 
@@ -68,12 +70,17 @@ async function settledMemory({ engines }: Member): Promise<Memory> {
   return memory;
 }
 
-async function run(member: Member, { namespaces, migrationTimeoutSeconds }: Config): Promise<Report> {
+async function run(
+  member: Member,
+  { namespaces, migrationTimeoutSeconds }: Config,
+  log: Logger,
+): Promise<Report> {
   await untilPacking(member, namespaces);
   const before = await readMemory(member.engines);
   const bar = createProgressBar();
   try {
     bar.update('sweeping', 0, 1);
+    await repairAll(member, log);
     await sweep(member, unpaced);
     const outcome = await compact(member, {
       background: false,
@@ -115,11 +122,9 @@ export function register(program: Command): void {
     .addHelpText('after', '\nIt is safe under traffic, and may be interrupted and run again at any point.')
     .action(async ({ json }: { json?: boolean }, command: Command) => {
       const config = configOf(command);
-      const report = await withMember(
-        config,
-        createLogger(config.logLevel),
-        { wanted: config.namespaces },
-        (member) => run(member, config),
+      const log = createLogger(config.logLevel);
+      const report = await withMember(config, log, { wanted: config.namespaces }, (member) =>
+        run(member, config, log),
       );
       console.log(json ? JSON.stringify(report) : describeReport(report));
     });

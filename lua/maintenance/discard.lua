@@ -1,0 +1,28 @@
+-- For `shardlet discard`, by which the operator gives up what was set aside, and what cannot be read any more.
+local errors = require('common.errors')
+local garbage = require('storage.garbage')
+local names = require('storage.names')
+local places = require('maintenance.places')
+local strays = require('maintenance.strays')
+local sweep = require('maintenance.sweep')
+
+local discard = {}
+
+-- { store }: one step on a big key's store that has no head, or on a store whose manifest is lost.
+function discard.store(request)
+  local store, place = errors.attempt(places.need, request), places.placeOf(request.slot)
+  if not store or errors.is(store, errors.LOST_MANIFEST) then
+    garbage.deleteUnreadable(request.pattern and names.strings(request, place) or place .. request.generation, place, true)
+    return { done = true }
+  end
+  if errors.isError(store) then return store end
+  return { done = not places.isOrphan(store) or garbage.discard(store, sweep.SLICE) }
+end
+
+-- { key }: a key that strays.scan has found.
+function discard.stray(request)
+  local verdict = strays.verdictOn(request.key)
+  if verdict == 'aside' or verdict == 'stray' or verdict == 'dangling' then garbage.deleteStray(request.key, true) end
+end
+
+return discard

@@ -1,0 +1,120 @@
+-- The one place that deletes stored data without moving it elsewhere. It needs a reason: a client's command has
+-- discarded the data, it has expired, Redis was allowed to evict it, or the operator has asked for it.
+-- That a head is absent is no reason, as it may have been migrated alone and come back. Such a store is set aside:
+-- it stays as it is, and is counted and reported.
+local aside = require('storage.aside')
+local bitmaps = require('storage.bitmaps')
+local clock = require('common.clock')
+local context = require('context')
+local drain = require('storage.drain')
+local events = require('storage.events')
+local glob = require('glob')
+local lanes = require('storage.lanes')
+local pages = require('storage.pages')
+local stores = require('storage.stores')
+local upstream = require('upstream')
+
+local call = redis.call
+local garbage = {}
+
+-- A client's command does this much of the work at once, and leaves the rest to the sweeper.
+local INLINE_BUDGET, PAGE_COST, SHARD_COST = 256, 4, 2
+
+-- The generations that garbage.expose could not mark in Redis, because its call might not write.
+local exposed = {}
+
+-- Call when a head is left in place for a client's command that Redis runs itself, and that may delete or replace it.
+-- If the head is gone afterwards, that command has discarded it.
+function garbage.expose(store, mayWrite)
+  if mayWrite then store.state.exposed = true else exposed[store.state.generation] = true end
+end
+
+function garbage.isExposed(store)
+  return store.state.exposed or exposed[store.state.generation]
+end
+
+-- Call once no such command can still run, if the head is still there.
+function garbage.cover(store)
+  store.state.exposed, exposed[store.state.generation] = nil, nil
+end
+
+-- Why the store of a big key whose head is absent may be deleted, or nil if it must be set aside.
+function garbage.reasonFor(store)
+  local state, eviction = store.state, upstream.settings.eviction
+  if state.discarded or garbage.isExposed(store) then return 'discarded' end
+  if state.expiresAt and state.expiresAt <= clock.now() then return 'expired' end
+  if eviction == 'all' or eviction == 'volatile' and state.expiresAt then return 'evicted' end
+  local hasLayout = next(state.lanes) or state.sheets[1]
+  if not hasLayout and call('EXISTS', store.remainder, bitmaps.layoutOf(store).directory) == 0 then return 'empty' end
+end
+
+local function deletePages(layout, budget)
+  local number = pages.next(layout, 0)
+  while number and budget > 0 do
+    pages.delete(layout, number)
+    number, budget = pages.next(layout, 0), budget - PAGE_COST
+  end
+  return budget
+end
+
+-- Deletes some of a big key's store, whose head must be absent, if there is a reason to. Returns whether the store
+-- needs no more work: it is all gone, or it is set aside.
+function garbage.collect(store, budget)
+  local state = store.state
+  if not garbage.reasonFor(store) then return true end
+  if context.heads[state.owner] == store then context.heads[state.owner] = nil end
+  state.discarded = true
+  garbage.cover(store)
+  call('UNLINK', store.remainder)
+  if state.kind == 'bitmap' then budget = deletePages(bitmaps.layoutOf(store), budget) end
+  for _, sheet in ipairs(state.sheets) do budget = deletePages(pages.namesOf(store, sheet), budget) end
+  for _, lane in pairs(state.lanes) do
+    while lane.shards > 0 and budget > 0 do
+      call('DEL', lanes.nameOf(store, lane, lane.shards - 1))
+      lane.shards, budget = lane.shards - 1, budget - SHARD_COST
+    end
+  end
+  if budget > 0 then stores.delete(store) end
+  return budget > 0
+end
+
+-- Call when this very call has seen a big key's head go: a client's command has deleted or replaced it, or the key
+-- has become plain.
+function garbage.discard(store, budget)
+  store.state.discarded = true
+  return garbage.collect(store, budget or INLINE_BUDGET)
+end
+
+-- Finishes the eviction of a big key of which Redis has taken a part. `store` is false if that was the manifest.
+function garbage.evict(key, store)
+  assert(upstream.settings.eviction == 'all')
+  events.muted(key, function() call('DEL', key) end)
+  events.announce(key, 'evicted', 'e')
+  if store then garbage.discard(store) end
+end
+
+-- Deletes a store of small keys that should be empty by now. A count can be wrong, so the shards are read, and what
+-- they still hold is set aside. Returns whether it is done.
+function garbage.deleteEmptied(store, budget)
+  local _, prefix = glob.compile(store.state.owner)
+  local done = drain.step(store, budget or INLINE_BUDGET, function(field, ...) aside.keep(prefix .. field, ...) end)
+  if done then stores.delete(store) end
+  return done
+end
+
+-- Deletes a key that leads nowhere, or to data that cannot be read. Only an allkeys policy accounts for such a key,
+-- so under any other it stays until the operator gives it up. Returns whether it is gone.
+function garbage.deleteStray(key, isGivenUp)
+  if not isGivenUp and upstream.settings.eviction ~= 'all' then return false end
+  call('UNLINK', key)
+  return true
+end
+
+-- As garbage.deleteStray, for the manifest of a store that cannot be read. Its shards are then strays.
+function garbage.deleteUnreadable(manifest, place, isGivenUp)
+  if not garbage.deleteStray(manifest, isGivenUp) then return false end
+  stores.unlist(manifest, place)
+  return true
+end
+
+return garbage

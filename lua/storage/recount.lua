@@ -1,0 +1,48 @@
+-- Takes a store's counts anew, for a state that comes from a copy. No count may be too low, since a lane or a sheet
+-- that counts as empty is not read. Where an exact count would hold Redis up, the sweeper's audit finishes the job.
+local lanes = require('storage.lanes')
+local pages = require('storage.pages')
+
+local call = redis.call
+
+local MAX_SHARDS_READ, MAX_PAGES_READ = 256, 32
+
+local function recountLane(store, lane)
+  local kind, isSmall = lanes.SHARDS[lane.id], lane.shards <= MAX_SHARDS_READ
+  local fieldsAnEntry = kind.size and 1 or math.max(lane.fields / math.max(lane.count, 1), 1)
+  lane.count, lane.fields = 0, 0
+  for index = 0, lane.shards - 1 do
+    local count, fields
+    if isSmall then
+      count, fields = lanes.measure(store, lane, lanes.readShard(store, lane, index))
+    else
+      count = call(kind.size or 'LLEN', lanes.nameOf(store, lane, index)) / (kind.size and 1 or 2)
+      fields = math.ceil(count * fieldsAnEntry)
+    end
+    lane.count, lane.fields = lane.count + count, lane.fields + fields
+  end
+  lane.due = lanes.EXPIRING[lane.id] and store.state.epoch or nil
+  lane.audit = not isSmall and { at = 0, count = 0, fields = 0 } or nil
+end
+
+local function recountSheet(store, sheet)
+  local layout = pages.layoutOf(store, sheet)
+  local listed = call('ZCARD', layout.directory)
+  sheet.count, sheet.filled, sheet.isEstimate = listed * layout.cells, nil, listed > MAX_PAGES_READ or nil
+  if sheet.isEstimate then return end
+  sheet.count = 0
+  for _, number in ipairs(call('ZRANGE', layout.directory, 0, -1)) do
+    local bytes = call('GET', layout.stem .. number) or ''
+    for at = 1, #bytes, sheet.width do
+      if string.sub(bytes, at, at + sheet.width - 1) ~= layout.blank then sheet.count = sheet.count + 1 end
+    end
+  end
+end
+
+return function(store)
+  local state = store.state
+  for _, lane in pairs(state.lanes) do recountLane(store, lane) end
+  for _, sheet in ipairs(state.sheets) do recountSheet(store, sheet) end
+  -- The copy does not know how far these had come, so scans and walks start again.
+  state.draining, state.recoding, state.recodeAt, state.moves = nil, nil, state.recodeAt and 0, state.moves + 1
+end

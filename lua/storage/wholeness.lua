@@ -1,0 +1,106 @@
+-- A big key is many keys in Redis, and an allkeys policy evicts them one at a time. Until the sweeper has made such a
+-- key plain, each command first checks that it is whole. If it is not, the rest of it goes too.
+local bitmaps = require('storage.bitmaps')
+local context = require('context')
+local errors = require('common.errors')
+local garbage = require('storage.garbage')
+local heads = require('storage.heads')
+local lanes = require('storage.lanes')
+local names = require('storage.names')
+local pages = require('storage.pages')
+local stores = require('storage.stores')
+local upstream = require('upstream')
+
+local call = redis.call
+
+-- `found`: by database and name, the partial keys that a call which may not write has met. The repair evicts them.
+local wholeness = { found = {} }
+
+-- A larger store is checked again only after Redis has evicted something.
+local MAX_ALWAYS_CHECKED = 32
+
+-- It stands for the call in which the policy was last read, since each call has a table of its own.
+local askedIn
+
+-- Whether the policy is an allkeys one. A full Redis evicts the moment it is given one, and a heartbeat would tell of
+-- that too late.
+function wholeness.mayEvictParts()
+  local settings = upstream.settings
+  if settings.isNearlyFull and settings.eviction ~= 'all' and askedIn ~= context.heads then
+    local info = redis.pcall('INFO', 'memory')
+    if type(info) == 'string' and string.find(info, 'maxmemory_policy:allkeys', 1, true) then settings.eviction = 'all' end
+    askedIn = context.heads
+  end
+  return settings.eviction == 'all'
+end
+
+function wholeness.lacksRemainder(store)
+  local state = store.state
+  return (state.hasRemainder or (state.unpaged or 0) > 0) and call('EXISTS', store.remainder) == 0
+end
+
+-- The number of pages that a directory lists, or nil if one of them is missing.
+local function pagesOf(layout)
+  local listed = call('ZRANGE', layout.directory, 0, -1)
+  for _, number in ipairs(listed) do
+    if call('EXISTS', layout.stem .. number) == 0 then return nil end
+  end
+  return #listed
+end
+
+-- A write makes an evicted shard anew, so the sizes of the shards are compared with the count.
+local function hasAllParts(store)
+  local state = store.state
+  if state.kind == 'bitmap' then return (pagesOf(bitmaps.layoutOf(store)) or -1) >= (state.pages or 0) end
+  for _, sheet in ipairs(state.sheets) do
+    if (pagesOf(pages.namesOf(store, sheet)) or -1) < math.min(sheet.count, 1) then return false end
+  end
+  for id, lane in pairs(state.lanes) do
+    local size = 0
+    for index = 0, lane.shards - 1 do size = size + call(lanes.SHARDS[id].size, lanes.nameOf(store, lane, index)) end
+    if size < lane.fields then return false end
+  end
+  return true
+end
+
+local function isWhole(store)
+  if wholeness.lacksRemainder(store) then return false end
+  local parts = store.state.pages or stores.count(store) / 64
+  local info = parts > MAX_ALWAYS_CHECKED and redis.pcall('INFO', 'stats', 'replication')
+  -- A replica does not count what its primary evicts.
+  local isPrimary = type(info) == 'string' and string.find(info, 'role:master', 1, true)
+  local evicted = isPrimary and string.match(info, '\nevicted_keys:(%d+)')
+  if evicted and evicted == store.wholeAtEvicted then return true end
+  if not hasAllParts(store) then return false end
+  store.wholeAtEvicted = evicted
+  return true
+end
+
+-- The proxy sends the command again, and by then the key is gone.
+wholeness.BEING_EVICTED = { err = 'SHARDLET-SYNC Redis has evicted a part of this key' }
+
+local function evict(key, store)
+  if not errors.isError(redis.pcall('DEL', names.scratch(names.placeOf(key)))) then return garbage.evict(key, store) end
+  context.heads[key], wholeness.found[context.db .. ' ' .. key] = nil, { db = context.db, key = key }
+  if context.inScript then errors.refuse('Redis has just evicted a part of this key; try again') end
+  error(wholeness.BEING_EVICTED)
+end
+
+-- As heads.storeOf, for a client's command. Returns the store and the key's physical type, which is 'none' if the
+-- key has just been evicted.
+function wholeness.storeOf(key, kind)
+  local store, generation = heads.storeOf(key, kind)
+  if store then
+    if not wholeness.mayEvictParts() or isWhole(store) then return store, kind end
+  elseif not generation or not heads.isBare(key) then
+    return nil, kind
+  elseif not wholeness.mayEvictParts() then
+    -- A client may have a stream of its own that looks like a head, but that one is not listed.
+    if call('SISMEMBER', names.collections(names.placeOf(key)), generation) == 1 then error(errors.LOST_MANIFEST) end
+    return nil, kind
+  end
+  evict(key, store)
+  return nil, 'none'
+end
+
+return wholeness

@@ -1,0 +1,84 @@
+// Under an allkeys policy a big key is whole or gone, whichever of its physical keys Redis evicts.
+import { beforeEach, expect, test } from 'vitest';
+import { lines } from '../faults/fixtures.js';
+import { figureOf } from '../support/figures.js';
+import { manifestOf, packedRedis, partsOf, verdictOf } from '../support/maintenance.js';
+import { KB, leaveRoom } from '../support/memory-limits.js';
+import { expectPacked, physicalKeys } from '../support/physical.js';
+import { bigHash, bigSet, numbered } from '../support/samples.js';
+import { useStack } from '../support/stack.js';
+import type { Command } from '../support/wire.js';
+
+const stack = useStack({ proxies: 1 });
+const BITS = numbered('', 300).map((id) => (Number(id) + 20) * 40_000);
+const ALLKEYS = ['CONFIG', 'SET', 'maxmemory-policy', 'allkeys-lru'];
+
+beforeEach(async () => {
+  const client = await stack.client();
+  await client.call('CONFIG', 'SET', 'maxmemory-policy', 'noeviction', 'maxmemory', 0);
+  await client.callAll([
+    bigSet('ns:set', 10_000),
+    bigHash('ns:hash'),
+    ['HSET', 'ns:hash', 'long', 'x'.repeat(5000)],
+    ...BITS.map((bit) => ['SETBIT', 'ns:bits', bit, 1]),
+  ]);
+  await expectPacked(stack.direct, ['ns:set', 'ns:hash', 'ns:bits']);
+});
+
+/** Makes Redis nearly full, and has the proxy know it. */
+async function fill(room: number): Promise<void> {
+  await leaveRoom(stack.redis.port, room);
+  await (await stack.client()).call('CONFIG', 'SET', 'timeout', 0);
+}
+
+test.for<[string, string, string, string, unknown]>([
+  ['a shard', 'ns:set', 'i', 'SISMEMBER ns:set 1', 0],
+  ['a shard', 'ns:set', 'i', 'SADD ns:set 1', 1],
+  ['the remainder', 'ns:hash', 'r', 'HLEN ns:hash', 0],
+  ['the manifest', 'ns:hash', '', 'HGET ns:hash f1', null],
+  ['a page', 'ns:bits', 'b', 'BITCOUNT ns:bits', 0],
+  ['the directory', 'ns:bits', 'd', 'COPY ns:bits other', 0],
+])('a key is gone the moment %s of %s is: %s %s', async ([, key, kind, command, reply]) => {
+  const { direct } = stack;
+  const client = await stack.client();
+  const manifest = await manifestOf(direct, key);
+  const part = kind ? (await partsOf(direct, key, kind))[0] : manifest;
+  // The second heartbeat tells the proxy that it can look these up by itself.
+  await client.callAll(lines('SISMEMBER ns:set 1; HGET ns:hash f1'));
+  await fill(300 * KB);
+  await direct.callAll([ALLKEYS, ['DEL', part]]);
+  expect(await client.call(...lines(command)[0])).toBe(reply);
+  await expect
+    .poll(async () => (await physicalKeys(direct)).filter((name) => name.startsWith(manifest)))
+    .toEqual([]);
+});
+
+test('each key is whole or gone after a full Redis has been switched', async () => {
+  const { direct } = stack;
+  const client = await stack.client();
+  const members = numbered('', 10_000).filter((_, id) => id % 20 === 0);
+  await fill(0);
+  const evicted = await figureOf(direct, 'evicted_keys');
+  await direct.callAll([ALLKEYS, ['SET', 'ballast', 'x'.repeat(150 * KB)], ['DEL', 'ballast']]);
+  expect(await figureOf(direct, 'evicted_keys')).toBeGreaterThan(evicted);
+  const count = async (command: Command) =>
+    [await client.call(...command)].flat().reduce((sum, one) => Number(sum) + Number(one));
+  expect(await count(['SMISMEMBER', 'ns:set', ...members])).toBeOneOf([0, members.length]);
+  expect(await count(['BITCOUNT', 'ns:bits'])).toBeOneOf([0, BITS.length]);
+  expect((await client.call<string[]>('HKEYS', 'ns:hash')).length).toBeOneOf([0, 601]);
+});
+
+test('verify does not excuse a big key that is partly evicted', async () => {
+  const { redis, direct } = await packedRedis();
+  const lost = [
+    await partsOf(direct, 'ns:set', 'i'),
+    await partsOf(direct, 'ns:hash', 'r'),
+    await partsOf(direct, 'ns:bitmap', 'b'),
+  ];
+  await direct.callAll([ALLKEYS, ['DEL', ...lost.map(([first]) => first)]]);
+  expect((await verdictOf(redis.url)).problems.map(({ where }) => where.split(' ')[0]).sort()).toEqual([
+    'bitmap',
+    'hash',
+    'set',
+  ]);
+});
