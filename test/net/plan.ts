@@ -76,7 +76,7 @@ export function describeStep(step: Step): string {
     return Object.keys(rest).length > 0 ? `${name} ${JSON.stringify(rest)}` : name;
   }
   const amid = step.amid ? ` amid ${JSON.stringify(step.amid)}` : '';
-  const commands = step.commands.map((command) => showCommand(command, []));
+  const commands = step.commands.map((command) => showCommand(command, []).replace(/(?<=^| )"([\w:#{}.*-]+)"(?= |$)/g, '$1'));
   return `client ${step.client}, db ${step.db}${amid}: ${commands.join('; ')}`;
 }
 

@@ -7,7 +7,7 @@ import { shrink } from './shrink.js';
 
 /** While shrinking, a late message can only keep a step that was not needed. */
 const SHRINKING_PATIENCE_MS = 1000;
-const MOST_STEPS_SHOWN = 40;
+const MOST_STEPS_SHOWN = 16;
 
 type Failure = NonNullable<Result['failure']>;
 
@@ -51,9 +51,9 @@ export async function explain(
       ? [
           `setup ${JSON.stringify(shrunk.setup)}`,
           `... ${length} steps, ending with:`,
-          ...shrunk.steps.slice(-4).map(describeStep),
+          ...shrunk.steps.slice(-3).map(describeStep),
         ]
       : describePlan(shrunk).split('\n');
-  const lines = [failure.finding.message, ...steps.map((line) => `  ${line.slice(0, 900)}`), failure.logs];
+  const lines = [failure.finding.message, ...steps.map((line) => `  ${line.slice(0, 700)}`), failure.logs];
   return { plan: shrunk, text: lines.filter(Boolean).join('\n') };
 }
