@@ -1,11 +1,11 @@
 import { expect, test } from 'vitest';
 import { runCampaign } from './campaign.js';
-import { FAULTS } from './faults.js';
+import { FAULTS, FAULTS_A_ROUND } from './faults.js';
 
 test('no fault loses, doubles or tears a write', { timeout: 900_000 }, async () => {
   const { faults, outcomes, packed, codings } = await runCampaign({
     seed: 1,
-    faults: FAULTS.reduce((sum, { share }) => sum + share, 0),
+    faults: FAULTS_A_ROUND,
     seconds: 8,
     operationsPerSecond: 1000,
   });

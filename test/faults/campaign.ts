@@ -1,16 +1,24 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Random } from '../support/differential/random.js';
+import { programOf, type ServerName } from '../support/programs.js';
 import { writeConfig } from '../support/servers.js';
+import type { Command } from '../support/wire.js';
+import { drawLastingMode } from './changes.js';
 import { FAULTS } from './faults.js';
 import { runTool, times } from './helpers.js';
 import { Load } from './load.js';
-import { NAMESPACES, PREFIXES, Rig } from './rig.js';
+import { NAMESPACES, PREFIXES, Rig, USER } from './rig.js';
 
 /** Lets clients get back to work between two faults, however late the run is. */
 const MIN_CALM_MS = 100;
 
+/** What Redis says of a write in the modes that the faults put it in. */
+const REFUSALS = /^-(OOM|NOREPLICAS|MISCONF) /;
+
 export interface Plan {
   seed: number;
+  /** By default, the one that all tests use. */
+  server?: ServerName;
   faults: number;
   /** The faults are spread over this time. The run is longer if they do not fit. */
   seconds: number;
@@ -62,15 +70,32 @@ async function injectFaults(
 
 /** Injects faults under load. Throws if a history is not linearizable or `verify` finds damage. */
 export async function runCampaign(plan: Plan): Promise<Report> {
-  const rig = await Rig.start();
+  const random = new Random(-plan.seed);
+  const rig = await Rig.start(programOf(plan.server), random.chance(0.25) ? 2 : 1);
+  await rig.setMode(drawLastingMode(random));
+  const isTracked = random.chance(0.4);
+  const opening = (random: Random, protocol: number): Command[] => [
+    ...(random.chance(0.4) ? [['AUTH', USER[0], USER[2].slice(1)]] : []),
+    ...(random.chance(0.2) ? [['CLIENT', 'ID']] : []),
+    // Under RESP2 with no REDIRECT, Redis tracks the client's keys and sends it nothing.
+    ...(isTracked && protocol === 2 && random.chance(0.3)
+      ? [['CLIENT', 'TRACKING', 'ON', ...random.maybe('BCAST'), ...random.maybe('NOLOOP')]]
+      : []),
+  ];
   const ports = rig.sides.map(({ proxy }) => proxy.port);
-  const load = new Load(ports, { ...plan, prefixes: PREFIXES });
+  const load = new Load(ports, {
+    ...plan,
+    prefixes: PREFIXES,
+    db: random.pick([0, 0, 3]),
+    opening,
+    refusals: REFUSALS,
+  });
   const ending = new AbortController();
   const injecting = injectFaults(plan, rig, load, ending.signal).finally(() => load.stop());
   try {
     const [faults] = await Promise.all([injecting, load.running]);
     await load.readEverything();
-    const config = writeConfig({ upstream: rig.redis.url, namespaces: NAMESPACES });
+    const config = writeConfig({ upstream: rig.url, namespaces: NAMESPACES });
     await runTool('verify', config);
     await runTool('compact', config);
     await load.readEverything();

@@ -4,13 +4,21 @@ import type { Random } from '../support/differential/random.js';
 import { launch } from '../support/processes.js';
 import { CLI, writeConfig } from '../support/servers.js';
 import { connect, isError } from '../support/wire.js';
+import { CHANGES } from './changes.js';
 import { Corpus } from './corpus.js';
 import { ask, eventually, reload, runTool } from './helpers.js';
 import { NAMESPACES, PREFIXES, type Rig } from './rig.js';
 import { Sample } from './sample.js';
 
 /** Injects one fault and undoes what does not heal by itself. `serial` is unique in a run. */
-type Inject = (rig: Rig, random: Random, serial: number) => Promise<void>;
+export type Inject = (rig: Rig, random: Random, serial: number) => Promise<void>;
+
+export interface Fault {
+  kind: string;
+  /** How many times it comes in a round. */
+  share: number;
+  inject: Inject;
+}
 
 const MAX_STALL_MS = 300;
 const WRITES_PER_BURST = 30;
@@ -165,17 +173,20 @@ const killEject: Inject = async (rig, random, serial) => {
   await checkAndRemove(rig, [sample, corpus]);
 };
 
-/** Each fault with its share of a round. Those that start processes are slow, so they are rarer. */
-export const FAULTS: { kind: string; share: number; inject: Inject }[] = [
+/** Those that start processes are slow, so they are rarer. */
+export const FAULTS: Fault[] = [
   { kind: 'proxy killed during splits', share: 1, inject: killProxy },
   { kind: 'proxy killed while packing', share: 1, inject: killPacker },
   { kind: 'compact killed', share: 1, inject: killCompact },
   { kind: 'eject killed', share: 1, inject: killEject },
-  { kind: 'Redis killed and restarted', share: 2, inject: (rig) => rig.restartRedis() },
-  { kind: 'link cut, requests lost', share: 3, inject: cutAfterHolding('requests') },
-  { kind: 'link cut, replies lost', share: 4, inject: cutAfterHolding('replies') },
-  { kind: 'link cut inside a request', share: 3, inject: tearLink },
-  { kind: 'link stalled', share: 2, inject: stallLink },
-  { kind: 'SCRIPT FLUSH', share: 2, inject: flushScripts },
+
+  { kind: 'link cut, requests lost', share: 2, inject: cutAfterHolding('requests') },
+  { kind: 'link cut, replies lost', share: 3, inject: cutAfterHolding('replies') },
+  { kind: 'link cut inside a request', share: 2, inject: tearLink },
+  { kind: 'link stalled', share: 1, inject: stallLink },
+  { kind: 'SCRIPT FLUSH', share: 1, inject: flushScripts },
   { kind: 'FUNCTION FLUSH', share: 2, inject: flushFunctions },
+  ...CHANGES,
 ];
+
+export const FAULTS_A_ROUND = FAULTS.reduce((sum, { share }) => sum + share, 0);

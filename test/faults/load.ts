@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Random } from '../support/differential/random.js';
-import { connect, plain, type WireClient } from '../support/wire.js';
+import { type Command, connect, plain, type WireClient } from '../support/wire.js';
 import { ask, isErrorText, times } from './helpers.js';
 import type { Call, History, Outcome } from './history.js';
 import type { Request } from './operations.js';
@@ -22,6 +22,17 @@ const PACKING_PAUSE_MS = 50;
 
 type Step = { history: History; request: Request };
 
+export interface LoadOptions {
+  prefixes: string[];
+  seed: number;
+  operationsPerSecond: number;
+  db?: number;
+  /** The commands that a client starts with, such as AUTH. */
+  opening?(random: Random, protocol: number): Command[];
+  /** Errors beside those of an outage that a command may get. It must then have had no effect. */
+  refusals?: RegExp;
+}
+
 /** Concurrent clients on several proxies, whose every reply is checked as it arrives. Keys are packed all the while. */
 export class Load {
   readonly outcomes: Record<Outcome['kind'], number> = { replied: 0, refused: 0, unknown: 0 };
@@ -36,7 +47,7 @@ export class Load {
 
   constructor(
     private readonly ports: number[],
-    options: { prefixes: string[]; seed: number; operationsPerSecond: number },
+    private readonly options: LoadOptions,
   ) {
     this.kinds = options.prefixes.flatMap(registersUnder);
     const clients = ports.length * CLIENTS_PER_PROXY;
@@ -56,6 +67,7 @@ export class Load {
     const steps = this.kinds.flat().map(({ history, read }) => ({ history, request: read }));
     for (const port of this.ports) {
       const client = await connect(port);
+      await client.callAll(this.selection);
       const outcomes = await this.perform(client, steps).finally(() => client.close());
       assert.deepEqual(new Set(outcomes), new Set(['replied']), 'every last read is answered');
     }
@@ -67,17 +79,35 @@ export class Load {
       this.kinds.flat().flatMap(({ read }) => read.commands.flatMap(([, key]) => key ?? [])),
     );
     while (!this.stopped) {
-      const [count] = await ask(port, [['SHARDLET', 'PACK', ...keys]]).catch(() => []);
+      const count = (await ask(port, [...this.selection, ['SHARDLET', 'PACK', ...keys]]).catch(() => [])).at(
+        -1,
+      );
       if (typeof count === 'number') this.packed += count;
       await sleep(PACKING_PAUSE_MS);
     }
   }
 
+  private get selection(): Command[] {
+    return this.options.db ? [['SELECT', this.options.db]] : [];
+  }
+
+  /** Undefined if a fault has got in the way. */
+  private async open(port: number, random: Random): Promise<WireClient | undefined> {
+    const protocol = random.pick([2, 3] as const);
+    const client = await connect(port, protocol).catch(() => undefined);
+    client?.socket.setTimeout(SILENCE_LIMIT_MS, () => client.socket.destroy(new Error('no reply')));
+    const opening = [...(this.options.opening?.(random, protocol) ?? []), ...this.selection];
+    const replies = await client?.callAll(opening).catch(() => undefined);
+    if (replies && !replies.some(isErrorText)) return client;
+    client?.close();
+    await sleep(RECONNECT_DELAY_MS);
+    return undefined;
+  }
+
   private async runClient(port: number, random: Random): Promise<void> {
     while (!this.stopped) {
-      const client = await connect(port, random.pick([2, 3] as const)).catch(() => sleep(RECONNECT_DELAY_MS));
+      const client = await this.open(port, random);
       if (!client) continue;
-      client.socket.setTimeout(SILENCE_LIMIT_MS, () => client.socket.destroy(new Error('no reply')));
       try {
         while (!this.stopped && !client.socket.destroyed) {
           const steps = random.several(MAX_PIPELINE, () => this.choose(random));
@@ -107,7 +137,7 @@ export class Load {
     const calls = steps.map(({ history, request }) => history.start(request));
     client.write(...steps.flatMap(({ request }) => request.commands));
     const outcomes: Outcome[] = [];
-    for (const { request } of steps) outcomes.push(await outcomeOf(client, request));
+    for (const { request } of steps) outcomes.push(await outcomeOf(client, request, this.options.refusals));
     for (const [index, { history }] of steps.entries()) {
       const [call, outcome] = [calls[index], outcomes[index]];
       try {
@@ -128,7 +158,7 @@ export class Load {
   }
 }
 
-async function outcomeOf(client: WireClient, request: Request): Promise<Outcome> {
+async function outcomeOf(client: WireClient, request: Request, refusals?: RegExp): Promise<Outcome> {
   let reply: unknown;
   try {
     reply = (await client.readMany(request.commands.length)).map(plain).at(-1);
@@ -137,6 +167,6 @@ async function outcomeOf(client: WireClient, request: Request): Promise<Outcome>
     return { kind: 'unknown' };
   }
   if (!isErrorText(reply)) return { kind: 'replied', reply };
-  assert.match(reply, OUTAGE_ERROR, `${request.name}: ${reply}`);
+  if (!refusals?.test(reply)) assert.match(reply, OUTAGE_ERROR, `${request.name}: ${reply}`);
   return { kind: 'refused' };
 }

@@ -1,12 +1,8 @@
 import assert from 'node:assert/strict';
+import { enterMode, type Mode, USUAL_MODE } from '../support/modes.js';
 import { PHYSICAL_PREFIX } from '../support/physical.js';
-import {
-  type ProxyServer,
-  type RedisServer,
-  startProxy,
-  startRedis,
-  TINY_SHARDS,
-} from '../support/servers.js';
+import { HOST, type ProxyServer, startProxy } from '../support/servers.js';
+import { SingleServer } from '../support/sites.js';
 import { ask, eventually, isErrorText } from './helpers.js';
 import { Relay } from './relay.js';
 
@@ -14,9 +10,12 @@ import { Relay } from './relay.js';
 export const PREFIXES = ['live:', 'moving:'];
 export const NAMESPACES = PREFIXES.map((prefix) => `${prefix}*`);
 
+/** A user of the load, as each new server starts with it. */
+export const USER = ['app', 'on', '>secret', '~live:*', '~moving:*', '~outside:*', '+@all'];
+
 const REDIS_ARGS = [
-  ...TINY_SHARDS,
   ...['--appendonly', 'yes', '--appendfsync', 'always', '--auto-aof-rewrite-min-size', '4mb'],
+  ...['--user', ...USER],
 ];
 
 export interface RelayedProxy {
@@ -28,9 +27,10 @@ export interface RelayedProxy {
 export class Rig {
   /** The ids of the trained codings that have been seen. */
   readonly codings = new Set<string>();
+  private mode = USUAL_MODE;
 
   private constructor(
-    public redis: RedisServer,
+    readonly redis: SingleServer,
     /** Never killed, so that its memory can be followed. */
     readonly survivor: RelayedProxy,
     readonly victim: RelayedProxy,
@@ -38,14 +38,19 @@ export class Rig {
     readonly toolRelay: Relay,
   ) {}
 
-  static async start(): Promise<Rig> {
-    const redis = await startRedis({ args: REDIS_ARGS });
-    const relayed = async () => {
+  /** `workers` are the survivor's. */
+  static async start(program: string, workers: number): Promise<Rig> {
+    const redis = await new SingleServer(program, true, REDIS_ARGS).start();
+    const relayed = async (workers: number) => {
       const relay = await Relay.start(redis.port);
-      return { relay, proxy: await startProxy({ upstream: relay.url, namespaces: NAMESPACES }) };
+      return { relay, proxy: await startProxy({ upstream: relay.url, namespaces: NAMESPACES, workers }) };
     };
-    const [survivor, victim] = await Promise.all([relayed(), relayed()]);
+    const [survivor, victim] = await Promise.all([relayed(workers), relayed(1)]);
     return new Rig(redis, survivor, victim, await Relay.start(redis.port));
+  }
+
+  get url(): string {
+    return `redis://${HOST}:${this.redis.port}`;
   }
 
   get sides(): RelayedProxy[] {
@@ -59,10 +64,10 @@ export class Rig {
     for (const field of fields as string[]) if (!field.includes(':')) this.codings.add(field);
   }
 
-  async restartRedis(): Promise<void> {
-    const { port, dir } = this.redis;
-    await this.redis.kill();
-    this.redis = await startRedis({ args: REDIS_ARGS, port, dir });
+  /** Changes the mode on Redis itself, and tells no proxy. With no changes, it gives a new server the old one's. */
+  async setMode(changes: Partial<Mode> = {}): Promise<void> {
+    this.mode = { ...this.mode, ...changes };
+    await enterMode(this.redis.admins[0], this.mode);
   }
 
   async restartVictim(): Promise<void> {
@@ -84,6 +89,6 @@ export class Rig {
   async stop(): Promise<void> {
     await Promise.all(this.sides.map(({ proxy }) => proxy.kill()));
     await Promise.all([...this.sides.map(({ relay }) => relay.stop()), this.toolRelay.stop()]);
-    await this.redis.kill();
+    await this.redis.stop();
   }
 }

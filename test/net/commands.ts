@@ -66,7 +66,14 @@ export class Commands {
     const { random } = this;
     const before = random.chance(0.3) ? this.one() : [];
     const select = ['SELECT', random.pick(DATABASES)];
-    return [['MULTI'], ...before, select, ...this.one(), ...this.one(), ['EXEC'], ...this.one()];
+    // A write that depends on the old value shows at once whether it was there.
+    const first = random.chance(0.5) ? [['INCR', random.pick(this.group.strings[0].members)]] : this.one();
+    return [['MULTI'], ...before, select, ...first, ...this.one(), ['EXEC'], ...this.one()];
+  }
+
+  /** Moves or copies a key, mostly to its own name, so that one name is met in two databases. */
+  acrossDatabases(): Command[] {
+    return this.draft(acrossDatabases).commands;
   }
 
   private transaction(): Command[] {

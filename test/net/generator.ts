@@ -204,8 +204,16 @@ class Generator {
       this.add({ do: 'set', events: this.random.chance(0.15) ? '' : this.random.pick(EVENT_FLAGS) }),
     tracking: () => this.connect(1),
     full: () => this.hardship({ do: 'set', full: true }),
-    refusals: () =>
-      this.hardship({ do: 'set', refusal: this.random.pick(['NOREPLICAS', 'MISCONF'] as const) }),
+    refusals: () => {
+      const { random } = this;
+      const refusal = random.pick(['NOREPLICAS', 'MISCONF'] as const);
+      if (this.has('cluster') || random.chance(0.85)) return this.hardship({ do: 'set', refusal });
+      const commands = [['SET', random.pick(this.groups[0].strings[0].members), 1]];
+      this.add(
+        { do: 'pack' },
+        { do: 'send', client: random.pick(CLIENTS), db: 0, commands, amid: { kind: 'lag', refusal } },
+      );
+    },
     replica: () => this.hardship({ do: 'demote' }, { do: 'promote' }),
     pauses: () => this.amid({ kind: 'pause', of: this.random.pick(['WRITE', 'ALL'] as const) }),
     loading: () => this.amid({ kind: 'loading' }),
@@ -217,6 +225,9 @@ class Generator {
       if (random.chance(0.2)) return this.add({ do: 'set', policy: random.pick([policy, 'noeviction']) });
       const bytes = random.pick([1, 2000, 10_000, 40_000, 200_000]);
       this.add({ do: 'pack' }, { do: 'evict', policy, bytes, ...(random.chance(0.3) && { lingers: true }) });
+      // A key that is missing in the other database may now have been evicted, which the engine has to allow for.
+      if (this.has('databases'))
+        this.add(...random.several(3, () => this.send(this.commands().acrossDatabases())));
       this.round(false);
       this.fill(0.5);
     },

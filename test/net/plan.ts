@@ -36,6 +36,8 @@ export type Upset =
   | { kind: 'pause'; of: 'WRITE' | 'ALL' }
   | { kind: 'loading' }
   | { kind: 'failover' }
+  /** A replica stands still, and Redis begins to refuse writes before the client asks `WAIT` for its own. */
+  | { kind: 'lag'; refusal: Mode['refusal'] }
   /** The client's user gets these rules on Redis itself, and no proxy is told. The step has one command. */
   | { kind: 'rules'; rules: string[] };
 
@@ -76,7 +78,9 @@ export function describeStep(step: Step): string {
     return Object.keys(rest).length > 0 ? `${name} ${JSON.stringify(rest)}` : name;
   }
   const amid = step.amid ? ` amid ${JSON.stringify(step.amid)}` : '';
-  const commands = step.commands.map((command) => showCommand(command, []).replace(/(?<=^| )"([\w:#{}.*-]+)"(?= |$)/g, '$1'));
+  const commands = step.commands.map((command) =>
+    showCommand(command, []).replace(/(?<=^| )"([\w:#{}.*-]+)"(?= |$)/g, '$1'),
+  );
   return `client ${step.client}, db ${step.db}${amid}: ${commands.join('; ')}`;
 }
 

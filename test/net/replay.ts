@@ -17,6 +17,7 @@ const options = new Command('npm run net --')
   .option('--rounds <number>', 'the length of a run', Number)
   .option('--shrink <seconds>', 'how long to shrink a failure', Number, 180)
   .option('--save <file>', 'save the shrunk plan')
+  .option('--outcome <file>', 'write the counts and the kind of finding as JSON')
   .option('--list', 'print the steps, and run nothing')
   .parse()
   .opts();
@@ -29,12 +30,18 @@ async function runSaved(file: string) {
 
 for (const seed of options.seed.map(Number)) {
   const drawn = planOf(seed, options);
-  console.log(options.plan ?? `${replayOf(seed, options)}   # ${drawn.traits.join(', ')}`);
+  console.log(
+    options.plan
+      ? `npm run net -- --plan ${options.plan}`
+      : `${replayOf(seed, options)}   # ${drawn.traits.join(', ')}`,
+  );
   if (options.list) {
     console.log(describePlan(drawn));
     continue;
   }
   const { plan, failure, tally } = await (options.plan ? runSaved(options.plan) : runSeed(seed, options));
+  if (options.outcome)
+    writeFileSync(options.outcome, JSON.stringify({ counts: tally.counts, kind: failure?.finding.kind }));
   if (!failure) {
     console.log(`Nothing found. ${JSON.stringify(tally.counts)}`);
     continue;

@@ -4,6 +4,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { type Exchange, nameOf } from '../support/differential/replies.js';
 import { waitUntil } from '../support/nodes.js';
 import { successorOf } from '../support/programs.js';
+import type { ClusterSite } from '../support/sites.js';
 import type { Command, Reply } from '../support/wire.js';
 import { Client } from './client.js';
 import { compare } from './comparison.js';
@@ -13,7 +14,6 @@ import { Finding } from './finding.js';
 import { isInNamespace, keysIn } from './keys.js';
 import { Subscribers } from './listeners.js';
 import type { Plan, Profile, Send, Step } from './plan.js';
-import type { ClusterSite } from './site.js';
 import { Stage } from './stage.js';
 import { Tally } from './tally.js';
 import type { ToleranceName } from './tolerances.js';
@@ -98,6 +98,7 @@ class Run {
           const { program } = stage.sites.subject;
           const next = step.newer === undefined ? program : successorOf(program, step.newer);
           if (next !== program) this.tally.add('upgrades');
+          if (step.by === 'restart') await onBoth(stage.sites, (site) => site.everywhere(['SAVE']));
           await onBoth(stage.servers, (site) =>
             step.by === 'restart' ? site.restart(next) : site.failOver(next),
           );
@@ -161,7 +162,7 @@ class Run {
     if (commands.some((command) => nameOf(command) === 'SELECT')) client.db = undefined;
     const keys = keysIn(commands);
     if (number !== 0) await this.tally.meet(stage.sites, db, keys);
-    const judge = (replies: Reply[]) => this.judge(client, commands, replies);
+    const judge = (replies: Reply[], sent = commands) => this.judge(client, sent, replies);
     const exchanges = amid
       ? await sendAmid(amid, { stage, client, commands, judge, tolerate: this.tolerate })
       : await judge(await client.both.subject.ask(commands));

@@ -4,6 +4,7 @@ import { eventually } from '../faults/helpers.js';
 import { AT_EASE, configurationOf, enterMode, type Mode, setCrowded, USUAL_MODE } from '../support/modes.js';
 import { programOf } from '../support/programs.js';
 import { HOST, type ProxyServer, runCli, startProxy } from '../support/servers.js';
+import { ClusterSite, SingleServer, type Site } from '../support/sites.js';
 import { type Command, connect, type WireClient } from '../support/wire.js';
 import { PASSWORD } from './client.js';
 import { type Both, onBoth } from './connection.js';
@@ -11,7 +12,6 @@ import { Finding } from './finding.js';
 import { groupsOf, namespacesOf, PROBE } from './keys.js';
 import { LIBRARY, SCRIPTS } from './lua.js';
 import type { Setup } from './plan.js';
-import { ClusterSite, SingleServer, type Site } from './site.js';
 
 /** What every user may do, so that it can be a client at all. */
 const BASIC_RULES = ['+@connection', '+@transaction'];
@@ -157,12 +157,12 @@ export class Stage {
     for (const group of groupsOf(this.setup)) {
       const keys = Array.from({ length: 12 }, (_, index) => group.key('ns:', PROBE + index));
       await eventually(async () => {
-        await keeper.callAll([
+        const replies = await keeper.callAll([
           ['MSET', ...keys.flatMap((key) => [key, 1])],
           ['SHARDLET', 'PACK', ...keys],
         ]);
         const [plain] = await this.sites.subject.ask(0, [['EXISTS', ...keys]]);
-        assert.ok(Number(plain) < keys.length, 'keys are packed');
+        assert.ok(Number(plain) < keys.length, `no key is packed: ${replies}`);
       });
       await keeper.call('DEL', ...keys);
     }

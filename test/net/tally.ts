@@ -1,5 +1,5 @@
+import type { Site } from '../support/sites.js';
 import { type Both, onBoth } from './connection.js';
-import type { Site } from './site.js';
 
 /** Counts what runs have done, which shows whether they have proved anything. */
 export class Tally {

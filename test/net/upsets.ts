@@ -2,12 +2,13 @@
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Exchange } from '../support/differential/replies.js';
+import type { Mode } from '../support/modes.js';
+import type { ClusterSite } from '../support/sites.js';
 import { type Command, plain, type Reply } from '../support/wire.js';
 import type { Client } from './client.js';
 import { onBoth } from './connection.js';
 import { keysIn, TAGS } from './keys.js';
 import type { Upset } from './plan.js';
-import type { ClusterSite } from './site.js';
 import { type Stage, userCommand } from './stage.js';
 import type { ToleranceName } from './tolerances.js';
 
@@ -18,7 +19,7 @@ interface Sending {
   client: Client;
   commands: Command[];
   /** Sends the commands to the oracle, and compares. */
-  judge(replies: Reply[]): Promise<Exchange[]>;
+  judge(replies: Reply[], commands?: Command[]): Promise<Exchange[]>;
   tolerate(name: ToleranceName): void;
 }
 
@@ -49,6 +50,21 @@ async function amidFailover({ stage, client, commands, judge }: Sending): Promis
   return judge(replies);
 }
 
+async function amidLag(
+  refusal: Mode['refusal'],
+  { stage, client, commands, judge }: Sending,
+): Promise<Exchange[]> {
+  const ends = await onBoth(stage.servers, (server) => server.stallReplica());
+  const exchanges = await judge(await client.both.subject.ask(commands));
+  await stage.setMode({ refusal });
+  // A client that has written nothing is answered by what others have written, and the engine is one of those.
+  const wait = exchanges.some(({ expected }) => expected.value === 'OK') ? [['WAIT', 1, 50]] : [];
+  await judge(await client.both.subject.ask(wait), wait);
+  await stage.ease();
+  await onBoth(ends, (end) => end());
+  return exchanges;
+}
+
 /** The proxy may go by the old rules or by the new. The oracle gets those under which it allows or denies alike. */
 async function amidRules(rules: string[], sending: Sending): Promise<Exchange[]> {
   const { stage, client, commands, judge, tolerate } = sending;
@@ -77,6 +93,8 @@ export function sendAmid(upset: Upset, sending: Sending): Promise<Exchange[]> {
       return amidLoading(sending);
     case 'failover':
       return amidFailover(sending);
+    case 'lag':
+      return amidLag(upset.refusal, sending);
     case 'rules':
       return amidRules(upset.rules, sending);
   }

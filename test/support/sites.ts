@@ -1,11 +1,11 @@
-// The Redis behind the proxies, or the oracle. Both are put through the same changes.
+// A server or a Cluster that a test can restart, fail over, demote and keep loading.
 import assert from 'node:assert/strict';
 import slotOf from 'cluster-key-slot';
-import { type Cluster, startCluster } from '../support/cluster.js';
-import { infoField } from '../support/modes.js';
-import { replicating, waitUntil } from '../support/nodes.js';
-import { HOST, type RedisServer, startRedis, tinyShardsOf } from '../support/servers.js';
-import { type Command, connect, type Value, type WireClient } from '../support/wire.js';
+import { type Cluster, startCluster } from './cluster.js';
+import { infoField } from './modes.js';
+import { replicating, waitUntil } from './nodes.js';
+import { HOST, type RedisServer, startRedis, tinyShardsOf } from './servers.js';
+import { type Command, connect, type Value, type WireClient } from './wire.js';
 
 /** Loading stops for clients after each kilobyte, so that it can be slowed down and sped up again. */
 const ARGS = [
@@ -23,10 +23,11 @@ export abstract class Site {
   constructor(
     public program: string,
     private readonly hasTinyShards: boolean,
+    private readonly moreArgs: string[] = [],
   ) {}
 
   protected get args(): string[] {
-    return [...ARGS, ...(this.hasTinyShards ? tinyShardsOf(this.program) : [])];
+    return [...ARGS, ...(this.hasTinyShards ? tinyShardsOf(this.program) : []), ...this.moreArgs];
   }
 
   get primaries(): WireClient[] {
@@ -42,7 +43,8 @@ export abstract class Site {
     const all = await Promise.all(
       this.primaries.map((admin) => admin.callAll([['SELECT', db], ...commands])),
     );
-    const isAnswer = (reply: Value): boolean => !String(reply).startsWith('-MOVED');
+    // A node that is asked for the digest of another's key gives zeros.
+    const isAnswer = (reply: Value): boolean => !/^(-MOVED|0{40}$)/.test(String(reply));
     return commands.map((_, at) => all.map((replies) => replies[at + 1]).find(isAnswer) ?? null);
   }
 
@@ -93,8 +95,8 @@ export class SingleServer extends Site {
     this.admins = [await connect(server.port)];
   }
 
+  /** Kills the server. The new one loads what that has saved. */
   async restart(program: string): Promise<void> {
-    await this.everywhere(['SAVE']);
     await this.server.kill();
     this.program = program;
     await this.adopt(await startRedis({ program, args: this.args, port: this.port, dir: this.server.dir }));
@@ -106,6 +108,11 @@ export class SingleServer extends Site {
     const admin = await connect(copy.port);
     await admin.callAll([...prepare, ['REPLICAOF', HOST, this.port]]);
     await untilLinked(admin);
+    // Until its first rewrite has ended, a replica's append-only file would not survive a kill.
+    await waitUntil(
+      'the replica is durable',
+      async () => !/aof_rewrite_(in_progress|scheduled):1/.test(await admin.call('INFO', 'persistence')),
+    );
     await this.everywhere(['CLIENT', 'PAUSE', 60_000, 'WRITE']);
     const offsetOf = async (server: WireClient) =>
       Number(await infoField(server, 'replication', 'master_repl_offset'));
@@ -139,6 +146,23 @@ export class SingleServer extends Site {
     await this.everywhere(['REPLICAOF', 'NO', 'ONE']);
     await this.primary?.kill();
     this.primary = undefined;
+  }
+
+  /** Gives the server a replica that is in sync and then stands still. The function that this returns ends it. */
+  async stallReplica(): Promise<() => Promise<unknown>> {
+    const replica = await startRedis({
+      program: this.program,
+      args: [...this.args, '--replicaof', HOST, `${this.port}`],
+    });
+    await waitUntil('a replica acknowledges writes', async () => {
+      const [, count] = await this.admin.callAll([
+        ['PUBLISH', 'replicated', ''],
+        ['WAIT', 1, 100],
+      ]);
+      return count === 1;
+    });
+    replica.signal('SIGSTOP');
+    return replica.kill;
   }
 
   /** Has Redis load its own snapshot, and keeps it loading until the function that this returns is called. */
