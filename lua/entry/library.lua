@@ -6,6 +6,7 @@ local context = require('context')
 local cursors = require('commands.cursors')
 local errors = require('common.errors')
 local events = require('storage.events')
+local heartbeat = require('entry.heartbeat')
 local hints = require('entry.hints')
 local listeners = require('listeners')
 local lists = require('common.lists')
@@ -18,10 +19,10 @@ local stores = require('storage.stores')
 local library = {}
 
 local UNKNOWN_MEMBER = { err = 'SHARDLET-SYNC this proxy is not on the roster' }
-local HEARTBEAT = 'entry.roster.sync'
+local HEARTBEAT = 'entry.heartbeat.sync'
 -- An idle proxy makes these calls too, so they do not count as work.
 local WHILE_IDLE = { ['maintenance.leases.claim'] = true, ['maintenance.repair.check'] = true }
-local BEFORE_JOINING = { ['entry.requests.probe'] = true, ['entry.requests.missing'] = true }
+local BEFORE_JOINING = { ['entry.server.probe'] = true, ['entry.server.identify'] = true }
 
 -- The prelude shares these modules, but has no memory in which to note anything.
 function coding.onTableUse(store) hints.noteTable(roster.caller.hints, store) end
@@ -83,7 +84,7 @@ function library.call(args, mayWrite)
   local isMember = caller and (not request.session or request.session == caller.session)
   if name == HEARTBEAT then
     tidyUp(request.leaving)
-    reply = roster.sync(id, request)
+    reply = heartbeat.sync(id, request)
   elseif isMember or BEFORE_JOINING[name] then
     reply = run(name, request, mayWrite)
   end
@@ -103,9 +104,9 @@ end
 -- with a heartbeat in JSON that leaves at once, and reads the ids in `others`. Whatever else an older proxy sends
 -- here gets the error that makes it ask.
 function library.members(args)
-  if args[2] ~= 'sync' or not cjson.decode(args[3]).leaving then return roster.OTHER_RELEASE end
+  if args[2] ~= 'sync' or not cjson.decode(args[3]).leaving then return heartbeat.OTHER_RELEASE end
   clock.forgetTime()
-  return cjson.encode({ others = roster.listLiving() })
+  return cjson.encode({ others = roster.listLiving(clock.now()) })
 end
 
 return library

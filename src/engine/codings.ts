@@ -9,10 +9,14 @@ import type { Primary, Topology } from '../upstream/topology.js';
 import { databasesOf } from './databases.js';
 import type { Engine } from './engine.js';
 
-const MAX_HELD = 128;
-/** A coding is announced while it was used this lately, and held for longer, since replies may be on their way. */
+const MAX_ANNOUNCED = 128;
+/**
+ * Heartbeats announce the codings that were used this lately, and the engine leaves their records for the proxy to
+ * decode. A coding stays in the cache for longer, since such replies may be on their way.
+ */
 const ANNOUNCED_MS = 300_000;
-const HELD_MS = 600_000;
+const CACHED_MS = 600_000;
+const SPREAD_EVERY_MS = 1000;
 
 /** One copy of the hash of codings. */
 interface Copy {
@@ -32,8 +36,11 @@ export function builtInId(type: ValueType): string {
 export class Codings {
   /** Slots have moved since the last spread(), so a primary may look for codings where there are none yet. */
   mayBeLacking = false;
+  /** The slots of the copies that the last spread() reached. */
   private filledSlots = '';
-  private readonly held = new Map<string, { coding: Coding; usedAt: number }>();
+  private spreading: Promise<void> | undefined;
+  private spreadAt = 0;
+  private readonly cache = new Map<string, { coding: Coding; usedAt: number }>();
   private readonly fetching = new Map<string, Promise<Coding>>();
 
   constructor(
@@ -43,16 +50,16 @@ export class Codings {
 
   /** The ids for the next heartbeat. */
   announce(now: number = Date.now()): string[] {
-    const latestFirst = [...this.held].sort(([, a], [, b]) => b.usedAt - a.usedAt);
-    for (const [id, { usedAt }] of latestFirst) if (now - usedAt > HELD_MS) this.held.delete(id);
+    const latestFirst = [...this.cache].sort(([, a], [, b]) => b.usedAt - a.usedAt);
+    for (const [id, { usedAt }] of latestFirst) if (now - usedAt > CACHED_MS) this.cache.delete(id);
     return latestFirst
       .flatMap(([id, { usedAt }]) => (now - usedAt < ANNOUNCED_MS ? [id] : []))
-      .slice(0, MAX_HELD);
+      .slice(0, MAX_ANNOUNCED);
   }
 
   atHand(id: string): Coding | undefined {
     if (id.length === 1) return Coding.untrained(VALUE_TYPES[Number(id)]);
-    const found = this.held.get(id);
+    const found = this.cache.get(id);
     if (found) found.usedAt = Date.now();
     return found?.coding;
   }
@@ -60,7 +67,7 @@ export class Codings {
   async fetch(db: number, id: string): Promise<Coding> {
     const known = this.atHand(id) ?? this.fetching.get(id);
     if (known) return known;
-    const fetching = this.read(db, id).then((bytes) => this.hold(id, Coding.parse(bytes)));
+    const fetching = this.read(db, id).then((bytes) => this.remember(id, Coding.parse(bytes)));
     this.fetching.set(id, fetching);
     return fetching.finally(() => this.fetching.delete(id));
   }
@@ -69,7 +76,7 @@ export class Codings {
   async add(db: number, coding: Coding): Promise<string> {
     const id = builtInId(coding.type) + randomBytes(8).toString('base64url');
     await this.put(db, { [id]: coding.bytes });
-    this.hold(id, coding);
+    this.remember(id, coding);
     return id;
   }
 
@@ -93,6 +100,16 @@ export class Codings {
   noteSlots(): boolean {
     this.mayBeLacking = slotsOf(this.copies) !== this.filledSlots;
     return this.mayBeLacking;
+  }
+
+  /** A primary's copy is lost when the slot that has it moves, and a new primary has none. Call this on every beat. */
+  async spreadIfDue(): Promise<void> {
+    if (Date.now() < this.spreadAt && !this.mayBeLacking) return;
+    this.spreadAt = Date.now() + SPREAD_EVERY_MS;
+    this.spreading ??= this.spread().finally(() => {
+      this.spreading = undefined;
+    });
+    await this.spreading;
   }
 
   /** On a Cluster, gives each copy what any other has. A copy whose slot is migrating waits for the next time. */
@@ -142,8 +159,8 @@ export class Codings {
     throw failure;
   }
 
-  private hold(id: string, coding: Coding): Coding {
-    this.held.set(id, { coding, usedAt: Date.now() });
+  private remember(id: string, coding: Coding): Coding {
+    this.cache.set(id, { coding, usedAt: Date.now() });
     return coding;
   }
 }

@@ -1,3 +1,5 @@
+import { type Bytes, textOfBytes } from '../common/bytes.js';
+
 /** Whether an error says that the call did not run, because the library, the roster or a coding was missing. */
 export function needsSync(message: string): boolean {
   return message.startsWith('SHARDLET-SYNC') || message.startsWith('ERR Function not found');
@@ -13,7 +15,15 @@ export function isDenied(error: unknown): boolean {
   return isReplyError(error) && /^(ERR|NOPERM) /.test(error.message);
 }
 
-/** An error that is passed to the client as if from Redis. */
-export function replyError(message: string): Error {
-  return Object.assign(new Error(message), { name: 'ReplyError' });
+/** An error that a client gets as if from Redis. Redis's errors may repeat a client's words, so it keeps the bytes. */
+export class ErrorReply extends Error {
+  override readonly name = 'ReplyError';
+
+  constructor(readonly bytes: Bytes) {
+    super(textOfBytes(bytes));
+  }
+}
+
+export function replyError(bytes: Bytes): Error {
+  return new ErrorReply(bytes);
 }

@@ -1,4 +1,4 @@
-// What a member and the roster tell each other. lua/entry/roster.lua is the other side.
+// What a member and the roster tell each other. lua/entry/heartbeat.lua is the other side.
 import type { Bytes } from '../common/bytes.js';
 import type { Roll } from './roll-call.js';
 
@@ -11,6 +11,7 @@ export type PlainReason = keyof typeof plainReasons;
 
 /** What a member tells the roster in each heartbeat. */
 export interface Heartbeat {
+  /** The namespaces that it has adopted, those that it asks to have packed, and those that must not pack. */
   known: Bytes[];
   wanted: Bytes[];
   barred: Bytes[];
@@ -20,7 +21,8 @@ export interface Heartbeat {
   tables: Bytes[];
   /** The ids of the codings with which it decodes records itself. */
   codings: string[];
-  holdsPlain?: PlainReason;
+  /** Why its clients need every write to go to a plain key. */
+  plainBecause?: PlainReason;
   /** One of its clients uses tracking. */
   tracks?: boolean;
   /** Slots of this primary that have packed data on another. */
@@ -57,15 +59,16 @@ export interface CollectionRead {
 export interface View {
   /** It changes when the roster has forgotten this member, and so its pins. */
   session: string;
+  /** The namespaces that have packed data or that some member wants, and those of them that pack now. */
   served: Bytes[];
   packing: Bytes[];
   others: { id: string; wanted: Bytes[]; silentMs: number; pinEra?: number }[];
   tables: TableUse[];
   reads: CollectionRead[];
   plainBecause?: PlainReason;
-  /** A member has fallen silent, and its commands may still run. The roster needs a roll. */
+  /** A member has fallen silent, and its commands may still run. The roster needs a roll call. */
   callsRoll?: true;
-  /** After a roll: the members that packing waits for, and those whose links have just been closed. */
+  /** After a roll call: the members that packing waits for, and those whose links have just been closed. */
   waitsFor?: string[];
   fenced?: string[];
   eviction: 'none' | 'volatile' | 'all';
@@ -82,17 +85,36 @@ export interface View {
   isSettled?: true;
   /** It changes when a Cluster's slot does. */
   clusterEpoch?: string;
-  /** Those that any member has told of. They count as migrating. */
+  /** The split slots that any member has told of. They count as migrating. */
   splitSlots?: number[];
   /** It changes with each SCRIPT FLUSH. */
   scriptEra?: number;
+  /** What a wrapped script needs of the roster's knowledge, since it cannot see the library's memory. */
   scriptContext: Bytes;
 }
+
+/** The view before the first heartbeat. */
+export const EMPTY_VIEW: View = {
+  session: '',
+  served: [],
+  packing: [],
+  others: [],
+  tables: [],
+  reads: [],
+  eviction: 'none',
+  policy: '',
+  usedMemory: 0,
+  maxMemory: 0,
+  pinEra: 0,
+  scriptContext: '',
+};
 
 export interface HeartbeatRequest extends Heartbeat {
   /** What lua/upstream.lua calls the settings. */
   settings: object;
   revision: number;
+  /** The Redis process that the settings were read from. Any other refuses the heartbeat. */
+  runId: string | undefined;
   leaseMs: number;
   /** The session that this member last had on this roster, or an empty string. */
   session: string;

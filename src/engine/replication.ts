@@ -7,6 +7,7 @@ import type { Endpoint } from '../config/address.js';
 import { LEASE_MS } from '../format/names.js';
 import type { Server } from '../upstream/server.js';
 import { isReplyError, replyError } from './errors.js';
+import type { View } from './heartbeat.js';
 
 const MAX_CHAIN = 8;
 const MAX_JOIN_MS = 10_000;
@@ -41,12 +42,15 @@ async function readReplication(control: Redis): Promise<Replication> {
   return parseReplication(await control.info('replication'));
 }
 
+/** Waits for work on the primary, but not for long, and whether or not it fails. */
 function patiently(work: Promise<void>): Promise<void> {
   return Promise.race([work.catch(() => {}), sleep(PATIENCE_MS, undefined, { ref: false })]);
 }
 
-/** What is asked of a place on the primary's roster. */
-interface Membership {
+/** What is needed of the engine on a replica's primary. */
+export interface OnPrimary {
+  readonly view: View;
+  pinEra: number | undefined;
   readonly leaseUntil: number;
   readonly replication: Replication | undefined;
   sync(): Promise<void>;
@@ -62,11 +66,12 @@ function readOnly(): Error {
  * The primary at the head of a replica's chain. Only that one packs and unpacks, so a proxy of the replica is on its
  * roster too, and takes its pins there. Each time it joins as a new member, which has no pins.
  */
-export class PrimaryOfReplica<Engine extends Membership> {
+export class PrimaryOfReplica<Engine extends OnPrimary> {
   /** Unset while the proxy is not on its roster. */
   engine: Engine | undefined;
   /** The id of the replica's data. Unset if the upstream is not a replica. */
   private id: string | undefined;
+  /** The address that the replica follows, which may be that of another replica. */
   private next: Endpoint | undefined;
   private server: Server | undefined;
   private joining: Promise<void> | undefined;
@@ -88,9 +93,10 @@ export class PrimaryOfReplica<Engine extends Membership> {
   /** Takes what the upstream has just said of itself, and gives up a primary whose pins no longer count for it. */
   follow({ id, follows }: Replication): void {
     const { engine } = this;
+    const hasOtherData = !follows || id !== this.id;
     const isDeposed = engine && (engine.replication?.follows || engine.replication?.id !== id);
-    if (!follows || id !== this.id || isDeposed || (engine && Date.now() > engine.leaseUntil))
-      void this.leave();
+    const hasLapsed = engine && Date.now() > engine.leaseUntil;
+    if (hasOtherData || isDeposed || hasLapsed) void this.leave();
     this.id = id;
     this.next = follows && { host: follows.host, port: follows.port };
   }

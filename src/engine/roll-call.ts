@@ -1,3 +1,5 @@
+// A proxy that has stalled is dropped from the roster, but commands that it sent may still reach Redis. They can do so
+// only on its links, so the other members find those by name in CLIENT LIST, and close them before its pins go.
 import type { Redis } from 'ioredis';
 import type { Bytes } from '../common/bytes.js';
 import { LEASE_MS } from '../format/names.js';
@@ -22,6 +24,22 @@ export function unmarked(text: Bytes): Bytes {
   return text.replace(ANY_MARK, '$1');
 }
 
+/** Runs a subcommand of CLIENT. Undefined where that is denied. */
+function askClient(control: Redis, ...words: string[]): Promise<unknown> {
+  return control.call('CLIENT', ...words).catch((error) => {
+    if (!isDenied(error)) throw error;
+  });
+}
+
+/** Names each member, with the host that it connects from where Redis will tell. */
+export async function describeMembers(control: Redis, members: string[]): Promise<string[]> {
+  const lines = String(await askClient(control, 'LIST')).split('\n');
+  return members.map((id) => {
+    const address = / addr=(\S+):\d+ /.exec(lines.find((line) => line.includes(`${id} `)) ?? '')?.[1];
+    return address ? `member ${id} on ${address}` : `member ${id}`;
+  });
+}
+
 /** Finds the links of members that are not on one server's roster, and closes them after a lease's time. */
 export class RollCall {
   private links: { id: string; member: string }[] = [];
@@ -43,7 +61,7 @@ export class RollCall {
   async call(): Promise<Roll | undefined> {
     if (Date.now() < this.dueAt) return undefined;
     this.dueAt = Date.now() + LEASE_MS / 3;
-    const list = await this.client('LIST');
+    const list = await askClient(this.control, 'LIST');
     this.links = Array.from(String(list).matchAll(LINK), ([, id, member]) => ({ id, member }));
     return list === undefined ? 'denied' : [...new Set(this.links.map(({ member }) => member))];
   }
@@ -55,23 +73,7 @@ export class RollCall {
     const overdue = this.links.filter(
       ({ member }) => now - (this.absentSince.get(member) ?? now) >= LEASE_MS,
     );
-    const closed = await Promise.all(overdue.map(({ id }) => this.client('KILL', 'ID', id)));
+    const closed = await Promise.all(overdue.map(({ id }) => askClient(this.control, 'KILL', 'ID', id)));
     return [...new Set(overdue.flatMap(({ member }, index) => (closed[index] ? [member] : [])))];
-  }
-
-  /** Each member with the host that it connects from, where Redis will tell. */
-  async addressesOf(members: string[]): Promise<string[]> {
-    const lines = String(await this.client('LIST')).split('\n');
-    return members.map((id) => {
-      const address = / addr=(\S+):\d+ /.exec(lines.find((line) => line.includes(`${id} `)) ?? '')?.[1];
-      return address ? `member ${id} on ${address}` : `member ${id}`;
-    });
-  }
-
-  /** Undefined where the subcommand is denied. */
-  private client(...words: string[]): Promise<unknown> {
-    return this.control.call('CLIENT', ...words).catch((error) => {
-      if (!isDenied(error)) throw error;
-    });
   }
 }

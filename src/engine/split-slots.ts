@@ -6,14 +6,15 @@ import type { Primary } from '../upstream/topology.js';
 import { databasesOf } from './databases.js';
 import type { Engine } from './engine.js';
 
-/** To count the keys of so many slots holds Redis for a millisecond or two. */
+/** To count the keys of so many slots keeps Redis busy for a millisecond or two. */
 const SLOTS_A_STEP = 1024;
 /** Keys are moved a slot or a few at a time. More slots than this are copies, as in an atomic migration. */
 const MAX_UNMARKED_SLOTS = 16;
 
 /** What the last look at a primary found in slots that it does not own. */
 interface Findings {
-  held: number[];
+  /** It has data of a namespace in these. */
+  withData: number[];
   /** It is importing these, and has nothing of a namespace in them yet. */
   empty: number[];
 }
@@ -33,12 +34,13 @@ async function find(engine: Engine, name: 'withKeys' | 'withPackedData', among: 
   return [...found];
 }
 
+/** Other nodes' slots in which a primary has keys, though Redis shows no migration of them. */
 async function unmarkedOn(engine: Engine): Promise<number[]> {
   const occupied = await find(engine, 'withKeys', [...Array(SLOT_COUNT).keys()]);
   return occupied.length > MAX_UNMARKED_SLOTS ? [] : occupied;
 }
 
-/** The slots of a Cluster in which a primary other than the owner holds data of a namespace. */
+/** The slots of a Cluster in which a primary other than the owner has data of a namespace. */
 export class SplitSlots {
   private readonly findings = new WeakMap<Engine, Findings>();
   private readonly looking = new WeakSet<Engine>();
@@ -48,8 +50,8 @@ export class SplitSlots {
     // A migration's target stays among the primaries after it has failed over.
     const others = all.filter((engine) => engine !== owner && !engine.isReplica);
     const split = others.flatMap((engine) => {
-      const { held = [], empty = [] } = this.findings.get(engine) ?? {};
-      return [...held, ...engine.primary.importing.filter((slot) => !empty.includes(slot))];
+      const { withData = [], empty = [] } = this.findings.get(engine) ?? {};
+      return [...withData, ...engine.primary.importing.filter((slot) => !empty.includes(slot))];
     });
     return [...new Set(split)].filter((slot) => owns(owner.primary, slot));
   }
@@ -60,9 +62,9 @@ export class SplitSlots {
     this.looking.add(engine);
     try {
       const { importing } = engine.primary;
-      const known = this.findings.get(engine)?.held ?? (await unmarkedOn(engine));
-      const held = await find(engine, 'withPackedData', [...new Set([...known, ...importing])]);
-      this.findings.set(engine, { held, empty: importing.filter((slot) => !held.includes(slot)) });
+      const known = this.findings.get(engine)?.withData ?? (await unmarkedOn(engine));
+      const withData = await find(engine, 'withPackedData', [...new Set([...known, ...importing])]);
+      this.findings.set(engine, { withData, empty: importing.filter((slot) => !withData.includes(slot)) });
     } finally {
       this.looking.delete(engine);
     }

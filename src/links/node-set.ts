@@ -29,9 +29,7 @@ export class NodeSet {
       name: bytesOfText(username),
       password: password === undefined ? undefined : bytesOfText(password),
     };
-    member.isProxy = true;
     this.home = this.nodeOf(topology.primaries[0]);
-    member.adopt = () => this.adopt();
     member.on('view', (engine) => this.byPrimary.get(engine.primary)?.noteSession());
     member.on('beat', () => this.chooseHome());
     topology.onChange(() => this.followTopology());
@@ -62,7 +60,7 @@ export class NodeSet {
   }
 
   /** Before a new namespace is packed, commands that were routed without it must have ended or been pinned. */
-  private async adopt(): Promise<void> {
+  async settleCommands(): Promise<void> {
     await Promise.allSettled(
       this.all.flatMap((node) => node.busyLinks).map((link) => link.ask(NO_KEYS, PING)),
     );

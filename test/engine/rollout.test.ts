@@ -164,22 +164,24 @@ test('a proxy waits for another release to stop, says whom it waits for, and lea
   await direct.call('CLIENT', 'SETNAME', markedName('previous'));
   const lists = { known: [], wanted: [], barred: [], registered: [], tables: [], codings: [] };
   const settings = { entries: 128, value: 64, integers: 512 };
+  const runId = /run_id:(\w+)/.exec(await direct.call('INFO', 'server'))?.[1];
   const beat = async (leaving?: true) => {
     const request = {
       ...lists,
       settings,
       revision: 7,
+      runId,
       leaseMs: 3000,
       session: '',
       isRejoining: false,
       leaving,
     };
-    const words = encodeCall('previous', 'entry.roster.sync', request);
+    const words = encodeCall('previous', 'entry.heartbeat.sync', request);
     const reply = await direct.call(
       'FCALL',
       ...words.map((word) => (word instanceof Buffer ? word.toString('latin1') : word)),
     );
-    return decodeReply('entry.roster.sync', Buffer.from(reply, 'latin1'));
+    return decodeReply('entry.heartbeat.sync', Buffer.from(reply, 'latin1'));
   };
   const { session } = await beat();
 

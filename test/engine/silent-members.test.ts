@@ -173,11 +173,16 @@ test('a member keeps its pins if it misses the reply that has it take them again
   const member = await pinningMember(asShardlet(redis), 'user:1');
   const [engine] = member.engines;
   await untilLogged(healthy, 'packing waits');
-  const { send } = engine;
-  engine.send = (...args) => send.apply(engine, args).then(() => Promise.reject(new Error('lost')));
+  const { caller } = engine;
+  const { send } = caller;
+  caller.send = (...args) => send.apply(caller, args).then(() => Promise.reject(new Error('lost')));
   await expect(member.sync()).rejects.toThrow('lost');
-  engine.send = send;
-  member.adopt = () => new Promise(() => {});
+  caller.send = send;
+  member.actAsProxy({
+    settleCommands: () => new Promise(() => {}),
+    learnServer: async () => {},
+    tableIds: () => [],
+  });
   await member.sync();
   expect(await packs(healthy, redis, 'user:1')).toBe(false);
 });

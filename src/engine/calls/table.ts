@@ -10,9 +10,11 @@ import { inspectionCalls } from './inspection.js';
 import { pinCalls } from './pins.js';
 import { recordCalls } from './records.js';
 import { rosterCalls } from './roster.js';
+import { serverCalls } from './server.js';
 import { upkeepCalls } from './upkeep.js';
 
 export const CALLS = {
+  ...serverCalls,
   ...rosterCalls,
   ...pinCalls,
   ...clientCalls,

@@ -52,8 +52,17 @@ export class Hub<Special = unknown> {
   ) {
     const { topology } = member;
     this.clustered = topology.clustered;
+    member.actAsProxy({
+      settleCommands: () => this.nodes.settleCommands(),
+      learnServer: async (primary, dialect) => {
+        const isFirst = this.catalog.commands.length === 0;
+        await this.commands.learn(primary, dialect);
+        if (isFirst) await this.users.refresh();
+      },
+      tableIds: () => this.layouts.tables.ids,
+    });
     this.nodes = new NodeSet(member);
-    this.commands = new ServerCommands(extensions.specialFor, extensions.added);
+    this.commands = new ServerCommands(topology, extensions.specialFor, extensions.added);
     this.passwords = new PasswordChecker(this.nodes);
     this.users = new Users(
       this.nodes.own,
@@ -63,7 +72,6 @@ export class Hub<Special = unknown> {
     );
     this.figures = new LogicalFigures(member);
     this.packingLog = new PackingLog(log);
-    member.tableIds = () => this.layouts.tables.ids;
     member.on('view', (engine) => this.takeView(engine));
     member.on('beat', () => this.beat());
   }
@@ -78,8 +86,7 @@ export class Hub<Special = unknown> {
 
   /** Reads again what the server says of its commands and its users. */
   async refresh(): Promise<void> {
-    await this.commands.refresh(this.nodes.home.engine.primary);
-    await this.users.refresh();
+    await Promise.all([this.commands.refresh(), this.users.refresh()]);
   }
 
   private beat(): void {
