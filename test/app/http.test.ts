@@ -24,6 +24,7 @@ const status: Status = {
   memoryFull: undefined,
   memoryAdvice: 'Redis holds more than it uses.',
   evictionAdvice: undefined,
+  setAside: { values: 0, bigKeys: 0 },
   namespaces: [
     {
       pattern: MARKUP,

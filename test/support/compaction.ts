@@ -119,7 +119,7 @@ export function awkward(random: Random): string {
 
 /** The symbol tables and vocabularies of all stores, by the name of their field. */
 export async function manifestFields(direct: WireClient): Promise<string[]> {
-  const keys = await physicalKeys(direct);
+  const keys = (await physicalKeys(direct)).filter((key) => !key.includes('copy:'));
   const isManifest = await direct.callAll(keys.map((key) => ['HEXISTS', key, 'state']));
   const fields = await direct.callAll<string[]>(
     keys.filter((_, at) => isManifest[at] === 1).map((key) => ['HKEYS', key]),
