@@ -16,6 +16,9 @@ import type { Setup } from './plan.js';
 /** What every user may do, so that it can be a client at all. */
 const BASIC_RULES = ['+@connection', '+@transaction'];
 
+/** Packing it saves enough to pay for a store in a Cluster's slot. */
+const PROBE_VALUE = 'probe '.repeat(1000);
+
 export class Stage {
   readonly sites: Both<Site>;
   readonly proxies: ProxyServer[] = [];
@@ -155,16 +158,16 @@ export class Stage {
   private async untilPacking(): Promise<void> {
     const [keeper] = this.keepers;
     for (const group of groupsOf(this.setup)) {
-      const keys = Array.from({ length: 12 }, (_, index) => group.key('ns:', PROBE + index));
+      const key = group.key('ns:', PROBE);
       await eventually(async () => {
-        const replies = await keeper.callAll([
-          ['MSET', ...keys.flatMap((key) => [key, 1])],
-          ['SHARDLET', 'PACK', ...keys],
+        const [, , why] = await keeper.callAll([
+          ['SET', key, PROBE_VALUE],
+          ['SHARDLET', 'PACK', key],
+          ['SHARDLET', 'EXPLAIN', key],
         ]);
-        const [plain] = await this.sites.subject.ask(0, [['EXISTS', ...keys]]);
-        assert.ok(Number(plain) < keys.length, `no key is packed: ${replies}`);
+        assert.deepEqual(await this.sites.subject.ask(0, [['EXISTS', key]]), [0], `no key is packed: ${why}`);
       });
-      await keeper.call('DEL', ...keys);
+      await keeper.call('DEL', key);
     }
     this.isPacking = true;
   }
