@@ -16,6 +16,27 @@ interface Gate {
 
 const GATES: Gate[] = [
   {
+    advice:
+      'Redis meets only pinned keys. Ask node.gate for a permit, which also keeps and releases the pins.',
+    pattern:
+      /new Permit\(|\bpins\.(hold\(|live\b)|\b(start|stop)Using\(|\.lend\(|\.users(\+\+|--| [-+]?= \d)/,
+    within: 'src',
+    only: [
+      'src/links/pins/gate.ts',
+      'src/links/pins/permit.ts',
+      'src/links/pins/pins.ts',
+      'src/links/pins/ticket.ts',
+      'src/links/question.ts',
+      'src/links/reply-queue.ts',
+    ],
+  },
+  {
+    advice: 'Redis meets only pinned keys. The gate checks the lease and split slots when it gives a permit.',
+    pattern: /\bleaseUntil\b|\bsplitSlots\b/,
+    within: 'src/router',
+    only: [],
+  },
+  {
     advice: 'A pinned key is never packed. Ask namespaces.mayPack; only the roster changes the pins.',
     pattern: /pinned\.(plain|big)\[[^\]]+\] *=[^=]|roster\.pin\(/,
     within: 'lua',

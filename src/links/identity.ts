@@ -14,12 +14,22 @@ export interface Identity {
   readonly password: Bytes | undefined;
 }
 
+/** One set of an ACL user's permissions, in the words of ACL GETUSER. A command must be allowed by a single one. */
+export interface Selector {
+  commands: string;
+  keys: Bytes;
+  channels: string;
+  /** Valkey 9.1 can confine a user to some databases. */
+  databases: string;
+}
+
 /** A Redis user that clients are logged in as. */
 export class User implements Identity {
   /** The last few that Redis accepted, newest first. During a rotation, any of them may be the one that stays. */
   passwords: Bytes[] = [];
   reach: Reach = 'restricted';
-  readsAllKeys = false;
+  /** Its selectors on each primary, the root selector first. Empty where ACLs cannot be read. */
+  selectorsByNode: Selector[][] = [];
   /** What it may do can differ from one database to another. */
   dependsOnDatabase = false;
   /** It may publish on every channel, as the engine does for keyspace events. */

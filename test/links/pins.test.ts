@@ -82,6 +82,20 @@ test.for([
   await untilPacked(stack, RECORD_KEYS);
 });
 
+test('a key that is named twice survives its hold, in a cache that has evicted and has a tracking client', async () => {
+  const redis = await ownRedis('--maxmemory-policy', 'volatile-lru');
+  const direct = await ownClient(redis.port);
+  await direct.callAll(lines('SET victim 1 EX 1000; CONFIG SET maxmemory 1; PING; CONFIG SET maxmemory 1gb'));
+  expect(await figureOf(direct, 'evicted_keys')).toBe(1);
+  const { port } = await ownProxy(redis.url, { backgroundCompaction: false });
+  const [client, tracker] = [await ownClient(port), await ownClient(port)];
+  await client.callAll(lines('SET user:k value; SHARDLET PACK'));
+  await tracker.callAll(lines('HELLO 3; CLIENT TRACKING ON'));
+  await expectPacked(direct, ['user:k']);
+  const replies = await client.callAll(lines('COPY user:k user:k DB 2; GET user:k; SELECT 2; GET user:k'));
+  expect(replies).toEqual([1, 'value', 'OK', 'value']);
+});
+
 test("a restricted user's script runs on a hash that is big and still plain", async () => {
   for (const redis of [stack.direct, stack.reference]) await redis.call(...bigHash('ns:big'));
   await stack.a.check(...lines('ACL SETUSER app on >secret ~ns:* +@all; AUTH app secret'));

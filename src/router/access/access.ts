@@ -7,11 +7,12 @@ import { isError, Marker, splitReplies, textOf } from '../../resp/replies.js';
 import { bulk, error } from '../../resp/values.js';
 import type { Command } from '../../rewrite/command.js';
 import type { Client } from '../client/client.js';
-import { sortsByPattern, Target } from '../routing/target.js';
+import { Target } from '../routing/target.js';
+import { sortDenial } from './sorting.js';
 
 const MAX_CHECKED_AHEAD = 512;
 
-/** Whether they do is known only once they have run. */
+/** Whether one of these changes the database is known only once it has run. */
 const MAY_CHANGE_DATABASE = /^(select|exec|discard)$/;
 
 const UNCHECKED = "ERR Shardlet cannot check this user's permissions: ";
@@ -121,14 +122,8 @@ async function judgeIn(client: Client, frames: Frame[], db: number): Promise<(Bu
     (reply, index) => {
       if (isError(reply)) return unchecked(textOf(reply));
       if (reply[0] !== Marker.status) return denial(client, textOf(reply));
-      // SORT makes this check of its own as it runs, and it would run as Shardlet.
-      const frame = frames[index];
-      if (session.user.readsAllKeys || !/^sort(_ro)?$/.test(frame.option(0)) || !sortsByPattern(frame))
-        return undefined;
-      const clause = frame.slices(2).find((word) => /^(by|get)$/i.test(word.toString('latin1')));
-      return error(
-        `ERR ${String(clause).toUpperCase()} option of SORT denied due to insufficient ACL permissions.`,
-      );
+      const command = client.hub.catalog.find(frames[index]);
+      return command && sortDenial(session.user, db, frames[index], command);
     },
   );
 }

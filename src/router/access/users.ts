@@ -1,8 +1,8 @@
 import { hash } from 'node:crypto';
 import type { Redis } from 'ioredis';
-import { type Bytes, bufferOf } from '../../common/bytes.js';
+import { type Bytes, bufferOf, bytesOfText } from '../../common/bytes.js';
 import { isReplyError } from '../../engine/errors.js';
-import { type Identity, type Reach, User } from '../../links/identity.js';
+import { type Identity, type Reach, type Selector, User } from '../../links/identity.js';
 import { encodeCommand } from '../../resp/values.js';
 import type { Catalog } from '../../rewrite/catalog.js';
 import type { PasswordChecker } from './passwords.js';
@@ -11,16 +11,12 @@ const NO_PASSWORD = encodeCommand(['AUTH', 'default', '']);
 const MAX_PASSWORDS = 4;
 const REACHES: Reach[] = ['restricted', 'broad', 'full'];
 
-interface Rules {
+/** A user's root selector, and the rest of what ACL GETUSER says. */
+interface Rules extends Selector {
   flags: string[];
   /** SHA-256 digests. */
   passwords: string[];
-  commands: string;
-  keys: string;
-  channels: string;
-  /** Valkey 9.1 can confine a user to some databases. */
-  databases: string;
-  selectors: unknown[];
+  selectors: Selector[];
 }
 
 /** The Redis users that clients are logged in as, and what their ACLs allow. */
@@ -60,7 +56,7 @@ export class Users {
       replies = (await Promise.all(asked)) as (unknown[] | null)[];
     } catch (error) {
       if (!isReplyError(error) || !/^(ERR unknown|NOPERM)/.test(error.message)) throw error;
-      // ACLs cannot be read here. Shardlet's own user at least gains nothing by being trusted.
+      // ACLs cannot be read here, so every user counts as restricted but Shardlet's own, which the engine runs as anyway.
       let isOwn = user.name === this.own.name;
       // With no password, Shardlet may be the user of its TLS certificate and not the default one.
       if (isOwn && this.own.password === undefined) {
@@ -85,13 +81,9 @@ export class Users {
       all[0]?.passwords.includes(hash('sha256', bufferOf(password))),
     );
     if (valid.length > 0) user.passwords = valid;
-    user.readsAllKeys = all.every(
-      (rules) => rules.selectors.length === 0 && /(^| )(%R)?~\*( |$)/.test(rules.keys),
-    );
+    user.selectorsByNode = all.map((rules) => [rules, ...rules.selectors]);
     user.hasAllChannels = all.every((rules) => rules.channels === '&*');
-    user.dependsOnDatabase = all.some(
-      ({ databases, selectors }) => databases !== 'alldbs' || selectors.flat().includes('databases'),
-    );
+    user.dependsOnDatabase = user.selectorsByNode.flat().some(({ databases }) => databases !== 'alldbs');
     user.isOpen = all.every((rules) => rules.flags.includes('on') && rules.flags.includes('nopass'));
   }
 
@@ -108,15 +100,24 @@ export class Users {
   }
 }
 
-function rulesOf(reply: unknown[]): Rules {
-  const part = <T>(name: string): T => reply[reply.indexOf(name) + 1] as T;
+function partOf<T>(reply: unknown[], name: string): T {
+  return reply[reply.indexOf(name) + 1] as T;
+}
+
+function selectorOf(reply: unknown[]): Selector {
   return {
-    flags: part('flags'),
-    passwords: part('passwords'),
-    commands: part('commands'),
-    keys: part('keys'),
-    channels: part('channels'),
-    databases: reply.includes('databases') ? part('databases') : 'alldbs',
-    selectors: part('selectors'),
+    commands: partOf(reply, 'commands'),
+    keys: bytesOfText(partOf(reply, 'keys')),
+    channels: partOf(reply, 'channels'),
+    databases: reply.includes('databases') ? partOf(reply, 'databases') : 'alldbs',
+  };
+}
+
+function rulesOf(reply: unknown[]): Rules {
+  return {
+    ...selectorOf(reply),
+    flags: partOf(reply, 'flags'),
+    passwords: partOf(reply, 'passwords'),
+    selectors: partOf<unknown[][]>(reply, 'selectors').map(selectorOf),
   };
 }

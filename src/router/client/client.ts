@@ -14,6 +14,7 @@ import type { Transaction, Watch } from '../transactions/state.js';
 import { Connection } from './connection.js';
 import { Pipeline } from './pipeline.js';
 import { Session } from './session.js';
+import { UsedLinks } from './used-links.js';
 
 /** After this many commands with no pause, a client waits for its replies, so that others get their turn. */
 const WINDOW = 4096;
@@ -44,6 +45,8 @@ export function errorReply(cause: unknown): Buffer {
 export class Client extends Connection {
   readonly pipeline: Pipeline;
   readonly verdicts = new Verdicts();
+  /** These outlast RESET, which replaces the session. */
+  readonly usedLinks = new UsedLinks();
   session: Session;
   transaction: Transaction<Special> | undefined;
   watch: Watch | undefined;
@@ -68,6 +71,8 @@ export class Client extends Connection {
   }
 
   reply(bytes: Buffer): undefined {
+    // Inside a transaction, CLIENT CACHING lasts until the end.
+    if (this.session.hasOptedOut && !this.transaction) this.session.spendOptOut();
     this.pipeline.open(bytes).fail(bytes);
   }
 

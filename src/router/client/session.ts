@@ -6,13 +6,17 @@ import { markedName } from '../../engine/roll-call.js';
 import type { User } from '../../links/identity.js';
 import { type Link, LinkLost, PASSWORD_CHANGED } from '../../links/link.js';
 import type { Node, Profile } from '../../links/node.js';
+import { NO_KEYS } from '../../links/pins/permit.js';
 import { elementsOf } from '../../resp/replies.js';
-import { array, type Protocol, type Word } from '../../resp/values.js';
+import { array, encodeCommand, type Protocol, type Word } from '../../resp/values.js';
 import type { Users } from '../access/users.js';
 import type { Broadcasts } from './events.js';
 import type { NoLoop } from './noloop.js';
 import { Pushes } from './pushes.js';
 import { Mirrors, type OwnLink } from './subscribing.js';
+import type { UsedLinks } from './used-links.js';
+
+const PING = encodeCommand(['PING']);
 
 /** What Redis would remember of a client's connection, and the links that stand in for it. */
 export class Session {
@@ -32,6 +36,8 @@ export class Session {
   isTracking = false;
   /** Only those that follow CLIENT CACHING YES. */
   optsIn = false;
+  /** It has sent CLIENT CACHING NO, which Redis may not yet have applied to a command. */
+  hasOptedOut = false;
   noLoop: NoLoop | undefined;
 
   private mirrors: Mirrors | undefined;
@@ -43,7 +49,7 @@ export class Session {
   constructor(
     private readonly users: Users,
     private readonly member: Member,
-    private readonly client: { close(): void; push(frame: Buffer): void },
+    private readonly client: { usedLinks: UsedLinks; close(): void; push(frame: Buffer): void },
   ) {
     this.user = users.default;
     this.authenticated = this.user.isOpen;
@@ -98,6 +104,7 @@ export class Session {
     if (!this.lastLink || this.lastLink.retired || this.lastNode !== node) {
       this.lastNode = node;
       this.lastLink = node.sharedLink({ ...this.profile(), traffic: this.traffic });
+      this.client.usedLinks.note(this.lastLink, node);
       // A client that is closed connects again, with the password that it has by now.
       if (!this.lastLink.isOpen)
         void this.lastLink.opened.then((problem) => problem === PASSWORD_CHANGED && this.client.close());
@@ -123,7 +130,9 @@ export class Session {
   /** The link for calls of the engine, which a restricted user could not make. */
   engineLink(node: Node): Link {
     if (this.user.reach !== 'restricted') return this.link(node);
-    return node.sharedLink({ ...this.profile(), identity: this.users.own });
+    const link = node.sharedLink({ ...this.profile(), identity: this.users.own });
+    this.client.usedLinks.note(link, node);
+    return link;
   }
 
   ownLink(node: Node): OwnLink {
@@ -164,6 +173,7 @@ export class Session {
     const hooks = { takePush: (frame: Buffer) => pushes.take(frame), onClose };
     const own = { link: node.open({ ...this.profile(), protocol }, setup, hooks), pushes };
     links.set(node, own);
+    if (links === this.own) this.client.usedLinks.note(own.link, node);
     return own;
   }
 
@@ -178,6 +188,12 @@ export class Session {
 
   stopNeedingPlainKeys(reason: PlainReason): void {
     if (this.plainReasons.delete(reason)) this.member.holds[reason]--;
+  }
+
+  /** Call for a command that the proxy answers itself. Redis would otherwise leave the next read untracked in its place. */
+  spendOptOut(): void {
+    this.hasOptedOut = false;
+    for (const { link } of this.own.values()) link.ask(NO_KEYS, PING).catch(() => {});
   }
 
   /** Has Redis drop a blocked command. If none was blocked, later commands go on new links. */

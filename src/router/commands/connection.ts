@@ -105,16 +105,22 @@ export async function hello(client: Client, frame: Frame): Promise<void> {
   client.reply(reply);
 }
 
+/** Redis's reply to SELECT, which a shared link sends as it opens. */
+async function selectOnSharedLink({ hub, session }: Client, db: number): Promise<Buffer> {
+  const { home } = hub.nodes;
+  const problem = await home.sharedLink({ ...session.profile(), db }).opened;
+  if (!problem?.includes('max number of clients')) return problem ?? OK;
+  // Redis would have taken the SELECT. To fail it would send the rest of a pipeline to the wrong database.
+  return (await home.databases.has(db).catch(() => false)) ? OK : problem;
+}
+
 export function select(client: Client, frame: Frame): Wait {
-  const { session, hub } = client;
+  const { session } = client;
   const db = countIn(frame.word(1));
   // Redis says what is wrong with it, and changes nothing.
   if (db === undefined) return sendAlone(client, session.link(homeOf(client)), frame.bytes);
   return client.settle().then(async () => {
-    const reply =
-      (await tellOwnLinks(client, ['SELECT', db])) ??
-      (await hub.nodes.home.sharedLink({ ...session.profile(), db }).opened) ??
-      OK;
+    const reply = (await tellOwnLinks(client, ['SELECT', db])) ?? (await selectOnSharedLink(client, db));
     if (!isError(reply)) session.select(db);
     client.reply(reply);
   });
@@ -179,6 +185,17 @@ export function setReplies(client: Client, frame: Frame): Wait {
   else if (mode !== 'on') return client.reply(error('ERR syntax error'));
   else if (client.pipeline.silenced === Number.POSITIVE_INFINITY) client.pipeline.silenced = 0;
   return mode === 'on' ? client.reply(OK) : undefined;
+}
+
+export async function setCaching(client: Client, frame: Frame): Promise<void> {
+  const { session } = client;
+  const { bytes } = frame;
+  const optsOut = frame.option(2) === 'no';
+  await client.settle();
+  const reply = await session.ownLink(homeOf(client)).link.ask(NO_KEYS, bytes);
+  session.hasOptedOut = false;
+  client.reply(reply);
+  session.hasOptedOut = optsOut;
 }
 
 /** From now on the client hears the invalidations that moves cause, and its link has no channel for their sake. */

@@ -2,19 +2,19 @@ import type { Bytes } from '../../common/bytes.js';
 import { bytesOfText } from '../../common/bytes.js';
 import { databasesOf } from '../../engine/databases.js';
 import { register } from '../../engine/registry.js';
-import { requestFunction } from '../../format/names.js';
-import type { Node } from '../../links/node.js';
 import { NO_KEYS } from '../../links/pins/permit.js';
 import type { Frame } from '../../resp/frame.js';
-import { elementsOf, isError, Marker, numberOf, splitReplies, textOf } from '../../resp/replies.js';
+import { elementsOf, textOf } from '../../resp/replies.js';
 import { frameOf } from '../../resp/requests.js';
-import { array, bulk, encodeCommand, error, integer, verbatim } from '../../resp/values.js';
+import { array, bulk, error, integer, verbatim } from '../../resp/values.js';
 import type { Command, CommandInfo } from '../../rewrite/command.js';
 import { edited } from '../../rewrite/shapes.js';
 import { judge } from '../access/access.js';
 import { type Client, errorReply } from '../client/client.js';
 import { verbatimStep } from './send.js';
 import type { Step } from './special.js';
+
+export { waitForReplicas } from './wait.js';
 
 /** The address by which this client reached the proxy. */
 export function ownAddress({ socket }: Client): { host: string; port: number } {
@@ -77,50 +77,6 @@ export async function afterFlush(client: Client): Promise<void> {
   for (const pattern of databases.some((db) => db > 0) ? patterns : [])
     await register(member.topology, pattern);
   await learnAgain(client);
-}
-
-/**
- * WAIT and WAITAOF cover the writes of one connection, and the client's went over shared links.
- * A write just before, on the connection that waits, makes them cover all earlier ones.
- */
-export async function waitForReplicas(client: Client, frame: Frame): Promise<void> {
-  const { hub, session } = client;
-  const { bytes } = frame;
-  await client.settle();
-  const identity = session.user.reach === 'restricted' ? hub.users.own : session.user;
-  const waitOn = async (node: Node): Promise<Buffer> => {
-    const { memberId, scratchKey } = node.engine;
-    const touch = encodeCommand([
-      'FCALL',
-      requestFunction('write'),
-      0,
-      memberId,
-      'entry.requests.touch',
-      JSON.stringify({ key: scratchKey }),
-    ]);
-    const link =
-      identity === session.user
-        ? session.ownLink(node).link
-        : node.open({ ...session.profile(), identity }, [], { onClose: () => {} });
-    const reply = link.ask(NO_KEYS, Buffer.concat([touch, bytes]), 2);
-    const hangUp = (): void => link.end();
-    link.mayBlock = true;
-    client.socket.once('end', hangUp).once('close', hangUp);
-    if (client.socket.readableEnded) hangUp();
-    try {
-      return splitReplies(await reply)[1];
-    } finally {
-      client.socket.off('end', hangUp).off('close', hangUp);
-      if (identity !== session.user) link.destroy();
-    }
-  };
-  const replies = await Promise.all(hub.nodes.all.map(waitOn));
-  const weight = (reply: Buffer): number =>
-    (reply[0] === Marker.array ? elementsOf(reply) : [reply]).reduce(
-      (total, part) => total + numberOf(part),
-      0,
-    );
-  client.reply(replies.find(isError) ?? replies.sort((a, b) => weight(a) - weight(b))[0]);
 }
 
 /** A command that stops a busy script. Any link in use may be stuck behind it, and a busy Redis refuses SELECT. */

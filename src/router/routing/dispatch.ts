@@ -2,6 +2,7 @@ import type { Frame } from '../../resp/frame.js';
 import { MAX_NAME_BYTES } from '../../rewrite/catalog.js';
 import type { Command } from '../../rewrite/command.js';
 import { judgeAhead, malformedReply, needsCheck, unauthenticatedReply } from '../access/access.js';
+import { isSortDenial } from '../access/sorting.js';
 import { type Client, errorReply, type Special } from '../client/client.js';
 import { runSpecial, sendAlone } from '../commands/send.js';
 import type { Wait } from '../commands/special.js';
@@ -43,7 +44,7 @@ function authorize(client: Client, frame: Frame, command: Command<Special> | und
   if (!session.authenticated && !command?.flags.has('no_auth'))
     return reject(client, frame, unauthenticatedReply(client, frame));
   if (session.user.reach === 'full' && client.verdicts.isEmpty) return perform(client, frame, command);
-  // A verdict would not outlast a blocked command.
+  // A verdict would be stale by the time that a blocked command before this one has ended.
   if (client.pipeline.mayBlock) return dispatchLater(client, frame.keep());
   client.verdicts.dropIfStale(client.now);
   if (!client.verdicts.isEmpty || !command || !needsCheck(client, frame, command))
@@ -60,7 +61,8 @@ async function dispatchLater(client: Client, frame: Frame): Promise<void> {
 
 function enforce(client: Client, frame: Frame, command: Command<Special> | undefined): Wait {
   const denial = client.verdicts.take();
-  return denial ? reject(client, frame, denial) : perform(client, frame, command);
+  const isAllowed = !denial || (client.transaction && isSortDenial(denial));
+  return isAllowed ? perform(client, frame, command) : reject(client, frame, denial);
 }
 
 /** Carries out a command that the client may run. Without `command`, Redis will reject it. */
