@@ -148,7 +148,8 @@ function generic.MEMORY(argv, namespace)
   return form == 'packed' and #argv[3] - #namespace.prefix + #(type(found) == 'table' and found.stored or found) + 4 or reply
 end
 
--- SORT reads keys that it does not name, so those are unpacked too. A script is told of each first.
+-- SORT reads keys that it does not name, so those are unpacked too. A script is told of each first. commands.sort has
+-- SORT_RO, which unpacks nothing.
 function generic.SORT(argv, _, _, beforeUnpacking)
   local source, patterns, destination, at = argv[2], {}, nil, 3
   if #argv > calls.PART then errors.refuse('SORT with a pattern takes at most 4000 words') end
@@ -179,6 +180,5 @@ function generic.SORT(argv, _, _, beforeUnpacking)
   end
   return destination and keys.runNative(argv, namespaces.of(destination), destination) or native(argv)
 end
-generic.SORT_RO = generic.SORT
 
 return generic

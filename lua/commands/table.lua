@@ -9,11 +9,11 @@ local MODULES = {
   function() return require('commands.bitfields') end,
   function() return require('commands.keyspace') end,
   function() return require('commands.natives') end,
-  function() return require('commands.sort') end,
 }
 
 local handlers = setmetatable({}, { __index = function(known, name)
   local handler = string.sub(name, 1, 1) == '=' and require('commands.natives').carried
+  handler = handler or name == 'SORT_RO' and require('commands.sort').SORT_RO
   for _, module in ipairs(MODULES) do handler = handler or module()[name] or false end
   known[name] = handler
   return handler

@@ -1,9 +1,11 @@
 -- Serves any read without writing: returns what the command's keys hold, and the proxy works out the reply.
--- Words: VALUES, JSON of { keys, types, wants, hasOnlyNames, checksTypeFirst, hasHandler }, and the command's own.
+-- Words: VALUES, JSON of { keys, types, wants, hasOnlyNames, checksTypeFirst, checksValueFirst, hasHandler },
+-- and then the command's own.
 -- src/rewrite/values.ts sends these and reads the result, which is one of:
 --   an error                     Redis's own, for the command's words or for the type of a key.
 --   { reply }                    The command's reply, where no key is a record and Lua could run it.
---   { rdbVersion, value, ... }   A value for each key. The version is 0 except for DUMP.
+--   { rdbVersion, value, ... }   A value for each key. The version is 0 except for DUMP. With `checksValueFirst`,
+--                                Redis's error comes in its place.
 -- A value is false for a missing key, the number of an earlier key of the same name, a string of commands.replies
 -- for a record, or { type, size, items, deadlines }. A paged bitmap is { 'bitmap', length, { offset, bytes, ... } }.
 local bitmaps = require('storage.bitmaps')
@@ -182,7 +184,10 @@ function values.VALUES(words)
     return errors.isError(reply) and reply or { reply or false }
   end
   local verdict = not request.hasOnlyNames and rehearse(argv, request, operands)
-  return errors.isError(verdict) and verdict or valuesOf(request, operands)
+  if errors.isError(verdict) and not request.checksValueFirst then return verdict end
+  local result = valuesOf(request, operands)
+  if errors.isError(verdict) then result[1] = verdict end
+  return result
 end
 
 return values

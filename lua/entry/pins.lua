@@ -14,6 +14,7 @@ local events = require('storage.events')
 local exemptions = require('commands.exemptions')
 local garbage = require('storage.garbage')
 local heads = require('storage.heads')
+local introspection = require('common.introspection')
 local keys = require('storage.keys')
 local listeners = require('listeners')
 local lists = require('common.lists')
@@ -23,6 +24,7 @@ local pinned = require('storage.pinned')
 local records = require('storage.records')
 local roster = require('entry.roster')
 local stores = require('storage.stores')
+local upstream = require('upstream')
 local wholeness = require('storage.wholeness')
 
 local call = redis.call
@@ -37,6 +39,29 @@ local MAX_DECODED_BYTES, MAX_HANDED_BYTES = 64, 65536
 -- The request of the running call, and what the call has spent so far.
 local mode, types, words, mayFail, mayWrite
 local budget, unpackedKeys, unpackedBytes, decodedBytes, handedBytes
+-- For a read, how many more bytes the call may unpack. It is nil until it is needed.
+local isForRead, room
+
+-- src/router/pinning/pinning.ts knows this text.
+local NO_ROOM_FOR_READ = { err = "OOM Shardlet: this read needs the key unpacked, which would take too much of 'maxmemory'" }
+local MIB, KEY_BYTES, ITEM_BYTES = 2 ^ 20, 128, 64
+
+-- No read may cause an eviction or a refused write, so a part of maxmemory is left to writers. In a cache that part is
+-- half of what the proxies keep free, so that hot keys can still become plain there.
+local function takeRoom(items)
+  if not room then
+    local used, most = introspection.memory()
+    local spare = upstream.settings.eviction == 'none' and math.max(most / 16, 2 * MIB) or math.max(most / 64, MIB)
+    room = most == 0 and math.huge or most - used - math.min(spare, 32 * MIB)
+  end
+  if room == math.huge then return true end
+  -- An allocation is up to a quarter larger than what it holds.
+  local bytes = KEY_BYTES
+  for _, item in ipairs(items) do bytes = bytes + ITEM_BYTES + 1.25 * #item end
+  if bytes > room then return false end
+  room = room - bytes
+  return true
+end
 
 -- Returns a record in the form that the proxy decodes, or nil if it has its items or is short enough for Lua.
 -- `decoded` is what the proxy made of the record that this key had in an earlier call.
@@ -99,10 +124,14 @@ local function prepare(key, namespace, hash, mayExist, decoded)
     if budget <= 0 then return 'unannounced' end
     events.invalidate(key, 'u')
   end
+  -- Where there is no room at all, the record is not even decoded.
+  local needsRoom = isForRead and value and kind == 'none'
+  if needsRoom and not takeRoom(lists.NONE) then return NO_ROOM_FOR_READ end
   local handed = kind == 'none' and type(value) == 'table' and handOver(value, decoded)
   if handed then return handed end
   -- The proxy bounds what it decodes for one call.
   if value and budget <= 0 and not decoded or isUnannounced then return 'pending' end
+  if needsRoom and room < math.huge and not takeRoom(records.itemsOf(value)) then return NO_ROOM_FOR_READ end
   if value and kind == 'none' then
     local items, bytes = keys.unpackSmall(key, namespace, hash, value, expiresAt)
     budget, unpackedKeys = budget - 2 - items / 2 - bytes / BYTES_AN_ENTRY, unpackedKeys + 1
@@ -117,7 +146,7 @@ local function pinAll(request, isWriting)
   local db, named, slots, decoded = request.database, request.keys, request.slots, request.decoded or lists.NONE
   mode, types, words, mayFail, mayWrite = request.mode, request.types or lists.NONE, request.words, request.mayFail, isWriting
   budget, unpackedKeys, unpackedBytes, decodedBytes, handedBytes = mayWrite and SLICE or 0, 0, 0, 0, 0
-  context.db = db
+  context.db, isForRead, room = db, request.isForRead, nil
   -- A database that does not exist has no packed key, and Redis will reject the command that names it.
   local hasDatabase = db == 0 or not errors.isError(redis.pcall('SELECT', db))
   local namespace = hasDatabase and namespaces.byPattern[request.pattern]

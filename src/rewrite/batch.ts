@@ -24,7 +24,7 @@ const MAX_COMMANDS = 256;
 const MAX_BYTES = 32 * 1024;
 /** A symbol table gains nothing on a shorter value. */
 const SHORTEST_CODED = 4;
-/** A hash's sign bit, which no shard's index depends on. */
+/** Set in a hash to tell the engine that the field needs no encoding. No shard's index depends on this bit. */
 const AS_IS = 1 << 31;
 
 const CALLS = Object.fromEntries(
@@ -62,7 +62,7 @@ function hashOf({ buffer, bounds, count }: Frame, index: number, skipped: number
   return isAsIs ? shardHash(buffer, start, end) | AS_IS : shardHash(buffer, start, end) & ~AS_IS;
 }
 
-/** Coded values for one symbol table, each after its plain form. */
+/** The values that the proxy has coded with one symbol table. Each value is followed by its code. */
 interface Codes {
   packer: Packer;
   count: number;
@@ -78,7 +78,7 @@ export interface Rewritten {
   keysOf?(frame: Frame): readonly number[];
 }
 
-/** Neighbouring commands of one name, or reads of records, which go as one long command. */
+/** Consecutive commands of one name, or consecutive reads of records. The engine takes them as one long command. */
 interface Run {
   name: Buffer;
   namespace: Glob | undefined;
@@ -88,7 +88,7 @@ interface Run {
   at: number;
   length: number;
   hashes: number[];
-  /** The commands of a run of reads, as lua/entry/reads.lua takes them, once one is not a GET. */
+  /** The words of each read, for lua/entry/reads.lua. A run that has only GETs needs none. */
   more: Packer | undefined;
 }
 
@@ -131,9 +131,9 @@ export class Batch {
   commands = 0;
   /** Further arguments of the call. */
   lastWords: readonly string[] = NO_WORDS;
-  /** Set it for a tracking client. Redis 7.0 tracks the keys that a call declares, and later ones those that it reads. */
+  /** The keys that were read, if the client tracks them. Redis 7.0 tracks only the keys that a call declares. */
   declared: string[] | undefined;
-  /** If it is set, it gets the reads too. */
+  /** A read-only batch that gets a copy of each read, and answers those if Redis refuses this one. */
   standby: Batch | undefined;
   private readonly packer = spares.borrow();
   private codes: Map<ValueTable, Codes> | undefined;
@@ -147,8 +147,10 @@ export class Batch {
     return this.commands >= MAX_COMMANDS || this.packer.length + (this.run?.more?.length ?? 0) >= MAX_BYTES;
   }
 
-  /** `namespace` is the first key's, `table` the one that its values are thought to use, and `slot` -1 if there is none.
-   * A key that `isBig` has no record. */
+  /**
+   * Adds a command. `namespace` is that of its first key, and `table` is the one that is thought to code its values.
+   * `slot` is -1 outside a Cluster. With `isBig`, its key is pinned as big, and so is no record.
+   */
   add(
     frame: Frame,
     command: Rewritten,
@@ -206,7 +208,7 @@ export class Batch {
 
   private addRead(frame: Frame, command: Rewritten, namespace: Glob | undefined, slot: number): void {
     let { run } = this;
-    // On a Cluster, neighbours are in different slots.
+    // A run keeps to one slot, and on a Cluster consecutive keys seldom share one.
     if (run?.name !== READ || run.namespace !== namespace || slot >= 0)
       run = this.beginRun(READ, namespace, slot, undefined);
     const isGet = command.rewrite?.finds === 'key';
@@ -272,7 +274,7 @@ export class Batch {
     else packer.byte(Packed.false);
   }
 
-  /** The value is sent as it is too: only the engine knows whether the table is still the store's. */
+  /** Codes a value, to spare Lua that. The value is still sent, since the store may have another table by now. */
   private offer(table: ValueTable, buffer: Buffer, start: number, end: number): void {
     if (end - start < SHORTEST_CODED || end - start > MAX_VALUE_BYTES) return;
     offered.buffer = buffer;

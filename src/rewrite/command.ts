@@ -27,7 +27,11 @@ const FIRST_WORD: readonly number[] = [1];
 const NO_WORDS: readonly number[] = [];
 /** COMMAND does not say that these take a key. */
 const DEBUG_ON_KEY = /^(object|sdslen|listpack|quicklist|htstats-key|digest-value)$/;
-/** A head is of none of these types, so Redis gives a command for another type its error by itself. */
+
+/**
+ * The types of big key that must be unpacked before Redis runs a command. A big key of any other type stays packed:
+ * its head is a stream, so Redis answers WRONGTYPE, which is right.
+ */
 function typesUnpacked(name: string, categories: string[]): string[] {
   const isIn = (...names: string[]): boolean => names.some((name) => categories.includes(`@${name}`));
   // These only ask whether the key exists, or replace it.
@@ -50,7 +54,7 @@ export class Command<Special = unknown> {
   readonly flags: ReadonlySet<string>;
   readonly effect: Effect;
   readonly isBlocking: boolean;
-  /** Redis would count it among the hits or the misses. */
+  /** It only reads the keys that it names, and so counts among Redis's hits or misses. */
   readonly readsKeys: boolean;
   readonly runsScript: boolean;
   /** In the ACL category that applications are often denied. */
@@ -67,7 +71,7 @@ export class Command<Special = unknown> {
   readonly subcommands: Map<string, Command<Special>> | undefined;
   /** The first word as the engine expects it. */
   readonly engineName: Buffer;
-  /** The same for a run of such commands. */
+  /** The name by which the engine knows a run of such commands. */
   readonly runName: Buffer;
   readonly arity: number;
   private readonly keySpecs: KeySpec[];
@@ -87,11 +91,7 @@ export class Command<Special = unknown> {
     this.special = specialFor(this.name, this.isRenamed);
     this.engineName = Buffer.from(calledAs.toUpperCase(), 'latin1');
     this.runName = Buffer.from(this.name);
-    this.effect = flags.includes('denyoom')
-      ? 'grow'
-      : flags.includes('write') || this.rewrite?.unpacks
-        ? 'write'
-        : 'read';
+    this.effect = flags.includes('denyoom') ? 'grow' : flags.includes('write') ? 'write' : 'read';
     this.isBlocking = flags.includes('blocking');
     this.readsKeys = flags.includes('readonly') && firstKey > 0;
     this.runsScript = /^(eval|fcall)/.test(this.name);
@@ -127,7 +127,7 @@ export class Command<Special = unknown> {
     return this.arity > 0 ? wordCount === this.arity : wordCount >= -this.arity;
   }
 
-  /** For a blocking command. Redis flags the reads of streams as such, whatever their options. */
+  /** Whether a command that Redis flags as blocking can block with these words. XREAD has the flag even with no BLOCK. */
   mayBlockWith(frame: Frame): boolean {
     if (!this.name.startsWith('xread')) return true;
     // The first of these decides, since only keys and ids follow STREAMS.

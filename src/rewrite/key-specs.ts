@@ -24,7 +24,7 @@ export function countIn(word: string): number | undefined {
   return /^(0|[1-9]\d{0,9})$/.test(word) ? Number(word) : undefined;
 }
 
-/** The same for a word of a frame. Most are one digit, and need no string. */
+/** As countIn, for a word of a frame. Most counts are one digit, which is read without making a string. */
 export function countAt(frame: Frame, index: number): number | undefined {
   const digit =
     index < frame.count &&
@@ -33,12 +33,12 @@ export function countAt(frame: Frame, index: number): number | undefined {
   return digit && digit >= 48 && digit <= 57 ? digit - 48 : countIn(frame.word(index));
 }
 
-/** The words that follow an option, in the commands whose keys come after one. */
+/** How many arguments each option has, in the commands whose keys follow a keyword. */
 const ARGUMENTS = new Map([
   ...['auth', 'block', 'by', 'claim', 'count', 'get', 'store', 'storedist'].map((name) => [name, 1] as const),
   ...['auth2', 'group', 'limit'].map((name) => [name, 2] as const),
 ]);
-/** Where the options begin that lead up to a keyword, if COMMAND says otherwise. */
+/** The word at which Redis starts to look for these keywords. What COMMAND says of that is not what Redis does. */
 const FIRST_OPTION: Record<string, number> = { keys: 6, streams: 1 };
 
 /** The index of each of these options from a word on. As in Redis, an option's argument is never taken for one. */
@@ -56,7 +56,7 @@ function beginningOf({ begin, find }: KeySpec, frame: Frame): number | undefined
   if (!begin.keyword) return begin.index;
   const keyword = begin.keyword.toLowerCase();
   const found = optionsIn(frame, FIRST_OPTION[keyword] ?? Math.max(begin.startfrom ?? 1, 1), [keyword]);
-  // Of an option with one key, the last counts. After any other come only keys and ids.
+  // If an option such as STORE is repeated, the last one counts. After KEYS or STREAMS there are no more options.
   const at = found.at(find.lastkey === 0 ? -1 : 0);
   return at === undefined ? undefined : at + 1;
 }

@@ -5,9 +5,9 @@ import { asIntegers, asList, asMap, asPairs, asSet, type Shape } from './shapes.
 
 /** How a command goes to the engine, which has a handler of the same name in lua/commands. */
 export interface Rewrite {
-  /** With these words it runs on a small key without unpacking it. Otherwise the handler is for big keys alone. */
+  /** Whether, with these words, the handler leaves a small key packed. Otherwise it is used only for big keys. */
   onPacked?(frame: Frame): boolean;
-  /** With these words it may make its key big at once, so the engine should run it. */
+  /** Whether these words may make the key big in one go. The engine should then run it, and not Redis. */
   makesBig?(frame: Frame): boolean;
   /** With these words Redis must not run it itself, even on a key that is plain or in no namespace. */
   needsHandler?(frame: Frame): boolean;
@@ -18,15 +18,18 @@ export interface Rewrite {
   /** The words that are stored values, which the proxy codes: the first, and the step to the next. */
   values?: readonly [first: number, step: number];
   shape?: Shape;
-  /** With exactly this many words, neighbours like it go to lua/entry/runs.lua together. */
+  /** Consecutive commands of this name that have exactly this many words go to lua/entry/runs.lua as one. */
   runsWith?: number;
   /** It can go as a lookup, with no Lua: see src/lookup. */
   looksUp?: Reading;
-  /** It finds any number of keys or fields, this many words apart. Other commands of thousands of words are unpacked. */
+  /** It takes any number of keys or fields, this many words apart. Only such a handler takes thousands of words. */
   repeats?: number;
-  /** Its reply is text if the key was plain or missing. The key then gets a pin, and is packed once it is idle. */
+  /** The handler answers with text, and not a number, to say that the key was not packed. It then gets a pin. */
   showsPlain?: true;
-  /** Its work is bounded by any of its first so many sources. If those are all big, Redis does it faster once they are unpacked. */
+  /**
+   * Its work grows with the smallest of its first so many source keys. If all of those are big, it is quicker to
+   * unpack them and let Redis do it.
+   */
   boundedBy?: number;
   /** It replaces the value. A large one goes straight to Redis. */
   replaces?: true;
@@ -34,11 +37,13 @@ export interface Rewrite {
   reachesAll?: true;
   /** Its second key takes the first one's place. */
   renames?: true;
-  /** It changes what a blocked client finds. Redis serves that client only between calls, so it gets one alone. */
+  /** It may wake a blocked client. Redis serves that client only between calls, so this gets a call of its own. */
   wakes?: true;
-  /** It may unpack, so it writes whatever Redis's flags say. */
+  /** It reaches other keys only by the patterns of BY and GET. */
+  sorts?: true;
+  /** Its handler may unpack those keys. */
   unpacks?: true;
-  /** The engine may send it back while it runs others, so no other command may follow it. */
+  /** The engine may send it back unrun and still run the rest of the batch, so later commands wait for its reply. */
   mayComeBack?: true;
 }
 
@@ -141,6 +146,6 @@ export const rewrites: ReadonlyMap<string, Rewrite> = new Map([
   ...each('scan', { ...hasOwnCursorAt(1), reachesAll: true }),
   ...each('keys dbsize randomkey', { reachesAll: true }),
   ...each('swapdb', { reachesAll: true, mayComeBack: true, wakes: true }),
-  ...each('sort', { reachesAll: true, unpacks: true, wakes: true }),
-  ...each('sort_ro', { reachesAll: true, unpacks: true }),
+  ...each('sort', { reachesAll: true, sorts: true, unpacks: true, wakes: true }),
+  ...each('sort_ro', { reachesAll: true, sorts: true, onPacked: always }),
 ]);

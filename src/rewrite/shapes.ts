@@ -9,7 +9,10 @@ export type Shaper = (reply: Buffer) => Buffer;
 /** Chooses a command's shaper. The engine answers in RESP2's types, which are mostly right as they are. */
 export type Shape = (frame: Frame, protocol: Protocol) => Shaper | undefined;
 
-/** Gives a list its type. A packed collection's comes as a count and runs of elements: see lua/commands/listings.lua. */
+/**
+ * Makes an array, a map or a set of a listing. The listing of a big collection arrives as a count, followed by strings
+ * that each hold many elements in RESP: see lua/commands/listings.lua.
+ */
 function listed(marker: string, elementsEach: number): Shaper {
   const header = (count: number): Buffer => bufferOf(`${marker}${count / elementsEach}\r\n`);
   return (reply) => {

@@ -10,14 +10,14 @@ const IDLE_MS = 10 * 60_000;
 
 /** The symbol tables that recent writes could use. A stale one wastes a little work and harms nothing. */
 export class Tables {
-  /** In order of last use. */
+  /** The entry that was used longest ago comes first. */
   private readonly byOwner = new Map<string, { table: ValueTable; usedAt: number }>();
 
   get ids(): Bytes[] {
     return [...new Set([...this.byOwner.values()].map(({ table }) => table.id))];
   }
 
-  /** The table for the values of a write: its hash's if `ofKey`, or else its namespace's. */
+  /** The table for the values of a write. With `ofKey` it is that of a big hash, and otherwise the namespace's. */
   find(db: number, namespace: Glob, frame: Frame, ofKey: boolean): ValueTable | undefined {
     if (this.byOwner.size === 0) return undefined;
     return this.byOwner.get(nameOf(db, ofKey, ofKey ? frame.word(1) : namespace.pattern))?.table;

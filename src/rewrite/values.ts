@@ -10,7 +10,7 @@ import { elementsOf, isError, Marker, numberOf, textOf } from '../resp/replies.j
 import { Reply } from '../resp/reply.js';
 import { frameOf } from '../resp/requests.js';
 import { error, type Protocol } from '../resp/values.js';
-import type { Rewritten } from './batch.js';
+import type { Batch, Rewritten } from './batch.js';
 import type { Command } from './command.js';
 import { Rejection, WRONG_TYPE } from './readers/reader.js';
 import { pairsOf, type Value, type ValueReader } from './readers/value.js';
@@ -39,8 +39,8 @@ function bitmapOf(length: number, pieces: Items): Items {
 
 /** One read that goes this way: what to put in a batch, and how to turn the engine's reply into the client's. */
 export class ValuesRead {
-  readonly request: Frame;
-  readonly rewritten: Rewritten;
+  private readonly request: Frame;
+  private readonly rewritten: Rewritten;
   private readonly frame: Frame;
   private readonly reader: ValueReader;
 
@@ -61,11 +61,16 @@ export class ValuesRead {
       wants,
       hasOnlyNames,
       checksTypeFirst: checksTypeFirst?.(engine.dialect as Dialect),
+      checksValueFirst: this.reader.checkValueFirst && true,
       hasHandler: command.rewrite !== undefined,
     });
     this.request = frameOf([VALUES, about, command.engineName, ...frame.slices(1)]);
     const keysOf = (): number[] => keys.map((index) => index + LEADING_WORDS);
     this.rewritten = { engineName: VALUES, rewrite: undefined, effect: 'read', keysOf };
+  }
+
+  addTo(batch: Batch, hashSlot: number): void {
+    batch.add(this.request, this.rewritten, undefined, undefined, hashSlot);
   }
 
   readonly answer = (reply: Buffer): Buffer => {
@@ -87,6 +92,10 @@ export class ValuesRead {
       const values: (Value | undefined)[] = [];
       for (const one of held)
         values.push(one[0] === Marker.integer ? values[numberOf(one) - 1] : this.valueIn(one));
+      if (isError(first)) {
+        if (values[0] && reader.types.includes(values[0].type)) reader.checkValueFirst?.(values[0], question);
+        return first;
+      }
       // PFCOUNT has two errors for a key, and gives that of the first bad one.
       const hasWrongType = values.some((value) => value && !reader.types.includes(value.type));
       return hasWrongType && reader.wants !== 'hyperloglog'

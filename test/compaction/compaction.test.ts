@@ -206,7 +206,7 @@ describe('in the background', () => {
       'ns:unpacked',
       ...pairsOf(3000, (id) => [`m${id}`, '']).map(([member]) => member),
     );
-    await client.call('DUMP', 'ns:unpacked');
+    await client.call('COPY', 'ns:unpacked', 'copy');
     await asMember(stack.redis.url, ['ns:*'], async (member) => {
       // Until the proxy's next heartbeat, its pin alone would keep the key plain.
       const scan = () => member.engines[0].call('maintenance.adopt.scan', { cursor: '0', mostBytes: 0 });

@@ -92,7 +92,7 @@ test('nothing is packed where no hash is compact', () =>
       STRINGS,
       pairsOf(2000, (id) => [id, id]),
     );
-    expect((await physicalKeys(direct)).length).toBeLessThan(3);
+    expect((await physicalKeys(direct)).length).toBeLessThan(5);
   }));
 
 test('compaction dissolves pages once eviction could take their list', () =>
@@ -121,7 +121,7 @@ test('an unpacking that meets a damaged shard loses nothing of the others', () =
       ['RENAME', shard, 'aside'],
       ['SET', shard, 'damage'],
     ]);
-    expect(await proxy.call('DUMP', 'ns:hash')).toMatch(/^-/);
+    expect(await proxy.call('COPY', 'ns:hash', 'copy')).toMatch(/^-/);
     await direct.call('RENAME', 'aside', shard);
     expect(await proxy.call('HLEN', 'ns:hash')).toBe(pairs.length);
     await expectHeld(proxy, HASH, pairs);

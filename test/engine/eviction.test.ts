@@ -105,14 +105,14 @@ describe('under noeviction', () => {
     }
     const limit = await leaveRoom(redis.port, 500 * KB);
 
-    expect((await client.call<string>('DUMP', 'user:set')).slice(0, 500)).toMatch(/^-.*maxmemory/);
+    expect(await client.call('COPY', 'user:set', 'copy')).toMatch(/^-.*maxmemory/);
     expect(await statistic(redis.port, 'used_memory')).toBeLessThan(limit);
     expect(await client.callAll(lines('SCARD user:set; SISMEMBER user:set 59999; SADD user:set -1'))).toEqual(
       [60_000, 1, 1],
     );
 
     await setMaxmemory(redis.port, 0);
-    await expect.poll(async () => (await client.send('DUMP', 'user:set')).type).toBe('$');
+    await expect.poll(() => client.call('COPY', 'user:set', 'copy')).toBe(1);
     expect(await client.call('SCARD', 'user:set')).toBe(60_001);
     await runTool('verify', proxy.configFile);
   });

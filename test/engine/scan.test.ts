@@ -120,7 +120,7 @@ describe.for([
     const seen = new Set<string>();
     let [cursor, page] = ['0', 0];
     do {
-      if (page === pages) await client.call('DUMP', 'ns:big');
+      if (page === pages) await client.call('COPY', 'ns:big', 'copy');
       if (page === pages) await stack.dropPins();
       if (page++ === 5) await client.call('SADD', 'ns:big', members[0]);
       const replies = await client.callAll(wrap(['SSCAN', 'ns:big', cursor, 'COUNT', 50]));

@@ -260,7 +260,7 @@ test('a script goes on with a scan whose hash was unpacked between two pages', a
       cursor,
     );
   let [cursor, found] = await page('0');
-  await client.call('DUMP', 'ns:hash');
+  await client.call('COPY', 'ns:hash', 'copy');
   await stack.dropPins();
   while (cursor !== '0') {
     const [next, more] = await page(cursor);

@@ -8,11 +8,12 @@ import { plain } from '../support/wire.js';
 
 const sample = new Sample('user:');
 const CALM = { backgroundCompaction: false };
-const CUT_OFF = /^-ERR Shardlet: this command needs its key unpacked.*replica/;
 const SMALL = lines(`
   ZADD user:z 0 a 0 b 0 c; SADD user:s1 a b; SADD user:s2 b c; GEOADD user:geo 13.4 52.5 berlin
   SET user:bits foobar; RPUSH user:list a b c; HSET user:small f v`);
 const LEX = ['ZRANGEBYLEX', 'user:z', '-', '+'];
+/** A script's declared keys are unpacked, which only the primary can do. */
+const PINNED_LEX = ['EVAL', "return redis.call('ZRANGEBYLEX', KEYS[1], '-', '+')", 1, 'user:z'];
 
 const server = (...args: string[]) => ownRedis(...TINY_SHARDS, '--repl-diskless-sync-delay', '0', ...args);
 const replicaOf = ({ port }: { port: number }, ...args: string[]) =>
@@ -84,11 +85,12 @@ test('rewritten reads work on a replica, and follow the primary through writes a
   await expect.poll(() => replicas.client.call('GET', 'user:2')).toBeNull();
 });
 
-test('a replica answers reads that need plain keys, and refuses writes as Redis does until it is promoted', async () => {
+test('a replica answers every read, and refuses writes as Redis does until it is promoted', async () => {
   const { primary, replica, writer, reader, replicas } = await setUp();
   const { same } = replicas;
   await same(
     LEX,
+    ['SORT_RO', 'user:list', 'BY', 'user:weight:*', 'GET', '#', 'GET', 'user:*'],
     ...lines(`
       SINTER user:s1 user:s2; GEOSEARCH user:geo FROMLONLAT 13 52 BYRADIUS 100 km; BITCOUNT user:bits
       SINTERCARD 2 user:set user:set; DUMP user:none; WATCH user:3; MULTI; LPOS user:list b; GET user:3; EXEC`),
@@ -150,7 +152,7 @@ test('a namespace that the primary starts to pack is known on the replica by the
   );
 });
 
-test('a read waits for a replica that lags, and is refused while the primary is out of reach', async () => {
+test('a script waits for a replica that lags, and reads go on while the primary is out of reach', async () => {
   const { primary } = await packedPrimary();
   const middle = await replicaOf(primary);
   const replica = await replicaOf(middle);
@@ -158,21 +160,26 @@ test('a read waits for a replica that lags, and is refused while the primary is 
   const reader = await ownProxy(replica.url);
   const client = await ownClient(reader.port);
   middle.signal('SIGSTOP');
-  client.write(LEX);
+  client.write(PINNED_LEX);
   await expect.poll(() => ask(primary.port, [['EXISTS', 'user:z']])).toEqual([1]);
   middle.signal('SIGCONT');
   expect(plain(await client.read())).toEqual(['a', 'b', 'c']);
 
   await primary.kill();
   await expect.poll(() => reader.logs()).toContain("cannot use the replica's primary");
-  expect(await client.callAll(lines('GET user:bits; BITCOUNT user:bits; INCR user:count'))).toEqual([
+  expect(
+    await client.callAll(
+      lines('GET user:bits; BITCOUNT user:bits; XREAD STREAMS user:none 0; INCR user:count'),
+    ),
+  ).toEqual([
     'foobar',
-    expect.stringMatching(CUT_OFF),
+    26,
+    expect.stringMatching(/^-ERR Shardlet: this command needs its key unpacked/),
     expect.stringMatching(/^-READONLY/),
   ]);
 });
 
-test("a primary that refuses the replica's credentials leaves only the reads that need no pin", async () => {
+test("a primary that refuses the replica's credentials leaves all reads but tracked ones", async () => {
   const { primary } = await packedPrimary();
   const replica = await replicaOf(primary, '--user', 'reader', 'on', '>secret', '~*', '&*', '+@all');
   await caughtUp(primary, replica);
@@ -185,7 +192,8 @@ test("a primary that refuses the replica's credentials leaves only the reads tha
     ['a', 'b', 'c'],
     'v',
     expect.stringContaining('tracking needs the primary'),
-    ...times(2, () => expect.stringMatching(CUT_OFF)),
+    'OK',
+    ['a', 'b', 'c'],
   ]);
   expect(reader.logs()).toContain('refused the user name or password');
 });
@@ -195,7 +203,7 @@ test('pins follow a replica to its next primary, which waits before it packs a b
   const [heir, replica] = await Promise.all([replicaOf(primary), replicaOf(primary)]);
   await Promise.all([caughtUp(primary, heir), caughtUp(primary, replica)]);
   const client = await ownClient((await ownProxy(replica.url)).port);
-  await client.call(...LEX);
+  await client.call(...PINNED_LEX);
   await ask(heir.port, [['REPLICAOF', 'NO', 'ONE']]);
   const writer = await ownProxy(heir.url, CALM);
   expect(await packs(writer, heir, 'user:z')).toBe(false);
@@ -203,7 +211,7 @@ test('pins follow a replica to its next primary, which waits before it packs a b
   await primary.kill();
   await expect.poll(() => client.call('BITCOUNT', 'user:bits')).toBe(26);
   await expect.poll(() => packs(writer, heir, 'user:z')).toBe(true);
-  expect(await client.call(...LEX)).toEqual(['a', 'b', 'c']);
+  expect(await client.call(...PINNED_LEX)).toEqual(['a', 'b', 'c']);
 });
 
 test("a replica's clients hear of writes to packed keys, by tracking and by events", async () => {

@@ -1,7 +1,7 @@
 // Taking pins and giving them back. lua/entry/pins.lua says what each mode does.
 import type { Bytes } from '../../common/bytes.js';
 import type { AlreadyPacked } from '../../resp/message-pack.js';
-import { reads, writes } from './declare.js';
+import { type Nothing, reads, writes } from './declare.js';
 
 /** A packed key's record, as the engine hands it to the proxy to decode. */
 export interface HandedRecord {
@@ -20,6 +20,8 @@ export interface PinCall extends Renewal {
   /** It takes the place of `db`, since a client's command may name a database that does not exist. */
   database: number;
   mode: 'small' | 'big' | 'hold' | 'watch';
+  /** A record is unpacked only if that leaves Redis room for other clients' writes. */
+  isForRead: boolean;
   pattern: Bytes;
   /** For each key, the hash of its field, and on a Cluster its slot. */
   hashes: number[];
@@ -52,5 +54,7 @@ export const pinCalls = {
   'entry.pins.withoutWriting': reads<PinCall, PinReply>(),
   'entry.pins.unpacking': writes<PinCall, PinReply>(),
   'entry.pins.renew': reads<Renewal>(),
+  'entry.refusals.probe': writes<Nothing>(),
+  'entry.refusals.fingerprints': reads<{ keys: Bytes[] }, { fingerprints: string[] }>(),
   'entry.requests.release': reads<{ tickets: number[] }, { hasMore: boolean }>(),
 };

@@ -35,10 +35,13 @@ export interface Purpose {
 export interface PinRequest {
   ticket: Ticket;
   db: number;
-  mode: 'small' | 'big' | 'renew' | 'hold' | 'watch';
+  /** `read` is as `small`, but fails rather than fill Redis. */
+  mode: 'small' | 'read' | 'big' | 'renew' | 'hold' | 'watch';
   namespace: Glob;
   /** Redis would refuse the command behind it wherever it refuses a write, so the first call may be one. */
   writes: boolean;
+  /** It makes one call, which pins the keys in whatever form they have. */
+  neverWrites?: boolean;
   types?: readonly string[];
   purpose?: Purpose;
 }
@@ -106,7 +109,8 @@ async function send(
     session,
     ticket,
     database: db,
-    mode,
+    mode: mode === 'read' ? 'small' : mode,
+    isForRead: mode === 'read',
     pattern: namespace.pattern,
     keys,
     hashes: keys.map((key) => fieldHash(key, namespace.prefix.length)),
@@ -145,7 +149,9 @@ export async function callPins(
       stats.unpackedKeys += unpackedKeys;
       left = left.filter((open, at) => {
         // The keys that did not fit into this call have no outcome.
-        const outcome = outcomes[at] ?? 'pending';
+        const given = outcomes[at] ?? 'pending';
+        const needsWrite = given === 'pending' || (typeof given === 'object' && 'stored' in given);
+        const outcome = request.neverWrites && needsWrite ? 'plain' : given;
         if (outcome === 'pending') return true;
         if (typeof outcome === 'object' && 'stored' in outcome) {
           open.record = outcome;

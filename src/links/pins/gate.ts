@@ -29,8 +29,11 @@ export interface HoldRequest {
   /** They may repeat, and need not be in a namespace. */
   keys: readonly Bytes[];
   dbs: readonly number[];
-  /** The types of big collection to unpack. For `watch`, all but the largest collections are unpacked. */
-  unpacks: readonly string[] | 'watch';
+  /**
+   * The types of big collection to unpack. For `watch`, all but the largest collections are unpacked. With `nothing`,
+   * even small keys stay packed, and the permit is good only for sending WATCH.
+   */
+  unpacks: readonly string[] | 'watch' | 'nothing';
   purpose?: Purpose;
 }
 

@@ -78,7 +78,7 @@ export class Pins {
     this.backlog.usage?.note(db, buffer, start, end);
     const pin = this.table.find(hash, db, buffer, start, end);
     if (!pin && namespace && this.table.warm(hash, uses) && !this.backlog.isUrgent)
-      this.take(db, [buffer.toString('latin1', start, end), namespace], 'small', false);
+      this.take(db, [buffer.toString('latin1', start, end), namespace], 'read', false);
     if (!pin?.ticket) return undefined;
     if (pin.ticket !== this.live[1] && !pin.isUsed) {
       pin.isUsed = true;
@@ -100,7 +100,7 @@ export class Pins {
   }
 
   /** Asks for a pin on a key, unless it has one or one is on its way. Wait for `pending`, then see `failure`. */
-  take(db: number, [key, namespace]: Named, mode: 'small' | 'big', writes: boolean): Pin {
+  take(db: number, [key, namespace]: Named, mode: 'small' | 'read' | 'big', writes: boolean): Pin {
     const bytes = bufferOf(key);
     const hash = keyHash(db, bytes, 0, bytes.length);
     const pin =
@@ -113,7 +113,7 @@ export class Pins {
   async hold(
     keys: Named[],
     dbs: number[],
-    types: readonly string[] | 'watch',
+    types: readonly string[] | 'watch' | 'nothing',
     purpose?: Purpose,
   ): Promise<Ticket> {
     const ticket = new Ticket(++this.lastId, this.engine.view.session);
@@ -123,7 +123,10 @@ export class Pins {
     this.ending.set(ticket, idle);
     const calls = dbs.flatMap((db) =>
       [...new Set(keys.map(([, namespace]) => namespace))].map((namespace) => {
-        const how = types === 'watch' ? { mode: types } : { mode: 'hold' as const, types, purpose };
+        const how =
+          typeof types === 'string'
+            ? { mode: 'watch' as const, neverWrites: types === 'nothing' }
+            : { mode: 'hold' as const, types, purpose };
         const named = keys.flatMap(([key, its]) => (its === namespace ? [key] : []));
         return callPins(
           this.engine,

@@ -5,7 +5,7 @@ import { type Items, VALUE_TYPES } from '../../format/items.js';
 import { bulk } from '../../resp/values.js';
 import type { Writer } from '../../resp/writer.js';
 import { compress } from './lzf.js';
-import { parseScore } from './scores.js';
+import { inListpack, parseScore } from './scores.js';
 import {
   isCompactSortedSet,
   pairsOf,
@@ -153,7 +153,8 @@ function writeSet(out: Writer, words: Buffer[], { limits, rdbVersion }: Question
 }
 
 function writeSortedSet(out: Writer, items: Items): void {
-  if (isCompactSortedSet(items)) return void writeCompact(out, Type.sortedSetListpack, slicesOf(items));
+  if (isCompactSortedSet(items))
+    return void writeCompact(out, Type.sortedSetListpack, slicesOf(inListpack(items)));
   const score = Buffer.alloc(8);
   writeTable(out, Type.sortedSet, items.count / 2, []);
   for (let index = items.count - 2; index >= 0; index -= 2) {

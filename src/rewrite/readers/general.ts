@@ -21,8 +21,9 @@ import {
   toDouble,
   UNKNOWN_OPTION,
 } from './reader.js';
-import { reprinted } from './scores.js';
+import { inListpack, reprinted } from './scores.js';
 import { nameRange, ranging, writeScore } from './sorted-sets.js';
+import { streamReaders } from './streams.js';
 import { readers } from './table.js';
 import {
   double,
@@ -30,6 +31,7 @@ import {
   isCompactSortedSet,
   onOne,
   pairsOf,
+  type Value,
   type ValueReader,
   wordsFrom,
   written,
@@ -81,6 +83,20 @@ function ranking(reverse: boolean): ValueReader {
   };
 }
 
+/** A negative offset in LIMIT gives nothing, except in a skip list of some servers, where it counts from the end. */
+function anyRange(named?: Parameters<typeof ranging>[0]): ValueReader {
+  const [usual, countingBack] = [false, true].map((countsBack) => generalized(ranging(named, countsBack)));
+  return {
+    ...usual,
+    answer(values, question) {
+      const { valkey, version } = question.server.dialect;
+      const countsBack =
+        (valkey || (version >= 704 && version < 806)) && !isCompactSortedSet((values[0] as Value).items);
+      return (countsBack ? countingBack : usual).answer(values, question);
+    },
+  };
+}
+
 /** The options that leave out the second item of each entry: for which type, and whether a server has them. */
 const SHORT_SCANS = new Map([
   ['novalues', { type: 'hash', name: 'HSCAN', isKnown: (dialect: Dialect) => dialect.scansFieldsAlone }],
@@ -88,8 +104,8 @@ const SHORT_SCANS = new Map([
 ]);
 
 /** ZSCAN prints the scores of a skip list with 17 digits, and not as other commands do. */
-function scannedScores(items: Items, dialect: Dialect): Items {
-  return isCompactSortedSet(items) || dialect.hasOldScores ? items : reprinted(items, false);
+function scannedScores(items: Items): Items {
+  return isCompactSortedSet(items) ? inListpack(items) : reprinted(items, false);
 }
 
 /** Redis looks at a scan's options only if the key exists, so they are checked here. */
@@ -107,7 +123,7 @@ function scanning(type: 'hash' | 'set' | 'zset'): ValueReader {
       else if (option === 'match') pattern = frame.word(word);
       else if (option !== 'count' || requireInteger(frame, word) < 1) throw new Rejection(SYNTAX);
     }
-    const scanned = type === 'zset' ? scannedScores(items, dialect) : items;
+    const scanned = type === 'zset' ? scannedScores(items) : items;
     return written((out) => writeScan(out, scanned, widthOf(type), pattern, shown));
   });
 }
@@ -136,8 +152,11 @@ export const valueReaders: ReadonlyMap<string, ValueReader> = new Map([
     ...algebraReaders,
     zrank: ranking(false),
     zrevrank: ranking(true),
-    zrangebylex: generalized(ranging({ by: 'name', reverse: false })),
-    zrevrangebylex: generalized(ranging({ by: 'name', reverse: true })),
+    zrange: anyRange(),
+    zrangebyscore: anyRange({ by: 'score', reverse: false }),
+    zrevrangebyscore: anyRange({ by: 'score', reverse: true }),
+    zrangebylex: anyRange({ by: 'name', reverse: false }),
+    zrevrangebylex: anyRange({ by: 'name', reverse: true }),
     zlexcount: onOne('zset', (items, { frame }) => {
       const [from, to] = nameRange(items, frame, false);
       return integer(to - from);
@@ -147,5 +166,6 @@ export const valueReaders: ReadonlyMap<string, ValueReader> = new Map([
       toResp3: (reply, frame) => (frame.count === 4 ? paired(reply, toDouble) : reply),
     }),
     ...geoReaders,
+    ...streamReaders,
   }),
 ]);

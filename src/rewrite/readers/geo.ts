@@ -29,10 +29,10 @@ const NO_MEMBER = 'ERR could not decode requested zset member';
 
 type Locate = (member: Bytes) => Point | undefined;
 
-function locatorOf(items: Items, { isArm }: Dialect): Locate {
+function locatorOf(items: Items, dialect: Dialect): Locate {
   const scores = pairsOf(items);
   return (member) =>
-    scores.has(member) ? pointOf(parseScore(scores.get(member) as Bytes), isArm) : undefined;
+    scores.has(member) ? pointOf(parseScore(scores.get(member) as Bytes), dialect) : undefined;
 }
 
 function unitAt(frame: Frame, word: number): number {
@@ -97,9 +97,7 @@ function searchOf({ frame, server }: Question, opening: string[], locate: Locate
     if (option === 'fromlonlat') {
       center = point();
     } else if (option === 'frommember') {
-      const found = locate(frame.word(word++));
-      if (!found) throw new Rejection(noMember(frame.word(word - 1), server.dialect));
-      center = found;
+      center = centerAt(frame.word(word++), locate, server.dialect);
     } else if (option === 'byradius' || option === 'bybox') {
       const sizes = option === 'bybox' ? point() : [radiusAt(frame, word++)];
       search.unit = unitAt(frame, word++);
@@ -117,8 +115,12 @@ function searchOf({ frame, server }: Question, opening: string[], locate: Locate
   return { ...search, shape: shapeAround(center) };
 }
 
-function noMember(member: Bytes, { valkeyVersion }: Dialect): string {
-  return valkeyVersion >= 900 ? `ERR member ${member.split('\0')[0]} does not exist` : NO_MEMBER;
+function centerAt(member: Bytes, locate: Locate, { valkeyVersion }: Dialect): Point {
+  const center = locate(member);
+  if (center) return center;
+  throw new Rejection(
+    valkeyVersion >= 900 ? `ERR member ${member.split('\0')[0]} does not exist` : NO_MEMBER,
+  );
 }
 
 /** Lua passes a position on as two strings, and a missing one as the nil of a string. */
@@ -135,7 +137,7 @@ function searching(...opening: string[]): ValueReader {
       const entries = Array.from(pairsOf(items), ([member, score]) => ({ member, score: parseScore(score) }));
       const found = rangesFor(shape)
         .flatMap(([from, to]) => entries.filter(({ score }) => score >= from && score < to))
-        .map((entry) => ({ ...entry, point: pointOf(entry.score, dialect.isArm) }))
+        .map((entry) => ({ ...entry, point: pointOf(entry.score, dialect) }))
         .filter(({ point }) => shape.contains(point))
         .slice(0, flags.has('any') ? count : undefined)
         .map((entry) => ({ ...entry, meters: distance(shape.center, entry.point) }))
@@ -149,6 +151,14 @@ function searching(...opening: string[]): ValueReader {
       });
       return array(replies);
     }),
+    checkValueFirst({ items }, { frame, server: { dialect } }) {
+      const locate = locatorOf(items, dialect);
+      if (opening.length === 0 && frame.option(2) === 'frommember') centerAt(frame.word(3), locate, dialect);
+      if (opening[0] !== 'frommember') return;
+      centerAt(frame.word(2), locate, dialect);
+      radiusAt(frame, 3);
+      unitAt(frame, 4);
+    },
     fromLua(reply, question) {
       const retype = (part: Buffer): Buffer =>
         part[0] === Marker.array ? retypePosition(part, question) : part;

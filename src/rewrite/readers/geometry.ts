@@ -1,4 +1,5 @@
 // Geohashes and distances. The arithmetic is in the same order as Redis's, so that the last digits agree.
+import type { Dialect } from '../../engine/server-settings.js';
 
 /** A longitude and a latitude, in degrees. */
 export type Point = readonly [x: number, y: number];
@@ -36,11 +37,11 @@ export function hashOf([column, row]: Cell): number {
   return hash;
 }
 
-/** On ARM, compilers fuse the multiplication and the addition, so the result is rounded only once. */
-function cornersOf(cell: Cell, isArm = false): [Point, Point] {
+/** A fused multiplication and addition is rounded only once, and so can give other last digits. */
+function cornersOf(cell: Cell, isFused = false): [Point, Point] {
   const edge = (axis: number, side: number): number => {
     const [share, span] = [(cell[axis] + side) / 2 ** cell[2], 2 * EXTENT[axis]];
-    return isArm ? (share - 0.5) * span : share * span - EXTENT[axis];
+    return isFused ? (share - 0.5) * span : share * span - EXTENT[axis];
   };
   return [
     [edge(0, 0), edge(1, 0)],
@@ -54,11 +55,11 @@ function castOf(score: number, isArm: boolean): bigint {
   return BigInt(Math.trunc(Math.max(score, isArm ? 0 : -(2 ** 63))));
 }
 
-/** The middle of the cell that a score stands for. */
-export function pointOf(score: number, isArm: boolean): Point {
+/** The middle of the cell that a score stands for. From 7.2 on, Redis lets compilers for ARM fuse operations. */
+export function pointOf(score: number, { isArm, version }: Dialect): Point {
   const bits = BigInt.asUintN(64, castOf(score, isArm)).toString(2).padStart(64, '0');
   const [column, row] = ['$1', '$2'].map((half) => Number.parseInt(bits.replace(/(.)(.)/g, half), 2));
-  const [low, high] = cornersOf([column, row, MAX_STEP], isArm);
+  const [low, high] = cornersOf([column, row, MAX_STEP], isArm && version >= 702);
   const [x, y] = EXTENT.map((most, axis) => Math.min((low[axis] + high[axis]) / 2, most));
   return [x, y];
 }

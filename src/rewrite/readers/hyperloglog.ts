@@ -72,6 +72,8 @@ export const pfcount: ValueReader = {
   types: ['string'],
   wants: 'hyperloglog',
   hasOnlyNames: true,
+  // Redis stores the count of one key in its header, where GET shows it.
+  prefersPlain: (frame) => frame.count === 2,
   answer(values) {
     const registers = new Uint8Array(REGISTERS);
     for (const value of values) {

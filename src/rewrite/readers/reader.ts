@@ -30,6 +30,7 @@ export class Rejection extends Error {}
 
 export const SYNTAX = 'ERR syntax error';
 export const WRONG_TYPE = 'WRONGTYPE Operation against a key holding the wrong kind of value';
+export const NEEDS_PLAIN_KEY = 'ERR Shardlet: this command needs its key unpacked, and Redis takes no writes';
 export const UNKNOWN_OPTION = 'ERR Shardlet: this option is not supported on a packed key';
 
 /** The most names or random picks in an accepted command. Each name costs a pass over the items. */

@@ -59,8 +59,17 @@ function roundedToEven(value: number): string {
   return half ? half[1] + half[2] : value.toExponential(PRECISION - 1);
 }
 
+/** A sorted set's items as a listpack has them. Even Redis 7.0 keeps a large whole score there with all its digits. */
+export function inListpack(items: Items): Items {
+  const isWhole = (value: number): boolean => Number.isInteger(value) && Math.abs(value) <= MAX_WHOLE_SCORE;
+  return withScores(items, (text) => (isWhole(Number(text)) ? printScore(Number(text), true) : text));
+}
+
+function withScores(items: Items, change: (text: string) => string): Items {
+  return Items.of(items.words.map((word, index) => bufferOf(index % 2 ? change(word) : word)));
+}
+
 /** A sorted set's items with their scores printed anew. */
 export function reprinted(items: Items, shortest: boolean): Items {
-  const words = items.words.map((word, index) => (index % 2 ? printScore(parseScore(word), shortest) : word));
-  return Items.of(words.map((word) => bufferOf(word)));
+  return withScores(items, (text) => printScore(parseScore(text), shortest));
 }

@@ -84,7 +84,7 @@ export function nameRange(items: Items, frame: Frame, reverse: boolean): [from: 
 }
 
 /** ZRANGE, which takes its kind from its options, or an older command whose name says it. */
-export function ranging(named?: Pick<Range, 'by' | 'reverse'>): Reader {
+export function ranging(named?: Pick<Range, 'by' | 'reverse'>, countsBack = false): Reader {
   function rangeOf(frame: Frame): Range {
     const range = {
       by: named?.by ?? 'rank',
@@ -118,8 +118,8 @@ export function ranging(named?: Pick<Range, 'by' | 'reverse'>): Reader {
   return {
     type: 'zset',
     accepts(frame) {
-      const { by, isUsual } = rangeOf(frame);
-      if (!isUsual || by === 'name') return false;
+      const { by, offset, isUsual } = rangeOf(frame);
+      if (!isUsual || offset < 0 || by === 'name') return false;
       return by === 'score' ? hasScoreBounds(frame) : hasInteger(frame, 2) && hasInteger(frame, 3);
     },
     needs(frame) {
@@ -132,8 +132,8 @@ export function ranging(named?: Pick<Range, 'by' | 'reverse'>): Reader {
         by === 'rank'
           ? indexRange(frame, items.count / 2)
           : (by === 'score' ? scoreRange : nameRange)(items, frame, reverse);
-      const first = from + offset;
-      const count = offset < 0 ? 0 : Math.max(Math.min(to - first, limit < 0 ? to : limit), 0);
+      const first = (offset < 0 && countsBack ? to : from) + offset;
+      const count = first < from ? 0 : Math.max(Math.min(to - first, limit < 0 ? to : limit), 0);
       out.header(withScores && protocol === 2 ? 2 * count : count, Marker.array);
       for (let step = 0; step < count; step++) {
         const index = reverse ? items.count - 2 * (first + step + 1) : 2 * (first + step);

@@ -37,8 +37,12 @@ export interface ValueReader {
   wants?: 'intersection' | 'difference' | 'hyperloglog' | 'dump';
   /** Every word is a key or a name, so none can be malformed, and Redis need not check them. */
   hasOnlyNames?: true;
+  /** With these words Redis should run the command itself, on unpacked keys, if it takes writes and has room. */
+  prefersPlain?(frame: Frame): boolean;
   /** Whether Redis looks at the type of a hash command's key before it checks the other words. */
   checksTypeFirst?(dialect: Dialect): boolean;
+  /** Throws for a fault that Redis finds in the key's value before it has checked all the words. */
+  checkValueFirst?(value: Value, question: Question): void;
   /**
    * The reply, given a value for each of the command's keys in turn, or undefined for a missing one. At least one key
    * exists, and Redis has found no fault in the words when it ran them on missing keys. May throw a `Rejection`.

@@ -38,6 +38,7 @@ export class Pushes {
   /** The subscribing command under way, whose confirmations are its replies. */
   awaited: string | undefined;
   isMonitoring = false;
+  private deferred: Buffer[] | undefined;
 
   constructor(
     private readonly session: { protocol: Protocol },
@@ -46,6 +47,19 @@ export class Pushes {
 
   get isSubscribed(): boolean {
     return this.names.subscribe.size + this.names.psubscribe.size + this.names.ssubscribe.size > 0;
+  }
+
+  /** Keeps what Redis pushes from the client until a job is done. */
+  async deferDuring(job: () => Promise<void>): Promise<void> {
+    if (this.deferred) return job();
+    const deferred: Buffer[] = [];
+    this.deferred = deferred;
+    try {
+      await job();
+    } finally {
+      this.deferred = undefined;
+      for (const frame of deferred) this.push(frame);
+    }
   }
 
   take(frame: Buffer): boolean {
@@ -66,7 +80,8 @@ export class Pushes {
     if (kind === this.awaited || (kind === 'pong' && frame[0] === Marker.array)) return false;
     const mayBeFalse = this.events.isMuted || this.broadcasts || frame.includes(PREFIX);
     const shown = mayBeFalse ? this.filtered(kind, frame) : frame;
-    if (shown) this.push(shown);
+    if (shown && this.deferred) this.deferred.push(shown);
+    else if (shown) this.push(shown);
     return true;
   }
 

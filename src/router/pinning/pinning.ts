@@ -9,11 +9,14 @@ import type { Observer } from '../../rewrite/answers.js';
 import type { Command } from '../../rewrite/command.js';
 import type { Client } from '../client/client.js';
 import { Target } from '../routing/target.js';
-import { runsUnpinned } from '../routing/ways.js';
+import { mayWrite, readsPacked, runsUnpinned, unpacksForReads } from '../routing/ways.js';
 
 /** A read of a large record counts as this many more towards making its key plain. */
 const LARGE_READ_USES = 3;
 const MAX_PINNED_AHEAD = 256;
+/** The error of lua/entry/pins.lua. */
+const NO_ROOM_FOR_READ =
+  "OOM Shardlet: this read needs the key unpacked, which would take too much of 'maxmemory'";
 
 /** Asks for pins on keys that the engine has found to be better off plain. */
 export class Pinning implements Observer {
@@ -55,19 +58,23 @@ export async function pin(client: Client, node: Node, wanted: Wanted[]): Promise
   if (wanted.some(({ target }) => target.inNamespace && node.gate.isSplit(target.slot))) throw new Unstable();
   // A restricted user's later commands have not been checked yet.
   let ahead: Iterable<Wanted> = session.user.reach === 'restricted' ? [] : wantedAhead(client);
-  // Even a read or a deletion takes room, if it unpacks its key.
-  if (node.backlog.isFull || session.noLoop) {
+  // Even a deletion takes room, if it unpacks its key. A read never waits for room: the engine refuses its pin.
+  const waitsForRoom = node.backlog.isFull && wanted.some(({ command }) => mayWrite(command));
+  if (waitsForRoom || session.noLoop) {
     wanted = wanted.map(kept);
-    if (node.backlog.isFull) await node.backlog.waitForRoom();
+    if (waitsForRoom) await node.backlog.waitForRoom();
     // The list ends here. A command that arrived during the next wait would have its key unpacked by the wrong link.
     ahead = Array.from(ahead, kept);
     await unpackOwnWrites(client, node, [...wanted, ...ahead]);
   }
-  const pins = wanted.flatMap((one) => take(client, node, one));
-  for (const one of ahead) take(client, hub.nodes.at(one.target.slot), one);
+  const isForReads = wanted.every(({ command }) => !mayWrite(command));
+  const pins = wanted.flatMap((one) => take(client, node, one, isForReads));
+  for (const one of ahead) take(client, hub.nodes.at(one.target.slot), one, !mayWrite(one.command));
   for (const one of pins) {
     if (!one.ticket) await one.pending;
-    if (!one.ticket && one.failure) throw one.failure;
+    if (one.ticket || !one.failure) continue;
+    // A write may have waited for the pin that a read had asked for. Lack of room is no reason for it to fail.
+    if (isForReads || one.failure.message !== NO_ROOM_FOR_READ) throw one.failure;
   }
 }
 
@@ -89,13 +96,20 @@ function* wantedAhead(client: Client): Generator<Wanted> {
     const node = hub.nodes.at(target.read(hub, frame, command).slot);
     const willBeRefused = target.isCrossSlot || target.isReserved;
     if (!target.inNamespace || willBeRefused || target.keys.length > MAX_PINNED_AHEAD) continue;
-    if (isQueued || !runsUnpinned(client, frame, command, node))
-      yield { db: session.db, frame, command, target };
+    const needsPin = readsPacked(client, frame, command)
+      ? isQueued && unpacksForReads(node, true, MAX_PINNED_AHEAD)
+      : isQueued || !runsUnpinned(client, frame, command, node);
+    if (needsPin) yield { db: session.db, frame, command, target };
   }
 }
 
-function take({ hub, session }: Client, node: Node, { db, frame, command, target }: Wanted): Pin[] {
-  const mode = command.rewrite?.makesBig?.(frame) ? 'big' : 'small';
+function take(
+  { hub, session }: Client,
+  node: Node,
+  { db, frame, command, target }: Wanted,
+  isForRead: boolean,
+): Pin[] {
+  const mode = isForRead ? 'read' : command.rewrite?.makesBig?.(frame) ? 'big' : 'small';
   const writes = command.flags.has('write');
   return target.namespaced(hub, frame).map((named) => {
     if (writes) session.broadcasts?.noteWrite(named[0]);

@@ -6,11 +6,15 @@ import { Unstable } from '../../links/pins/calls.js';
 import type { Frame } from '../../resp/frame.js';
 import { error } from '../../resp/values.js';
 import type { Command } from '../../rewrite/command.js';
+import { NEEDS_PLAIN_KEY } from '../../rewrite/readers/reader.js';
 import { judgeAgain } from '../access/access.js';
 import { type Client, errorReply } from '../client/client.js';
 import type { Wait } from '../commands/special.js';
+import { mayWrite } from '../routing/ways.js';
 
 export const REDIRECTED = /^(MOVED|ASK|TRYAGAIN) /;
+const REPLICA_CUT_OFF =
+  'ERR Shardlet: this command needs its key unpacked, and the replica lags or is cut off from its primary';
 
 /** Handles a command anew once something is ready, or answers with why it never was. */
 export async function again<C extends Command>(
@@ -44,10 +48,12 @@ export function bounce(client: Client, frame: Frame, reason: string): undefined 
   slot.fail(error(reason));
 }
 
+/** The reply to a command whose keys could not be unpacked. A read must not get an error that is meant for writes. */
 export function unpackingError(cause: unknown, command?: Command): Buffer {
-  if (command?.flags.has('write') || !messageOf(cause).startsWith('READONLY')) return errorReply(cause);
+  const reason = messageOf(cause);
+  const isReadRefused = command !== undefined && !mayWrite(command) && /^(NOREPLICAS|MISCONF) /.test(reason);
+  const isOnReplica = !command?.flags.has('write') && reason.startsWith('READONLY');
+  if (!isReadRefused && !isOnReplica) return errorReply(cause);
   stats.refusedCommands++;
-  return error(
-    'ERR Shardlet: this command needs its key unpacked, and the replica lags or is cut off from its primary',
-  );
+  return error(isOnReplica ? REPLICA_CUT_OFF : NEEDS_PLAIN_KEY);
 }

@@ -7,16 +7,20 @@ import type { Client } from '../client/client.js';
 import type { Wait } from '../commands/special.js';
 import { sendHeld } from '../pinning/holds.js';
 import { pin } from '../pinning/pinning.js';
+import { unpacksInTime } from '../pinning/refusals.js';
 import { again } from '../retrying/again.js';
 import { passOn, sendAsLookup, sendToEngine } from './sending.js';
 import { CROSS_SLOT, RESERVED, Target } from './target.js';
-import { permitFor, sourceFor, wayOf } from './ways.js';
+import { permitFor, sourceFor, tracksOnOtherLink, wayOf, wayOfRead } from './ways.js';
 
 /** Filled in anew for each command, so that routing allocates nothing. */
 const target = new Target();
 
+/** How far a read has got: its keys could not be unpacked, or after that Redis has been told to track them. */
+type Stage = 'new' | 'refused' | 'tracked';
+
 /** Asks the gate about a command's keys and ways.ts about its way, and sends it that way. */
-export function route(client: Client, frame: Frame, command: Command): Wait {
+export function route(client: Client, frame: Frame, command: Command, stage: Stage = 'new'): Wait {
   const { hub } = client;
   const { db } = client.session;
   target.read(hub, frame, command);
@@ -27,12 +31,15 @@ export function route(client: Client, frame: Frame, command: Command): Wait {
   const touchesKeys = target.keys.length > 0 || command.rewrite !== undefined;
   const permit = touchesKeys ? permitFor(client, db, frame, command, target, node) : NO_KEYS;
   if (!permit) return again(client, frame, command, node.gate.renewLease(), route);
-  const way = wayOf(client, db, frame, command, permit.cover, node);
-  if (way === 'pin')
-    return again(client, frame, command, pin(client, node, [{ db, frame, command, target }]), route);
+  const way = wayOf(client, db, frame, command, permit.cover, node, stage === 'new');
+  if (way === 'pin') return routeOncePinned(client, frame, command, node);
   if (way === 'hold') return passHeld(client, frame, command, node);
   if (way === 'packed' && command.effect === 'grow' && node.backlog.isFull)
     return again(client, frame, command, node.backlog.waitForRoom(), route);
+
+  const needsTracking =
+    way !== 'pass' && target.inNamespace && command.effect === 'read' && tracksOnOtherLink(client);
+  if (needsTracking && stage !== 'tracked') return routeOnceTracked(client, frame, command, node);
 
   const isBig = way === 'big';
   const source = sourceFor(client, frame, command, target, way, node);
@@ -40,8 +47,34 @@ export function route(client: Client, frame: Frame, command: Command): Wait {
   const isSent =
     way === 'pass'
       ? passOn(client, frame, command, target, node, permit)
-      : sendToEngine(client, frame, command, target, node, permit, isBig);
+      : sendToEngine(client, frame, command, target, node, permit, way);
   return isSent ? undefined : routeAfterReplies(client, frame, command);
+}
+
+/** A read that can do without its pins goes on without them if Redis does not let them be taken. */
+function routeOncePinned(client: Client, frame: Frame, command: Command, node: Node): Wait {
+  const pinKeys = (): Promise<void> => pin(client, node, [{ db: client.session.db, frame, command, target }]);
+  if (!wayOfRead(client, frame, command, false)) return again(client, frame, command, pinKeys(), route);
+  const isPinned = unpacksInTime(node, pinKeys);
+  return again(client, frame, command, isPinned, async (_, kept) =>
+    route(client, kept, command, (await isPinned) ? 'new' : 'refused'),
+  );
+}
+
+/**
+ * Has Redis track a read's keys by running the command on the client's link, where its reply is of no use, and then
+ * asks the engine. An invalidation that comes in between must follow the reply, or the client would keep a stale value.
+ */
+async function routeOnceTracked(client: Client, request: Frame, command: Command, node: Node): Promise<void> {
+  const frame = request.keep();
+  await client.settle();
+  const { link, pushes } = client.session.ownLink(node);
+  await pushes.deferDuring(async () => {
+    await again(client, frame, command, link.ask(NO_KEYS, frame.bytes), () =>
+      route(client, frame, command, 'tracked'),
+    );
+    await client.settle();
+  });
 }
 
 function routeAfterReplies(client: Client, frame: Frame, command: Command): Wait {

@@ -10,7 +10,10 @@ import type { Lookups } from '../../lookup/lookups.js';
 import type { Source } from '../../lookup/sources.js';
 import type { Frame } from '../../resp/frame.js';
 import { Answerer } from '../../rewrite/answers.js';
+import type { Batch } from '../../rewrite/batch.js';
 import type { Command } from '../../rewrite/command.js';
+import { RecordDecoder } from '../../rewrite/records.js';
+import { ValuesRead } from '../../rewrite/values.js';
 import type { Client } from '../client/client.js';
 import { BLOCKING, ENGINE, type Kind, LOOKUPS } from '../client/order.js';
 import type { Pipeline } from '../client/pipeline.js';
@@ -18,6 +21,7 @@ import { Pinning } from '../pinning/pinning.js';
 import { REDIRECTED } from '../retrying/again.js';
 import { repeatable } from './repeat.js';
 import type { Target } from './target.js';
+import type { Way } from './ways.js';
 
 const NOT_RUN_BY_ENGINE = /^(SHARDLET-SYNC|ERR Function not found|TRYAGAIN Shardlet)/;
 
@@ -68,10 +72,11 @@ export function sendToEngine(
   target: Target,
   node: Node,
   permit: Permit,
-  isBig: boolean,
+  way: Way,
 ): boolean {
   const { hub, session, pipeline } = client;
   const { rewrite, effect } = command;
+  const isBig = way === 'big';
   const link = session.engineLink(node);
   if (rewrite?.unpacks) session.noLoop?.prepare(true);
   // On a primary that lacks a coding, one command comes back while the others of its slot run.
@@ -82,6 +87,15 @@ export function sendToEngine(
   const joined = effect === 'read' && !node.engine.view.plainBecause && link.writesToJoin(pipeline.position);
   const segment =
     joined || (rewrite?.wakes ? segmentAlone(pipeline, link, effect) : pipeline.segmentOn(link, effect));
+  if (way === 'values') {
+    const slot = pipeline.add(segment, permit, frame, command, false);
+    slot.hasJoinedWrites = segment === joined;
+    slot.retryOn = NOT_RUN_BY_ENGINE;
+    const read = valuesRead(client, session.db, frame, command, node);
+    read.addTo(segment.batch as Batch, target.slot);
+    slot.shaper = read.answer;
+    return true;
+  }
   if (segment.batch) hub.layouts.addToBatch(segment.batch, session.db, frame, command, target, isBig);
   if (!isBig && rewrite?.onPacked) node.backlog.noteWrite(session.db, frame, command, client.now);
   const isAnswered = Answerer.isNeeded(command, isBig);
@@ -93,6 +107,23 @@ export function sendToEngine(
   if (!hub.clustered)
     pipeline.streak.note(slot, frame, repeatable(client, command), segment, target.namespace, isBig);
   return true;
+}
+
+export function valuesRead(
+  { hub, session }: Client,
+  db: number,
+  frame: Frame,
+  command: Command,
+  { engine }: Node,
+): ValuesRead {
+  stats.rewrittenCommands++;
+  return new ValuesRead(
+    frame,
+    command,
+    session.protocol,
+    engine,
+    new RecordDecoder(db, engine, hub.member.codings),
+  );
 }
 
 /** The engine returns a record as it is stored, and the proxy makes the reply from it. */

@@ -1,4 +1,5 @@
 // The one place that decides which way a command goes: alone, in a streak, in a transaction, or as a script.
+import { MAX_RECORD_BYTES } from '../../format/items.js';
 import type { Node } from '../../links/node.js';
 import type { Keys } from '../../links/pins/gate.js';
 import type { Cover, Permit } from '../../links/pins/permit.js';
@@ -27,10 +28,11 @@ const CHANGES_SERVER = /^(replicaof|slaveof|config\|set)$/;
  * - `pass`: Redis runs the command as it is.
  * - `packed`: the engine runs it, on keys of any form.
  * - `big`: the engine runs it, on pinned keys of which some are big.
+ * - `values`: the engine returns what its keys hold, and the proxy works out the reply. This never writes.
  * - `pin`: its keys need pins, and then it is routed again.
  * - `hold`: its keys need a hold, which unpacks big ones too, and then Redis runs it as it is.
  */
-export type Way = 'pass' | 'packed' | 'big' | 'pin' | 'hold';
+export type Way = 'pass' | 'packed' | 'big' | 'values' | 'pin' | 'hold';
 
 /** Asks the gate about a command's keys. A key that the engine keeps having to read gets a pin once it is hot. */
 export function permitFor(
@@ -41,12 +43,12 @@ export function permitFor(
   target: Keys,
   node: Node,
 ): Permit | undefined {
-  const gainsFromPin = command.rewrite?.finds === 'key' || command.reader !== undefined;
+  const gainsFromPin = command.rewrite?.finds === 'key' || command.valueReader !== undefined;
   // Unpacking would invalidate what a tracking client has just read.
   return node.gate.admit(db, frame, target, now, gainsFromPin && !session.isTracking);
 }
 
-/** The way of a command whose keys have this cover. */
+/** The way of a command whose keys have this cover. `mayUnpack` is false once an attempt to unpack them has failed. */
 export function wayOf(
   client: Client,
   db: number,
@@ -54,6 +56,7 @@ export function wayOf(
   command: Command,
   cover: Cover,
   node: Node,
+  mayUnpack = true,
 ): Way {
   const { rewrite } = command;
   if (rewrite?.reachesAll && reachesPackedKeys(client, frame, command)) return 'packed';
@@ -63,8 +66,57 @@ export function wayOf(
   if (command.isBlocking && command.mayBlockWith(frame)) return 'hold';
   if (otherDatabase(command.name, frame) !== undefined) return 'hold';
   if (cover === 'plain' && !needsHandler) return 'pass';
-  if (cover === 'none') return runsUnpinned(client, frame, command, node) ? 'packed' : 'pin';
-  return runsOnBig(client, db, frame, command, node) ? 'big' : 'hold';
+  if (cover === 'none') {
+    if (runsUnpinned(client, frame, command, node)) return 'packed';
+    return wayOfRead(client, frame, command, mayUnpack) ?? 'pin';
+  }
+  if (runsOnBig(client, db, frame, command, node)) return 'big';
+  return wayOfRead(client, frame, command, false) ?? 'hold';
+}
+
+/**
+ * The way of a read that leaves its keys as they are, or undefined if it needs them plain. A few reads are better off
+ * with plain keys, and go this way only if those cannot be had, which `mayUnpack` being false says.
+ */
+export function wayOfRead(
+  client: Client,
+  frame: Frame,
+  command: Command,
+  mayUnpack: boolean,
+): 'packed' | 'values' | undefined {
+  const { valueReader, rewrite } = command;
+  if (command.effect !== 'read' || (command.isBlocking && command.mayBlockWith(frame))) return undefined;
+  if (mayUnpack && (isHardToTrack(client, frame, command) || valueReader?.prefersPlain?.(frame)))
+    return undefined;
+  const takesAnyLength = rewrite?.repeats !== undefined || valueReader?.hasOnlyNames === true;
+  const isTooLarge = frame.end - frame.start > client.hub.nodes.home.engine.maxBulkBytes / 4;
+  if (isTooLarge || (frame.count > MAX_WORDS && !takesAnyLength)) return undefined;
+  if (valueReader) return 'values';
+  return command.runsOnPacked(frame) ? 'packed' : undefined;
+}
+
+/** Redis tracks the engine's reads for the link that called it, and a restricted user's own link may not call it. */
+export function tracksOnOtherLink({ session }: Client): boolean {
+  return session.isTracking && session.user.reach === 'restricted';
+}
+
+export function mayWrite({ effect, runsScript }: Command): boolean {
+  return effect !== 'read' || runsScript;
+}
+
+/** Whether a command changes nothing in Redis. */
+export function onlyReads({ name, flags, runsScript }: Command): boolean {
+  return (flags.has('readonly') && !runsScript) || /^(ping|echo|time)$/.test(name);
+}
+
+/**
+ * Whether a transaction has this many keys unpacked for its reads, so that Redis can run all of it by itself. Only one
+ * that writes anyway does, and only if there is room for them however large they are.
+ */
+export function unpacksForReads({ engine: { view } }: Node, hasWrites: boolean, keys: number): boolean {
+  return (
+    hasWrites && (view.maxMemory === 0 || view.usedMemory + 2 * keys * MAX_RECORD_BYTES <= view.maxMemory)
+  );
 }
 
 /** The way of a script, whose prelude can read big keys unless its user is restricted. `wrap` gives it the prelude. */
@@ -79,12 +131,13 @@ export function wayOfScript(
 }
 
 /** A transaction that has only such commands goes to the engine as one call, and unpacks nothing. */
-export function readsPacked(client: Client, frame: Frame, command: Command, node: Node): boolean {
-  return command.name === 'ping' || (command.effect === 'read' && runsUnpinned(client, frame, command, node));
+export function readsPacked(client: Client, frame: Frame, command: Command, mayUnpack = true): boolean {
+  if (command.name === 'ping') return true;
+  return !tracksOnOtherLink(client) && wayOfRead(client, frame, command, mayUnpack) !== undefined;
 }
 
 export function isEngineWay(way: Way): boolean {
-  return way === 'packed' || way === 'big';
+  return way === 'packed' || way === 'big' || way === 'values';
 }
 
 /**
@@ -96,10 +149,21 @@ export function mayUseEngine({ session, watch }: Client, ways: Way[]): boolean {
 }
 
 /** The ways of a transaction's commands, given the way that each would go alone. */
-export function waysInTransaction(client: Client, commands: Command[], alone: Way[]): Way[] {
-  if (mayUseEngine(client, alone) && !commands.some(({ name }) => CHANGES_SERVER.test(name))) return alone;
+export function waysInTransaction(
+  client: Client,
+  queued: { frame: Frame; command: Command }[],
+  alone: Way[],
+): Way[] {
+  const keepsEngine = mayUseEngine(client, alone) && !tracksOnOtherLink(client);
+  if (keepsEngine && !queued.some(({ command }) => changesServer(command))) return alone;
   // No hold can stand in for a command such as KEYS, which reaches keys that it does not name.
-  return alone.map((way, at) => (isEngineWay(way) && !commands[at].rewrite?.reachesAll ? 'hold' : way));
+  const reachesFar = ({ frame, command }: (typeof queued)[number]): boolean =>
+    command.rewrite?.reachesAll === true && !(command.rewrite.sorts && !sortsByPattern(frame));
+  return alone.map((way, at) => (isEngineWay(way) && !reachesFar(queued[at]) ? 'hold' : way));
+}
+
+export function changesServer({ name }: Command): boolean {
+  return CHANGES_SERVER.test(name);
 }
 
 /** The store to read, if a command of this way can go as a lookup instead, with no Lua. */
@@ -111,6 +175,7 @@ export function sourceFor(
   way: Way,
   node: Node,
 ): Source | undefined {
+  if (way === 'values') return undefined;
   // A lookup has an EXEC of its own, which on the client's own link would end a WATCH.
   if (!rewrite?.looksUp || !namespace || session.needsOwn || pipeline.isRetrying) return undefined;
   // A pinned key is looked up only behind other lookups, which any other command would have to wait for.
@@ -146,7 +211,7 @@ export function fitsLua(frame: Frame): boolean {
 
 /** For a command such as KEYS or SORT, which can reach keys that it does not name. */
 function reachesPackedKeys({ hub }: Client, frame: Frame, { rewrite }: Command): boolean {
-  return hub.member.served.length > 0 && (!rewrite?.unpacks || sortsByPattern(frame));
+  return hub.member.served.length > 0 && (!rewrite?.sorts || sortsByPattern(frame));
 }
 
 /** Whether the engine should run a command on big keys, rather than have them unpacked for Redis. */
@@ -165,17 +230,19 @@ function areAllBig(db: number, frame: Frame, keys: number[], { pins }: Node): bo
   return keys.every((at) => pins.find(db, frame, at)?.isBig);
 }
 
+/** Whether it is costly to have Redis track the keys of a command that the engine runs. */
+function isHardToTrack(client: Client, frame: Frame, command: Command): boolean {
+  if (!client.session.isTracking) return false;
+  // Redis 7.0 goes through all of a call's declared keys for each read in it.
+  const isSlow = (client.hub.nodes.home.engine.dialect?.version ?? 0) < 702 && command.effect === 'read';
+  return tracksOnOtherLink(client) || (isSlow && command.keysOf(frame).length > MAX_DECLARED_KEYS);
+}
+
 /** Whether the engine can take the command at all. */
-function suitsEngine({ hub, session }: Client, frame: Frame, command: Command): boolean {
+function suitsEngine(client: Client, frame: Frame, command: Command): boolean {
   const { rewrite } = command;
-  const { engine } = hub.nodes.home;
-  if (session.isTracking) {
-    // Redis tracks what the engine reads only in a call on the client's own link, which a restricted user cannot make.
-    if (session.user.reach === 'restricted') return false;
-    // Redis 7.0 goes through all of a call's declared keys for each read in it.
-    const isSlow = (engine.dialect?.version ?? 0) < 702 && command.effect === 'read';
-    if (isSlow && command.keysOf(frame).length > MAX_DECLARED_KEYS) return false;
-  }
+  const { engine } = client.hub.nodes.home;
+  if (isHardToTrack(client, frame, command)) return false;
   const size = frame.end - frame.start;
   if (size > MAX_COPIED_BYTES && (rewrite?.replaces || size > engine.maxBulkBytes / 4)) return false;
   return frame.count <= MAX_WORDS || rewrite?.repeats !== undefined;

@@ -9,6 +9,7 @@ import type { Client } from '../client/client.js';
 import { REDIRECTED } from '../retrying/again.js';
 import { persist } from '../retrying/attempts.js';
 import { CROSS_SLOT } from '../routing/target.js';
+import { checkAfterwards, isCheckedAfterwards } from './packed-watch.js';
 import type { Queued } from './state.js';
 import { abortedBy } from './transaction.js';
 import { Translation } from './translation.js';
@@ -74,6 +75,13 @@ export async function exec(client: Client): Promise<void> {
   client.transaction = undefined;
   if (!transaction.isWhole || watch || hub.clustered || pipeline.mayBlock) await client.settle();
   if (transaction.isDoomed) return unwatch(client, await abortion(client));
+  if (watch && isCheckedAfterwards(client, watch, transaction.queued)) {
+    return checkAfterwards(client, watch, () => {
+      client.transaction = transaction;
+      return exec(client);
+    });
+  }
+  if (watch?.packed.length) return unwatch(client, nil(session.protocol, '*'));
   const denials = session.user.reach === 'full' ? [] : await lateDenials(client, transaction.queued);
   const unchecked = denials.find((denial) => denial && isUnchecked(denial));
   if (unchecked) return unwatch(client, abortedBy(unchecked));

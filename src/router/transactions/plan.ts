@@ -5,8 +5,20 @@ import type { Cover, Permit } from '../../links/pins/permit.js';
 import type { Command } from '../../rewrite/command.js';
 import type { Client, Special } from '../client/client.js';
 import { pin, type Wanted } from '../pinning/pinning.js';
+import { unpacksInTime } from '../pinning/refusals.js';
 import { Target } from '../routing/target.js';
-import { mayUseEngine, readsPacked, type Way, wayOf, waysInTransaction } from '../routing/ways.js';
+import {
+  changesServer,
+  mayUseEngine,
+  mayWrite,
+  readsPacked,
+  runsUnpinned,
+  unpacksForReads,
+  type Way,
+  wayOf,
+  wayOfRead,
+  waysInTransaction,
+} from '../routing/ways.js';
 import type { Queued } from './state.js';
 
 /** A queued command, and how it will run. */
@@ -30,38 +42,68 @@ export async function plan(
     planned.push({ db, frame, command, target, cover: 'none', way: 'packed' });
     if (command.name === 'select') db = await node.databases.afterSelect(frame.word(1), db);
   }
-  if (staysPacked(client, planned, node)) return planned;
-  // A key whose namespace has gone would lack its pin for ever, so the permit is checked on each round.
-  while (!admitAll(client, planned, node, permit)) await pin(client, node, planned);
-  const ways = waysInTransaction(
-    client,
-    planned.map(({ command }) => command),
-    planned.map(({ db, frame, command, cover }) => wayOf(client, db, frame, command, cover, node)),
+  const isReadOnly = planned.every(({ command }) => !mayWrite(command));
+  for (let mayUnpack = true; !staysPacked(client, planned, mayUnpack); ) {
+    const spared = sparedReads(client, planned, node, mayUnpack);
+    // A key whose namespace has gone would lack its pin for ever, so the permit is checked on each round.
+    if (admitAll(client, planned, spared, node, permit)) return withWays(client, planned, node, mayUnpack);
+    const wanted = planned.filter((one) => !spared.has(one));
+    if (isReadOnly && mayUnpack) mayUnpack = await unpacksInTime(node, () => pin(client, node, wanted));
+    else await pin(client, node, wanted);
+  }
+  for (const one of planned)
+    if (!runsUnpinned(client, one.frame, one.command, node))
+      one.way = wayOfRead(client, one.frame, one.command, false) ?? 'packed';
+  return planned;
+}
+
+function withWays(client: Client, planned: Planned[], node: Node, mayUnpack: boolean): Planned[] {
+  const alone = planned.map(({ db, frame, command, cover }) =>
+    wayOf(client, db, frame, command, cover, node, mayUnpack),
   );
-  for (const [at, way] of ways.entries()) planned[at].way = way;
+  for (const [at, way] of waysInTransaction(client, planned, alone).entries()) planned[at].way = way;
   return planned;
 }
 
 /** Whether the engine can answer the whole transaction from packed keys, in which case none gets a pin. */
-function staysPacked(client: Client, planned: Planned[], node: Node): boolean {
+function staysPacked(client: Client, planned: Planned[], mayUnpack: boolean): boolean {
   return (
     planned.some(({ target }) => target.inNamespace) &&
-    planned.every(({ frame, command }) => readsPacked(client, frame, command, node)) &&
+    planned.every(({ frame, command }) => readsPacked(client, frame, command, mayUnpack)) &&
     mayUseEngine(client, ['packed'])
   );
 }
 
-/** Notes each command's cover. If every key has a pin, it adds those to the permit and returns true. */
-function admitAll(client: Client, planned: Planned[], { gate }: Node, permit: Permit): boolean {
+/** The reads that need no pins, since the engine will answer them if their keys have none. */
+function sparedReads(client: Client, planned: Planned[], node: Node, mayUnpack: boolean): Set<Planned> {
+  const mayMixWays =
+    mayUseEngine(client, ['packed', 'pass']) && !planned.some(({ command }) => changesServer(command));
+  const reads = planned.filter(
+    ({ frame, command, target }) => target.inNamespace && readsPacked(client, frame, command, mayUnpack),
+  );
+  const keys = reads.reduce((count, { target }) => count + target.keys.length, 0);
+  const hasWrites = planned.some(({ command }) => mayWrite(command));
+  return new Set(mayMixWays && !unpacksForReads(node, hasWrites, keys) ? reads : []);
+}
+
+/** Notes each command's cover. If every key that needs a pin has one, it adds those to the permit and returns true. */
+function admitAll(
+  client: Client,
+  planned: Planned[],
+  spared: Set<Planned>,
+  { gate }: Node,
+  permit: Permit,
+): boolean {
   if (!permit.isCurrent) throw new Unstable();
   client.now = Date.now();
   let pinned: Permit | undefined;
   for (const one of planned) {
-    const admitted = gate.admit(one.db, one.frame, one.target, client.now);
+    const warms = spared.has(one) && !client.session.isTracking;
+    const admitted = gate.admit(one.db, one.frame, one.target, client.now, warms);
     if (!admitted) throw new Unstable();
-    if (admitted.cover === 'none') return false;
+    if (admitted.cover === 'none' && !spared.has(one)) return false;
     // Within one turn, the permits of all pinned keys stand for the same pins.
-    if (admitted.cover !== 'outside') pinned = admitted;
+    if (admitted.cover === 'plain' || admitted.cover === 'big') pinned = admitted;
     one.cover = admitted.cover;
   }
   if (pinned) permit.include(pinned);

@@ -1,3 +1,4 @@
+import type { Bytes } from '../../common/bytes.js';
 import type { Node } from '../../links/node.js';
 import type { Permit } from '../../links/pins/permit.js';
 import type { Frame } from '../../resp/frame.js';
@@ -19,6 +20,13 @@ export interface Transaction<Special> {
   bytes: number;
 }
 
+/** Watched keys that could not be unpacked, and what they held then: see packed-watch.ts. */
+export interface PackedKeys {
+  db: number;
+  keys: Bytes[];
+  fingerprints: string[];
+}
+
 /** Redis watches the keys on the client's own link, and the permit keeps them where it can see them change. */
 export interface Watch {
   node: Node;
@@ -26,4 +34,5 @@ export interface Watch {
   permit: Permit;
   /** On a Cluster, keys are watched on more than one node. */
   isScattered: boolean;
+  packed: PackedKeys[];
 }

@@ -47,6 +47,8 @@ function isWhole(client: Client): boolean {
 
 export function multi(client: Client, frame: Frame, command: Command<Special>): Wait {
   if (client.transaction) return client.reply(error('ERR MULTI calls can not be nested'));
+  // Such a transaction may never reach Redis, so each of its commands is rehearsed as it is queued.
+  if (client.watch?.packed.length) return begin(client, false);
   const whole = passWhole(client, frame);
   if (whole === true) return undefined;
   if (!whole) return begin(client, isWhole(client));

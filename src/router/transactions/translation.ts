@@ -19,6 +19,7 @@ import { agreed, verbatimStep } from '../commands/send.js';
 import type { Step } from '../commands/special.js';
 import { holdFor } from '../pinning/holds.js';
 import { REDIRECTED } from '../retrying/again.js';
+import { valuesRead } from '../routing/sending.js';
 import { CROSS_SLOT, Target } from '../routing/target.js';
 import { isEngineWay, MAX_SHARED_BYTES, mayUseEngine, wayOfScript } from '../routing/ways.js';
 import { needsPrelude, scriptStep, toldFor } from '../scripts/scripting.js';
@@ -227,6 +228,11 @@ export class Translation {
   private addRewritten({ db, frame, command, target, way }: Planned): void {
     const isBig = way === 'big';
     const { hub, session } = this.client;
+    if (way === 'values') {
+      const read = valuesRead(this.client, db, frame, command, this.node);
+      read.addTo(this.batchFor('read', db, read.answer), target.slot);
+      return;
+    }
     const answerer = new Answerer(command, session.protocol, db, this.node.engine, hub.member.codings, isBig);
     const batch = this.batchFor(command.effect, db, (reply) => answerer.answerAll(frame.bytes, reply));
     hub.layouts.addToBatch(batch, db, frame, command, target, isBig);

@@ -1,5 +1,7 @@
+import { isReplyError } from '../../engine/errors.js';
 import type { Node } from '../../links/node.js';
 import { Unstable } from '../../links/pins/calls.js';
+import type { HoldRequest } from '../../links/pins/gate.js';
 import { NO_KEYS, type Permit } from '../../links/pins/permit.js';
 import type { Frame } from '../../resp/frame.js';
 import { isError } from '../../resp/replies.js';
@@ -7,9 +9,12 @@ import { encodeCommand, error, OK } from '../../resp/values.js';
 import type { Command } from '../../rewrite/command.js';
 import type { Client } from '../client/client.js';
 import type { Wait } from '../commands/special.js';
+import { unpacksInTime } from '../pinning/refusals.js';
 import { persist } from '../retrying/attempts.js';
 import { CROSS_SLOT, RESERVED, Target } from '../routing/target.js';
 import { eventsNeedPlainKeys } from '../routing/ways.js';
+import { notePacked } from './packed-watch.js';
+import type { PackedKeys } from './state.js';
 
 const UNWATCH = encodeCommand(['UNWATCH']);
 
@@ -25,10 +30,32 @@ export function unwatch(client: Client, reply = OK): Wait {
 }
 
 /** Notes keys that Redis has begun to watch, and keeps them pinned until the watch ends. */
-function addWatch(client: Client, node: Node, permit: Permit): void {
-  client.watch ??= { node, permit: permit.keep(), isScattered: false };
+function addWatch(client: Client, node: Node, permit: Permit, packed: PackedKeys | undefined): void {
+  client.watch ??= { node, permit: permit.keep(), isScattered: false, packed: [] };
+  if (packed) client.watch.packed.push(packed);
   client.watch.permit.include(permit);
   client.watch.isScattered ||= node !== client.watch.node;
+}
+
+/** Undefined if Redis takes no writes. */
+async function holdUnpacked(node: Node, request: HoldRequest): Promise<Permit | undefined> {
+  let holding: Promise<Permit> | undefined;
+  const attempt = (): Promise<Permit> => {
+    holding = node.gate.hold(request);
+    return holding;
+  };
+  let isHeld = false;
+  try {
+    isHeld = await unpacksInTime(node, attempt);
+    return isHeld ? holding : undefined;
+  } finally {
+    if (!isHeld) holding?.then((permit) => permit.release()).catch(() => {});
+  }
+}
+
+/** Undefined on a replica that is cut off from its primary, where the pins are taken. */
+function holdPacked(node: Node, request: HoldRequest): Promise<Permit | undefined> {
+  return node.gate.hold(request).catch((cause) => (isReplyError(cause) ? undefined : Promise.reject(cause)));
 }
 
 export async function watch(client: Client, frame: Frame, command: Command): Promise<void> {
@@ -45,11 +72,15 @@ export async function watch(client: Client, frame: Frame, command: Command): Pro
   client.reply(
     await persist(client, async () => {
       const node = hub.nodes.at(target.slot);
-      const permit = await node.gate.hold({ keys: target.names(kept), dbs: [session.db], unpacks });
+      const keys = target.names(kept);
+      const unpacked = await holdUnpacked(node, { keys, dbs: [session.db], unpacks });
+      const pinned = unpacked ?? (await holdPacked(node, { keys, dbs: [session.db], unpacks: 'nothing' }));
+      const permit = pinned ?? (await node.gate.emptyPermit());
       try {
+        const packed = unpacked ? undefined : await notePacked(node, session.db, keys, pinned !== undefined);
         if (!permit.isValid(target.inNamespace ? target.slot : -1)) throw new Unstable();
         const reply = await session.ownLink(node).link.ask(permit, kept.bytes);
-        if (!isError(reply) && !client.isClosed) addWatch(client, node, permit);
+        if (!isError(reply) && !client.isClosed) addWatch(client, node, permit, packed);
         return reply;
       } finally {
         permit.release();

@@ -5,7 +5,7 @@ import { Marker } from '../../resp/replies.js';
 import type { Client } from '../client/client.js';
 import { pin, type Wanted } from '../pinning/pinning.js';
 import { Target } from '../routing/target.js';
-import { MAX_SHARED_BYTES, readsPacked, wayOf } from '../routing/ways.js';
+import { MAX_SHARED_BYTES, mayWrite, readsPacked, unpacksForReads, wayOf } from '../routing/ways.js';
 
 const target = new Target();
 
@@ -31,6 +31,8 @@ export function passWhole(client: Client, multi: Frame, mayPin = true): boolean 
   let size = 0;
   let count = 1;
   let staysPacked = true;
+  let hasWrites = false;
+  let keysToRead = 0;
   for (const frame of reader.ahead()) {
     const command = hub.catalog.find(frame);
     buffer ??= frame.buffer;
@@ -41,14 +43,17 @@ export function passWhole(client: Client, multi: Frame, mayPin = true): boolean 
     size = frame.end;
     count++;
     if (command.name === 'exec') {
-      if (lacking.length > 0) return mayPin && !staysPacked && pin(client, node, lacking);
+      if (keysToRead > 0 && !unpacksForReads(node, hasWrites, keysToRead)) return false;
+      if (lacking.length > 0) return mayPin && pin(client, node, lacking);
       return permit !== undefined && send(client, permit, multi, size, count);
     }
     if (command.special || target.read(hub, frame, command).isReserved) break;
-    staysPacked &&= readsPacked(client, frame, command, node);
+    staysPacked &&= readsPacked(client, frame, command);
+    hasWrites ||= mayWrite(command);
     const admitted = node.gate.admit(db, frame, target, now, staysPacked && !session.isTracking);
     if (!admitted) break;
     const way = wayOf(client, db, frame, command, admitted.cover, node);
+    if (admitted.cover === 'none' && readsPacked(client, frame, command)) keysToRead += target.keys.length;
     // In a transaction even a write that the engine could run on a packed key gets a pin.
     if (admitted.cover === 'none' && !command.rewrite?.reachesAll && way !== 'hold')
       lacking.push({ db, frame: frame.keep(), command, target: new Target().read(hub, frame, command) });
