@@ -16,7 +16,8 @@ function context.reset()
   context.stores = {}
   context.heads = {}
   context.place = false
-  context.stablePlaces = nil
+  -- What Redis has said of slots and of the caller's rights.
+  context.stablePlaces, context.maySave, context.mayMove = nil, false, false
 end
 
 context.reset()

@@ -54,13 +54,7 @@ const GATES: Gate[] = [
       'A changed state is saved. Call stores.closeAll, which saves the open stores before it drops them.',
     pattern: /context\.reset\(/,
     within: 'lua',
-    only: [
-      'lua/storage/stores.lua',
-      'lua/context.lua',
-      'lua/entry/library.lua',
-      'lua/entry/shadow.lua',
-      'lua/commands/keyspace.lua',
-    ],
+    only: ['lua/storage/stores.lua', 'lua/context.lua', 'lua/entry/library.lua', 'lua/entry/shadow.lua'],
   },
   {
     advice:
@@ -87,6 +81,50 @@ const GATES: Gate[] = [
     within: 'lua/maintenance',
     // One evicts, as the policy allows, and the other makes keys anew.
     only: ['lua/maintenance/eviction.lua', 'lua/maintenance/relocate.lua'],
+  },
+  {
+    advice:
+      'A move never loses the value. Only a step of moves.run, or storage.drafts, gives a key its new form.',
+    pattern: /records\.write\(|call\('(RENAME|COPY|XGROUP)'/,
+    within: 'lua',
+    only: [
+      'lua/storage/drafts.lua',
+      'lua/storage/heads.lua',
+      'lua/storage/keys.lua',
+      'lua/storage/lanes.lua',
+      'lua/storage/records.lua',
+      'lua/maintenance/relocate.lua',
+    ],
+  },
+  {
+    advice:
+      'A move never loses the value. An entry is removed only as the last step of moves.run, or because it has been deleted, has expired or is evicted.',
+    pattern: /entries\.remove\b|keys\.removePacked\(|shards\.erase\b/,
+    within: 'lua',
+    only: [
+      'lua/storage/entries.lua',
+      'lua/storage/keys.lua',
+      'lua/storage/remainders.lua',
+      'lua/storage/shards.lua',
+      'lua/storage/stubs.lua',
+      'lua/commands/generic.lua',
+      'lua/commands/members.lua',
+      'lua/maintenance/audit.lua',
+      'lua/maintenance/eviction.lua',
+    ],
+  },
+  {
+    advice: "A changed state is saved when the call ends. To save it sooner, give the move a 'point' step.",
+    pattern: /stores\.save\b/,
+    within: 'lua',
+    // These others are about to write entries that could not be read by the saved state.
+    only: [
+      'lua/storage/stores.lua',
+      'lua/storage/moves.lua',
+      'lua/storage/records.lua',
+      'lua/storage/shards.lua',
+      'lua/maintenance/refine.lua',
+    ],
   },
 ];
 

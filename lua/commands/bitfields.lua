@@ -1,14 +1,15 @@
 -- BITFIELD. Redis does the arithmetic on a copy of the bytes concerned. Fields are read here, as
 -- text, since Lua's numbers cannot hold 64 bits; the proxy turns the text into integer replies.
+local bitmaps = require('storage.bitmaps')
 local calls = require('common.calls')
 local collections = require('storage.collections')
 local context = require('context')
+local drafts = require('storage.drafts')
 local errors = require('common.errors')
 local events = require('storage.events')
 local keys = require('storage.keys')
 local names = require('storage.names')
 local numbers = require('common.numbers')
-local upstream = require('upstream')
 local views = require('commands.views')
 
 local call, floor, upper = redis.call, math.floor, string.upper
@@ -23,7 +24,7 @@ local function fieldAt(argv, at)
   width = tonumber(width or 65)
   if not offset or width > (sign == 'i' and 64 or 63) then return nil end
   if multiplied == '#' then offset = offset * width end
-  if offset < 0 or offset / 8 >= upstream.settings.bulk then return nil end
+  if not bitmaps.isOffset(offset) then return nil end
   return { type = argv[at + 1], signed = sign == 'i', width = width, skip = offset % 8,
     first = floor(offset / 8), last = floor((offset + width - 1) / 8) }
 end
@@ -63,20 +64,25 @@ local function valueOf(field, bytes)
   return context.answersScript and tonumber(text) or text
 end
 
-local function apply(view, field, scratch)
+-- Returns what Redis answers for a write to these bytes, and the bytes after it.
+local function compute(draft, field, bytes)
+  call('SET', draft, bytes)
+  local done = call('BITFIELD', draft, 'OVERFLOW', field.overflow, field.verb, field.type, field.skip, field.amount)[1]
+  return { done, call('GET', draft) }
+end
+
+local function apply(view, field, place)
   local before = view.read(field.first, field.last)
   if not field.verb then return valueOf(field, before) end
-  call('SET', scratch, before)
-  local done = call('BITFIELD', scratch, 'OVERFLOW', field.overflow, field.verb, field.type, field.skip, field.amount)[1]
-  local after = call('GETDEL', scratch)
+  local done, after = unpack(drafts.use(place, compute, field, before))
   view.write(field.first, after)
   field.isDone, field.isChanged = done, after ~= before
   return done and valueOf(field, field.verb == 'SET' and before or after)
 end
 
 local function applyAll(view, fields, key)
-  local replies, scratch = {}, names.scratch(names.placeOf(key))
-  for index, field in ipairs(fields) do replies[index] = apply(view, field, scratch) end
+  local replies, place = {}, names.placeOf(key)
+  for index, field in ipairs(fields) do replies[index] = apply(view, field, place) end
   return replies
 end
 

@@ -8,7 +8,6 @@ local namespaces = require('namespaces')
 local exemptions = {}
 
 local ON_HYPERLOGLOGS = { PFADD = true, PFCOUNT = true, PFMERGE = true }
-local WORDS_OF_OPTION = { GROUP = 3, NOACK = 1 }
 local NOT_HYPERLOGLOG = { err = 'WRONGTYPE Key is not a valid HyperLogLog string value.' }
 local DESTINATIONS = { COPY = 3, BITOP = 3, SUNIONSTORE = 2, SINTERSTORE = 2, SDIFFSTORE = 2, ZUNIONSTORE = 2,
   ZINTERSTORE = 2, ZDIFFSTORE = 2 }
@@ -35,15 +34,19 @@ end
 local function streamKeysOf(argv)
   if argv[1] == 'XINFO' or argv[1] == 'XGROUP' then return 3, 3 end
   if not string.find(argv[1], '^XREAD') then return 2, 2 end
-  local at = 2
-  while argv[at] and string.upper(argv[at]) ~= 'STREAMS' do at = at + (WORDS_OF_OPTION[string.upper(argv[at])] or 2) end
-  return at + 1, (at + #argv) / 2
+  -- The keys come last but for one id each, and Redis knows how many there are. It finds none if the words are malformed.
+  local count = #redis.pcall('COMMAND', 'GETKEYS', unpack(argv))
+  return #argv - 2 * count + 1, #argv - count
 end
 
 -- A head is a stream, so Redis would take it for the client's. The store's manifest is a hash, and gets the right error.
 local function streamFailure(argv, store)
   local words, isBoundToFail = { unpack(argv) }, false
   local first, last = streamKeysOf(argv)
+  if first > last then
+    local reply = calls.native(argv)
+    return errors.isError(reply) and reply or errors.WRONGTYPE
+  end
   for at = first, last do
     local form = keys.locate(argv[at], namespaces.of(argv[at]))
     if form == 'head' or form == 'packed' then words[at], isBoundToFail = store.key, true end

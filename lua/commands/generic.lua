@@ -5,6 +5,7 @@ local context = require('context')
 local entries = require('storage.entries')
 local errors = require('common.errors')
 local garbage = require('storage.garbage')
+local heads = require('storage.heads')
 local indexes = require('storage.indexes')
 local keys = require('storage.keys')
 local listeners = require('listeners')
@@ -111,13 +112,9 @@ function generic.RENAME(argv)
     keys.unpack(source)
     form = 'plain'
   end
-  local reply = native(argv)
+  local reply = form == 'head' and heads.rename(found, argv, to) or native(argv)
   if errors.isError(reply) then return reply end
   if oldForm == 'head' then garbage.discard(old) end
-  if form == 'head' then
-    stores.register(to)
-    found.state.owner, context.heads[source] = destination, nil
-  end
   return reply
 end
 generic.RENAMENX = generic.RENAME

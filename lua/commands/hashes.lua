@@ -2,11 +2,13 @@
 local calls = require('common.calls')
 local collections = require('storage.collections')
 local context = require('context')
+local drafts = require('storage.drafts')
 local entries = require('storage.entries')
 local errors = require('common.errors')
 local listings = require('commands.listings')
 local members = require('commands.members')
 local numbers = require('common.numbers')
+local remainders = require('storage.remainders')
 local stores = require('storage.stores')
 
 local call, get = redis.call, members.get
@@ -52,7 +54,7 @@ define('add', function(store, argv, hash)
   return members.put(store, argv[3], hash, argv[4]), true
 end, 'HSETNX')
 
--- Redis does the arithmetic on a copy in the remainder, unless it is of small integers.
+-- Redis does the arithmetic on a copy of the field, unless it is of small integers.
 define('add', function(store, argv, hash)
   local field = argv[3]
   local old = entries.get(store, field, hash)
@@ -65,10 +67,13 @@ define('add', function(store, argv, hash)
     members.put(store, field, hash, numbers.decimal(number + step))
     return number + step, true
   end
-  if old then call('HSET', store.remainder, field, old) end
-  local reply = members.runOn(store.remainder, argv)
-  local value = call('HGET', store.remainder, field)
-  call('HDEL', store.remainder, field)
+  local value
+  local reply = drafts.use(store.place, function(draft)
+    if old then call('HSET', draft, field, old) end
+    local result = members.runOn(draft, argv)
+    value = call('HGET', draft, field)
+    return result
+  end)
   if errors.isError(reply) then return reply end
   members.put(store, field, hash, value)
   return reply, true
@@ -93,9 +98,7 @@ end
 
 local function moveToRemainder(store, field)
   local value = entries.get(store, field)
-  if not value then return end
-  call('HSET', store.remainder, field, value)
-  entries.remove(store, field)
+  if value then remainders.put(store, field, nil, value) end
 end
 
 -- Whether a command has changed any field, by its reply. If it has not, a watch on the key must still hold.

@@ -139,7 +139,7 @@ function keyspace.RANDOMKEY()
     if key and not names.isPhysical(key) then return key end
   end
   -- Nearly all keys are shards, of collections or of expired strings.
-  local generation = call('SRANDMEMBER', names.roll(names.PREFIX))
+  local generation = call('SRANDMEMBER', names.collections(names.PREFIX))
   local store = generation and stores.ofGeneration(generation, names.PREFIX)
   if store and collections.isOwned(store) then return store.state.owner end
   return keyspace.KEYS({ 'KEYS', '*' })[1] or false
@@ -155,8 +155,7 @@ function keyspace.SWAPDB(argv)
       for key in pairs(pinned.big) do keys.unpack(key, nil, true) end
     end)
   end
-  stores.saveAll()
-  context.reset()
+  stores.closeAll()
   return calls.native(argv)
 end
 

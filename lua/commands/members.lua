@@ -8,6 +8,7 @@ local keys = require('storage.keys')
 local listeners = require('listeners')
 local lists = require('common.lists')
 local many = require('storage.many')
+local remainders = require('storage.remainders')
 
 local call, native = redis.call, calls.native
 local members = {
@@ -97,15 +98,12 @@ end
 -- Returns 1 for a new field and 0 for one that was there. A field in the remainder stays in it.
 -- `put` is from many.writer, for a caller that has one.
 function members.put(store, field, hash, value, put)
-  local isSet, existed = store.state.kind == 'set', false
-  if not collections.hasRemainder(store) or call(isSet and 'SISMEMBER' or 'HEXISTS', store.remainder, field) == 0 then
-    local packed
-    packed, existed = (put or entries.put)(store, field, hash, value)
-    if packed then return existed and 0 or 1 end
+  if collections.hasRemainder(store) and remainders.has(store, field) then
+    return store.state.kind == 'set' and 0 or call('HSET', store.remainder, field, value)
   end
-  store.hasRemainder = true
-  local added = isSet and call('SADD', store.remainder, field) or call('HSET', store.remainder, field, value)
-  return existed and 0 or added
+  local isPacked, existed = (put or entries.put)(store, field, hash, value)
+  if not isPacked then existed = remainders.put(store, field, hash, value) end
+  return existed and 0 or 1
 end
 
 -- HSET and SADD. Returns how many fields are new.

@@ -1,11 +1,14 @@
 -- Set commands.
 local calls = require('common.calls')
 local collections = require('storage.collections')
+local drafts = require('storage.drafts')
 local errors = require('common.errors')
 local keys = require('storage.keys')
 local listeners = require('listeners')
 local listings = require('commands.listings')
 local members = require('commands.members')
+local moves = require('storage.moves')
+local names = require('storage.names')
 local namespaces = require('namespaces')
 local numbers = require('common.numbers')
 local walk = require('storage.walk')
@@ -64,6 +67,11 @@ local function membersOf(operand)
   return operand.store and listings.all(operand.store, true) or call('SMEMBERS', operand.key)
 end
 
+local function change(command, key, member)
+  local reply = sets[command]({ command, key, member }, namespaces.of(key))
+  if errors.isError(reply) then error(reply) end
+end
+
 function sets.SMOVE(argv)
   local operands, anyPacked, anyWrong = operandsOf(argv, 2, 3)
   local source, destination, member = argv[2], argv[3], argv[4]
@@ -71,8 +79,16 @@ function sets.SMOVE(argv)
   if anyWrong and operands[1].exists then return errors.WRONGTYPE end
   if not contains(operands[1], member) then return 0 end
   if source == destination then return 1 end
-  sets.SREM({ 'SREM', source, member }, namespaces.of(source))
-  sets.SADD({ 'SADD', destination, member }, namespaces.of(destination))
+  local isNew = not contains(operands[2], member)
+  local function add() change('SADD', destination, member) end
+  local function remove() change('SREM', source, member) end
+  if not listeners.events then
+    moves.run({ write = add, remove = remove, undo = isNew and function() change('SREM', destination, member) end,
+      isOldThere = function() return contains(operandsOf(argv, 2, 2)[1], member) end })
+  else
+    -- Subscribers must hear of the removal first. So the member is put back if it cannot be added.
+    moves.run({ write = remove, remove = add, undo = function() change('SADD', source, member) end })
+  end
   return 1
 end
 
@@ -131,8 +147,10 @@ local function combineAndStore(argv, run)
   if not anyPacked then return keys.runNative(argv, namespace) end
   if anyWrong then return errors.WRONGTYPE end
   local result = run(operands)
-  keys.runNative({ 'DEL', destination }, namespace)
-  return calls.callWith('SADD', destination, result) or 0
+  local form, found = keys.locateUnpacked(destination, namespace)
+  drafts.replace(destination, names.placeOf(destination), function(draft) calls.callWith('SADD', draft, result) end)
+  if form == 'head' then collections.reviewHead(found) end
+  return #result
 end
 
 local function subtract(operands) return filter(operands, false) end

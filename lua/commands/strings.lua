@@ -16,7 +16,6 @@ local numbers = require('common.numbers')
 local records = require('storage.records')
 local replies = require('commands.replies')
 local stores = require('storage.stores')
-local stubs = require('storage.stubs')
 
 local call, sub, native, OK, NONE = redis.call, string.sub, calls.native, calls.OK, lists.NONE
 local strings = {}
@@ -69,15 +68,8 @@ end
 local function setAbsent(key, namespace, hash, value, expiresAt, known, put)
   local store = #value <= keys.maxShortBytes() and namespaces.mayPackSmall(namespace, key)
     and not (expiresAt and expiresAt < clock.now() + keys.MIN_TTL_MS) and (known or keys.storeFor(key, namespace))
-  if store then
-    local field = sub(key, namespace.fieldAt)
-    local isPacked, existed = (put or entries.put)(store, field, hash, value, expiresAt)
-    if isPacked then return true end
-    if existed then stubs.add(store, field, hash) end
-  elseif namespace then
-    keys.removePacked(key, namespace, hash, true)
-  end
-  if expiresAt then call('SET', key, value, 'PXAT', numbers.decimal(expiresAt)) else call('SET', key, value) end
+  if store and (put or entries.put)(store, sub(key, namespace.fieldAt), hash, value, expiresAt) then return true end
+  keys.setPlain(key, namespace, hash, value, expiresAt)
   return false
 end
 

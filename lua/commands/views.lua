@@ -11,7 +11,7 @@ local call, decimal = redis.call, numbers.decimal
 local views = {}
 
 -- A write that skips this far, and at least doubles the string, turns it into pages.
-local LEAST_GAP = 65536
+local LEAST_GAP = bitmaps.MIN_BYTES
 
 local function ofBitmap(store)
   store.view = store.view or {
@@ -44,6 +44,19 @@ function views.draftOf(key)
   }
 end
 
+-- The view of a key that does not exist. Its first write makes the head, so that one which fails leaves no empty key.
+local function ofNewBitmap(key, namespace)
+  local view = { length = 0 }
+  function view.read(first, last)
+    return view.store and bitmaps.read(view.store, first, last) or string.rep('\0', last - first + 1)
+  end
+  function view.write(offset, bytes)
+    local function write(store) bitmaps.write(store, offset, bytes) end
+    if view.store then write(view.store) else view.store = collections.create(key, 'bitmap', namespace, write) end
+  end
+  return view
+end
+
 -- The view of a bitmap for a write at `offset`: the key's own, or a new one if the write leaves a wide gap.
 function views.ofBitmapFor(key, namespace, offset, form, found)
   if form == 'head' and not events.needPlainKeys() then return views.ofPacked(form, found) end
@@ -53,6 +66,7 @@ function views.ofBitmapFor(key, namespace, offset, form, found)
   if offset < LEAST_GAP or form == 'plain' and found ~= 'string' then return nil end
   local length = call('STRLEN', key)
   if offset - length < math.max(LEAST_GAP, length) or not collections.mayPack(namespace, key) then return nil end
+  if form == 'none' then return ofNewBitmap(key, namespace) end
   local store = collections.create(key, 'bitmap', namespace)
   bitmaps.absorb(store, 256)
   return ofBitmap(store)

@@ -22,6 +22,16 @@ function errors.refuse(message)
   error({ err = 'ERR Shardlet: ' .. message })
 end
 
+-- Raises the error for a caller who may no longer run a command that the engine needs.
+function errors.deny(command)
+  error({ err = "NOPERM Shardlet: this user has no permissions to run the '" .. string.lower(command) .. "' command" })
+end
+
+-- For the last step of some work, which nothing later would make up for: it is tried again before its error is raised.
+function errors.twice(run, ...)
+  if not pcall(run, ...) then run(...) end
+end
+
 -- Runs a function, and returns an error that it raises as a reply.
 function errors.attempt(run, ...)
   local succeeded, result = pcall(run, ...)

@@ -13,6 +13,7 @@ local numbers = require('common.numbers')
 local pages = require('storage.pages')
 local places = require('maintenance.places')
 local refine = require('maintenance.refine')
+local remainders = require('storage.remainders')
 local scans = require('entry.scans')
 local stores = require('storage.stores')
 
@@ -118,7 +119,7 @@ local function absorb(store, request)
       if not isSet then items[#items + 1] = found end
     end
   end
-  return { changed = collections.absorb(store, items) }
+  return { changed = remainders.absorb(store, items) }
 end
 
 -- { fields, codes }
@@ -132,9 +133,11 @@ end
 function adopt.collection(request)
   if not mayAdopt(request) then return end
   if scans.areUnderWay() then return refine.WAIT end
-  local store = collections.create(request.key, request.kind, namespaces.of(request.key))
-  if request.table then refine.install(store, request.table) end
-  local reply = absorb(store, request)
+  local reply
+  local store = collections.create(request.key, request.kind, namespaces.of(request.key), function(created)
+    if request.table then refine.install(created, request.table) end
+    reply = absorb(created, request)
+  end)
   refine.settle(store)
   return not store.state.discarded and { changed = reply.changed, next = store.state.generation } or nil
 end

@@ -50,16 +50,16 @@ local function weed(store, lane, index, soon)
     end
   end)
   local shard, removed = lanes.nameOf(store, lane, index), #gone
-  if isDue then lanes.outlast(shard, now + shards.ANNOUNCING_MS, true) end
+  if isDue then lanes.outlast(shard, now + shards.ANNOUNCING_MS) end
   if removed > 0 and lane.id == 'e' then
     local _, before = lanes.measure(store, lane, lanes.readShard(store, lane, index))
     lanes.rebuild(store, lane, index, kept)
-    lanes.adjust(store, lane, index, -removed, select(2, lanes.measure(store, lane, kept, 2)) - before)
+    lanes.adjust(lane, index, -removed, select(2, lanes.measure(store, lane, kept, 2)) - before)
   elseif removed > 0 then
     for _, field in ipairs(store.state.chunked and call('HKEYS', shard) or {}) do
       if isGone[coding.chunkOwner(field) or false] then gone[#gone + 1] = field end
     end
-    lanes.adjust(store, lane, index, -removed, -calls.callWith('HDEL', shard, gone))
+    lanes.adjust(lane, index, -removed, -calls.callWith('HDEL', shard, gone))
   end
   return removed
 end
@@ -84,7 +84,6 @@ function audit.lane(request)
   if not lane then return work end
   if not work.merging then
     work.soon = listeners.plainWrites and { now = clock.now(), keys = {}, times = {} } or nil
-    stores.change(store)
     lane.audit = lane.audit or { at = 0, count = 0, fields = 0 }
     while work.budget > 0 and lane.audit.at < lane.shards do auditShard(store, lane, work) end
     if lane.audit.at < lane.shards then return work end
@@ -95,7 +94,6 @@ function audit.lane(request)
     work.merging = true
   end
   if lane.count == 0 then
-    stores.change(store)
     store.state.lanes[lane.id], work.done = nil, true
   end
   while work.budget > 0 and not work.done do
@@ -134,14 +132,12 @@ function audit.sheet(request)
   local state, layout = store.state, pages.layoutOf(store, sheet)
   local version = state.generation .. state.moves
   if not sheet.filled then
-    stores.change(store)
     sheet.filled = 0
   end
   local tally = request.tally or { version = version, filled = sheet.filled, page = 0, count = 0 }
   if tally.version ~= version then return { done = true, inexact = true } end
   local number = pages.next(layout, tally.page)
   if not number then
-    stores.change(store)
     sheet.count = math.min(sheet.count, tally.count + sheet.filled - tally.filled)
     sheet.isEstimate = sheet.count ~= tally.count and sheet.isEstimate or nil
     return { done = true, inexact = sheet.count ~= tally.count }

@@ -37,7 +37,7 @@ function eject.drain(request)
   else
     local _, prefix = glob.compile(pattern)
     refine.noteMove(store)
-    done = drain.step(store, sweep.SLICE / 2, function(field, ...) keys.restore(prefix .. field, ...) end)
+    done = drain.step(store, sweep.SLICE / 2, keys.asPlain(prefix))
     done = done and garbage.deleteEmptied(store)
   end
   return { done = done, left = done and 0 or stores.count(store) }

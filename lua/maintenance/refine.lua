@@ -9,9 +9,11 @@ local garbage = require('storage.garbage')
 local introspection = require('common.introspection')
 local keys = require('storage.keys')
 local lanes = require('storage.lanes')
+local moves = require('storage.moves')
 local namespaces = require('namespaces')
 local pages = require('storage.pages')
 local places = require('maintenance.places')
+local remainders = require('storage.remainders')
 local scans = require('entry.scans')
 local stores = require('storage.stores')
 local stubs = require('storage.stubs')
@@ -70,9 +72,7 @@ end
 -- Writes an entry again, plain if it no longer fits.
 function refine.rewrite(store, field, value, expiresAt)
   if store.state.kind == 'strings' then return keys.rewrite(store, keyOf(store, field), field, nil, value, expiresAt) end
-  if entries.put(store, field, nil, value) then return end
-  store.hasRemainder = nil
-  call('HSET', store.remainder, field, value)
+  if not entries.put(store, field, nil, value) then remainders.put(store, field, nil, value) end
 end
 
 -- Makes { id, bytes }, or no table, the current one. The one before stays until `recode` has been through the store.
@@ -85,6 +85,7 @@ function refine.install(store, symbols)
   end
   state.recodeAt = (state.tableSlot or stores.count(store) > 0) and 0 or nil
   state.tableSlot = slot
+  stores.save(store)
 end
 
 -- { table, replaces }: with the table that the store already has, only starts a walk.
@@ -98,6 +99,19 @@ refine.setTable = refine.step(false, function(store, request)
   end
   return { changed = 1, next = state.recodeAt }
 end)
+
+-- Ends a walk. No value needs any table but the current one by now.
+local function dropOldTable(store)
+  local state, fields = store.state, {}
+  local before, recodeAt, after = state.tables, state.recodeAt, {}
+  for slot = 1, 2 do
+    if slot == state.tableSlot then after[slot] = before[slot] else fields[#fields + 1] = 'table' .. slot end
+  end
+  moves.run({
+    point = function(isNew) state.tables, state.recodeAt = isNew and after or before, not isNew and recodeAt or nil end,
+    remove = function() call('HDEL', store.key, unpack(fields)) end,
+  }, store)
+end
 
 -- { from, to, codes }: goes on with the walk that the state tracks, and drops the old table at its end.
 refine.recode = refine.step(false, function(store, request)
@@ -114,13 +128,7 @@ refine.recode = refine.step(false, function(store, request)
     position, budget = select(2, walk.step(store, walk.SHARDS_PART, position, entries.EVEN_EXPIRED, visit)), budget - 1
   until not position or position >= (request.to or math.huge) or budget <= 0
   for _, entry in ipairs(stale) do refine.rewrite(store, entry[1], entry[2], entry[3]) end
-  state.recodeAt = position
-  for slot = 1, position and 0 or 2 do
-    if slot ~= current then
-      call('HDEL', store.key, 'table' .. slot)
-      state.tables[slot] = nil
-    end
-  end
+  if position then state.recodeAt = position else dropOldTable(store) end
   return { changed = #stale, next = position }
 end)
 
@@ -142,7 +150,7 @@ end
 refine.tighten = refine.step(false, function(store, request)
   local state, index, changed, budget = store.state, request.from, 0, BUDGET
   if request.slot and state.kind == 'strings' and not state.hasRecords and stores.count(store) <= TOO_FEW_FOR_A_SLOT then
-    local done = drain.step(store, BUDGET, function(field, ...) keys.restore(keyOf(store, field), ...) end)
+    local done = drain.step(store, BUDGET, keys.asPlain(keyOf(store, '')))
     if done and garbage.deleteEmptied(store) then return { changed = 1 } end
     refine.resume(store)
   end

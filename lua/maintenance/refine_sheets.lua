@@ -1,8 +1,9 @@
 -- Steps that make, fill and empty sheets. They answer as those of refine.lua do.
-local calls = require('common.calls')
 local checksums = require('storage.checksums')
 local coding = require('storage.coding')
+local errors = require('common.errors')
 local lanes = require('storage.lanes')
+local moves = require('storage.moves')
 local pages = require('storage.pages')
 local refine = require('maintenance.refine')
 local shards = require('storage.shards')
@@ -61,33 +62,63 @@ sheets.addPages = onSheet(function(_, sheet, layout, request)
   end
 end)
 
+-- The vacant cell that a value can go to, if there is one: { sheet, page, offset, bytes, blank }.
+local function vacancyFor(store, field, value, except)
+  local sheet, layout, page, offset, old = pages.find(store, field, except)
+  local isVacant = sheet and not sheet.retired and old == layout.blank
+  local bytes = isVacant and type(value) == 'string' and pages.encode(sheet, layout, value)
+  return bytes and { sheet = sheet, page = page, offset = offset, bytes = bytes, blank = layout.blank }
+end
+
+-- Writes entries to their vacant cells, and then has `remove` take them from where they were.
+local function moveToCells(store, cells, remove)
+  local written = 0
+  moves.run({
+    write = function()
+      for index, cell in ipairs(cells) do
+        pages.write(store, cell.sheet, cell.page, cell.offset, cell.bytes, 1)
+        written = index
+      end
+    end,
+    point = function() refine.noteMove(store) end,
+    remove = remove,
+    undo = function()
+      for _, cell in ipairs({ unpack(cells, 1, written) }) do
+        pages.write(store, cell.sheet, cell.page, cell.offset, cell.blank, -1)
+      end
+    end,
+  }, store)
+end
+
 -- { from }: moves entries to their vacant cells, from the shards at that index and on.
 sheets.fill = refine.step(true, function(store, request)
   local lane, index, budget, changed = store.state.lanes.a, request.from, BUDGET, 0
   while lane and index < lane.shards and budget > 0 do
-    local moved, count = {}, 0
+    local cells, fields = {}, {}
     shards.each(store, lane, index, function(field, stored, chunks)
       budget = budget - 1
-      if #stored > upstream.settings.value then return end
-      local sheet, layout, page, offset, old = pages.find(store, coding.decodeField(field))
-      local value = sheet and not sheet.retired and old == layout.blank and coding.decodeValue(store, stored)
-      local cell = type(value) == 'string' and pages.encode(sheet, layout, value)
-      if cell then
-        pages.write(store, sheet, page, offset, cell, 1)
-        moved[#moved + 1], count = field, count + 1
-        -- A value may have been cut under a lower limit than today's.
-        for number = 2, chunks or 1 do moved[#moved + 1] = coding.chunkField(field, number) end
-      end
+      local isShort = #stored <= upstream.settings.value
+      local cell = isShort and vacancyFor(store, coding.decodeField(field), coding.decodeValue(store, stored))
+      if not cell then return end
+      cells[#cells + 1], fields[#fields + 1] = cell, field
+      -- A value may have been cut under a lower limit than today's.
+      for number = 2, chunks or 1 do fields[#fields + 1] = coding.chunkField(field, number) end
     end)
-    if #moved > 0 then
-      calls.callWith('HDEL', lanes.nameOf(store, lane, index), moved)
-      lanes.adjust(store, lane, index, -count, -#moved)
-      refine.noteMove(store)
+    if cells[1] then
+      moveToCells(store, cells, function() call('HDEL', lanes.nameOf(store, lane, index), unpack(fields)) end)
+      lanes.adjust(lane, index, -#cells, -#fields)
     end
-    index, budget, changed = index + 1, budget - 1, changed + count
+    index, budget, changed = index + 1, budget - 1, changed + #cells
   end
   return { changed = changed, next = lane and index < lane.shards and index or nil }
 end)
+
+-- Moves an entry off its page: to another sheet if that has a cell for it, or else to a shard or the plain form.
+local function leave(store, sheet, page, field, value, offset)
+  local cell = vacancyFor(store, field, value, sheet)
+  if not cell then return refine.rewrite(store, field, value) end
+  moveToCells(store, { cell }, function() pages.write(store, sheet, page, offset, pages.layoutOf(store, sheet).blank, -1) end)
+end
 
 -- { number, from }: moves entries off a page, from that slice on, and deletes the page if it ends up empty.
 sheets.dissolve = onSheet(function(store, sheet, layout, request)
@@ -99,15 +130,15 @@ sheets.dissolve = onSheet(function(store, sheet, layout, request)
     if #leaving == BUDGET then break end
     slice = slice + 1
   end
-  -- Or each entry would go straight back to its cell.
+  if #leaving > 0 then refine.noteMove(store) end
+  -- The sheet counts as retired meanwhile, or each entry would be written back to its own cell.
   local retired = sheet.retired
   sheet.retired = true
-  for _, entry in ipairs(leaving) do
-    pages.write(store, sheet, page, entry[3], layout.blank, -1)
-    refine.rewrite(store, entry[1], entry[2])
-  end
+  local failure = errors.attempt(function()
+    for _, entry in ipairs(leaving) do leave(store, sheet, page, unpack(entry)) end
+  end)
   sheet.retired = retired
-  if #leaving > 0 then refine.noteMove(store) end
+  if failure then error(failure) end
   if slice < pages.SLICES then return { changed = #leaving, next = slice } end
   if not string.find(call('GET', page) or '', '[^\255]') then pages.delete(layout, request.number) end
   return { changed = #leaving }
@@ -120,8 +151,13 @@ sheets.prune = refine.step(false, function(store)
     local sheet = list[index]
     -- A sheet that still counts entries has lost its directory, and its pages need it to be read.
     if sheet.count <= 0 and call('EXISTS', pages.layoutOf(store, sheet).directory) == 0 then
-      call('HDEL', store.key, 'words' .. sheet.id)
-      store.sheetCache[table.remove(list, index)] = nil
+      moves.run({
+        point = function(isNew)
+          if isNew then table.remove(list, index) else table.insert(list, index, sheet) end
+        end,
+        remove = function() call('HDEL', store.key, 'words' .. sheet.id) end,
+      }, store)
+      store.sheetCache[sheet] = nil
     end
   end
 end)

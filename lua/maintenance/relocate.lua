@@ -2,7 +2,7 @@
 -- deleted, end up one to a page, and keep those pages resident. Made anew, they share few.
 local errors = require('common.errors')
 local introspection = require('common.introspection')
-local lists = require('common.lists')
+local moves = require('storage.moves')
 local names = require('storage.names')
 
 local call = redis.call
@@ -23,25 +23,38 @@ local function makeBallast(key)
   end
 end
 
--- Each move is a key and a scratch name in its slot.
-local function move(moves, ballast)
-  -- What can fail does so here, before any key is deleted.
+local function delete(key)
+  call('DEL', key)
+end
+
+-- Takes a key back from its spare name, as a copy if Redis allows. Nothing here may keep the next key from coming back.
+local function bringBack(key, spare)
+  local failure = errors.attempt(function() call('COPY', spare, key) end)
+  if failure then call('RENAME', spare, key) end
+  return not failure
+end
+
+-- A new key gets other blocks only while the old one is away. So each waits under a spare name in its slot.
+local function remake(spareNames, ballast)
+  local away, copied = {}, {}
   local failure = errors.attempt(function()
-    for _, one in ipairs(moves) do call('COPY', one[1], one[2], 'REPLACE') end
-    call('SADD', ballast, '')
+    moves.checkRights()
+    for key, spare in pairs(spareNames) do
+      call('RENAME', key, spare)
+      away[key] = spare
+    end
+    -- It takes the blocks that have just been freed.
+    makeBallast(ballast)
   end)
-  for _, one in ipairs(failure and lists.NONE or moves) do call('DEL', one[1]) end
-  -- It takes the blocks that have just been freed, and the keys get others.
-  failure = failure or errors.attempt(makeBallast, ballast)
-  for _, one in ipairs(moves) do call('COPY', one[2], one[1]) end
-  for _, one in ipairs(moves) do call('DEL', one[2]) end
-  call('DEL', ballast)
+  for key, spare in pairs(away) do copied[#copied + 1] = errors.attempt(bringBack, key, spare) == true and spare or nil end
+  for _, spare in ipairs(copied) do errors.twice(delete, spare) end
+  errors.twice(delete, ballast)
   if failure then error(failure) end
 end
 
 -- { from }: makes the next of Shardlet's own keys anew, as they are.
 function relocate.step(request)
-  local cursor, moves, budget, ballast = request.from, {}, STEP_BYTES, nil
+  local cursor, spareNames, count, budget, ballast = request.from, {}, 0, STEP_BYTES, nil
   for _ = 1, MAX_PAGES do
     local page = call('SCAN', cursor, 'MATCH', names.PREFIX .. '*', 'COUNT', KEYS_A_PAGE)
     for _, key in ipairs(page[2]) do
@@ -49,13 +62,13 @@ function relocate.step(request)
       local bytes = names.isStable(place) and introspection.bytesOf(key) or 0
       if bytes > 0 and bytes <= MAX_KEY_BYTES then
         ballast, budget = names.scratch(place), budget - BYTES_A_KEY - bytes
-        moves[#moves + 1] = { key, ballast .. #moves }
+        spareNames[key], count = ballast .. count, count + 1
       end
     end
     cursor = page[1]
     if cursor == '0' or budget <= 0 then break end
   end
-  if ballast then move(moves, ballast) end
+  if ballast then remake(spareNames, ballast) end
   return { next = cursor ~= '0' and cursor or nil }
 end
 

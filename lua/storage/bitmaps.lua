@@ -1,6 +1,7 @@
 -- A big string kept as pages, of which those that are all zero need not exist. The first
 -- `state.unpaged` pages are in the remainder instead, so it packs and unpacks in slices.
 local errors = require('common.errors')
+local moves = require('storage.moves')
 local numbers = require('common.numbers')
 local pages = require('storage.pages')
 local upstream = require('upstream')
@@ -10,10 +11,15 @@ local SIZE = pages.SIZE
 -- A shorter string is not worth pages.
 local bitmaps = { MIN_BYTES = 65536 }
 
+-- Whether Redis would take a number as the offset of a bit.
+function bitmaps.isOffset(offset)
+  return offset >= 0 and offset / 8 < upstream.settings.bulk
+end
+
 -- The bit that a command's word names, or nil if Redis would refuse it.
 function bitmaps.bitOffset(text)
   local offset = numbers.integer(text)
-  return offset and offset >= 0 and offset / 8 < upstream.settings.bulk and offset or nil
+  return offset and bitmaps.isOffset(offset) and offset or nil
 end
 
 -- Pages are numbered and listed like those of a sheet.
@@ -67,9 +73,15 @@ function bitmaps.read(store, first, last)
   return table.concat(pieces)
 end
 
-function bitmaps.extend(store, length)
-  if length <= store.state.length then return end
-  store.state.length = length
+local function addPage(store, number, bytes)
+  pages.create(bitmaps.layoutOf(store), number, bytes .. zeros(SIZE - #bytes))
+  store.state.pages = store.state.pages and store.state.pages + 1
+end
+
+-- Deletes a page that is all zero, or whose bytes are in the remainder.
+function bitmaps.deletePage(store, number)
+  pages.delete(bitmaps.layoutOf(store), number)
+  store.state.pages = store.state.pages and store.state.pages - 1
 end
 
 function bitmaps.write(store, offset, bytes)
@@ -80,34 +92,53 @@ function bitmaps.write(store, offset, bytes)
     if key == store.remainder or call('EXISTS', key) == 1 then
       call('SETRANGE', key, decimal(within), piece)
     elseif string.find(piece, '%Z') then
-      local number = (offset + done - within) / SIZE
-      call('SET', key, zeros(within) .. piece .. zeros(SIZE - within - #piece))
-      call('ZADD', bitmaps.layoutOf(store).directory, number, number)
-      store.state.pages = store.state.pages and store.state.pages + 1
+      addPage(store, (offset + done - within) / SIZE, zeros(within) .. piece)
     end
     done = done + #piece
+    store.state.length = math.max(store.state.length, offset + done)
   end
-  bitmaps.extend(store, offset + #bytes)
 end
 
--- Moves up to `budget` pages out of the remainder, the last first. Returns whether it is gone.
+-- The `point` of a move after which so many pages are in the remainder.
+local function pointer(state, unpaged)
+  local before = state.unpaged
+  return function(isNew) state.unpaged = isNew and unpaged or before end
+end
+
+-- Moves up to `budget` pages out of the remainder, the last first. Their bytes stay in it until all have moved.
 function bitmaps.absorb(store, budget)
-  local state = store.state
-  for _ = 1, math.min(budget, state.unpaged) do
-    state.unpaged = state.unpaged - 1
-    local first, last = decimal(state.unpaged * SIZE), decimal((state.unpaged + 1) * SIZE - 1)
-    if call('STRLEN', store.remainder) > state.unpaged * SIZE and call('BITCOUNT', store.remainder, first, last) > 0 then
-      bitmaps.write(store, state.unpaged * SIZE, call('GETRANGE', store.remainder, first, last))
-    end
-  end
-  if state.unpaged == 0 then call('UNLINK', store.remainder) end
-  return state.unpaged == 0
+  local state, added = store.state, {}
+  local unpaged = math.max(state.unpaged - budget, 0)
+  moves.run({
+    write = function()
+      local length = call('STRLEN', store.remainder)
+      for number = state.unpaged - 1, unpaged, -1 do
+        local first, last = decimal(number * SIZE), decimal((number + 1) * SIZE - 1)
+        if length > number * SIZE and call('BITCOUNT', store.remainder, first, last) > 0 then
+          addPage(store, number, call('GETRANGE', store.remainder, first, last))
+          added[#added + 1] = number
+        end
+      end
+    end,
+    point = pointer(state, unpaged),
+    remove = unpaged == 0 and function() call('UNLINK', store.remainder) end,
+    undo = function()
+      for _, number in ipairs(added) do bitmaps.deletePage(store, number) end
+    end,
+  }, store)
 end
 
--- Deletes a page that is all zero, or whose bytes are in the remainder.
-function bitmaps.deletePage(store, number)
-  pages.delete(bitmaps.layoutOf(store), number)
-  store.state.pages = store.state.pages and store.state.pages - 1
+local function drainPage(store, layout, number)
+  local state, offset = store.state, decimal(number * SIZE)
+  local bytes = call('GETRANGE', layout.stem .. number, 0, math.min(SIZE, state.length - number * SIZE) - 1)
+  if bytes == '' then error(errors.LOST_PART) end
+  moves.run({
+    write = function() call('SETRANGE', store.remainder, offset, bytes) end,
+    point = pointer(state, number + 1),
+    remove = function() bitmaps.deletePage(store, number) end,
+    -- The page may be cleared and dropped before the next try, and its old bytes must not come back then.
+    undo = function() call('SETRANGE', store.remainder, offset, zeros(#bytes)) end,
+  }, store)
 end
 
 -- Moves up to `budget` pages into the remainder. Returns whether none is left.
@@ -116,15 +147,10 @@ function bitmaps.drain(store, budget)
   if call('STRLEN', store.remainder) < state.length then
     call('SETRANGE', store.remainder, decimal(state.length - 1), '\0')
   end
-  while budget > 0 do
+  for _ = 1, math.ceil(math.min(budget, pages.MAX_PAGES)) do
     local number = pages.next(layout, 0)
     if not number then return true end
-    local bytes = call('GETRANGE', layout.stem .. number, 0, math.min(SIZE, state.length - number * SIZE) - 1)
-    if bytes == '' then error(errors.LOST_PART) end
-    call('SETRANGE', store.remainder, decimal(number * SIZE), bytes)
-    state.unpaged = number + 1
-    bitmaps.deletePage(store, number)
-    budget = budget - 1
+    drainPage(store, layout, number)
   end
   return false
 end

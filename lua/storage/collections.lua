@@ -1,7 +1,6 @@
 -- Big hashes, sets and bitmaps. The key is a head, which carries the expiry. Entries that fit no shard are in
 -- the store's remainder. A hash or set always has a packed entry, so Redis cannot empty it by expiring fields.
 local bitmaps = require('storage.bitmaps')
-local calls = require('common.calls')
 local clock = require('common.clock')
 local context = require('context')
 local drain = require('storage.drain')
@@ -13,10 +12,12 @@ local heads = require('storage.heads')
 local indexes = require('storage.indexes')
 local introspection = require('common.introspection')
 local listeners = require('listeners')
+local moves = require('storage.moves')
 local names = require('storage.names')
 local namespaces = require('namespaces')
 local pages = require('storage.pages')
 local pinned = require('storage.pinned')
+local remainders = require('storage.remainders')
 local stores = require('storage.stores')
 local upstream = require('upstream')
 local wholeness = require('storage.wholeness')
@@ -80,46 +81,34 @@ function collections.reviewHead(store)
   store.state.expiresAt = heads.expiryOf(store)
 end
 
--- Puts a head in place of a plain key, which becomes the remainder. A bitmap's key may be absent.
-function collections.create(key, kind, namespace)
+-- Puts a head in place of a plain key, which becomes the remainder, and packs some of that with fill(store).
+-- A bitmap's key may be absent. Returns the store.
+function collections.create(key, kind, namespace, fill)
+  moves.checkRights()
+  local length = kind == 'bitmap' and call('STRLEN', key)
   local store = stores.create(kind, key, namespace, names.placeOf(key))
-  local expiresAt = call('PEXPIRETIME', key)
-  if kind == 'bitmap' then
-    store.state.length = call('STRLEN', key)
-    store.state.unpaged, store.state.pages = math.ceil(store.state.length / pages.SIZE), 0
+  if length then store.state.length, store.state.unpaged, store.state.pages = length, math.ceil(length / pages.SIZE), 0 end
+  local failure = errors.attempt(events.muted, key, function() heads.create(store) end)
+  if failure then
+    -- The store has no head, and goes if it is as empty as it should be.
+    if not context.heads[key] then errors.attempt(garbage.collect, store, 1) end
+    error(failure)
   end
-  events.muted(key, function()
-    if expiresAt ~= -2 then
-      call('RENAME', key, store.remainder)
-      call('PERSIST', store.remainder)
-    end
-    heads.create(store, expiresAt)
-  end)
-  return store
+  failure = fill and errors.attempt(fill, store)
+  if not errors.isError(failure) then return store end
+  local isUnused = length and store.state.length == 0 or not length and stores.count(store) == 0
+  if isUnused then errors.attempt(collections.unpack, store, math.huge) end
+  error(failure)
 end
 
--- Packs what fits of `items`: members of the remainder, or its fields and values in turn.
--- Returns how many moved.
-function collections.absorb(store, items)
-  local isSet = store.state.kind == 'set'
-  local moved = {}
-  for at = 1, #items, isSet and 1 or 2 do
-    local field = items[at]
-    local expires = not isSet and upstream.settings.fieldExpiry and call('HTTL', store.remainder, 'FIELDS', 1, field)[1] ~= -1
-    if not expires and entries.put(store, field, nil, isSet and '' or items[at + 1]) then moved[#moved + 1] = field end
-  end
-  if #moved > 0 then
-    calls.callWith(isSet and 'SREM' or 'HDEL', store.remainder, moved)
-    store.state.moves, store.hasRemainder = store.state.moves + 1, nil
-  end
-  return #moved
-end
+-- Redis is not asked whether it has room for so little.
+local NEGLIGIBLE_BYTES = 65536
 
 -- Whether the collection's plain form would stay within maxmemory.
 function collections.hasRoom(store)
   local state = store.state
   local needed = state.kind == 'bitmap' and state.length - call('STRLEN', store.remainder) or stores.count(store) * 80
-  if needed < 65536 then return true end
+  if needed < NEGLIGIBLE_BYTES then return true end
   local used, most = introspection.memory()
   return most == 0 or used + needed <= most
 end
@@ -136,20 +125,8 @@ local function noteRemainder(store)
 end
 
 local function drainEntries(store, budget)
-  local items, isSet = {}, store.state.kind == 'set'
-  local function flush()
-    if #items > 0 then calls.callWith(isSet and 'SADD' or 'HSET', store.remainder, items) end
-    items, store.hasRemainder = {}, nil
-  end
-  -- What has left the shards must reach the remainder, even if a later shard cannot be read.
-  local done = errors.attempt(drain.step, store, budget, function(field, value)
-    items[#items + 1] = field
-    if not isSet then items[#items + 1] = value end
-    if #items >= 2000 then flush() end
-  end)
-  flush()
+  local done = drain.step(store, budget, remainders.asDestination(store))
   noteRemainder(store)
-  if errors.isError(done) then error(done) end
   return done
 end
 
@@ -176,15 +153,7 @@ function collections.unpack(store, budget)
   end
   if errors.isError(done) then error(done) end
   if not done then return false end
-  events.muted(key, function()
-    local expiresAt = call('PEXPIRETIME', key)
-    if call('EXISTS', store.remainder) == 0 then
-      call('DEL', key)
-    else
-      call('RENAME', store.remainder, key)
-      heads.setExpiry(key, expiresAt)
-    end
-  end)
+  events.muted(key, function() heads.replaceWithRemainder(store) end)
   garbage.discard(store)
   return true
 end
@@ -216,9 +185,10 @@ function collections.grown(key, kind, namespace, written)
   -- Compaction takes in the others in slices, and judges whether it pays.
   if not isBig or size > written + 16 * MAX_MOVED_AT_ONCE then return end
   if introspection.bytesOf(key) > 2 ^ 20 + size * entries.MAX_VALUE_BYTES then return collections.keepPlain(key) end
-  local store = collections.create(key, kind, namespace)
-  local items = call(kind == 'set' and 'SSCAN' or 'HSCAN', store.remainder, 0, 'COUNT', written + MAX_MOVED_AT_ONCE)[2]
-  collections.absorb(store, items)
+  local store = collections.create(key, kind, namespace, function(created)
+    local page = call(kind == 'set' and 'SSCAN' or 'HSCAN', created.remainder, 0, 'COUNT', written + MAX_MOVED_AT_ONCE)
+    remainders.absorb(created, page[2])
+  end)
   collections.written(store)
   if store.state.discarded then collections.keepPlain(key) end
 end

@@ -1,10 +1,10 @@
--- A store as a map from field to value and expiry. A value is a string or a record.
--- An entry is in one page or one shard, or else
--- it is the caller's to keep plain. `hash` is that of the stored field, where the proxy has sent it.
+-- A store as a map from field to value and expiry. A value is a string or a record. An entry is in one page or one
+-- shard; one that fits neither is the caller's to keep plain. `hash` is as entry.batch describes it, and may be nil.
 local clock = require('common.clock')
 local coding = require('storage.coding')
 local crc32 = require('storage.crc32')
 local lanes = require('storage.lanes')
+local moves = require('storage.moves')
 local numbers = require('common.numbers')
 local pages = require('storage.pages')
 local shards = require('storage.shards')
@@ -20,10 +20,10 @@ local MAX_FIELD_BYTES = 512
 entries.EVEN_EXPIRED = {}
 
 -- The stored field, its hash, and the id of the lane that holds it while it has no expiry.
--- A negative hash says that the field is stored as it is, and in a set that it is an integer.
 local function address(store, field, hash)
   local isSet = store.state.kind == 'set'
-  if hash and hash < 0 then return field, hash, isSet and 'i' or 'a' end
+  local isStoredAsIs = hash and hash < 0
+  if isStoredAsIs then return field, hash, isSet and 'i' or 'a' end
   if isSet and numbers.isInteger(field) then return field, hash or crc32(field), 'i' end
   local stored = coding.encodeField(field)
   return stored, hash or crc32(stored), 'a'
@@ -33,7 +33,7 @@ local LANES = { 'a', 'l', 'x', 'e' }
 -- By a field's length, the lane that last had one. Keys with names alike mostly have values alike.
 local likely = {}
 
--- Runs shards.read or shards.erase on the lanes that may have a field, but for the one to `spare`, until one has it.
+-- Runs shards.read or shards.erase on each lane that may have a field, except the lane `spare`, until one has it.
 -- Returns the result and that lane's id. `home` is the lane from address().
 local function search(run, store, field, hash, home, spare)
   local byId, first = store.state.lanes, home == 'i' and home or likely[#field] or home
@@ -73,6 +73,12 @@ function entries.get(store, field, hash, forWrite)
   return value, expiresAt
 end
 
+-- Whether there is an entry, even one that has expired or cannot be decoded.
+function entries.has(store, field, hash)
+  local stored, _, hasExpired = read(store, field, hash)
+  return (stored or hasExpired or store.state.sheets[1] and pages.get(store, field)) and true or false
+end
+
 -- Returns whether there was an entry, even one that had expired.
 function entries.remove(store, field, hash)
   if store.state.sheets[1] then
@@ -99,27 +105,37 @@ local function isInShard(store, field, hash)
   return search(shards.read, store, address(store, field, hash)) or stubs.has(store, field, hash)
 end
 
--- Returns whether the entry is now packed, and whether there was one before. If it is not packed, no old one
--- is left. An entry or a stub in a shard moves to a page only by compaction, which scans rely on.
+-- The ends of two moves, once an entry has been written to a lane. Its old value may be in another lane, or in a cell.
+local function unwrite(store, lane, field, hash)
+  shards.erase(store, lane, field, hash)
+end
+
+local FROM_LANE = {
+  remove = function(store, lane, field, hash, home) return search(shards.erase, store, field, hash, home, lane.id) end,
+  undo = unwrite,
+}
+
+local FROM_CELL = {
+  remove = function(store, _, _, _, sheet, page, offset, blank) pages.write(store, sheet, page, offset, blank, -1) end,
+  undo = unwrite,
+}
+
+-- Returns whether the entry is now packed and, if so, whether there was one before. If it is not packed, any old one is
+-- still there, for the caller to remove once it has written the value plain.
+-- An entry or a stub in a shard moves to a page only by compaction, which scans rely on.
 function entries.put(store, field, hash, value, expiresAt)
   local state, isRecord = store.state, type(value) == 'table'
-  if state.draining or not isRecord and #value > entries.MAX_VALUE_BYTES or #field > MAX_FIELD_BYTES then
-    return false, entries.remove(store, field, hash)
+  local isTooLong = not isRecord and #value > entries.MAX_VALUE_BYTES or #field > MAX_FIELD_BYTES
+  if state.draining or isTooLong then return false end
+  local sheet, layout, page, offset, old
+  if state.sheets[1] then sheet, layout, page, offset, old = pages.find(store, field) end
+  local isInCell = sheet and old ~= layout.blank
+  local cell = sheet and not (isRecord or expiresAt or sheet.retired) and pages.encode(sheet, layout, value)
+  if cell and (isInCell or not isInShard(store, field, hash)) then
+    pages.write(store, sheet, page, offset, cell, isInCell and 0 or 1)
+    return true, isInCell
   end
-  local existed = false
-  if state.sheets[1] then
-    local sheet, layout, page, offset, old = pages.find(store, field)
-    if sheet then
-      local cell = not (isRecord or expiresAt or sheet.retired) and pages.encode(sheet, layout, value)
-      existed = old ~= layout.blank
-      if cell and (existed or not isInShard(store, field, hash)) then
-        pages.write(store, sheet, page, offset, cell, existed and 0 or 1)
-        return true, existed
-      end
-      if existed then pages.write(store, sheet, page, offset, layout.blank, -1) end
-    end
-  end
-  local stored, home, written, replaced
+  local stored, home
   field, hash, home = address(store, field, hash)
   local id = home
   if expiresAt then
@@ -127,12 +143,17 @@ function entries.put(store, field, hash, value, expiresAt)
   else
     stored = coding.encodeValue(store, value)
   end
-  if stored and isRecord and math.max(#stored, #field) > upstream.settings.value then id = expiresAt and 'e' or 'l' end
-  if stored and (id == 'i' or isRecord or fits(field, stored, value)) then
-    written, replaced = shards.write(store, state.lanes[id] or lanes.open(store, id), field, hash, stored, expiresAt)
-  end
-  if replaced then return true, true end
-  return written or false, search(shards.erase, store, field, hash, home, written and id) or existed
+  if not stored or not (id == 'i' or isRecord or fits(field, stored, value)) then return false end
+  if isRecord and math.max(#stored, #field) > upstream.settings.value then id = expiresAt and 'e' or 'l' end
+  local byId = state.lanes
+  local lane = byId[id] or lanes.open(store, id)
+  local mayMove = isInCell or byId.x or byId.l or byId.e
+  if mayMove then moves.checkRights() end
+  local written, replaced = shards.write(store, lane, field, hash, stored, expiresAt)
+  if replaced or not written or not mayMove then return written, replaced end
+  if not isInCell then return true, moves.finish(FROM_LANE, store, lane, field, hash, home) end
+  moves.finish(FROM_CELL, store, lane, field, hash, sheet, page, offset, layout.blank)
+  return true, true
 end
 
 -- Calls visit(field, value, expiresAt, stored value, lane's id) for a shard's live entries.

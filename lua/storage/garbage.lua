@@ -97,7 +97,9 @@ end
 -- they still hold is set aside. Returns whether it is done.
 function garbage.deleteEmptied(store, budget)
   local _, prefix = glob.compile(store.state.owner)
-  local done = drain.step(store, budget or INLINE_BUDGET, function(field, ...) aside.keep(prefix .. field, ...) end)
+  local done = drain.step(store, budget or INLINE_BUDGET, { write = function(drained)
+    for _, entry in ipairs(drained) do aside.keep(prefix .. entry.field, entry.value, entry.expiresAt) end
+  end })
   if done then stores.delete(store) end
   return done
 end

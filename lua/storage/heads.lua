@@ -3,8 +3,10 @@
 -- In format 1 a head was a list with that name as its one element. Such a head is replaced when it is found.
 local clock = require('common.clock')
 local context = require('context')
+local drafts = require('storage.drafts')
 local events = require('storage.events')
 local lists = require('common.lists')
+local moves = require('storage.moves')
 local names = require('storage.names')
 local numbers = require('common.numbers')
 local stores = require('storage.stores')
@@ -12,6 +14,8 @@ local stores = require('storage.stores')
 local call = redis.call
 local heads = {}
 
+-- What PEXPIRETIME gives for a key that does not exist.
+local NO_KEY = -2
 local POINTER = '^' .. names.PREFIX .. '(' .. string.rep('%x', 10) .. ')$'
 
 -- The generation that a key of this physical type names, if it looks like a head.
@@ -46,25 +50,75 @@ function heads.expiryOf(store)
   return expiresAt > 0 and math.min(expiresAt, 2 ^ 53) or nil
 end
 
-function heads.setExpiry(key, expiresAt)
+-- `expiresAt` is what PEXPIRETIME gave for the key in its old form.
+local function setExpiry(key, expiresAt)
   if expiresAt > 0 then call('PEXPIREAT', key, numbers.decimal(math.min(clock.stillToCome(expiresAt), numbers.LARGEST))) end
 end
 
--- The store's key must not exist.
-function heads.create(store, expiresAt)
-  local key = store.state.owner
-  call('XGROUP', 'CREATE', key, names.PREFIX .. store.state.generation, '$', 'MKSTREAM')
-  heads.setExpiry(key, expiresAt)
-  context.heads[key], store.hasListHead, store.state.expiresAt = store, false, heads.expiryOf(store)
+local function writeHead(draft, store, expiresAt)
+  call('XGROUP', 'CREATE', draft, names.PREFIX .. store.state.generation, '$', 'MKSTREAM')
+  setExpiry(draft, expiresAt)
+end
+
+-- A plain key is too large to copy, so it is renamed. Its head is ready by then, and the way back is the same command.
+local UNDER_HEAD = {
+  write = function(store, expiresAt, draft) writeHead(draft, store, expiresAt) end,
+  point = function(isNew, store, expiresAt)
+    store.state.expiresAt = isNew and expiresAt > 0 and math.min(expiresAt, 2 ^ 53) or nil
+  end,
+  remove = function(store, expiresAt, draft)
+    if expiresAt ~= NO_KEY then
+      call('RENAME', store.state.owner, store.remainder)
+      call('PERSIST', store.remainder)
+    end
+    drafts.publish(draft, store.state.owner)
+    context.heads[store.state.owner], store.hasListHead = store, false
+  end,
+  undo = function(store, expiresAt)
+    if call('EXISTS', store.remainder) == 0 then return end
+    call('RENAME', store.remainder, store.state.owner)
+    setExpiry(store.state.owner, expiresAt)
+  end,
+}
+
+-- Gives a new store its head. What the key held, if anything, becomes the remainder.
+function heads.create(store)
+  local expiresAt = call('PEXPIRETIME', store.state.owner)
+  drafts.use(store.place, function(draft) moves.run(UNDER_HEAD, store, expiresAt, draft) end)
+end
+
+local OVER_HEAD = {
+  write = function(store) setExpiry(store.remainder, call('PEXPIRETIME', store.state.owner)) end,
+  remove = function(store) drafts.publish(store.remainder, store.state.owner) end,
+  undo = function(store) call('PERSIST', store.remainder) end,
+}
+
+-- Makes a big key plain again, once its remainder has all of it.
+function heads.replaceWithRemainder(store)
+  moves.run(OVER_HEAD, store)
+  context.heads[store.state.owner] = nil
+end
+
+-- Runs a client's RENAME or RENAMENX of a head. The store follows it, and `namespace` is that of the new name.
+function heads.rename(store, argv, namespace)
+  local source, destination = argv[2], argv[3]
+  local _, reply = moves.run({
+    write = function() stores.register(namespace) end,
+    point = function(isNew) store.state.owner = isNew and destination or source end,
+    remove = function() return call(unpack(argv)) end,
+  }, store)
+  context.heads[source] = nil
+  return reply
 end
 
 -- Turns a head of format 1 into a stream.
 function heads.upgrade(store)
   local key = store.state.owner
   local expiresAt = call('PEXPIRETIME', key)
+  store.state.expiresAt = heads.expiryOf(store)
   events.muted(key, function()
-    call('DEL', key)
-    heads.create(store, expiresAt)
+    drafts.replace(key, store.place, writeHead, store, expiresAt)
+    store.hasListHead = false
   end)
 end
 

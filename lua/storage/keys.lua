@@ -8,8 +8,10 @@ local entries = require('storage.entries')
 local errors = require('common.errors')
 local events = require('storage.events')
 local listeners = require('listeners')
+local moves = require('storage.moves')
 local names = require('storage.names')
 local namespaces = require('namespaces')
+local numbers = require('common.numbers')
 local records = require('storage.records')
 local stores = require('storage.stores')
 local stubs = require('storage.stubs')
@@ -92,17 +94,59 @@ function keys.storeFor(key, namespace, saving, mostListed)
       and stores.create('strings', namespace.pattern, namespace, place)
 end
 
--- Writes a value that has left its store as a plain key, with no event, since no client has changed it.
-local function writePlain(key, kind, items, expiresAt)
-  events.muted(key, function() records.write(key, kind, items, expiresAt) end)
+-- Writes a packed value as a plain key, with no event, since no client has changed it.
+local function writePlain(key, value, expiresAt, items)
+  events.muted(key, function() records.write(key, records.typeOf(value), items or records.itemsOf(value), expiresAt) end)
   -- Redis deletes a key that is written after its deadline.
   if listeners.events and expiresAt and call('EXISTS', key) == 0 then events.raise(key, 'expired', 'x') end
 end
 
--- The same, unless a client that bypassed the proxy has made the key. Then the value is set aside.
-function keys.restore(key, value, expiresAt)
-  if call('EXISTS', key) == 1 then return aside.keep(key, value, expiresAt) end
-  writePlain(key, records.typeOf(value), records.itemsOf(value), expiresAt)
+-- `letter` is for events.noteMove.
+local function deletePlain(key, letter)
+  events.muted(key, function() call('DEL', key) end, letter)
+end
+
+local function hasEntry(key, namespace, hash)
+  local store = namespace and stores.ofStrings(namespace, names.placeOf(key))
+  return store and entries.has(store, sub(key, namespace.fieldAt), hash)
+end
+
+-- The move of a key that does not exist plain out of its store. `write` takes the key and the other arguments.
+local TO_PLAIN = {
+  write = function(key, _, _, write, ...) write(key, ...) end,
+  remove = function(key, namespace, hash) keys.removePacked(key, namespace, hash, true) end,
+  undo = function(key) deletePlain(key) end,
+  isOldThere = hasEntry,
+}
+
+local function setString(key, value, expiresAt)
+  if expiresAt then call('SET', key, value, 'PXAT', numbers.decimal(expiresAt)) else call('SET', key, value) end
+end
+
+-- A client's SET of a plain string, in place of a key that is packed or absent.
+function keys.setPlain(key, namespace, hash, value, expiresAt)
+  if not hasEntry(key, namespace, hash) then return setString(key, value, expiresAt) end
+  moves.run(TO_PLAIN, key, namespace, hash, setString, value, expiresAt)
+end
+
+-- For drain.step: makes the entries of a store of small keys plain. A value whose key a client has made by bypassing
+-- the proxy is set aside.
+function keys.asPlain(prefix)
+  return {
+    write = function(drained)
+      for _, entry in ipairs(drained) do
+        local key = prefix .. entry.field
+        entry.isOwn = call('EXISTS', key) == 0
+        local keep = entry.isOwn and writePlain or aside.keep
+        keep(key, entry.value, entry.expiresAt)
+      end
+    end,
+    undo = function(drained)
+      for _, entry in ipairs(drained) do
+        if entry.isOwn then deletePlain(prefix .. entry.field) end
+      end
+    end,
+  }
 end
 
 -- For a key that exists plain. A packed value of the same name is hidden by it, and must neither be overwritten nor
@@ -114,11 +158,10 @@ function keys.setAsideHidden(key, namespace, hash)
   keys.removePacked(key, namespace, hash, true)
 end
 
--- Returns the number of items and their bytes. It decodes first, so that a damaged record stays where it is.
+-- Makes a packed small key plain. Returns the number of its items, and about how many bytes they take.
 function keys.unpackSmall(key, namespace, hash, value, expiresAt)
   local kind, items = records.typeOf(value), records.itemsOf(value)
-  keys.removePacked(key, namespace, hash, true)
-  writePlain(key, kind, items, expiresAt)
+  moves.run(TO_PLAIN, key, namespace, hash, writePlain, value, expiresAt, items)
   return #items, kind == 'string' and #items[1] or 8 * #(type(value) == 'table' and value.stored or value)
 end
 
@@ -126,21 +169,32 @@ end
 function keys.rewrite(store, key, field, hash, value, expiresAt)
   if type(value) == 'table' then records.decoderOf(value) end
   if entries.put(store, field, hash, value, expiresAt) then return end
-  stubs.add(store, field, hash)
-  keys.restore(key, value, expiresAt)
+  local namespace = namespaces.byPattern[store.state.owner]
+  if call('EXISTS', key) == 0 then
+    moves.run(TO_PLAIN, key, namespace, hash, writePlain, value, expiresAt)
+  else
+    aside.keep(key, value, expiresAt)
+    keys.removePacked(key, namespace, hash, true)
+  end
 end
+
+local TO_PACKED = {
+  write = function(_, store, field, hash, value, expiresAt) return (entries.put(store, field, hash, value, expiresAt)) end,
+  remove = function(key) deletePlain(key, 'p') end,
+  undo = function(_, store, field, hash) entries.remove(store, field, hash) end,
+  isOldThere = function(key) return call('EXISTS', key) == 1 end,
+}
 
 -- Puts a value in the place of the plain key that has it. Returns whether it fitted.
 function keys.swap(store, key, namespace, hash, value)
   local field, expiresAt = sub(key, namespace.fieldAt), call('PEXPIRETIME', key)
   keys.setAsideHidden(key, namespace, hash)
-  if not entries.put(store, field, hash, value, expiresAt > 0 and expiresAt or nil) then return false end
+  if not moves.run(TO_PACKED, key, store, field, hash, value, expiresAt > 0 and expiresAt or nil) then return false end
   stubs.remove(store, field, hash)
   keys.onPacked(key, namespace, hash)
   if listeners.plainWrites and expiresAt > 0 and expiresAt - clock.now() < keys.MIN_TTL_MS * 0.9 then
     keys.briefCount = keys.briefCount + 1
   end
-  events.muted(key, function() call('DEL', key) end, 'p')
   return true
 end
 

@@ -1,9 +1,14 @@
--- A lane is a run of shards that grows and shrinks by linear hashing.
+-- A lane is a numbered run of shards that hold one kind of entry. It grows and shrinks by linear hashing: one shard is
+-- split, or two are merged, at a time. Its state is { id, count, fields, shards, span, due, audit }, which
+-- docs/storage-format.md explains.
 local calls = require('common.calls')
 local coding = require('storage.coding')
-local context = require('context')
 local crc32 = require('storage.crc32')
+local drafts = require('storage.drafts')
+local errors = require('common.errors')
+local moves = require('storage.moves')
 local numbers = require('common.numbers')
+local states = require('storage.states')
 local stores = require('storage.stores')
 local upstream = require('upstream')
 
@@ -60,14 +65,14 @@ end
 function lanes.capacity(lane)
   local id, most = lane.id, upstream.settings.entries
   if id == 'i' then return upstream.settings.integers, upstream.settings.integers * 0.42 end
-  -- The lesser of 96 and 36%. Every insert asks, so math.min is spared.
+  -- This is the lesser of 96 and 36% of the most. It runs for every insert, so it does without math.min.
   local mean = most > 266 and 96 or most * 0.36
   if SHARDS[id] == HASH then return most, mean end
   return math.huge, id == 's' and mean or math.min(mean, LIST_MEAN)
 end
 
--- Keeps the counts. An audit that is recounting the lane takes in changes to the shards behind it.
-function lanes.adjust(_, lane, index, entries, fields)
+-- Adds to the counts for a change to one shard. A recount that is under way, and has passed that shard, gets it too.
+function lanes.adjust(lane, index, entries, fields)
   lane.count, lane.fields = lane.count + entries, lane.fields + fields
   local audit = lane.audit
   if audit and index < audit.at then audit.count, audit.fields = audit.count + entries, audit.fields + fields end
@@ -89,91 +94,111 @@ function lanes.measure(store, lane, items, step)
   return entries, fields
 end
 
-local function fill(lane, shard, items, deadline)
-  if #items == 0 then return end
-  calls.callWith(SHARDS[lane.id].add, shard, items)
-  if deadline then lanes.outlast(shard, deadline) end
-end
-
+-- When a shard of expiring entries expires. Nil for any other shard.
 local function deadlineOf(lane, shard)
-  return lanes.EXPIRING[lane.id] and call('PEXPIRETIME', shard) or nil
+  local deadline = lanes.EXPIRING[lane.id] and call('PEXPIRETIME', shard)
+  return deadline and deadline > 0 and numbers.decimal(deadline) or nil
 end
 
--- Makes a shard of expiring entries live until the deadline at least.
-function lanes.outlast(shard, deadline, hasOne)
-  deadline = numbers.decimal(deadline)
-  if call('PEXPIREAT', shard, deadline, 'GT') == 0 and not hasOne then call('PEXPIREAT', shard, deadline, 'NX') end
+-- Puts off a shard's expiry until the deadline, unless it is later already. Returns whether it did.
+function lanes.outlast(shard, deadline)
+  return call('PEXPIREAT', shard, numbers.decimal(deadline), 'GT') == 1
+end
+
+-- Adds items to a shard, which then lives until the deadline at least.
+local function fill(shard, lane, items, deadline)
+  if #items == 0 then return end
+  local hasDeadline = not deadline or call('PEXPIREAT', shard, deadline, 'GT') == 1
+  calls.callWith(SHARDS[lane.id].add, shard, items)
+  if not hasDeadline then call('PEXPIREAT', shard, deadline, 'NX') end
 end
 
 -- Writes a shard anew, with these items or its own. That is the only way back to the compact encoding.
 function lanes.rebuild(store, lane, index, items)
   local shard = lanes.nameOf(store, lane, index)
-  local deadline = deadlineOf(lane, shard)
-  items = items or lanes.readShard(store, lane, index)
-  call('DEL', shard)
-  fill(lane, shard, items, deadline)
+  drafts.replace(shard, store.place, fill, lane, items or lanes.readShard(store, lane, index), deadlineOf(lane, shard))
 end
 
-local function countMove(store, lane, from, to, items, step)
+-- Parts a shard's items into those whose field passes a test, and the others.
+local function partition(items, step, test)
+  local passed, others = {}, {}
+  for at = 1, #items, step do
+    local side = test(items[at]) and passed or others
+    side[#side + 1] = items[at]
+    if step == 2 then side[#side + 1] = items[at + 1] end
+  end
+  return passed, others
+end
+
+-- The `point` of a move that takes items from one shard to another, after which the lane has `shards` shards.
+local function pointer(store, lane, from, to, items, step, shards)
   local entries, fields = lanes.measure(store, lane, items, step)
-  lanes.adjust(store, lane, from, -entries, -fields)
-  lanes.adjust(store, lane, to, entries, fields)
+  local before = lane.shards
+  return function(isNew)
+    local sign = isNew and 1 or -1
+    lanes.adjust(lane, from, -sign * entries, -sign * fields)
+    lanes.adjust(lane, to, sign * entries, sign * fields)
+    lane.shards = isNew and shards or before
+    lane.span = states.spanOf(lane.shards)
+  end
 end
 
 local function split(store, lane)
   local from, to, span, kind = lane.shards - lane.span / 2, lane.shards, lane.span, SHARDS[lane.id]
   local source, target = lanes.nameOf(store, lane, from), lanes.nameOf(store, lane, to)
-  local items = kind == LIST and lanes.readShard(store, lane, from) or call(kind.fields, source)
-  local chunked, step, staying, leaving = store.state.chunked and kind == HASH, kind == LIST and 2 or 1, {}, {}
-  for at = 1, #items, step do
-    local field = items[at]
-    local side = crc32(chunked and coding.chunkOwner(field) or field) % span == to and leaving or staying
-    side[#side + 1] = field
-    if step == 2 then side[#side + 1] = items[at + 1] end
-  end
-  if leaving[1] and kind == LIST then
-    call('DEL', target)
-    fill(lane, target, leaving, deadlineOf(lane, source))
-    lanes.rebuild(store, lane, from, staying)
-  elseif leaving[1] then
-    -- Each half of a copy loses the other's fields, so that no value passes through Lua.
-    call('COPY', source, target, 'REPLACE')
-    calls.callWith(kind.remove, target, staying)
-    calls.callWith(kind.remove, source, leaving)
-  end
-  countMove(store, lane, from, to, leaving, step)
-  lane.shards = lane.shards + 1
-  if lane.shards == span then lane.span = span * 2 end
+  local isList, isChunked = kind == LIST, store.state.chunked and kind == HASH
+  -- A hash or set is split by a copy, each half of which loses the other's fields. So no value passes through Lua.
+  local items, step = isList and lanes.readShard(store, lane, from) or call(kind.fields, source), isList and 2 or 1
+  local leaving, staying = partition(items, step, function(field)
+    return crc32(isChunked and coding.chunkOwner(field) or field) % span == to
+  end)
+  return moves.run({
+    write = function()
+      call('DEL', target)
+      if isList then return fill(target, lane, leaving, deadlineOf(lane, source)) end
+      call('COPY', source, target)
+      calls.callWith(kind.remove, target, staying)
+    end,
+    point = pointer(store, lane, from, to, leaving, step, lane.shards + 1),
+    remove = function()
+      if not isList then return calls.callWith(kind.remove, source, leaving) end
+      if leaving[1] then lanes.rebuild(store, lane, from, staying) end
+    end,
+    undo = function() call('DEL', target) end,
+  }, store)
 end
 
 local function merge(store, lane)
   local from, kind = lane.shards - 1, SHARDS[lane.id]
-  local span = from < lane.span / 2 and lane.span / 2 or lane.span
-  local to, source = from - span / 2, lanes.nameOf(store, lane, from)
+  local to = from - states.spanOf(from) / 2
+  local source, target = lanes.nameOf(store, lane, from), lanes.nameOf(store, lane, to)
   local items, step = lanes.readShard(store, lane, from)
-  local target = lanes.nameOf(store, lane, to)
   if kind.size and call(kind.size, target) + #items / step > lanes.capacity(lane) then return false end
-  fill(lane, target, items, deadlineOf(lane, source))
-  countMove(store, lane, from, to, items, step)
-  call('DEL', source)
-  lane.shards, lane.span = from, span
-  -- Entries that the audit has not seen may now be behind it.
+  -- Entries that a recount has not seen will now be in a shard that it has passed.
   local audit = lane.audit
   if audit and lane.due and to < audit.at and from >= audit.at then audit.due = math.min(audit.due or lane.due, lane.due) end
-  return true
+  return moves.run({
+    write = function() fill(target, lane, items, deadlineOf(lane, source)) end,
+    point = pointer(store, lane, from, to, items, step, from),
+    remove = function() call('DEL', source) end,
+    undo = function()
+      local isMoved = {}
+      for at = 1, #items, step do isMoved[items[at]] = true end
+      local own = partition(lanes.readShard(store, lane, to), step, function(field) return not isMoved[field] end)
+      lanes.rebuild(store, lane, to, own)
+    end,
+  }, store)
 end
 
 -- Splits or merges one shard if the lane is too full, or emptier than `leastFill`. Returns whether it did.
+-- It raises no error: one that fails leaves the lane as it was, and must not fail the write that it follows.
 function lanes.resize(store, lane, leastFill)
   local _, mean = lanes.capacity(lane)
   if mean < 1 then mean = 1 end
-  -- The library's copy of a manifest would not learn of a script's change.
-  if store.state.draining or context.inScript and upstream.settings.bases then return false end
-  if lane.fields > lane.shards * mean then
-    split(store, lane)
-    return true
-  end
-  return lane.shards > 1 and lane.fields <= (lane.shards - 1) * mean * leastFill and merge(store, lane)
+  local isTooFull = lane.fields > lane.shards * mean
+  local isTooEmpty = lane.shards > 1 and lane.fields <= (lane.shards - 1) * mean * leastFill
+  if not isTooFull and not isTooEmpty or store.state.draining then return false end
+  return errors.attempt(isTooFull and split or merge, store, lane) == true
 end
 
 return lanes

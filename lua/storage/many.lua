@@ -9,6 +9,7 @@ local upstream = require('upstream')
 local call, byte, shardOf, FIRST_TAG = redis.call, string.byte, lanes.shardOf, coding.FIRST_TAG
 local many = {}
 
+-- The lane that has all of a store's entries, if there is one and they do not expire.
 local function soleLane(store)
   local texts, integers = lanes.occupied(store, 'a'), lanes.occupied(store, 'i')
   if texts and integers or store.state.sheets[1] or lanes.occupied(store, 'x') or lanes.occupied(store, 'l')
@@ -27,7 +28,8 @@ function many.reader(store)
     end
   end
   return function(_, field, hash)
-    if not hash or hash >= 0 and (#field >= 16 or (byte(field) or 0) >= FIRST_TAG) then return entries.get(store, field, hash) end
+    local isStoredAsIs = hash and (hash < 0 or #field < 16 and (byte(field) or 0) < FIRST_TAG)
+    if not isStoredAsIs then return entries.get(store, field, hash) end
     local stored = call('HGET', shardOf(store, lane, hash), field)
     local tag = stored and byte(stored)
     if not tag or tag < FIRST_TAG then return stored end
@@ -36,14 +38,16 @@ function many.reader(store)
   end
 end
 
--- Returns a function like entries.put, for entries with no expiry. A negative hash spares it most checks.
+-- Returns a function like entries.put, for entries with no expiry. Where the proxy has marked
+-- the hash "as is" (see entry.batch), it need not look at the field or the value.
 function many.writer(store)
   -- `longest` is at most 255, so a field within it is also within the limit of entries.put.
   local state, lane, longest = store.state, soleLane(store), upstream.settings.value
   if not lane or state.draining or longest < 16 then return entries.put end
   if lane.id == 'i' then
     return function(_, member, hash)
-      if not hash or hash >= 0 then return entries.put(store, member, hash, '') end
+      local isInteger = hash and hash < 0
+      if not isInteger then return entries.put(store, member, hash, '') end
       local shard, index = shardOf(store, lane, hash)
       if call('SADD', shard, member) == 0 then return true, true end
       return shards.admit(store, lane, shard, index, member), false
@@ -52,10 +56,10 @@ function many.writer(store)
   if state.kind == 'set' then return entries.put end
   local encode, MAX_VALUE_BYTES = coding.encodeValue, entries.MAX_VALUE_BYTES
   return function(_, field, hash, value)
-    local stored = value
+    local stored, isStoredAsIs = value, hash and hash < 0
     if not hash or state.chunked or #field > longest or #value > MAX_VALUE_BYTES then
       stored = nil
-    elseif hash >= 0 then
+    elseif not isStoredAsIs then
       stored = #field < 16 and (byte(field) or 0) < FIRST_TAG and encode(store, value)
     elseif state.tableSlot then
       stored = encode(store, value, true)

@@ -82,6 +82,11 @@ function names.aside(place)
   return place .. 'aside'
 end
 
+-- The name under which storage.drafts writes a key before it takes its place.
+function names.draft(place)
+  return place .. 'draft'
+end
+
 -- A name that holds nothing between commands.
 function names.scratch(place)
   return place .. 'scratch'
@@ -108,8 +113,5 @@ function names.checkStable(place)
   if not context.answersScript then error(names.UNSTABLE) end
   errors.refuse('a script cannot reach a packed key that it did not declare while its slot is migrating')
 end
-
--- For lua/commands/keyspace.lua.
-names.roll = names.collections
 
 return names

@@ -4,6 +4,7 @@
 -- (kind 'bytes'), the value less `base` ('integer'), or its place in a vocabulary ('word').
 local glob = require('glob')
 local manifests = require('storage.manifests')
+local moves = require('storage.moves')
 local numbers = require('common.numbers')
 local stores = require('storage.stores')
 
@@ -77,12 +78,13 @@ end
 
 -- Finds a field's cell on a page that exists. Returns the sheet, its layout, the page, the offset and
 -- the cell's bytes. Of several sheets that could hold the field, the one that does is returned.
-function pages.find(store, field)
+-- The sheet `except`, if given, is passed over.
+function pages.find(store, field, except)
   local sheets, vacancy = store.state.sheets, nil
   for index = 1, #sheets do
     local sheet = sheets[index]
     local layout = pages.layoutOf(store, sheet)
-    local digits = match(field, layout.pattern)
+    local digits = sheet ~= except and match(field, layout.pattern)
     local id = digits and (#digits == sheet.digits or sheet.digits == 0 and (#digits == 1 or string.byte(digits) ~= 48))
       and digits + 0
     if id and id < (sheet.pagesEnd or pages.MAX_PAGES) * layout.cells then
@@ -151,15 +153,29 @@ function pages.each(store, sheet, number, slice, visit)
   end
 end
 
-function pages.create(layout, number)
-  if redis.call('SET', pages.nameOf(layout, number), string.rep(layout.blank, layout.cells), 'NX') then
+-- A page is read only if it is in the directory, so the two change together or not at all.
+local NEW_PAGE = {
+  write = function(layout, number, bytes)
+    call('SET', pages.nameOf(layout, number), bytes)
     call('ZADD', layout.directory, number, number)
-  end
+  end,
+  undo = function(layout, number) call('DEL', pages.nameOf(layout, number)) end,
+}
+
+-- Makes a page with these bytes, or a blank one, unless it exists.
+function pages.create(layout, number, bytes)
+  if call('EXISTS', pages.nameOf(layout, number)) == 1 then return end
+  moves.run(NEW_PAGE, layout, number, bytes or string.rep(layout.blank, layout.cells))
 end
 
+local NO_PAGE = {
+  write = function(layout, number) call('ZREM', layout.directory, number) end,
+  remove = function(layout, number) call('DEL', pages.nameOf(layout, number)) end,
+  undo = function(layout, number) call('ZADD', layout.directory, number, number) end,
+}
+
 function pages.delete(layout, number)
-  call('DEL', pages.nameOf(layout, number))
-  call('ZREM', layout.directory, number)
+  moves.run(NO_PAGE, layout, number)
 end
 
 return pages

@@ -5,11 +5,13 @@ local calls = require('common.calls')
 local clock = require('common.clock')
 local codec = require('codings.codec')
 local copies = require('storage.copies')
+local drafts = require('storage.drafts')
 local errors = require('common.errors')
 local introspection = require('common.introspection')
 local lists = require('common.lists')
 local names = require('storage.names')
 local numbers = require('common.numbers')
+local stores = require('storage.stores')
 local upstream = require('upstream')
 
 local call, try, byte = redis.call, redis.pcall, string.byte
@@ -83,6 +85,7 @@ local function indexFor(store, id)
   if not free or redis.pcall('HEXISTS', key, id) ~= 1 or call('HEXISTS', key, 'retired:' .. id) == 1 then return nil end
   state.codings = state.codings or {}
   state.codings[free] = id
+  stores.save(store)
   return free
 end
 
@@ -139,13 +142,18 @@ local function deadlineFor(expiresAt)
   return numbers.decimal(expiresAt < clock.now() and expiresAt or clock.stillToCome(expiresAt))
 end
 
--- Writes what was packed as a plain key, which must not exist.
+local function writeCollection(key, kind, items, expiresAt)
+  calls.callWith(ADD[kind], key, items)
+  if expiresAt then call('PEXPIREAT', key, deadlineFor(expiresAt)) end
+end
+
+-- Writes a value as a plain key, which must not exist. If that fails, there is no part of it.
 function records.write(key, kind, items, expiresAt)
   if kind == 'string' and not expiresAt then return call('SET', key, items[1]) end
   if kind == 'string' then return call('SET', key, items[1], 'PXAT', deadlineFor(expiresAt)) end
   for at = 1, kind == 'zset' and #items or 0, 2 do items[at], items[at + 1] = items[at + 1], items[at] end
-  calls.callWith(ADD[kind], key, items)
-  if expiresAt then call('PEXPIREAT', key, deadlineFor(expiresAt)) end
+  if not expiresAt and #items <= calls.PART then return writeCollection(key, kind, items) end
+  drafts.replace(key, names.placeOf(key), writeCollection, kind, items, expiresAt)
 end
 
 return records

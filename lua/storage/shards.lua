@@ -1,12 +1,18 @@
--- Stored fields and stored values in a lane's shards. A value that is longer than a compact hash
--- allows is cut into chunks in the same shard; the first starts with 0xF7 and their number.
+-- Reads, writes and erases one entry in a lane's shards, by its stored field. A write or an erasure that fails has
+-- changed nothing, so the moves that are made of them can be undone.
+-- A value that is longer than a compact hash allows is cut into chunks in the same shard. The first chunk starts with
+-- 0xF7 and their number.
 local coding = require('storage.coding')
+local errors = require('common.errors')
 local lanes = require('storage.lanes')
 local listeners = require('listeners')
+local moves = require('storage.moves')
 local numbers = require('common.numbers')
+local stores = require('storage.stores')
 local upstream = require('upstream')
 
 local call, byte, sub, shardOf, indexes = redis.call, string.byte, string.sub, lanes.shardOf, numbers.indexes
+local try, isError = redis.pcall, errors.isError
 local shards = { MAX_CHUNKS = 8 }
 
 local HASH, SET, LIST, SHARDS = lanes.SHARDS.a, lanes.SHARDS.i, lanes.SHARDS.l, lanes.SHARDS
@@ -54,15 +60,18 @@ end
 -- No field or value has these bytes, so LREM can find the two that were replaced by them.
 local ERASED = '\252'
 
--- Returns the number of fields that the entry counted as.
+-- No one command takes two elements out of the middle of a list. Returns the number of fields that the entry counted as.
 local function eraseFromList(shard, field)
   local index = valueIndex(shard, field)
   if not index then return 0 end
-  local weight = lanes.weightOf(call('LINDEX', shard, indexes[index]))
-  call('LSET', shard, indexes[index], ERASED)
+  local value = call('LINDEX', shard, indexes[index])
   call('LSET', shard, indexes[index - 1], ERASED)
-  call('LREM', shard, '2', ERASED)
-  return weight
+  local reply = try('LSET', shard, indexes[index], ERASED)
+  if not isError(reply) then reply = try('LREM', shard, '2', ERASED) end
+  if not isError(reply) then return lanes.weightOf(value) end
+  call('LSET', shard, indexes[index], value)
+  call('LSET', shard, indexes[index - 1], field)
+  error(reply)
 end
 
 -- Returns whether the field was there.
@@ -79,32 +88,46 @@ function shards.erase(store, lane, field, hash)
     removed = call(kind.remove, shard, field)
   end
   if removed == 0 then return false end
-  lanes.adjust(store, lane, index, -1, -removed)
+  lanes.adjust(lane, index, -1, -removed)
   lanes.resize(store, lane, LEAST_FILL)
   return true
 end
 
-local function account(store, lane, index, entries, fields)
-  lanes.adjust(store, lane, index, entries, fields)
-  if lane.id ~= 's' then store.state.churn = store.state.churn + 1 end
-  lanes.resize(store, lane, LEAST_FILL)
-end
-
--- Takes a new field out again if it has overfilled its shard. Returns whether it may stay.
+-- Takes a new field out again if it has overfilled its shard. Returns whether it stays. The field is not counted yet,
+-- so this raises no error: a shard that is too full only takes more memory.
 local function keeps(store, lane, shard, index, field)
   local kind, most, mean = SHARDS[lane.id], lanes.capacity(lane)
   -- With this much room, chance alone never fills a shard.
-  if most > 5 * mean or call(kind.size, shard) <= most then return true end
-  call(kind.remove, shard, field)
-  lanes.rebuild(store, lane, index)
+  local size = most <= 5 * mean and try(kind.size, shard)
+  if type(size) ~= 'number' or size <= most or isError(try(kind.remove, shard, field)) then return true end
+  errors.attempt(lanes.rebuild, store, lane, index)
   return false
 end
 
--- Call after adding a lasting entry to a shard. Returns whether it may stay.
+local function account(store, lane, index, entries, fields)
+  lanes.adjust(lane, index, entries, fields)
+  if lane.id ~= 's' then store.state.churn = store.state.churn + 1 end
+end
+
+-- Call after adding a lasting entry to a shard of a lane that has others. Returns whether it stays.
 function shards.admit(store, lane, shard, index, field)
   if not keeps(store, lane, shard, index, field) then return false end
   account(store, lane, index, 1, 1)
+  lanes.resize(store, lane, LEAST_FILL)
   return true
+end
+
+-- Replaces a value with one that has fewer chunks. `spare` are the fields of the chunks that it no longer needs.
+local function shorten(shard, items, fields, spare)
+  local old = call('HMGET', shard, unpack(fields))
+  moves.run({
+    write = function() call('HSET', shard, unpack(items)) end,
+    remove = function() call('HDEL', shard, unpack(spare)) end,
+    undo = function()
+      for number, value in ipairs(old) do items[2 * number] = value end
+      call('HSET', shard, unpack(items))
+    end,
+  })
 end
 
 -- Returns whether the shard took the entry, and the entries and fields that it added.
@@ -115,13 +138,20 @@ local function writeChunks(store, lane, shard, field, value)
   local oldCount = old and chunkCount(old) or 0
   if count > oldCount and call('HLEN', shard) + count - oldCount > lanes.capacity(lane) then return false end
   if count > 1 then value = string.char(CHUNKED, count) .. value end
-  local items = {}
-  for number, name in ipairs(fieldsOf(field, 1, count)) do
+  local fields, items = fieldsOf(field, 1, count), {}
+  for number, name in ipairs(fields) do
     items[2 * number - 1], items[2 * number] = name, sub(value, (number - 1) * size + 1, number * size)
   end
-  call('HSET', shard, unpack(items))
-  if oldCount > count then call('HDEL', shard, unpack(fieldsOf(field, count + 1, oldCount))) end
-  store.state.chunked = true
+  if not store.state.chunked then
+    -- Readers look for chunks only if the saved state says that there are any.
+    store.state.chunked = true
+    stores.save(store)
+  end
+  if oldCount > count then
+    shorten(shard, items, fields, fieldsOf(field, count + 1, oldCount))
+  else
+    call('HSET', shard, unpack(items))
+  end
   return true, old and 0 or 1, count - oldCount
 end
 
@@ -132,10 +162,26 @@ local function writeToList(shard, field, value)
   return true, index and 0 or 1, lanes.weightOf(value) - oldWeight
 end
 
+-- Notes that the lane has an entry which expires at this time, so that the sweeper comes by then.
+local function noteExpiry(lane, expiresAt)
+  local audit = lane.audit
+  if not lane.due or expiresAt < lane.due then lane.due = expiresAt end
+  if audit and (not audit.due or expiresAt < audit.due) then audit.due = expiresAt end
+end
+
+-- What a new entry needs beside its shard: a deadline, if the shard may be new too, and a saved state, if it is its
+-- lane's first. Readers pass over a lane whose saved count is 0.
+local function establish(store, lane, shard, deadline)
+  if deadline then call('PEXPIREAT', shard, numbers.decimal(deadline), 'NX') end
+  if lane.count == 1 and lane.id ~= 's' then stores.save(store) end
+end
+
 -- Returns whether the shard had room and, if so, whether the field was there before.
 function shards.write(store, lane, field, hash, value, expiresAt)
   local shard, index = shardOf(store, lane, hash)
   local kind, written, entries, fields = SHARDS[lane.id], true, 0, 0
+  local deadline = expiresAt and expiresAt + (listeners.plainWrites and shards.ANNOUNCING_MS or GRACE_MS)
+  local mayLackDeadline = deadline and not lanes.outlast(shard, deadline)
   if kind == LIST then
     written, entries, fields = writeToList(shard, field, value)
   elseif kind == HASH and (store.state.chunked or #value > upstream.settings.value) then
@@ -144,15 +190,17 @@ function shards.write(store, lane, field, hash, value, expiresAt)
     written, entries, fields = keeps(store, lane, shard, index, field), 1, 1
   end
   if not written then return false end
-  if expiresAt then
-    lanes.outlast(shard, expiresAt + (listeners.plainWrites and shards.ANNOUNCING_MS or GRACE_MS), entries == 0)
-    local audit = lane.audit
-    if not lane.due or expiresAt < lane.due or audit and (not audit.due or expiresAt < audit.due) then
-      lane.due = math.min(lane.due or expiresAt, expiresAt)
-      if audit then audit.due = math.min(audit.due or expiresAt, expiresAt) end
+  if expiresAt then noteExpiry(lane, expiresAt) end
+  if fields == 0 then return true, true end
+  account(store, lane, index, entries, fields)
+  if entries == 1 and (mayLackDeadline or lane.count == 1) then
+    local succeeded, failure = pcall(establish, store, lane, shard, mayLackDeadline and deadline)
+    if not succeeded then
+      shards.erase(store, lane, field, hash)
+      error(failure, 0)
     end
   end
-  if fields ~= 0 then account(store, lane, index, entries, fields) end
+  lanes.resize(store, lane, LEAST_FILL)
   return true, entries == 0
 end
 

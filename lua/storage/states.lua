@@ -10,6 +10,11 @@ local STATE_NAMES = { format = true, generation = true, kind = true, owner = tru
 local LANE_NAMES = { id = true, count = true, fields = true, shards = true, span = true, due = true }
 local FIRST_LANE, LANE_ORDER = 8, { 'a', 'x', 'l', 'e', 'i', 's' }
 
+-- The least power of two above a lane's number of shards.
+function states.spanOf(shards)
+  return 2 ^ select(2, math.frexp(shards))
+end
+
 local function hasOnly(names, map)
   for name in pairs(map) do
     if not names[name] then return false end
@@ -53,7 +58,7 @@ local function parse(stored, key, place)
     lanes = {}, sheets = {}, tables = {} }
   for at = FIRST_LANE, #row do
     local id, count, fields, shards, due = unpack(row[at])
-    local span = 2 ^ select(2, math.frexp(shards))
+    local span = states.spanOf(shards)
     state.lanes[id] = { id = id, count = count, fields = fields, shards = shards, span = span, due = due and due + state.epoch }
   end
   return state, bytes, true

@@ -4,6 +4,7 @@ local checksums = require('storage.checksums')
 local clock = require('common.clock')
 local context = require('context')
 local copies = require('storage.copies')
+local drafts = require('storage.drafts')
 local errors = require('common.errors')
 local losses = require('storage.losses')
 local manifests = require('storage.manifests')
@@ -84,12 +85,18 @@ local function parse(key, place, stored)
   return store
 end
 
+-- A call that could write to shards but not save the state would leave the counts wrong, so it must not begin.
+local function checkRightToSave(key)
+  context.maySave = redis.acl_check_cmd('HSET', key, 'state', '') or errors.deny('HSET')
+end
+
 -- The store whose manifest has this key, or false. Raises names.UNSTABLE if its slot is elsewhere or is migrating, and
 -- errors.LOST_MANIFEST if there is such a store but it cannot be read.
 local function open(key, place, ofSmallKeys)
   local store = context.stores[key]
   if store == nil then
     names.checkStable(place)
+    if mayChange and not context.maySave then checkRightToSave(key) end
     local stored = redis.call('HGET', key, 'state')
     store = stored and (parsed[stored] or parse(key, place, stored)) or restore(key, place, stored, ofSmallKeys)
     if store and store.isKept then store.hasRemainder, store.tableNoted = nil, nil end
@@ -110,7 +117,12 @@ local function updateCopy(store)
   store.copiedFields, store.copiedLanes = fields, lanes
 end
 
--- Writes a store's state if it differs from what Redis has.
+local function writeState(key, stored)
+  redis.call('HSET', key, 'state', stored)
+end
+
+-- Writes a store's state if it differs from what Redis has. The end of the call does that by itself. Call this only
+-- where the next write would otherwise put data where the saved state does not lead.
 function stores.save(store)
   local state = store.state
   local bytes, isRow = states.encode(state)
@@ -123,8 +135,11 @@ function stores.save(store)
   end
   local stored, most = states.seal(bytes, isRow), upstream.settings.value
   -- Only a new hash is compact again. A manifest with a row has no other field.
-  if isRow and #stored <= most and #(store.bytes or '') > most then redis.call('DEL', store.key) end
-  redis.call('HSET', store.key, 'state', stored)
+  if isRow and #stored <= most and #(store.bytes or '') > most then
+    drafts.replace(store.key, store.place, writeState, stored)
+  else
+    writeState(store.key, stored)
+  end
   store.bytes, store.unchanged = stored, bytes
   if store.isKept then parsed[stored] = store end
   -- The write has been made, so it must not fail for the sake of the copy. The repair finds one that is out of date.
@@ -152,7 +167,7 @@ end
 -- One store that cannot be saved does not keep the others from it.
 local function saveOpened()
   local failure
-  for _, store in pairs(context.stores) do failure = store and errors.attempt(stores.save, store) or failure end
+  for _, store in pairs(context.stores) do failure = store and errors.attempt(errors.twice, stores.save, store) or failure end
   if failure then error(failure) end
 end
 
@@ -198,10 +213,6 @@ function stores.inDatabase(db, run)
   if failure then error(failure) end
 end
 
--- For lua/maintenance/audit.lua and lua/commands/keyspace.lua.
-function stores.change() end
-stores.saveAll = stores.closeAll
-
 -- A name that no earlier store or session has had.
 function stores.freshName(owner)
   local time = redis.call('TIME')
@@ -229,18 +240,20 @@ function stores.create(kind, owner, namespace, place)
   names.checkStable(place)
   local generation = stores.freshName(owner)
   local key = kind == 'strings' and names.strings(namespace, place) or place .. generation
+  local epoch = clock.now()
+  checkRightToSave(key)
+  stores.register(namespace)
   if kind ~= 'strings' and redis.call('SADD', names.collections(place), generation) == 0 then
     return stores.create(kind, owner, namespace, place)
   end
-  stores.register(namespace)
   if kind == 'strings' then losses.noteStore(key, place) end
   local store = wrap(key, place, { format = stores.FORMAT, generation = generation, kind = kind, owner = owner,
-    epoch = clock.now(), moves = 0, churn = 0, lanes = {}, sheets = {}, tables = {} })
+    epoch = epoch, moves = 0, churn = 0, lanes = {}, sheets = {}, tables = {} })
   context.stores[key] = store
   return store
 end
 
--- Removes what tells of a manifest that has been deleted: its copy, or its entry in the list of collections.
+-- Removes what tells of a manifest that is being deleted: its copy, or its entry in the list of collections.
 function stores.unlist(key, place)
   local name = string.sub(key, #place + 1)
   context.stores[key] = false
@@ -254,9 +267,9 @@ end
 
 -- Deletes the manifest, for storage.garbage. The shards, pages and remainder must be gone.
 function stores.delete(store)
-  redis.call('DEL', store.key)
+  errors.twice(stores.unlist, store.key, store.place)
   if store.bytes then parsed[store.bytes] = nil end
-  stores.unlist(store.key, store.place)
+  errors.twice(redis.call, 'DEL', store.key)
 end
 
 -- Entries in shards and pages, those that have expired but are not yet swept included.
