@@ -5,5 +5,5 @@ max_line_length = 130
 read_globals = { "redis", "bit", "cjson", "cmsgpack", "struct", "KEYS", "ARGV" }
 
 -- What the bundler defines for these two.
-files["lua/entry/prelude.lua"] = { read_globals = { "engine", "ON_ONE_KEY", "ON_TWO_WORDS" } }
+files["lua/scripts/prelude.lua"] = { read_globals = { "engine", "ON_ONE_KEY", "ON_TWO_WORDS", "WRITES" } }
 files["lua/entry/roster.lua"] = { read_globals = { "REVISION" } }

@@ -6,4 +6,6 @@ return {
   events = false,
   -- No proxy has a client that uses tracking. A script does not know.
   isUntracked = false,
+  -- Until this time, scripts may run whose user has no right to publish.
+  unmarkedUntil = false,
 }

@@ -54,7 +54,7 @@ const GATES: Gate[] = [
       'A changed state is saved. Call stores.closeAll, which saves the open stores before it drops them.',
     pattern: /context\.reset\(/,
     within: 'lua',
-    only: ['lua/storage/stores.lua', 'lua/context.lua', 'lua/entry/library.lua', 'lua/entry/shadow.lua'],
+    only: ['lua/storage/stores.lua', 'lua/context.lua', 'lua/entry/library.lua'],
   },
   {
     advice:

@@ -1,32 +1,61 @@
--- How each client script is wrapped, by its digest, so that one proxy can run what another loaded.
--- Like Redis's script cache, this is in memory only.
+-- The source of each client's script, by its digest, so that one proxy can run what another loaded. Redis gives no
+-- source out. Like Redis's script cache, this is in memory only.
+local clock = require('common.clock')
+local listeners = require('listeners')
+
 local scripts = { era = 0 }
 
-local MAX_OWN, MAX_SHARED_BYTES = 24, 32 * 2 ^ 20
-local own, ownCount, shared, sharedBytes = {}, 0, {}, 0
-
-local function bytesOf(record)
-  return #(record.code or '') + 200
+-- Two generations of sources. When the newer is full, the older is dropped.
+local function newCache(mostScripts)
+  return { newer = {}, older = {}, count = 0, bytes = 0, mostScripts = mostScripts }
 end
 
--- { digest, own, shared }: returns the script's record. A new script takes one of those on offer.
+local MAX_BYTES, BYTES_A_SCRIPT = 16 * 2 ^ 20, 150
+-- Newer servers keep only the last 500 scripts that came with EVAL.
+local MAX_EVICTABLE = 500
+local lasting, evictable = newCache(math.huge), newCache(MAX_EVICTABLE)
+-- The digests of the scripts that have a prelude of their own.
+local promoted, promotedCount = {}, 0
+
+local function put(cache, digest, source)
+  if cache.newer[digest] then return end
+  if cache.count == cache.mostScripts or cache.bytes > MAX_BYTES then
+    cache.newer, cache.older, cache.count, cache.bytes = {}, cache.newer, 0, 0
+  end
+  cache.newer[digest], cache.count, cache.bytes = source, cache.count + 1, cache.bytes + #source + BYTES_A_SCRIPT
+end
+
+-- { digest, source, isEvictable }: records a script, unless it does not compile.
+function scripts.add(request)
+  if not loadstring((string.gsub(request.source, '^#![^\n]*\n', '\n'))) then return { era = scripts.era } end
+  put(request.isEvictable and evictable or lasting, request.digest, request.source)
+  return { era = scripts.era, isKnown = true, isPromoted = promoted[request.digest] }
+end
+
+-- { digest }
 function scripts.find(request)
   local digest = request.digest
-  local record, offered = own[digest] or shared[digest], own[digest] and request.own or request.shared
-  -- A proxy of another version wraps differently, and its offer is what Redis is about to load.
-  if not offered or record and record.wrapped == offered.wrapped then return record end
-  if request.own and (own[digest] or ownCount < MAX_OWN) then
-    own[digest], ownCount = request.own, ownCount + 1
-    return request.own
+  local source = lasting.newer[digest] or lasting.older[digest] or evictable.newer[digest] or evictable.older[digest]
+  return { era = scripts.era, isKnown = source ~= nil, isPromoted = promoted[digest], source = source }
+end
+
+-- { digest, most }: lets a script have a prelude of its own, unless `most` others have one.
+function scripts.promote(request)
+  if not promoted[request.digest] and promotedCount < request.most then
+    promoted[request.digest], promotedCount = true, promotedCount + 1
   end
-  if sharedBytes > MAX_SHARED_BYTES then shared, sharedBytes = {}, 0 end
-  own[digest], shared[digest], sharedBytes = nil, request.shared, sharedBytes + bytesOf(request.shared)
-  return request.shared
+  return { isPromoted = promoted[request.digest] }
 end
 
 -- Proxies drop their copies when they see a new era.
 function scripts.flush()
-  own, ownCount, shared, sharedBytes, scripts.era = {}, 0, {}, 0, scripts.era + 1
+  lasting, evictable = newCache(math.huge), newCache(MAX_EVICTABLE)
+  promoted, promotedCount, scripts.era = {}, 0, scripts.era + 1
+end
+
+-- { forMs }: for so long, scripts may run whose user cannot publish the marks of events.noteMove.
+function scripts.expectUnmarkedWrites(request)
+  listeners.unmarkedUntil = clock.now() + request.forMs
 end
 
 return scripts

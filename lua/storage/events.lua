@@ -1,8 +1,10 @@
 -- Keyspace events and invalidations. Redis raises them for whatever the engine does to a key's name, and raises none
 -- for a packed key. So the engine marks the false ones, which src/router/client/pushes.ts drops, and raises the rest.
+local clock = require('common.clock')
 local context = require('context')
 local errors = require('common.errors')
 local listeners = require('listeners')
+local markByWriting = require('storage.marks')
 local names = require('storage.names')
 local pinned = require('storage.pinned')
 local upstream = require('upstream')
@@ -32,8 +34,19 @@ local function mayBeTracked()
   return listeners.plainWrites and not listeners.isUntracked and not upstream.settings.clustered
 end
 
+local function mayPublishMarks()
+  return redis.acl_check_cmd('PUBLISH', MARKS .. 'mute', '') and redis.acl_check_cmd('PUBLISH', MARKS .. 'unmute', '')
+end
+
+-- Whether this caller can keep the events of a move from subscribers.
+function events.mayMute()
+  return not upstream.settings.clustered or mayPublishMarks()
+end
+
 local function setMuted(wanted)
-  if wanted ~= isMuted then publish(MARKS .. (wanted and 'mute' or 'unmute'), '') end
+  if wanted == isMuted then return end
+  local word = wanted and 'mute' or 'unmute'
+  if upstream.settings.clustered or mayPublishMarks() then publish(MARKS .. word, '') else markByWriting(word) end
   isMuted = wanted
 end
 
@@ -46,6 +59,8 @@ local SOON_MS = 1000
 -- Tells BCAST trackers why a key will be invalidated: `p` it was packed, `u` it was unpacked, `w` it may be written.
 -- With a client's tag behind it: `v` that client may write it, `o` it has, and nobody else can without a mark.
 function events.noteMove(key, letter)
+  -- A script whose user cannot publish may write the key in this same turn, so the invalidation must not be dropped.
+  if listeners.unmarkedUntil and clock.now() < listeners.unmarkedUntil then letter = 'w' end
   if writer and letter == 'w' then letter = 'v' .. writer end
   if mayBeTracked() then try('PUBLISH', MOVES, letter .. key) end
 end

@@ -114,6 +114,10 @@ export interface KnownCommands {
   grows: string;
   /** Each name is followed by its arity. */
   arities: string;
+  /** For each command whose keys are not just its first word: its name, `=` and its key specs. */
+  keySpecs: string;
+  /** The reads that a script cannot answer from a small packed key by itself. */
+  askedOfProxy: string;
   /** By type, the commands that need no big collection of that type unpacked. */
   leavesHeads: Record<string, string>;
 }
@@ -123,11 +127,16 @@ function luaOf(value: string | object): string {
   return `{ ${Object.entries(value).map(([name, item]) => `${name} = ${luaOf(item)}`)} }`;
 }
 
-/** lua/entry/prelude.lua as a function, on one line. */
-export function preludeFor({ twoWords, ...known }: KnownCommands): string {
-  const modules = link(['entry.shadow'], LAZY, { 'commands.known': `return ${luaOf(known)}` });
+/** A module that requires no other, as a Lua function on one line. */
+export function functionFor(module: string): string {
+  return `function(...) ${sourceOf(module)} end`;
+}
+
+/** lua/scripts/prelude.lua as a function, on one line. */
+export function preludeFor({ twoWords, askedOfProxy: _, ...known }: KnownCommands): string {
+  const modules = link(['scripts.shadow'], LAZY, { 'scripts.known': `return ${luaOf(known)}` });
   return (
-    `function(...) local ON_ONE_KEY, ON_TWO_WORDS = '${known.oneKey}', '${twoWords}' ` +
-    `local function engine() ${modules} return require end ${sourceOf('entry.prelude')} end`
+    `function(...) local ON_ONE_KEY, ON_TWO_WORDS, WRITES = '${known.oneKey}', '${twoWords}', '${known.writes}' ` +
+    `local function engine() ${modules} return require end ${sourceOf('scripts.prelude')} end`
   );
 }

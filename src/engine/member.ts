@@ -8,6 +8,7 @@ import { Glob } from '../common/glob.js';
 import { LIBRARY } from '../format/names.js';
 import type { Primary, Topology } from '../upstream/topology.js';
 import { Adoption } from './adoption.js';
+import { unwrapLibraries } from './client-libraries.js';
 import { Codings } from './codings.js';
 import { Engine } from './engine.js';
 import { EMPTY_HEARTBEAT, type Heartbeat, type PlainReason } from './heartbeat.js';
@@ -159,10 +160,13 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
     const outcomes = await Promise.allSettled(this.engines.map((engine) => engine.leave()));
     const hasLeftAll = outcomes.every(({ status }) => status === 'fulfilled');
     const isUnused = joined.every(({ view }) => view.others.length === 0 && view.served.length === 0);
-    // The last to leave a Redis on which Shardlet has no namespace takes the library along.
+    // The last to leave a Redis on which Shardlet has no namespace takes the library along, and unwraps the clients' own.
     if (hasLeftAll && isUnused && this.wanted.length === 0)
       await Promise.allSettled(
-        joined.map(({ primary }) => primary.control.call('FUNCTION', 'DELETE', LIBRARY)),
+        joined.flatMap(({ primary: { control } }) => [
+          unwrapLibraries(control),
+          control.call('FUNCTION', 'DELETE', LIBRARY),
+        ]),
       );
   }
 

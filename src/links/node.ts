@@ -3,7 +3,8 @@ import type { Member } from '../engine/member.js';
 import { markedName } from '../engine/roll-call.js';
 import { textOf } from '../resp/replies.js';
 import type { Protocol, Word } from '../resp/values.js';
-import { Scripts } from '../rewrite/scripts.js';
+import { Functions } from '../rewrite/scripts/functions.js';
+import { Scripts } from '../rewrite/scripts/scripts.js';
 import { Backlog } from './backlog.js';
 import { Databases } from './databases.js';
 import { type Identity, User } from './identity.js';
@@ -48,6 +49,7 @@ export class Node {
   readonly gate: Gate;
   readonly blocked: BlockedCommands;
   readonly scripts: Scripts;
+  readonly functions: Functions;
   readonly databases: Databases;
   readonly reserve = new Reserve((identity, onClose) =>
     this.open({ identity, db: 0, protocol: 2 }, [], { onClose, isDispensable: true }),
@@ -69,6 +71,7 @@ export class Node {
     this.gate = new Gate(member, engine, this.pins);
     this.blocked = new BlockedCommands(this.gate);
     this.scripts = new Scripts(engine);
+    this.functions = new Functions(engine, this.scripts);
     this.databases = new Databases(engine);
     const { control } = engine.primary;
     const awaitLoss = (): void => void control.once('close', () => this.expectRestart());
@@ -129,6 +132,8 @@ export class Node {
     this.backlog.noteMemory();
     this.pins.noteView();
     if (session !== this.seen.session || scriptEra !== this.seen.scriptEra) this.scripts.forget();
+    // The server may have restarted with other commands, for which libraries are wrapped anew.
+    if (session !== this.seen.session) this.functions.forget();
     this.seen = { session, scriptEra };
   }
 

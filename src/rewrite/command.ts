@@ -74,7 +74,7 @@ export class Command<Special = unknown> {
   /** The name by which the engine knows a run of such commands. */
   readonly runName: Buffer;
   readonly arity: number;
-  private readonly keySpecs: KeySpec[];
+  readonly keySpecs: KeySpec[];
   private readonly fixedKeys: readonly number[] | undefined;
 
   constructor(info: CommandInfo, specialFor: SpecialFor<Special>, calledAs: string) {

@@ -39,7 +39,7 @@ function bitmapOf(length: number, pieces: Items): Items {
 
 /** One read that goes this way: what to put in a batch, and how to turn the engine's reply into the client's. */
 export class ValuesRead {
-  private readonly request: Frame;
+  readonly request: Frame;
   private readonly rewritten: Rewritten;
   private readonly frame: Frame;
   private readonly reader: ValueReader;

@@ -1,8 +1,8 @@
 import { expect, test } from 'vitest';
 import type { KnownCommands } from '../../src/engine/bundle.js';
-import { traitsOf } from '../../src/rewrite/script-traits.js';
+import { traitsOf } from '../../src/rewrite/scripts/traits.js';
 
-const known = { oneKey: ' GET SET HSCAN ', farReaching: ' KEYS COPY ' } as KnownCommands;
+const known = { oneKey: ' GET SET HSCAN ', farReaching: ' KEYS COPY ', askedOfProxy: '' } as KnownCommands;
 const GET = "redis.call('GET', key)";
 
 test.for([

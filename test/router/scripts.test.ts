@@ -1,7 +1,9 @@
 import { createHash, hash } from 'node:crypto';
 import { describe, expect, test } from 'vitest';
+import { CALLS_TO_PROMOTE } from '../../src/rewrite/scripts/scripts.js';
 import { ownClient, ownRedis } from '../faults/fixtures.js';
 import { serverAnswers } from '../support/features.js';
+import { figureOf } from '../support/figures.js';
 import { PACKED_KEYS } from '../support/samples.js';
 import { HOST, TINY_SHARDS } from '../support/servers.js';
 import { usePackedStack } from '../support/stack.js';
@@ -191,24 +193,58 @@ redis.register_function('bump', function(keys) return redis.call('HINCRBY', keys
   });
 });
 
-describe('past the scripts that get a prelude of their own', () => {
-  test('scripts answer the same, and cost Redis next to no memory', async () => {
+describe('the prelude', () => {
+  const luaBytes = async () => {
+    await stack.direct.call('EVAL', 'collectgarbage()', 0);
+    return (
+      (await figureOf(stack.direct, 'used_memory_vm_eval')) +
+      (await figureOf(stack.direct, 'used_memory_scripts_eval'))
+    );
+  };
+
+  test("is shared, so that values in scripts' text cost Redis next to no memory", async () => {
     const script = (index: number) =>
       `return { ${index}, redis.call('HGET', KEYS[1] .. '', ARGV[1]), #ARGV }`;
-    const run = (from: number) =>
-      Array.from({ length: 100 }, (_, index) => ['EVAL', script(from + index), 1, 'ns:hash', 'f1']);
-    const cached = async () =>
-      Number(/used_memory_scripts_eval:(\d+)/.exec(await stack.direct.call('INFO', 'memory'))?.[1]);
-    await stack.a.check(...run(0));
-    const before = await cached();
+    const call = (index: number) => ['EVAL', script(index), 1, 'ns:hash', 'f1'];
+    await stack.a.check(['SCRIPT', 'FLUSH'], call(0));
+    const before = await luaBytes();
+    await stack.a.check(...Array.from({ length: 100 }, (_, index) => call(index)));
+    expect((await luaBytes()) - before).toBeLessThan(100 * 700);
+    await stack.b.check(['EVALSHA', hash('sha1', script(50)), 1, 'ns:hash', 'f2']);
+  });
+
+  test.for([
+    "if ARGV[1] then return redis.call('HINCRBY', ARGV[1], 'f1', 1) end",
+    "#!lua\nif ARGV[1] then return { select('#', ...), pcall(redis.call, 'HINCRBY', ARGV[1], 'f1', 1) } end -- end",
+    "if ARGV[1] then redis.call('INCR', 'other') return { redis.call('BITCOUNT', 'ns:9'), redis.call('STRLEN', 'ns:8') } end",
+  ])('is copied into %j once that is busy, which then answers the same', async (script) => {
+    const call = (...words: string[]) => ['EVALSHA', sha1(script), 0, ...words];
+    await stack.a.check(['SCRIPT', 'FLUSH'], ['SCRIPT', 'LOAD', script]);
+    const before = await figureOf(stack.direct, 'number_of_cached_scripts');
+    await stack.a.check(...Array(CALLS_TO_PROMOTE).fill(call()));
+    await expect.poll(() => figureOf(stack.direct, 'number_of_cached_scripts')).toBe(before + 1);
+    await stack.a.check(call(), call('ns:hash'));
+    await stack.b.check(call('ns:hash'), ['SCRIPT', 'FLUSH'], ['SCRIPT', 'LOAD', script]);
+    await stack.a.check(call('ns:hash'));
+  });
+
+  test('does not bring back a script that was flushed', async () => {
+    const [flushed, other] = ["return redis.call('GET', 'ns:1')", "return redis.call('GET', 'ns:2')"];
+    const [run, ask] = [
+      ['EVALSHA', sha1(flushed), 0],
+      ['SCRIPT', 'EXISTS', sha1(flushed)],
+    ];
+    await stack.a.check(['EVAL', flushed, 0], ['MULTI'], ['SCRIPT', 'FLUSH'], ['EVAL', other, 0], run, [
+      'EXEC',
+    ]);
+    await stack.a.check(['EVAL', flushed, 0]);
+    await stack.b.check(['SCRIPT', 'FLUSH'], ['EVAL', other, 0], run, ask);
     await stack.a.check(
-      ...run(100),
-      ['EVAL', 'return (', 0],
-      ['EVAL', '#!lua flags=no-writes\nerror("x")', 0],
+      run,
+      ask,
+      ['EVAL', 'return redis.call(', 0],
+      ['EVALSHA', sha1('return redis.call('), 0],
     );
-    expect((await cached()) - before).toBeLessThan(300_000);
-    await stack.b.check(['EVALSHA', hash('sha1', script(150)), 1, 'ns:hash', 'f2']);
-    await stack.a.check(['SCRIPT', 'FLUSH']);
   });
 });
 
@@ -276,7 +312,7 @@ test('a command whose keys Redis cannot list still finds a packed one', async ()
 describe('a read-only script that needs a key unpacked', () => {
   const script = "return redis.call('DUMP', ARGV[1]) and 1";
 
-  test.for(['ns:1', 'ns:set'])('is run again once %s is', async (key) => {
+  test.for(['ns:1', 'ns:set'])('is run again for %s', async (key) => {
     expect(await stack.a.check(['EVAL_RO', script, 0, key])).toEqual([1]);
   });
 

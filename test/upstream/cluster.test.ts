@@ -151,6 +151,38 @@ describe('under the rules of a Cluster', () => {
     for (const reply of await client.callAll(calls)) expect(reply).toMatch(/^-NOSCRIPT/);
   });
 
+  it('lets a script with flags, and a function, read a coded key of their slot and no key of another', async () => {
+    const user = (id: number) => [
+      'name',
+      `Customer number ${id}`,
+      'mail',
+      `customer.${id}@example.com`,
+      'plan',
+      'premium',
+    ];
+    const keys = numbered('ns:{a}user:', 400);
+    await client.callAll(keys.map((key, id) => ['HSET', key, ...user(id)]));
+    await expectTool('compact', '--config', proxy.configFile);
+    const body = "redis.call('INCR', KEYS[1]) return redis.pcall('HGET', ARGV[1], 'mail')";
+    const library = `#!lua name=app\nredis.register_function('mail', function(KEYS, ARGV) ${body} end)`;
+    expect(await client.call('FUNCTION', 'LOAD', 'REPLACE', library)).toBe('app');
+    const node = await ownClient(cluster.primaries[2].port);
+    for (const [at, start] of [
+      ['EVAL', `#!lua\n${body}`],
+      ['FCALL', 'mail'],
+    ].entries()) {
+      const call = (key: string) => [...start, 1, '{a}calls', key];
+      expect(await client.call(...call(keys[at]))).toBe(`customer.${at}@example.com`);
+      // The first two are in another slot of the same primary.
+      for (const key of ['ns:{d}1', 'plain:{d}', 'plain:{b}']) {
+        const refusal = await node.call(...call(key));
+        expect(refusal).toMatch(/^-ERR Script attempted/);
+        expect(await client.call(...call(key))).toBe(refusal);
+      }
+    }
+    expect(await client.call('GET', '{a}calls')).toBe('14');
+  });
+
   it.each(TAGS)('runs a watched transaction in the slot of {%s}', async (tag) => {
     await sample.write(client);
     const [hash, counter] = [`ns:{${tag}}hash`, `plain:{${tag}}`];

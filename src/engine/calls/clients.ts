@@ -12,10 +12,14 @@ export interface KeyCounts {
   expires: number;
 }
 
-/** How a script is wrapped. The engine keeps the other fields for the proxies, and does not read them. */
+/** What the engine knows of a client's script. */
 export interface ScriptRecord {
-  wrapped: string;
-  code?: Bytes;
+  /** How many times the scripts have been flushed. */
+  era: number;
+  isKnown?: boolean;
+  /** It may have a prelude of its own. */
+  isPromoted?: boolean;
+  source?: Bytes;
 }
 
 export const clientCalls = {
@@ -24,10 +28,10 @@ export const clientCalls = {
   'entry.tracking.unpack': writes<{ keys: Bytes[] }, { unpacked: number }>(),
   'entry.usage.add': reads<HitCounts & { hasLookedUp?: boolean; resets?: boolean }, HitCounts>(),
   'entry.usage.count': reads<{ slot?: number; last?: number }, KeyCounts>(),
-  'entry.scripts.find': reads<
-    { digest: Bytes; own?: ScriptRecord; shared?: ScriptRecord },
-    Partial<ScriptRecord>
-  >(),
+  'entry.scripts.add': reads<{ digest: Bytes; source: Bytes; isEvictable: boolean }, ScriptRecord>(),
+  'entry.scripts.find': reads<{ digest: Bytes }, ScriptRecord>(),
+  'entry.scripts.promote': reads<{ digest: Bytes; most: number }, { isPromoted?: boolean }>(),
+  'entry.scripts.expectUnmarkedWrites': reads<{ forMs: number }>(),
   'entry.scripts.flush': reads<Nothing>(),
   'maintenance.adopt.reserveForIndex': reads<{ prefixes: Bytes[] }>(),
 };

@@ -206,7 +206,7 @@ const CRC_STEPS = Int32Array.from({ length: 512 }, (_, at) => {
   return Number(BigInt.asIntN(32, crc >> BigInt(32 * (at & 1))));
 });
 
-function writeChecksum(out: Writer): void {
+export function writeChecksum(out: Writer): void {
   let [low, high] = [0, 0];
   for (let at = 0; at < out.length; at++) {
     const step = 2 * ((low ^ out.buffer[at]) & 255);

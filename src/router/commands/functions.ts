@@ -4,7 +4,7 @@ import type { Node } from '../../links/node.js';
 import type { Frame } from '../../resp/frame.js';
 import { splitInline } from '../../resp/inline.js';
 import { elementsOf, isError, Marker, textOf } from '../../resp/replies.js';
-import { array, encodeCommand, OK } from '../../resp/values.js';
+import { encodeCommand, OK } from '../../resp/values.js';
 import type { Client } from '../client/client.js';
 import { verbatimStep } from './send.js';
 import type { Step } from './special.js';
@@ -23,12 +23,6 @@ export function refuseLoad(_: Client, frame: Frame): string | undefined {
   const words = splitInline(code.toString('latin1', 0, Math.max(code.indexOf(10), 0))) ?? [];
   const isOurs = words.some((word) => word.toLowerCase() === `name=${LIBRARY}`);
   return isOurs ? `ERR Shardlet: the library name '${LIBRARY}' is reserved` : undefined;
-}
-
-export function listStep(_: Client, frame: Frame): Step {
-  return verbatimStep(frame, (reply) =>
-    array(elementsOf(reply).filter((entry) => textOf(elementsOf(entry)[1]) !== LIBRARY)),
-  );
 }
 
 /** Deletes each of the other libraries, since Shardlet's holds the roster. */

@@ -2,7 +2,9 @@ import { elementsOf, numberOf } from '../../resp/replies.js';
 import { array, integer, OK } from '../../resp/values.js';
 import { rewrites } from '../../rewrite/rewrites.js';
 import type { Special } from '../client/client.js';
-import { existsStep, loadStep, runScript } from '../scripts/scripting.js';
+import { existsStep, loadStep } from '../scripts/cache.js';
+import { runProgram } from '../scripts/calling.js';
+import * as listings from '../scripts/listings.js';
 import { exec } from '../transactions/exec.js';
 import { discard, multi } from '../transactions/transaction.js';
 import { unwatch, watch } from '../transactions/watch.js';
@@ -100,7 +102,7 @@ export const specials: ReadonlyMap<string, Special> = new Map([
   ...each('monitor', { note: OWN, run: monitor }),
   ...each('wait waitaof', { note: OWN, run: server.waitForReplicas, inTransaction: 'queued' }),
 
-  ...each('eval evalsha eval_ro evalsha_ro', { note: WRAPPED, run: runScript, inTransaction: 'queued' }),
+  ...each('eval evalsha eval_ro evalsha_ro', { note: WRAPPED, run: runProgram, inTransaction: 'queued' }),
   ...each('script|load', { note: WRAPPED, step: loadStep, everywhere: agreed }),
   ...each('script|exists', {
     note: WRAPPED,
@@ -122,10 +124,14 @@ export const specials: ReadonlyMap<string, Special> = new Map([
   }),
   ...each('script|debug', refused('the debugger takes over the connection')),
   ...each('fcall fcall_ro', {
-    note: 'passed on, with its declared keys unpacked',
+    note: 'wrapped, so that functions see logical keys',
+    run: runProgram,
+    inTransaction: 'queued',
     refusal: functions.refuseCall,
   }),
-  ...each('function|list', { note: HIDES_LIBRARY, step: functions.listStep }),
+  ...each('function|list', { note: HIDES_LIBRARY, step: listings.listStep }),
+  ...each('function|stats', { note: HIDES_LIBRARY, step: listings.statsStep }),
+  ...each('function|dump', { note: HIDES_LIBRARY, step: listings.dumpStep }),
   ...each('function|load', { note: HIDES_LIBRARY, refusal: functions.refuseLoad, everywhere: agreed }),
   ...each('function|delete', { note: HIDES_LIBRARY, refusal: functions.refuseDelete, everywhere: agreed }),
   ...each('function|flush', { note: HIDES_LIBRARY, step: functions.flushStep, everywhere: agreed }),

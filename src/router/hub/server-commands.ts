@@ -1,5 +1,4 @@
 import { hash } from 'node:crypto';
-import { preludeFor } from '../../engine/bundle.js';
 import { isDenied } from '../../engine/errors.js';
 import { lacking } from '../../engine/requirements.js';
 import type { Dialect } from '../../engine/server-settings.js';
@@ -7,9 +6,9 @@ import type { Node } from '../../links/node.js';
 import { builtInCommands } from '../../rewrite/built-in-commands.js';
 import { Catalog } from '../../rewrite/catalog.js';
 import type { CommandInfo, SpecialFor } from '../../rewrite/command.js';
-import { knownCommands } from '../../rewrite/known-commands.js';
-import type { Prelude } from '../../rewrite/script-binding.js';
-import type { Scripts } from '../../rewrite/scripts.js';
+import { type Prelude, preludeOf } from '../../rewrite/scripts/binding.js';
+import { knownCommands } from '../../rewrite/scripts/known-commands.js';
+import type { Scripts } from '../../rewrite/scripts/scripts.js';
 import type { Primary, Topology } from '../../upstream/topology.js';
 
 /** The commands of one kind of server. The primaries of a Cluster usually share one of these. */
@@ -41,10 +40,7 @@ export class ServerCommands<Special> {
   /** A primary's scripts, ready to be wrapped for the commands that it has. */
   scriptsOf({ scripts, engine }: Node): Scripts {
     const set = this.byPrimary.get(engine.primary) ?? this.inUse[0];
-    if (!set.prelude) {
-      const known = knownCommands(set.catalog.commands);
-      set.prelude = { known, source: preludeFor(known) };
-    }
+    set.prelude ??= preludeOf(knownCommands(set.catalog.commands), engine.clustered);
     scripts.prelude = set.prelude;
     return scripts;
   }

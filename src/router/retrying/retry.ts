@@ -1,9 +1,7 @@
 import { stats } from '../../common/stats.js';
 import { needsSync } from '../../engine/errors.js';
-import { slotOf } from '../../format/slots.js';
 import { LinkLost } from '../../links/link.js';
-import { Unstable } from '../../links/pins/calls.js';
-import { NO_KEYS, type Permit } from '../../links/pins/permit.js';
+import { NO_KEYS } from '../../links/pins/permit.js';
 import { GUESSED_WRONG, type ReplySlot } from '../../links/reply-queue.js';
 import type { Frame } from '../../resp/frame.js';
 import { isError, splitReplies, textOf } from '../../resp/replies.js';
@@ -12,15 +10,12 @@ import { encodeCommand, error } from '../../resp/values.js';
 import type { Client } from '../client/client.js';
 import { perform } from '../routing/dispatch.js';
 import { Target } from '../routing/target.js';
-import { NEEDS_UNPACKING, NOT_UNPACKED } from '../scripts/scripting.js';
-import { REDIRECTED, unpackingError } from './again.js';
+import { GAVE_UP, NOT_RERUN, Rerun, SLOT_MOVING } from '../scripts/reruns.js';
+import { REDIRECTED } from './again.js';
 import { Attempts } from './attempts.js';
 
-/** Each costs another run of the script. */
-const MAX_UNPACKED_FOR_A_SCRIPT = 1000;
 const CACHING = encodeCommand(['CLIENT', 'CACHING', 'YES']);
 const ASKING = encodeCommand(['ASKING']);
-const SLOT_MOVING = error('TRYAGAIN Shardlet: the slot is elsewhere or is migrating');
 const CODE_LOST = error(
   'ERR Shardlet: the command was not run, because Redis had just lost its code; send it again',
 );
@@ -42,32 +37,15 @@ async function followAsk(client: Client, frame: Frame, reason: string): Promise<
   return isError(reply) && REDIRECTED.test(textOf(reply)) ? undefined : reply;
 }
 
-/** Holds the key that a script has given up at. Returns an error reply if that cannot be done. */
-async function unpackFor(client: Client, reason: string, permits: Permit[]): Promise<Buffer | undefined> {
-  const { hub, session } = client;
-  const [, db, hex] = NEEDS_UNPACKING.exec(reason) ?? [];
-  const key = Buffer.from(hex, 'hex');
-  const namespace = hub.member.namespaceOf(key.toString('latin1'));
-  if (!namespace || session.user.reach === 'restricted' || permits.length === MAX_UNPACKED_FOR_A_SCRIPT)
-    return NOT_UNPACKED;
-  const { gate } = hub.nodes.at(hub.clustered ? slotOf(key) : -1);
-  return gate
-    .hold({ keys: [key.toString('latin1')], dbs: [Number(db)], unpacks: ['hash', 'set', 'string'] })
-    .then(
-      (permit) => void permits.push(permit),
-      (cause) => (cause instanceof Unstable ? SLOT_MOVING : unpackingError(cause)),
-    );
-}
-
 async function retryOne(client: Client, frame: Frame, firstReason: string): Promise<Buffer[]> {
   const attempts = new Attempts(client);
   const command = client.hub.catalog.find(frame);
-  const permits: Permit[] = [];
+  const rerun = command?.runsScript ? new Rerun(client) : undefined;
   let reason: string | undefined = firstReason;
   try {
     for (;;) {
-      const settled = NEEDS_UNPACKING.test(reason)
-        ? await unpackFor(client, reason, permits)
+      const settled = rerun?.note(reason)
+        ? await rerun.prepare(reason)
         : ((await attempts.next(reason)) ?? (await followAsk(client, frame, reason)));
       if (settled) return [settled];
       // The first attempt may have used this up, and an invalidation too many does no harm.
@@ -81,7 +59,7 @@ async function retryOne(client: Client, frame: Frame, firstReason: string): Prom
       if (!reason) return replies;
     }
   } finally {
-    for (const permit of permits) permit.release();
+    rerun?.end();
   }
 }
 
@@ -106,8 +84,9 @@ function wasOvertaken(slot: ReplySlot): boolean {
 /** For a command that cannot be sent again. Redis's own reason stands if the client could have had it from Redis. */
 function unrunReply(frame: Frame, reason: string): Buffer {
   if (REDIRECTED.test(reason)) return SLOT_MOVING;
-  if (NEEDS_UNPACKING.test(reason)) return NOT_UNPACKED;
-  const isOurs = needsSync(reason) || (reason.startsWith('NOSCRIPT') && frame.option(0) !== 'evalsha');
+  if (GAVE_UP.test(reason)) return NOT_RERUN;
+  const isOurs =
+    needsSync(reason) || (reason.startsWith('NOSCRIPT') && !frame.option(0).startsWith('evalsha'));
   return isOurs ? CODE_LOST : error(reason);
 }
 

@@ -1,29 +1,51 @@
-// A script cannot wait while a big collection is unpacked in slices, so the proxy does that before it runs.
+// What a call may need of packed keys, going by the names of commands in its program's text and in its arguments.
 import type { Node } from '../../links/node.js';
 import type { Frame } from '../../resp/frame.js';
-import { typeUnpackedBy } from '../../rewrite/script-traits.js';
-import type { Script } from '../../rewrite/scripts.js';
+import type { Program } from '../../rewrite/scripts/program.js';
+import { isAskedOfProxy, typeUnpackedBy } from '../../rewrite/scripts/traits.js';
 
-const MAX_NAME_BYTES = 12;
-const ALL_TYPES = ['hash', 'set', 'string'];
+const MAX_NAME_BYTES = 20;
+export const ALL_TYPES: readonly string[] = ['hash', 'set', 'string'];
+const NO_NAMES: readonly string[] = [];
+
+/** The arguments that a program may take for the name of a command. */
+function namesIn(frame: Frame, { traits }: Program): readonly string[] {
+  if (!traits.isDynamic) return NO_NAMES;
+  const names: string[] = [];
+  for (let at = 3 + Number(frame.word(2)); at < frame.count; at++)
+    if (frame.endOf(at) - frame.startOf(at) <= MAX_NAME_BYTES) names.push(frame.word(at));
+  return names;
+}
 
 /** What a call may unpack, as in `Traits`. */
-function unpacksOf({ is }: Script, frame: Frame): string {
-  let unpacks = is.unpacks ?? '';
-  for (let at = is.isDynamic ? 3 + Number(frame.word(2)) : frame.count; at < frame.count; at++) {
-    const type = frame.endOf(at) - frame.startOf(at) <= MAX_NAME_BYTES && typeUnpackedBy(frame.word(at));
+function unpacksOf(program: Program, frame: Frame): string {
+  let unpacks = program.traits.unpacks ?? '';
+  for (const name of namesIn(frame, program)) {
+    const type = typeUnpackedBy(name);
     if (type && !unpacks.includes(`${type}:*`)) unpacks += ` ${type}:*`;
   }
   return unpacks;
 }
 
-export function mayUnpack(script: Script, frame: Frame): boolean {
-  return unpacksOf(script, frame) !== '';
+/** Whether it may need a big key unpacked. */
+export function mayUnpack(program: Program, frame: Frame): boolean {
+  return unpacksOf(program, frame) !== '';
 }
 
-/** Unpacks the declared keys that the script may need plain. If that fails, the script finds out whether it does. */
-export async function unpackAhead(frame: Frame, script: Script, node: Node, db: number): Promise<void> {
-  for (const [, type, numbers] of unpacksOf(script, frame).matchAll(/(\S+):(\S+)/g)) {
+/** Whether it may make a read of a small packed key that only the proxy can answer. Its declared keys are pinned. */
+export function mayAskProxy(program: Program, frame: Frame, { scripts }: Node): boolean {
+  if (program.traits.keepsToKeys) return false;
+  if (program.traits.asksProxy) return true;
+  for (const name of namesIn(frame, program)) if (isAskedOfProxy(name, scripts.prelude.known)) return true;
+  return false;
+}
+
+/**
+ * Unpacks the declared big keys that the program may need plain, since it cannot wait while that is done in slices.
+ * If this fails, the program finds out whether it does need them.
+ */
+export async function unpackAhead(frame: Frame, program: Program, node: Node, db: number): Promise<void> {
+  for (const [, type, numbers] of unpacksOf(program, frame).matchAll(/(\S+):(\S+)/g)) {
     const keys = Array.from({ length: Number(frame.word(2)) }, (_, index) => index + 1).flatMap((number) => {
       const isMeant = numbers === '*' || numbers.split(',').includes(String(number));
       return isMeant ? [frame.word(number + 2)] : [];

@@ -8,7 +8,7 @@ import { readerOf } from '../../resp/requests.js';
 import { encodeCommand, type Protocol } from '../../resp/values.js';
 import type { Rewritten } from '../../rewrite/batch.js';
 import type { Command } from '../../rewrite/command.js';
-import { digestOf } from '../../rewrite/scripts.js';
+import { digestOf } from '../../rewrite/scripts/program.js';
 import { asIntegers, type Shaper } from '../../rewrite/shapes.js';
 import { fitsLua } from '../routing/ways.js';
 
@@ -60,7 +60,7 @@ export class Standalone {
   }
 
   /** `told` is what lua/entry/told.lua takes, and `at` the number of commands so far. */
-  scriptFor(call: Buffer, effect: Effect, told: string, at: number): Buffer {
+  scriptFor(call: Buffer, effect: Effect, told: Buffer, at: number): Buffer {
     if (!scripts[effect]) {
       const body = Buffer.from(standaloneFor(effect), 'latin1');
       scripts[effect] = { body, digest: digestOf(body) };

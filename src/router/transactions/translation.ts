@@ -22,7 +22,8 @@ import { REDIRECTED } from '../retrying/again.js';
 import { valuesRead } from '../routing/sending.js';
 import { CROSS_SLOT, Target } from '../routing/target.js';
 import { isEngineWay, MAX_SHARED_BYTES, mayUseEngine, wayOfScript } from '../routing/ways.js';
-import { needsPrelude, scriptStep, toldFor } from '../scripts/scripting.js';
+import { needsPrelude } from '../scripts/programs.js';
+import { QueuedPrograms, toldFor } from '../scripts/queued.js';
 import { carried, changesNothing, mayCarry, Standalone } from './carried.js';
 import { type Planned, plan } from './plan.js';
 import type { Queued } from './state.js';
@@ -60,6 +61,7 @@ export class Translation {
   private readonly partWith: Partial<Record<Effect, number>> = {};
   private isBare = false;
   private standalone: Standalone | undefined;
+  private programs: QueuedPrograms | undefined;
   private hasCalled = false;
   private loss: Buffer | undefined;
   private results: Buffer[] = [];
@@ -190,9 +192,7 @@ export class Translation {
   /** A key that is always missing makes Redis turn the whole transaction away while its slot migrates. */
   private guardSlot(): void {
     const [slot] = this.slots;
-    const needsShards = this.planned.some(
-      ({ command, target }) => target.inNamespace || command.name.startsWith('eval'),
-    );
+    const needsShards = this.planned.some(({ command, target }) => target.inNamespace || command.runsScript);
     if (slot !== undefined && needsShards) this.addUnseen(encodeCommand(['EXISTS', keyInSlot(slot)]));
   }
 
@@ -206,14 +206,16 @@ export class Translation {
     const { client, node } = this;
     const { db, frame, command, cover, way } = planned;
     const { special } = command;
-    const isScript = command.name.startsWith('eval') && needsPrelude(client, frame);
+    const isScript = command.runsScript && needsPrelude(client, frame);
     const opensShards = isScript && wayOfScript(client, cover, false) === 'wrap';
     if (way === 'hold' && !opensShards) this.toHold.push(holdFor(client, planned, node, false));
     if (special?.own) client.session.needsOwn = true;
     this.changesState ||= command.name === 'select' || special?.after !== undefined;
-    if (isScript)
-      this.addStep(await scriptStep(client, frame, command, node, db, way !== 'pass' && opensShards));
-    else this.addStep((await special?.step?.(client, frame, node)) ?? verbatimStep(frame));
+    this.programs ??= new QueuedPrograms(client, node, this.queued);
+    const step = isScript
+      ? await this.programs.stepFor(frame, command, db, way !== 'pass' && opensShards)
+      : (this.programs.follow(frame, command) ?? (await special?.step?.(client, frame, node)));
+    this.addStep(step ?? verbatimStep(frame));
     if (command.name === 'script|flush') this.standalone?.forget();
   }
 

@@ -1,23 +1,22 @@
--- Runs ahead of a client's script and gives it a `redis` whose calls see logical keys. It runs on every call, so
--- it does little: a command on one key that is pinned, or in no namespace, goes straight to Redis. Only another
--- makes it call `engine()`, which the bundler defines, for the modules. All of this runs as the client.
--- It takes the proxy's argument: what the roster last said, and ` <database> <d|b><r|u|w>`. `d` if the declared keys
--- are all plain, `b` if some may be big, `r` for a restricted user, and `w` if it can wait for a big key to be unpacked.
+-- Runs ahead of a client's script or function, as the client, and gives it a `redis` whose calls see logical keys.
+-- It runs on every call, so it does little: a command on one key that is pinned, or in no namespace, goes straight to
+-- Redis. Any other goes to lua/scripts/shadow.lua, for which `engine()`, made by the bundler, loads the modules.
+--   told         The proxy's argument, which lua/entry/told.lua describes.
+--   declared     The keys of the call.
+--   keepsToSlot  On a Cluster, the script's flags confine it to one slot. Its wrapped form is not confined, since the
+--                codings are in another slot, so the rule is applied here.
+--   hasWritten   Whether it has written already, if it started with the binding of src/rewrite/scripts/binding.ts.
+local told, declared, keepsToSlot, hasWritten = ...
 local real, shadow, prefixes = redis, nil, nil
-local told = ...
+
+-- The argument ends with MessagePack's `true` or `false`.
+local declaredMayBePacked = string.byte(told, -1) == 195
 
 -- The keys that are known to be plain or absent.
 local plain = {}
-for index = 1, string.byte(told, -2) == 100 and #KEYS or 0 do plain[KEYS[index]] = true end
+for index = 1, declaredMayBePacked and 0 or #declared do plain[declared[index]] = true end
 
--- A script that can wait has to know whether it has written, so the engine sees all of its calls.
-local function isDirect(name, key, more)
-  if type(name) ~= 'string' or string.byte(told, -1) == 119 or shadow and shadow.hasGivenUp then return false end
-  name = ' ' .. string.upper(name) .. ' '
-  if not string.find(more == nil and ON_TWO_WORDS or ON_ONE_KEY, name, 1, true) then return false end
-  -- So long a cursor may be one that the engine gave while the key was packed.
-  if (name == ' HSCAN ' or name == ' SSCAN ') and #tostring(more) >= 10 then return false end
-  if plain[key] or key == nil then return true end
+local function isOutsideNamespaces(key)
   if type(key) ~= 'string' or string.byte(key) == 255 then return false end
   prefixes = prefixes or select(2, cmsgpack.unpack_one(told))
   for index = 1, #prefixes do
@@ -26,13 +25,26 @@ local function isDirect(name, key, more)
   return true
 end
 
+-- Whether Redis can run a call as it is.
+local function isDirect(name, key, more)
+  if type(name) ~= 'string' or shadow and shadow.hasGivenUp then return false end
+  name = ' ' .. string.upper(name) .. ' '
+  if not string.find(more == nil and ON_TWO_WORDS or ON_ONE_KEY, name, 1, true) then return false end
+  -- So long a cursor may be one that the engine gave while the key was packed.
+  if (name == ' HSCAN ' or name == ' SSCAN ') and #tostring(more) >= 10 then return false end
+  if not (plain[key] or key == nil or not keepsToSlot and isOutsideNamespaces(key)) then return false end
+  hasWritten = hasWritten or string.find(WRITES, name, 1, true)
+  return true
+end
+
 local function opened()
-  shadow = shadow or engine()('entry.shadow')(told, plain)
+  shadow = shadow or engine()('scripts.shadow')(told, plain, keepsToSlot, declared[1])
+  shadow.hasWritten = shadow.hasWritten or hasWritten
   return shadow
 end
 
--- A big collection is in many keys, so the script must not start while they are being migrated.
-if string.byte(told, -2) == 98 then opened().checkSlot(KEYS[1]) end
+-- A packed key is in several of Redis's, so the script must not start while they are being migrated.
+if declaredMayBePacked and declared[1] then opened().checkSlot(declared[1]) end
 
 local function readOnly(members, others)
   return setmetatable({}, {
@@ -48,8 +60,8 @@ local api = readOnly({
   set_repl = function(...) return opened().set_repl(...) end,
 }, real)
 
--- The script's own of the globals that could get round all this: by hiding that the script has given up and must be
--- run again, or by reaching Redis's own `redis`.
+-- Stand-ins for the globals by which a script could get round all this: `pcall` could hide that it has given up and
+-- must be run again, and `_G` leads to Redis's own `redis`.
 local function ownGlobals()
   local function checked(...)
     if shadow then shadow.unlessGivenUp() end
@@ -82,7 +94,8 @@ local function ownGlobals()
   end
   function own.getfenv(of)
     local environment = getfenv(of == nil and 2 or type(of) == 'number' and of > 0 and of + 1 or of)
-    return environment == _G and own._G or environment
+    -- A function's environment is not `_G` itself, but leads to it.
+    return (environment == _G or environment == getfenv(1)) and own._G or environment
   end
   function own.loadstring(code, chunkName)
     local isValid, problem = loadstring(code, chunkName)
@@ -107,4 +120,10 @@ local function ownGlobals()
   return own
 end
 
-return api, ownGlobals
+-- Takes the script's reply when it has ended, and returns the one to send.
+local function finish(reply)
+  if shadow then return shadow.finish(reply) end
+  return reply
+end
+
+return api, finish, ownGlobals

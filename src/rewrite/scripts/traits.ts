@@ -1,6 +1,6 @@
 // What a script's text shows of the keys that it can reach. Where the text leaves a doubt, the prelude decides as it runs.
-import type { Bytes } from '../common/bytes.js';
-import type { KnownCommands } from '../engine/bundle.js';
+import type { Bytes } from '../../common/bytes.js';
+import type { KnownCommands } from '../../engine/bundle.js';
 
 export interface Traits {
   /** It reaches only keys that it declares, so while those are plain it needs no prelude. */
@@ -9,6 +9,10 @@ export interface Traits {
   unpacks?: string;
   /** It takes the name of a command from elsewhere, such as ARGV. */
   isDynamic?: true;
+  /** It names a read that a script cannot answer from a small packed key, and so may have to ask the proxy. */
+  asksProxy?: true;
+  /** Its flags say that it writes nothing. */
+  isReadOnly?: boolean;
 }
 
 /** Reading takes time by the square of the size at worst. */
@@ -103,11 +107,17 @@ export function skeletonOf(source: Bytes): { code: string; strings: string[] } |
   return { code, strings };
 }
 
+export function isAskedOfProxy(name: string, known: KnownCommands): boolean {
+  return /^\w+$/.test(name) && known.askedOfProxy.includes(` ${name.toUpperCase()} `);
+}
+
 export function traitsOf(source: Bytes, known: KnownCommands): Traits {
   const skeleton = skeletonOf(source);
+  const literals = skeleton?.strings ?? Array.from(source.matchAll(/['"](\w+)['"]/g), ([, name]) => name);
+  const asksProxy = literals.some((name) => isAskedOfProxy(name, known)) || undefined;
   if (!skeleton) {
-    const types = Array.from(source.matchAll(/['"](\w+)['"]/g), ([, name]) => typeUnpackedBy(name) ?? []);
-    return { isDynamic: true, unpacks: [...new Set(types.flat())].map((type) => `${type}:*`).join(' ') };
+    const types = new Set(literals.flatMap((name) => typeUnpackedBy(name) ?? []));
+    return { isDynamic: true, asksProxy, unpacks: [...types].map((type) => `${type}:*`).join(' ') };
   }
   const { code, strings } = skeleton;
   const unpacks = Array.from(code.matchAll(/"(\d+)"/g)).flatMap((literal) => {
@@ -120,5 +130,6 @@ export function traitsOf(source: Bytes, known: KnownCommands): Traits {
     keepsToKeys: (!isDynamic && (callsNothing || keepsToKeys(code, strings, known))) || undefined,
     unpacks: [...new Set(unpacks)].join(' '),
     isDynamic: isDynamic || undefined,
+    asksProxy,
   };
 }

@@ -1,0 +1,98 @@
+import { hash } from 'node:crypto';
+import type { Bytes } from '../../common/bytes.js';
+import { functionFor, type KnownCommands, preludeFor } from '../../engine/bundle.js';
+import { Packed } from '../../resp/message-pack.js';
+import { onlyReadsKeys, skeletonOf } from './traits.js';
+
+/** lua/scripts/prelude.lua as a Lua function, and the server that it was made for. */
+export interface Prelude {
+  source: string;
+  /** It changes with any of the other fields. */
+  digest: string;
+  known: KnownCommands;
+  isClustered: boolean;
+}
+
+export function preludeOf(known: KnownCommands, isClustered: boolean): Prelude {
+  const source = preludeFor(known);
+  const digest = hash('sha1', `${isClustered} ${source} ${functionFor('scripts.library')}`);
+  return { source, digest, known, isClustered };
+}
+
+const MEMBER = /(?<![\w.])redis\.(\w+)\b(?!\s*=[^=])/g;
+/** More names than this take longer to compare than the prelude takes to look one up. */
+const MAX_NAMES = 48;
+
+/**
+ * Lua that says whether a key is declared or in no namespace. `sure` is the last that was. The prelude sees to keys that
+ * are declared after the sixteenth.
+ */
+const CHECK_KEY = `if key ~= sure then
+    for at = 1, #declared < 16 and #declared or 16 do if key == declared[at] then sure = key break end end
+  end
+  if key ~= sure and not keepsToSlot and type(key) == 'string' and string.byte(key) ~= 255 then
+    prefixes = prefixes or select(2, cmsgpack.unpack_one(told))
+    local at = #prefixes
+    while at > 0 and string.sub(key, 1, #prefixes[at]) ~= prefixes[at] do at = at - 1 end
+    if at == 0 then sure = key end
+  end`;
+
+const CATCHING = ['pcall', 'xpcall', 'coroutine'];
+const ESCAPING = ['_G', 'getfenv', 'load', 'loadstring'];
+const REFLECTING = ['rawget', 'rawset', 'next', 'pairs', 'getmetatable', 'setmetatable'];
+/** The script hands on one of the tables that the prelude replaces, and does not just index it. */
+const PASSES_TABLE = /(?<![^.]\.)\b(redis|server|coroutine)\b(?!\s*[.[])/;
+
+/** The globals that the script names and must get from the prelude. */
+export function guardedGlobals(text: Bytes): string[] {
+  const code = skeletonOf(text)?.code ?? text;
+  const isNamed = (name: string): boolean => new RegExp(String.raw`(?<![^.]\.)\b${name}\b`).test(code);
+  const reflects = ESCAPING.some(isNamed) || PASSES_TABLE.test(code);
+  return [...CATCHING, ...ESCAPING, ...(reflects ? REFLECTING : [])].filter(isNamed);
+}
+
+/**
+ * A Lua function that takes and returns what the prelude does. Even the prelude costs more than a short script, so code
+ * that only names members of `redis` gets a table of just those. Its calls go straight to Redis if they are a command
+ * that it spells out, on one plain key. Any other starts the prelude.
+ */
+export function bindingFor(text: Bytes, { source, known }: Prelude): string {
+  const { code, strings } = skeletonOf(text) ?? {};
+  if (!code || guardedGlobals(text).length > 0) return source;
+  const passesRedisOn = /\b(redis|server)\b/.test(code.replace(MEMBER, ''));
+  if (passesRedisOn || !onlyReadsKeys(code)) return source;
+  const isIn = (list: string, name: string): boolean => list.includes(` ${name.toUpperCase()} `);
+  // A scan is left to the prelude, which looks at its cursor.
+  const names = [...new Set(strings)].filter((name) => /^(?![hs]scan)\w+$/i.test(name));
+  const isAnyOf = (list: string, writes: boolean): string =>
+    names
+      .filter((name) => isIn(list, name) && isIn(known.writes, name) === writes)
+      .slice(0, MAX_NAMES)
+      .map((name) => `name == '${name}'`)
+      .join(' or ') || 'false';
+  const isSimple = (writes: boolean): string =>
+    `${isAnyOf(known.oneKey, writes)} or more == nil and (${isAnyOf(known.twoWords, writes)})`;
+  const members = [...new Set(Array.from(code.matchAll(MEMBER), ([, member]) => member))].map((member) =>
+    /^(p?call|setresp|set_repl)$/.test(member)
+      ? `${member} = function(...) return pick(${member.startsWith('set') ? '' : '...'}).${member}(...) end`
+      : `['${member}'] = redis['${member}']`,
+  );
+  // The last byte of `told` says whether a declared key may be packed, in which case the prelude starts at once.
+  return `function(told, declared, keepsToSlot)
+    local open, full, finish, sure, prefixes, hasWritten = @PRELUDE
+    if string.byte(told, -1) == ${Packed.true} then full, finish = open(told, declared, keepsToSlot) end
+    local function pick(name, key, more)
+      if full then return full end
+      local writes = ${isSimple(true)}
+      if writes or ${isSimple(false)} then
+        ${CHECK_KEY}
+        if key == sure then hasWritten = hasWritten or writes return redis end
+      end
+      full, finish = open(told, declared, keepsToSlot, hasWritten)
+      return full
+    end
+    return { ${members} }, function(reply) if finish then return finish(reply) end return reply end
+  end`
+    .replace(/\s+/g, ' ')
+    .replace('@PRELUDE', () => source);
+}

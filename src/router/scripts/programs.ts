@@ -1,0 +1,83 @@
+// What a call of a script or function needs whether it is alone or in a transaction: its program, and its reply.
+import { bufferOf, hasAt } from '../../common/bytes.js';
+import type { Node } from '../../links/node.js';
+import type { Frame } from '../../resp/frame.js';
+import { elementsOf, Marker, numberOf, textOf } from '../../resp/replies.js';
+import { frameOf } from '../../resp/requests.js';
+import { nil } from '../../resp/values.js';
+import type { Command } from '../../rewrite/command.js';
+import { countAt } from '../../rewrite/key-specs.js';
+import { functionNameIn } from '../../rewrite/scripts/functions.js';
+import type { Form, Program } from '../../rewrite/scripts/program.js';
+import type { Client } from '../client/client.js';
+import { Target } from '../routing/target.js';
+
+/** shadow.finish in lua/scripts/shadow.lua starts an array of two or three with this. */
+const DECODED = bufferOf('+SHARDLET-DECODED\r\n');
+const SHORT_HEADER_BYTES = 4;
+
+export function hasBody({ name }: Command): boolean {
+  return name === 'eval' || name === 'eval_ro';
+}
+
+export function callsFunction({ name }: Command): boolean {
+  return name === 'fcall' || name === 'fcall_ro';
+}
+
+export function onlyReads({ name }: Command, { traits }: Program): boolean {
+  return traits.isReadOnly === true || name.endsWith('_ro');
+}
+
+/** Whether a call may meet a packed key. With a bad number of keys, Redis runs nothing. */
+export function needsPrelude(client: Client, frame: Frame): boolean {
+  return client.hub.member.hasNamespaces && (countAt(frame, 2) ?? frame.count) <= frame.count - 3;
+}
+
+/** Whether the engine must first be told that this client's scripts cannot mark their writes for BCAST trackers. */
+export function mayWriteUnmarked({ session: { user }, now }: Client, { engine, scripts }: Node): boolean {
+  const mayPublish = user.hasAllChannels && user.reach !== 'restricted';
+  return !mayPublish && engine.view.plainBecause !== undefined && now >= scripts.expectsUnmarkedUntil;
+}
+
+export function cachedProgram(frame: Frame, command: Command, node: Node): Program | undefined {
+  return callsFunction(command) ? node.functions.cached(frame) : node.scripts.cached(frame, hasBody(command));
+}
+
+/** Asks Redis about the program that a call names. Unset for a script that does not compile. */
+export async function findProgram(
+  client: Client,
+  frame: Frame,
+  command: Command,
+  node: Node,
+): Promise<Program | undefined> {
+  const scripts = client.hub.commands.scriptsOf(node);
+  if (hasBody(command)) return scripts.add(frame.slice(1), 'EVAL');
+  if (!callsFunction(command)) return scripts.find(frame.option(1));
+  const name = functionNameIn(frame);
+  // The client's earlier commands may load or delete the library.
+  await client.settle();
+  return node.functions.find(name);
+}
+
+/** Counts a read of each of these keys, which are given as a database and a name in turn. A hot one gets a pin. */
+function warm(client: Client, node: Node, listed: Buffer[]): void {
+  const { hub, session } = client;
+  // Unpacking would invalidate what a tracking client has just read.
+  if (session.isTracking || session.user.reach === 'restricted') return;
+  for (let at = 0; at + 1 < listed.length; at += 2) {
+    const read = frameOf(['TYPE', textOf(listed[at + 1])]);
+    const command = hub.catalog.find(read);
+    if (command)
+      node.gate.admit(numberOf(listed[at]), read, new Target().read(hub, read, command), Date.now(), true);
+  }
+}
+
+/** The client's reply, from Redis's to a call of a form of the program. */
+export function replyOf(client: Client, node: Node, program: Program, form: Form, reply: Buffer): Buffer {
+  if (reply[0] !== Marker.array || !hasAt(reply, SHORT_HEADER_BYTES, DECODED))
+    return program.shape(reply, form);
+  const [, decoded, own] = elementsOf(reply);
+  if (decoded?.[0] !== Marker.array) return reply;
+  warm(client, node, elementsOf(decoded));
+  return own ? program.shape(own, form) : nil(client.session.protocol);
+}

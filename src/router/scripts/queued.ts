@@ -1,0 +1,106 @@
+// Scripts and functions inside a transaction, where nothing can be sent again.
+import { bufferOf } from '../../common/bytes.js';
+import type { Node } from '../../links/node.js';
+import type { Frame } from '../../resp/frame.js';
+import { isError, textOf } from '../../resp/replies.js';
+import { encodeCommand, error } from '../../resp/values.js';
+import type { Command } from '../../rewrite/command.js';
+import { functionNameIn, Twin } from '../../rewrite/scripts/functions.js';
+import { digestOf, type Program } from '../../rewrite/scripts/program.js';
+import { digestIn, Script, UnknownScript } from '../../rewrite/scripts/scripts.js';
+import { type Run, toldOf, toldWord } from '../../rewrite/scripts/told.js';
+import type { Client } from '../client/client.js';
+import { verbatimStep } from '../commands/send.js';
+import type { Step } from '../commands/special.js';
+import { cachedProgram, callsFunction, findProgram, hasBody, mayWriteUnmarked, replyOf } from './programs.js';
+import { GAVE_UP, NOT_RERUN } from './reruns.js';
+import { unpackAhead } from './unpacking.js';
+
+const LIBRARY_REPLACED = error(
+  'ERR Shardlet: the function was not run, because its library was replaced or restored since the proxy looked; call it again',
+);
+
+function runIn({ session }: Client, db: number, declaredMayBePacked: boolean): Run {
+  return { db, isRestricted: session.user.reach === 'restricted', mayGiveUp: false, declaredMayBePacked };
+}
+
+/** What lua/entry/told.lua takes, for a script of the engine's own. */
+export function toldFor(client: Client, node: Node, db: number): Buffer {
+  return toldOf(node.engine.view.scriptContext, runIn(client, db, true));
+}
+
+/** Translates one transaction's calls, and follows the commands before them that change what they name. */
+export class QueuedPrograms {
+  /** After SCRIPT FLUSH, the digests of the scripts that have been loaded since. */
+  private loadedSinceFlush: Set<string> | undefined;
+  private readonly libraryChanges = new Set<string>();
+  /** By name. A library may have changed since it was cached, so each function is looked at, but only once. */
+  private readonly functions = new Map<string, Program | undefined>();
+
+  constructor(
+    private readonly client: Client,
+    private readonly node: Node,
+    private readonly queued: { command: Command }[],
+  ) {}
+
+  /** Call with each command that is no call. Returns its step if it needs another than its usual one. */
+  follow(frame: Frame, { name }: Command): Step | undefined {
+    const { hub } = this.client;
+    if (name === 'script|flush') this.loadedSinceFlush = new Set();
+    if (name === 'script|load') this.loadedSinceFlush?.add(digestOf(frame.slice(2)));
+    if (/^function\|(load|delete|flush|restore)$/.test(name)) this.libraryChanges.add(name);
+    if (name !== 'function|load' || !hub.member.hasNamespaces) return undefined;
+    // There is no later chance to wrap a library that the same transaction calls.
+    const source = frame.word(frame.count - 1);
+    if (!this.queued.some(({ command }) => callsFunction(command)) || !/^#!.*\n/.test(source))
+      return undefined;
+    hub.commands.scriptsOf(this.node);
+    const words = [...frame.slices(0).slice(0, -1), bufferOf(this.node.functions.wrapped(source))];
+    return { commands: [encodeCommand(words)], merge: ([reply]) => reply };
+  }
+
+  async stepFor(frame: Frame, command: Command, db: number, hasBigKeys: boolean): Promise<Step> {
+    const { client, node } = this;
+    const program = await (callsFunction(command)
+      ? this.functionIn(frame, command)
+      : this.scriptIn(frame, command));
+    if (!program) return verbatimStep(frame);
+    if (program instanceof Script && program.traits.keepsToKeys && !hasBigKeys) {
+      if (!hasBody(command) && !program.isLoadedAsItIs) await node.scripts.loadAsItIs(program);
+      return verbatimStep(frame);
+    }
+    if (mayWriteUnmarked(client, node)) await node.scripts.expectUnmarkedWrites();
+    if (hasBigKeys) await unpackAhead(frame, program, node, db);
+    const { form } = program;
+    const told = toldWord(node.engine.view.scriptContext, runIn(client, db, hasBigKeys));
+    const sendsText = form.text !== undefined && !command.name.startsWith('evalsha');
+    const shouldExist =
+      program instanceof Twin &&
+      (program.library !== undefined || this.libraryChanges.has('function|restore'));
+    if (program instanceof Script) node.scripts.noteCall(program);
+    const merge = ([reply]: Buffer[]): Buffer => {
+      const problem = isError(reply) ? textOf(reply) : '';
+      if (GAVE_UP.test(problem)) return NOT_RERUN;
+      if (shouldExist && problem === 'ERR Function not found') return LIBRARY_REPLACED;
+      return replyOf(client, node, program, form, reply);
+    };
+    return { commands: [program.callFor(frame, command, told, sendsText)], merge };
+  }
+
+  private async scriptIn(frame: Frame, command: Command): Promise<Program | undefined> {
+    const { client, node, loadedSinceFlush } = this;
+    if (hasBody(command)) loadedSinceFlush?.add(digestIn(frame, true));
+    else if (loadedSinceFlush?.has(frame.option(1)) === false) return new UnknownScript('', false);
+    const script = cachedProgram(frame, command, node) ?? (await findProgram(client, frame, command, node));
+    // The flush takes away the form with a prelude of its own, and SCRIPT LOAD brings back only the shared one.
+    if (loadedSinceFlush && script instanceof Script) script.form = script.shared;
+    return script;
+  }
+
+  private async functionIn(frame: Frame, command: Command): Promise<Program | undefined> {
+    const { client, node, functions } = this;
+    const name = functionNameIn(frame);
+    if (!functions.has(name)) functions.set(name, await findProgram(client, frame, command, node));
+    return this.libraryChanges.size > 0 ? node.functions.twinOfAny(name) : functions.get(name);
+  }
+}
