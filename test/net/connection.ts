@@ -1,4 +1,7 @@
+import { showCommand } from '../support/differential/journal.js';
 import { type Command, connect, plain, type Reply, type Value, type WireClient } from '../support/wire.js';
+import { Finding } from './finding.js';
+import { keysIn } from './keys.js';
 
 /** A connection that keeps pushed messages apart from replies. */
 export class Connection {
@@ -15,7 +18,13 @@ export class Connection {
     this.wire.write(...commands);
     const replies: Reply[] = [];
     while (replies.length < commands.length) {
-      const reply = await this.wire.read();
+      const reply = await this.wire.read().catch((error) => {
+        throw new Finding(
+          'connection closed',
+          `${error}, with ${showCommand(commands[replies.length], [])} unanswered`,
+          keysIn(commands),
+        );
+      });
       const isMessage =
         this.isSubscribed && Array.isArray(reply.value) && /message$/.test(`${reply.value[0].value}`);
       if (reply.type === '>' || isMessage) this.messages.push(plain(reply) as Value[]);

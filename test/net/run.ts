@@ -42,6 +42,8 @@ class Run {
   private readonly clients = new Map<number, Client>();
   private subscribers?: Subscribers;
   private reads = new Set<string>();
+  /** The keys that commands have named since all were packed. A key that is in use may be unpacked at any moment. */
+  private readonly mayHaveMoved = new Set<string>();
   private hasEvicted = false;
 
   constructor(
@@ -61,7 +63,8 @@ class Run {
     if (step.do === 'send') return this.send(step);
     await this.change(step);
     this.tally.add(`steps: ${step.do}`);
-    await this.listen(() => true);
+    await this.listen(true);
+    if (step.do === 'pack') this.mayHaveMoved.clear();
   }
 
   private async change(step: Exclude<Step, Send>): Promise<unknown> {
@@ -169,25 +172,26 @@ class Run {
     this.tally.add('replies compared', exchanges.length);
     if (amid) this.tally.add(`steps: amid ${amid.kind}`);
     if (amid?.kind === 'loading' || amid?.kind === 'failover') return this.unheard(() => stage.resume());
-    const reachesOthers =
-      stage.setup.backgroundCompaction || commands.flat().some((word) => /^SORT/.test(`${word}`));
-    await this.listen((key) => reachesOthers || keys.includes(key), client, exchanges);
+    for (const key of keys) this.mayHaveMoved.add(key);
+    const reachesOthers = commands.flat().some((word) => /^(SORT|SWAPDB)/.test(`${word}`));
+    await this.listen(reachesOthers, client, exchanges);
   }
 
-  /** Compares the events and invalidations since the last step. `mayHaveMoved` says which keys it could pack or unpack. */
-  private async listen(
-    mayHaveMoved: (key: string) => boolean,
-    sender?: Client,
-    exchanges: Exchange[] = [],
-  ): Promise<void> {
+  /** Compares the events and invalidations since the last step. With `movesAny`, that may have moved any key. */
+  private async listen(movesAny: boolean, sender?: Client, exchanges: Exchange[] = []): Promise<void> {
     const { messagePatienceMs = MESSAGE_PATIENCE_MS } = this.options;
+    const { setup, mode } = this.stage;
+    // Big collections that Redis may evict are unpacked in the background.
+    const movesAll = movesAny || setup.backgroundCompaction || mode.policy !== 'noeviction';
+    const mayHaveMoved = (key: string) =>
+      isInNamespace(key, setup) && (movesAll || this.mayHaveMoved.has(key));
     if (this.subscribers) this.tally.add('events compared', await this.subscribers.check(messagePatienceMs));
     for (const client of this.clients.values()) {
       if (!client.invalidations) continue;
       const own = client === sender ? exchanges : [];
       const { due, extra } = await client.invalidations.check(own, this.reads, messagePatienceMs);
       this.tally.add('invalidations compared', due);
-      const odd = extra.filter((key) => !isInNamespace(key, this.stage.setup) || !mayHaveMoved(key));
+      const odd = extra.filter((key) => !mayHaveMoved(key));
       const detail = `tracking [${client.profile.tracking}] was told of ${JSON.stringify(odd)}`;
       if (odd.length > 0) throw new Finding('extra invalidation', detail, odd);
       if (extra.length > 0) this.tolerate('movedKey');

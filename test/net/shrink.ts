@@ -45,9 +45,15 @@ class Shrinker {
       keysIn([command]).some((key) => some.includes(key));
     const near = keysIn(commandsOf(this.plan.steps).filter(about(keys)));
     for (const some of [keys, keysIn(last), near]) {
-      const isNeeded = (command: Command) => last.includes(command) || about([...keys, ...some])(command);
+      const isNeeded = (command: Command) =>
+        last.includes(command) || keysIn([command]).length === 0 || about([...keys, ...some])(command);
       if (await this.attempt(withCommands(this.plan.steps, isNeeded))) break;
     }
+    const { steps } = this.plan;
+    // Most findings need only the data, the mode and the last step or two.
+    await this.attempt(
+      steps.filter((step, at) => step.do !== 'send' || step.client === 0 || at >= steps.length - 2),
+    );
     const isLastOf = (step: Step, steps: Step[]): boolean =>
       steps.findLast((one) => one.do === step.do) === step;
     await this.attempt(
