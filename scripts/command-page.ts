@@ -1,5 +1,5 @@
 // The text of docs/commands.md, from the tables that the proxy itself runs on.
-import { readers } from '../src/rewrite/readers/table.js';
+import { valueReaders } from '../src/rewrite/readers/general.js';
 import { type Rewrite, rewrites } from '../src/rewrite/rewrites.js';
 import type { Special } from '../src/router/client/client.js';
 import { clusterSpecials, specials } from '../src/router/commands/table.js';
@@ -8,7 +8,7 @@ import { splittable } from '../src/router/routing/split.js';
 export const COMMAND_PAGE = new URL('../docs/commands.md', import.meta.url);
 
 /** Everyday commands that have no entry in any table. */
-export const UNLISTED = 'getex lpush zadd copy dump'.split(' ');
+export const UNLISTED = 'getex lpush zadd copy'.split(' ');
 
 function listed(names: Iterable<string>): string {
   return [...names].map((name) => `\`${name.replace('|', ' ').toUpperCase()}\``).join(', ');
@@ -35,6 +35,8 @@ function having(accepts: (special: Special) => unknown): string {
   return listed([...specials].filter(([, special]) => accepts(special)).map(([name]) => name));
 }
 
+/** A stream is never packed, so its readers only give errors. */
+const answered = [...valueReaders].flatMap(([name, { types }]) => (types.length > 0 ? [name] : [])).sort();
 const isRefused = ([, note]: [string, string]): boolean => note.startsWith('refused');
 const handled = notesOf(specials).filter((entry) => !isRefused(entry));
 
@@ -47,11 +49,14 @@ A command answers as it would without the proxy, or is refused: see [differences
 
 ## On a small key
 
-**Read from the record.** The key stays packed, unless it is read very often:
-${listed([...readers.keys()].sort())}.
+**Answered by the proxy from the record.** These write nothing, so they work while Redis is full or refuses writes.
+The key stays packed, unless it is read very often and Redis has room:
+${listed(answered)}.
+
+\`PFCOUNT\` of one key unpacks it where it can, because Redis stores the count in the key.
 
 **Run by the engine,** with no unpacking. \`SET\` goes this way with no option but an expiry, and \`EXPIRE\` with none:
-${rewritten((rewrite, name) => rewrite.onPacked && !rewrite.renames && !readers.has(name))}.
+${rewritten((rewrite, name) => rewrite.onPacked && !rewrite.renames && !valueReaders.has(name))}.
 
 **Pinned, then passed on.** Every other command, such as ${listed(UNLISTED)}.
 The key is unpacked, stays plain while it is in use, and is packed again once it is idle.
@@ -59,20 +64,20 @@ The server tells where a command's keys are, so this holds for new commands and 
 
 ## On a big hash, set or bitmap
 
-The engine runs the commands above on the shards, and these too:
-${rewritten((rewrite, name) => !rewrite.reachesAll && (!rewrite.onPacked || rewrite.renames) && !readers.has(name))}.
+The commands above leave it packed, and the engine runs these on its shards too:
+${rewritten((rewrite, name) => !rewrite.reachesAll && (!rewrite.onPacked || rewrite.renames) && !answered.includes(name))}.
 
 A command that only replaces the key leaves it packed, unless it has over 64 KiB or keyspace events are on. So does one that
-fails on its type, but for \`PFCOUNT\`, \`PFMERGE\` and the other stream commands in a transaction or from a tracking client.
+fails on its type, but for \`PFMERGE\` and most writes to streams in a transaction or from a tracking client.
 
 Any other command unpacks it, in slices. Most of these go through all of it,
-as \`BITOP\`, \`COPY\`, \`DUMP\`, \`SORT\` and \`SUNIONSTORE\` do: in Lua they would hold Redis for seconds, or flood its replicas.
+as \`BITOP\`, \`COPY\`, \`SORT\` and \`SUNIONSTORE\` do: in Lua they would hold Redis for seconds, or flood its replicas.
 The same goes for \`SINTERSTORE\` of big sets alone, and for \`SDIFFSTORE\` from one.
 
 ## On keys that they do not name
 
-The engine runs ${rewritten((rewrite) => rewrite.reachesAll && !rewrite.unpacks)} whenever there is a namespace, and
-${rewritten((rewrite) => rewrite.unpacks)} when \`BY\` or \`GET\` has a pattern.
+The engine runs ${rewritten((rewrite) => rewrite.reachesAll && !rewrite.sorts)} whenever there is a namespace, and
+${rewritten((rewrite) => rewrite.sorts)} when \`BY\` or \`GET\` has a pattern.
 
 ## Followed or otherwise special
 

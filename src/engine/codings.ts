@@ -72,6 +72,12 @@ export class Codings {
     return fetching.finally(() => this.fetching.delete(id));
   }
 
+  /** Fetches every coding of a database that can be read. The engine learns of that with the next heartbeat. */
+  async fetchAll(db: number): Promise<void> {
+    const ids = [...(await this.list(db)).keys()].filter((field) => /^\d[\w-]{11}$/.test(field));
+    await Promise.allSettled(ids.map((id) => this.fetch(db, id)));
+  }
+
   /** Stores a coding on every primary, and returns its id. No other coding ever gets that id. */
   async add(db: number, coding: Coding): Promise<string> {
     const id = builtInId(coding.type) + randomBytes(8).toString('base64url');

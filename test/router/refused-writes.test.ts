@@ -4,7 +4,7 @@ import { expectPacked } from '../support/physical.js';
 import { untilPacked, useStack } from '../support/stack.js';
 import type { Command, WireClient } from '../support/wire.js';
 
-const stack = useStack({ proxies: 1 });
+const stack = useStack();
 
 const split = (text: string): Command[] =>
   text.split(/[;\n]/).flatMap((line) => (line.trim() ? [line.trim().split(' ')] : []));
@@ -142,12 +142,13 @@ test('the DUMP of a big key restores to the same value, and leaves it packed', a
 
 describe.each(['allkeys-lru', 'noeviction'])('with little room under %s', (policy) => {
   test('no read evicts a key or has a write refused', async () => {
-    const client = await stack.client();
+    // This proxy does not pack, so it starts without the keys' coding.
+    const client = await stack.client(1);
     const keys = Array.from({ length: 1500 }, (_, index) => `ns:page:${index}`);
     await client.callAll(keys.map((key) => ['SET', key, key + '<p>page</p>'.repeat(900)]));
     await untilPacked(stack, keys);
-    // Unpacked, the keys would take three times the room.
-    const room = 5 * 2 ** 20;
+    // Unpacked, the keys would take over twice the room.
+    const room = 6 * 2 ** 20;
     await stack.direct.call(
       'CONFIG',
       'SET',

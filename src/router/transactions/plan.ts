@@ -21,6 +21,9 @@ import {
 } from '../routing/ways.js';
 import type { Queued } from './state.js';
 
+/** A transaction with more reads than this is worth two more round trips. */
+const MAX_UNPREPARED_READS = 128;
+
 /** A queued command, and how it will run. */
 export interface Planned extends Wanted {
   command: Command<Special>;
@@ -42,6 +45,7 @@ export async function plan(
     planned.push({ db, frame, command, target, cover: 'none', way: 'packed' });
     if (command.name === 'select') db = await node.databases.afterSelect(frame.word(1), db);
   }
+  await prepareToDecode(client, planned, node);
   const isReadOnly = planned.every(({ command }) => !mayWrite(command));
   for (let mayUnpack = true; !staysPacked(client, planned, mayUnpack); ) {
     const spared = sparedReads(client, planned, node, mayUnpack);
@@ -55,6 +59,21 @@ export async function plan(
     if (!runsUnpinned(client, one.frame, one.command, node))
       one.way = wayOfRead(client, one.frame, one.command, false) ?? 'packed';
   return planned;
+}
+
+/**
+ * Until the engine knows that this proxy has a coding, it decodes that coding's records itself. All replies of a
+ * transaction are in Redis's memory at once, and thousands of decoded values could fill it.
+ */
+async function prepareToDecode({ hub }: Client, planned: Planned[], node: Node): Promise<void> {
+  if (planned.length <= MAX_UNPREPARED_READS || node.engine.view.maxMemory === 0) return;
+  const reads = planned.filter(({ command, target }) => target.inNamespace && command.valueReader);
+  if (reads.length <= MAX_UNPREPARED_READS) return;
+  // Without the codings, the transaction still gets its answers.
+  await Promise.allSettled(
+    [...new Set(reads.map(({ db }) => db))].map((db) => hub.member.codings.fetchAll(db)),
+  );
+  await node.gate.renewLease();
 }
 
 function withWays(client: Client, planned: Planned[], node: Node, mayUnpack: boolean): Planned[] {
