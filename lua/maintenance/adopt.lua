@@ -11,6 +11,7 @@ local names = require('storage.names')
 local namespaces = require('namespaces')
 local numbers = require('common.numbers')
 local pages = require('storage.pages')
+local pinned = require('storage.pinned')
 local places = require('maintenance.places')
 local refine = require('maintenance.refine')
 local remainders = require('storage.remainders')
@@ -31,6 +32,16 @@ local function isStable(key)
   return names.isStable(names.placeOf(key))
 end
 
+-- The description of a key that might be worth a head, or nil. `bytes` is set for a string.
+local function bigKeyOf(key, kind, bytes, request)
+  local isBig = bytes and bytes >= bitmaps.MIN_BYTES
+    or (kind == 'hash' or kind == 'set') and introspection.encodingOf(key) == 'hashtable'
+  if not isBig then return nil end
+  local isPinned = pinned.plain[key] and not collections.isEvictable(key) or nil
+  local size = (isPinned or refine.mayPack(key, request)) and (bytes or sizeOf(key, kind))
+  return size and size > collections.leastSize() and { key = key, kind = kind, size = size, pinned = isPinned } or nil
+end
+
 -- { cursor, mostBytes }: lists by pattern the strings that take at most so much memory, and the keys that might
 -- become heads, and counts all that might be packed. No key is read, so each keeps its idle time.
 function adopt.scan(request)
@@ -39,16 +50,13 @@ function adopt.scan(request)
   for _, key in ipairs(page[2]) do
     local namespace = not names.isPhysical(key) and namespaces.of(key)
     -- In a slot that is migrating, the reply may be an error.
-    local kind = namespaces.mayPack(namespace, key) and redis.pcall('TYPE', key).ok
+    local kind = namespace and namespace.packing and redis.pcall('TYPE', key).ok
     local bytes = kind == 'string' and introspection.bytesOf(key) - #key
-    local isBig = bytes and bytes >= bitmaps.MIN_BYTES
-      or (kind == 'hash' or kind == 'set') and introspection.encodingOf(key) == 'hashtable'
-    local size = isBig and refine.mayPack(key, request) and (bytes or sizeOf(key, kind))
-    if bytes and bytes <= request.mostBytes then
+    if not (bytes and bytes <= request.mostBytes) then
+      big[#big + 1] = bigKeyOf(key, kind, bytes, request)
+    elseif namespaces.mayPack(namespace, key) then
       local found = strings[namespace.pattern] or { pattern = namespace.pattern, fieldAt = #namespace.prefix, keys = {} }
       strings[namespace.pattern], found.keys[#found.keys + 1] = found, key
-    elseif size and size > collections.leastSize() then
-      big[#big + 1] = { key = key, kind = kind, size = size }
     end
     if kind and kind ~= 'stream' then packable = packable + 1 end
   end
@@ -97,7 +105,8 @@ function adopt.members(request)
   local store = not request.key and places.open(request)
   local key, isSet = store and store.remainder or request.key and isStable(request.key) and request.key, request.kind == 'set'
   if not key or call('TYPE', key).ok ~= request.kind then return end
-  local count = math.ceil(BYTES_A_STEP * sizeOf(key, request.kind) / introspection.bytesOf(key))
+  -- A hash whose last fields expire during this call has no size left.
+  local count = math.ceil(BYTES_A_STEP * sizeOf(key, request.kind) / math.max(introspection.bytesOf(key), 1))
   local page = call(isSet and 'SSCAN' or 'HSCAN', key, request.cursor, 'COUNT', math.max(1, math.min(count, MEMBERS_A_STEP)))
   local reply, items = { fields = {}, values = {}, skipped = 0, next = page[1] ~= '0' and page[1] or nil }, page[2]
   for at = 1, #items, isSet and 1 or 2 do
@@ -131,7 +140,7 @@ end
 
 -- { key, kind, fields, table, codes }: packs the first fields too. `next` is the generation.
 function adopt.collection(request)
-  if not mayAdopt(request) then return end
+  if not mayAdopt(request) then return refine.refusalFor(request.key) end
   if scans.areUnderWay() then return refine.WAIT end
   local reply
   local store = collections.create(request.key, request.kind, namespaces.of(request.key), function(created)
@@ -144,7 +153,7 @@ end
 
 -- { key, kind }: gives a head to a string if most of the pages that are probed are all zero.
 function adopt.bitmap(request)
-  if not mayAdopt(request) then return end
+  if not mayAdopt(request) then return refine.refusalFor(request.key) end
   local key, used = request.key, 0
   local count = math.floor(call('STRLEN', key) / pages.SIZE)
   for probe = 0.5, BITMAP_PROBES do

@@ -5,7 +5,7 @@ local roster = require('entry.roster')
 local leases = {}
 
 local JOB_LEASE_MS = 3000
-local byJob = {}
+local byJob, purgedAt = {}, nil
 
 local function current(job)
   local lease = byJob[job]
@@ -24,7 +24,13 @@ function leases.claim(request)
   return { pulse = {
     changes = figure('rdb_last_save_time') .. ' ' .. figure('rdb_changes_since_last_save') .. ' ' .. figure('expired_keys'),
     evicted = tonumber(figure('evicted_keys')),
+    purgedMsAgo = purgedAt and math.abs(clock.now() - purgedAt),
   } }
+end
+
+-- A proxy has rid all dictionaries of what clients had deleted. Whichever proxy has the lease next counts from here.
+function leases.notePurge()
+  purgedAt = clock.now()
 end
 
 function leases.progress(request)

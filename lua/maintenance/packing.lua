@@ -35,12 +35,19 @@ local function namespaceToPack(key)
   if not namespace or not namespace.packing or upstream.settings.clustered and not enterPlaceOf(key) then return nil end
   if indexes.cover(key) and call('TYPE', key).ok == 'hash' then return nil end
   if namespaces.mayPackSmall(namespace, key) then return namespace end
-  return nil, true
+  -- A big key that has its head is packed, however busy it is.
+  return nil, call('TYPE', key).ok ~= 'stream'
 end
 
 -- What the proxy is given of a key: a string's bytes, or MessagePack of another type's items.
 local function bytesOf(items)
   return type(items) == 'table' and cmsgpack.pack(items) or items
+end
+
+-- The items of a key that can become a record. A hash whose fields have all expired lingers until Redis reclaims it.
+local function itemsOf(key, kind)
+  local items = records.read(key, kind)
+  return (type(items) ~= 'table' or items[1]) and items
 end
 
 -- A record has no expiry for each field.
@@ -104,7 +111,7 @@ local function readKeys(request, isScan)
       local isDone, isPacked = false, false
       if not isScan then isDone, isPacked = packHere(key, kind, namespace) end
       local mayRead = not isDone and (isScan or collections.isKeptPlain(key) or not collections.isBig(key, kind))
-      local items = mayRead and not (kind == 'list' and heads.storeOf(key, kind)) and records.read(key, kind)
+      local items = mayRead and not (kind == 'list' and heads.storeOf(key, kind)) and itemsOf(key, kind)
       local bytes = bytesOf(items)
       if items then
         local isUnordered = kind == 'hash' and introspection.encodingOf(key) == 'hashtable' or nil
@@ -134,7 +141,7 @@ function packing.swap(request)
   for _, swap in ipairs(request.swaps) do
     local key, kind, body = swap.key, swap.type, swap.body
     local namespace = namespaceToPack(key)
-    local items = namespace and records.read(key, kind)
+    local items = namespace and itemsOf(key, kind)
     local isUnchanged = items and bytesOf(items) == swap.value and not (kind == 'hash' and hasFieldExpiry(key, items))
     local saving = isUnchanged and upstream.settings.clustered and introspection.bytesOf(key) - #key - #body
     local store = isUnchanged and keys.storeFor(key, namespace, saving, MAX_KEYS_LISTED)

@@ -1,5 +1,6 @@
 -- Steps that change how a store keeps its entries: its symbol table and the number of its shards.
--- Each answers { changed, next }, or { wait } while a client scans, or nothing if the store is out of reach.
+-- Each answers { changed, next }, or { wait } while a client scans, or { pinned } while a client needs the key plain,
+-- or nothing if the store is out of reach.
 local bitmaps = require('storage.bitmaps')
 local coding = require('storage.coding')
 local collections = require('storage.collections')
@@ -12,6 +13,7 @@ local lanes = require('storage.lanes')
 local moves = require('storage.moves')
 local namespaces = require('namespaces')
 local pages = require('storage.pages')
+local pinned = require('storage.pinned')
 local places = require('maintenance.places')
 local remainders = require('storage.remainders')
 local scans = require('entry.scans')
@@ -20,7 +22,7 @@ local stubs = require('storage.stubs')
 local walk = require('storage.walk')
 
 local call = redis.call
-local refine = { WAIT = { wait = true } }
+local refine = { WAIT = { wait = true }, PINNED = { pinned = true } }
 
 local TIGHT_FILL, BUDGET = 0.95, 128
 -- A slot's store costs more than this many plain keys.
@@ -29,6 +31,11 @@ local TOO_FEW_FOR_A_SLOT = 3
 -- In the background, a key that a command has just needed plain stays so.
 function refine.mayPack(key, request)
   return collections.mayPack(namespaces.of(key), key) and not (request.background and collections.isKeptPlain(key))
+end
+
+-- The reply of a step that may not pack a key. A pin will go, and so is worth coming back for.
+function refine.refusalFor(key)
+  return pinned.plain[key] and refine.PINNED or nil
 end
 
 -- Takes up again a store whose unpacking was given up.
@@ -42,7 +49,8 @@ function refine.settle(store)
   if (kind == 'hash' or kind == 'set') and collections.isOwned(store) then collections.written(store) end
 end
 
--- Makes a request function of run(store, request). One that `movesBack` entries waits for scans.
+-- Makes a call of run(store, request). A step that `movesBack` entries takes them to a part of the store that a client's
+-- scan may have passed already, so it waits for scans to end.
 function refine.step(movesBack, run)
   return function(request)
     local store = places.open(request)
@@ -50,8 +58,10 @@ function refine.step(movesBack, run)
     local owner = store.state.owner
     if store.state.kind == 'strings' then
       if not (namespaces.byPattern[owner] or {}).packing then return end
-    elseif not (collections.isOwned(store) and refine.mayPack(owner, request)) then
+    elseif not collections.isOwned(store) then
       return
+    elseif not refine.mayPack(owner, request) then
+      return refine.refusalFor(owner)
     end
     if movesBack and scans.areUnderWay() then return refine.WAIT end
     refine.resume(store)
@@ -75,7 +85,7 @@ function refine.rewrite(store, field, value, expiresAt)
   if not entries.put(store, field, nil, value) then remainders.put(store, field, nil, value) end
 end
 
--- Makes { id, bytes }, or no table, the current one. The one before stays until `recode` has been through the store.
+-- Makes { id, bytes }, or no table, the current one. The one before stays until recode.lua has been through the store.
 function refine.install(store, symbols)
   local state = store.state
   local slot = symbols and (state.tables[1] and 2 or 1)
@@ -101,7 +111,7 @@ refine.setTable = refine.step(false, function(store, request)
 end)
 
 -- Ends a walk. No value needs any table but the current one by now.
-local function dropOldTable(store)
+function refine.dropOldTable(store)
   local state, fields = store.state, {}
   local before, recodeAt, after = state.tables, state.recodeAt, {}
   for slot = 1, 2 do
@@ -113,40 +123,28 @@ local function dropOldTable(store)
   }, store)
 end
 
--- { from, to, codes }: goes on with the walk that the state tracks, and drops the old table at its end.
-refine.recode = refine.step(false, function(store, request)
-  local state, stale, budget = store.state, {}, BUDGET
-  local position, current = state.recodeAt, state.tableSlot
-  if position ~= request.from then return { next = position } end
-  local codes = coding.offered[state.tables[current or 0] or ''] or {}
-  local function visit(field, value, expiresAt, stored)
-    local slot = coding.tableSlot(stored)
-    if slot and slot ~= current or not slot and codes[value] then stale[#stale + 1] = { field, value, expiresAt } end
-    budget = budget - 1
-  end
-  repeat
-    position, budget = select(2, walk.step(store, walk.SHARDS_PART, position, entries.EVEN_EXPIRED, visit)), budget - 1
-  until not position or position >= (request.to or math.huge) or budget <= 0
-  for _, entry in ipairs(stale) do refine.rewrite(store, entry[1], entry[2], entry[3]) end
-  if position then state.recodeAt = position else dropOldTable(store) end
-  return { changed = #stale, next = position }
-end)
-
 local function isLoose(store, lane, index)
   return lane.id ~= 's' and introspection.encodingOf(lanes.nameOf(store, lane, index)) == 'hashtable'
 end
 
--- Removes the stubs of keys that have been deleted since they were unpacked. Returns how many there were in all.
-local function weedStubs(store, lane, index)
-  local fields = lanes.readShard(store, lane, index)
-  for _, stored in ipairs(fields) do
-    local field = coding.decodeField(stored)
-    if call('EXISTS', keyOf(store, field)) == 0 then stubs.remove(store, field) end
+-- { from }: removes the stubs of keys that have been deleted since they were unpacked. Shards merge as they empty,
+-- so it goes by the positions of a walk, which that does not disturb.
+refine.weedStubs = refine.step(false, function(store, request)
+  local position, budget = request.from, BUDGET
+  while position < walk.END and lanes.occupied(store, 's') do
+    if budget <= 0 then return { next = position } end
+    local lane = store.state.lanes.s
+    local index, _, last = walk.shardAt(store, lane, position)
+    local fields = lanes.readShard(store, lane, index)
+    for _, stored in ipairs(fields) do
+      local field = coding.decodeField(stored)
+      if call('EXISTS', keyOf(store, field)) == 0 then stubs.remove(store, field) end
+    end
+    position, budget = last, budget - 1 - #fields
   end
-  return #fields
-end
+end)
 
--- { from }: merges shards, and then from that index on weeds stubs and rebuilds shards that have become hash tables.
+-- { from }: merges shards, and then from that index on rebuilds the shards that have become hash tables.
 refine.tighten = refine.step(false, function(store, request)
   local state, index, changed, budget = store.state, request.from, 0, BUDGET
   if request.slot and state.kind == 'strings' and not state.hasRecords and stores.count(store) <= TOO_FEW_FOR_A_SLOT then
@@ -163,7 +161,6 @@ refine.tighten = refine.step(false, function(store, request)
     local more = false
     for _, lane in pairs(state.lanes) do
       more = more or index < lane.shards
-      if index < lane.shards and lane.id == 's' then budget = budget - weedStubs(store, lane, index) end
       if index < lane.shards and isLoose(store, lane, index) then
         lanes.rebuild(store, lane, index)
         changed, budget = changed + (isLoose(store, lane, index) and 0 or 1), budget - 64

@@ -1,8 +1,9 @@
 -- What compaction reads before it decides. Requests are references to stores, and nothing is written.
-local coding = require('storage.coding')
+local lanes = require('storage.lanes')
 local manifests = require('storage.manifests')
 local pages = require('storage.pages')
 local places = require('maintenance.places')
+local records = require('storage.records')
 local stores = require('storage.stores')
 local walk = require('storage.walk')
 
@@ -15,6 +16,10 @@ local function outline(store, into)
   local state = store.state
   into.kind, into.owner, into.count, into.churn = state.kind, state.owner, stores.count(store), state.churn
   into.tableId, into.recodeAt = state.tables[state.tableSlot or 0], state.recodeAt
+  for slot, id in pairs(state.tables) do
+    if slot ~= state.tableSlot then into.previousTableId = id end
+  end
+  into.hasSheets, into.hasStubs = state.sheets[1] ~= nil, not not lanes.occupied(store, 's')
   into.remainder = state.kind ~= 'bitmap' and call(state.kind == 'set' and 'SCARD' or 'HLEN', store.remainder) or 0
   into.inShards = into.count
   for _, sheet in ipairs(state.sheets) do into.inShards = into.inShards - sheet.count end
@@ -39,17 +44,18 @@ function survey.describe(request)
   return outline(store, { sheets = sheets, table = symbols })
 end
 
--- { part, position }: the next entries of a walk. It leaves out records, and with `uncodedOnly` the values that
--- the current table codes. `seen` counts those too.
+-- { part, position, withRecords }: the next entries of a walk. `seen` counts records, whether or not they are listed.
 function survey.walk(request)
   local store = places.open(request)
   local part, position, work = store and request.part, request.position, 0
-  local reply = { fields = {}, values = {}, seen = 0 }
+  local reply = { fields = {}, values = {}, records = {}, seen = 0 }
   local function visit(field, value, _, stored)
-    local slot = stored and coding.tableSlot(stored)
     reply.seen, work = reply.seen + 1, work + 1 + #(stored or value) / 128
-    if type(value) == 'table' or request.uncodedOnly and slot and slot == store.state.tableSlot then return end
-    reply.fields[#reply.fields + 1], reply.values[#reply.values + 1] = field, value
+    if type(value) ~= 'table' then
+      reply.fields[#reply.fields + 1], reply.values[#reply.values + 1] = field, value
+    elseif request.withRecords then
+      reply.records[#reply.records + 1] = { field = field, coding = records.codingOf(value), stored = stored }
+    end
   end
   while part and work < ENTRIES_A_STEP do
     part, position = walk.step(store, part, position, true, visit)

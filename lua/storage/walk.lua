@@ -11,7 +11,7 @@ local stores = require('storage.stores')
 local SPACE = 2 ^ 24
 
 -- A walk is at a part (a sheet's id, or SHARDS_PART) and a position in it.
-local walk = { SHARDS_PART = pages.MAX_SHEETS, PARTS = pages.MAX_SHEETS + 1 }
+local walk = { SHARDS_PART = pages.MAX_SHEETS, PARTS = pages.MAX_SHEETS + 1, END = SPACE }
 
 local reversedBytes = setmetatable({}, { __index = function(known, byte)
   local result, left = 0, byte
@@ -28,16 +28,23 @@ end
 
 local reversed = walk.reversed
 
+-- The index of the lane's shard that has a position, and the positions at which that shard starts and ends.
+function walk.shardAt(store, lane, position)
+  local _, index = lanes.shardOf(store, lane, reversed(position))
+  local half = lane.span / 2
+  local hasSplit = index >= half or index < lane.shards - half
+  local size = SPACE / (hasSplit and lane.span or half)
+  local first = position - position % size
+  return index, first, first + size
+end
+
 -- Visits the entries from a position up to the nearest end of a shard. Returns that end, or nil after the last.
 local function stepLanes(store, position, withValues, visit, withStubs)
-  local found, finish, hash = {}, SPACE, reversed(position)
+  local found, finish = {}, SPACE
   for _, lane in pairs(store.state.lanes) do
     if lane.count > 0 and (withStubs or lane.id ~= 's') then
-      local _, index = lanes.shardOf(store, lane, hash)
-      local half = lane.span / 2
-      local size = SPACE / ((index >= half or index < lane.shards - half) and lane.span or half)
-      local first = position - position % size
-      found[#found + 1], finish = { lane, index, first, first + size }, math.min(finish, first + size)
+      local index, first, last = walk.shardAt(store, lane, position)
+      found[#found + 1], finish = { lane, index, first, last }, math.min(finish, last)
     end
   end
   local function accepts(stored)

@@ -1,6 +1,6 @@
 import { sumOf } from '../common/arrays.js';
 import { formatCount } from '../common/format.js';
-import { SAMPLE_BYTES } from '../compaction/compact.js';
+import { SAMPLE_BYTES } from '../compaction/records/records.js';
 import type { Topology } from '../upstream/topology.js';
 import { type Census, type CensusOptions, takeCensus } from './census.js';
 import { forecast } from './forecast.js';

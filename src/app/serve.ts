@@ -1,6 +1,6 @@
 import type { Logger } from 'pino';
 import { Failure, messageOf } from '../common/failure.js';
-import { IdlePacking } from '../compaction/records/idle.js';
+import { packNow } from '../compaction/records/pack-keys.js';
 import type { Config } from '../config/schema.js';
 import { Member } from '../engine/member.js';
 import { explainKey } from '../maintenance/explain.js';
@@ -28,25 +28,25 @@ export async function startServer(initial: Config, log: Logger): Promise<Server>
   const config = { ...initial };
   const topology = await Topology.discover(config, log);
   const member = new Member(topology, log);
-  const idlePacking = new IdlePacking(
-    member,
-    () => hub.nodes.all,
-    log,
-    () => config.backgroundCompaction,
-  );
+  const status = (): Promise<Status> => readStatus(member, background.failing);
   const hub: Hub<Special> = new Hub(member, config, log, {
     specialFor: (name, isRenamed) => specialFor(name, topology.clustered, isRenamed),
     added: [ADMIN_COMMAND],
-    status: () => readStatus(member).then(describeStatus),
+    status: () => status().then(describeStatus),
     explain: (db, key) => explainKey(member, db, key),
-    pack: (db, keys) => idlePacking.packNow(db, keys),
+    pack: (db, keys) => packNow(member, hub.nodes.all, db, keys),
   });
   const listener = new Listener(hub);
-  const background = new Background(member, log, () => config.backgroundCompaction);
+  const background: Background = new Background(
+    member,
+    log,
+    () => config.backgroundCompaction,
+    () => hub.nodes.all,
+  );
   let isDraining = false;
 
   const leave = async (): Promise<void> => {
-    idlePacking.stop();
+    void background.stop();
     hub.nodes.close();
     await member.leave();
     await topology.close();
@@ -61,7 +61,6 @@ export async function startServer(initial: Config, log: Logger): Promise<Server>
     throw cause instanceof Failure ? cause : new Failure(`Cannot use the upstream: ${messageOf(cause)}`);
   }
   background.start();
-  idlePacking.start();
 
   return {
     isReady: () =>
@@ -69,7 +68,7 @@ export async function startServer(initial: Config, log: Logger): Promise<Server>
       member.engines.every(
         (engine) => engine.primary.control.status === 'ready' && Date.now() < engine.leaseUntil,
       ),
-    status: () => readStatus(member),
+    status,
     async reload(next) {
       await member.want(next.namespaces);
       listener.renewCertificates(next.tls);
@@ -77,7 +76,7 @@ export async function startServer(initial: Config, log: Logger): Promise<Server>
     },
     async drain() {
       isDraining = true;
-      await Promise.all([listener.drain(), background.stop()]);
+      await Promise.all([listener.drain(), background.handOver()]);
       await leave();
     },
   };

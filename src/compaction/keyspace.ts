@@ -7,7 +7,7 @@ import { PHYSICAL_PREFIX } from '../format/names.js';
 import type { Entry } from '../format/sizes.js';
 import { slotOf } from '../format/slots.js';
 import type { Pace } from '../maintenance/pace.js';
-import type { CompactionJob, Location } from './job.js';
+import type { Location, Pass } from './pass.js';
 import { entriesOf } from './sample.js';
 
 /** The most that MEMORY USAGE shows for a string of this length, less its key. */
@@ -65,22 +65,22 @@ function bySlot(keys: Bytes[]): Bytes[] {
 
 /** The plain keys of a database that may be packed. Strings are listed up to about `longest` bytes. */
 export async function* plainKeys(
-  job: CompactionJob,
+  pass: Pass,
   database: Location,
   longest = maxShortBytes(database),
 ): AsyncGenerator<PlainKeys> {
   let cursor = '0';
   do {
     const request = { cursor, mostBytes: memoryOf(longest) };
-    const reply = await job.call(database, 'maintenance.adopt.scan', request);
+    const reply = await pass.call(database, 'maintenance.adopt.scan', request);
     yield reply;
     cursor = reply.cursor;
-  } while (cursor !== '0' && !job.postponed);
+  } while (cursor !== '0' && !pass.postponed);
 }
 
 /** Those of the keys that are still plain strings, each as the field of an entry. */
-export async function readStrings(job: CompactionJob, database: Location, keys: Bytes[]): Promise<Entry[]> {
-  return entriesOf(await job.call(database, 'maintenance.adopt.values', { keys }));
+export async function readStrings(pass: Pass, database: Location, keys: Bytes[]): Promise<Entry[]> {
+  return entriesOf(await pass.call(database, 'maintenance.adopt.values', { keys }));
 }
 
 /** A key's slot on a Cluster. */

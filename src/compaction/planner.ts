@@ -3,13 +3,14 @@
 
 import { sumOf } from '../common/arrays.js';
 import { type Bytes, bufferOf } from '../common/bytes.js';
+import type { Sheet } from '../engine/calls/compaction.js';
 import { Coding } from '../format/codings/coding.js';
 import { trainCoding } from '../format/codings/train.js';
 import { Items, type ValueType } from '../format/items.js';
-import { type Entry, isInteger, packedBytes, plainBytes } from '../format/sizes.js';
+import { type Entry, isInteger, packedBytes, paysForTable, plainBytes } from '../format/sizes.js';
 import { trainSymbolTable } from '../format/symbols/train.js';
 import { ValueTable } from '../format/value-table.js';
-import { type Plan, planSheets, type Sample, type Sheet } from './sheet-plan.js';
+import { type Plan, planSheets, type Sample } from './sheet-plan.js';
 
 /** With less text than this, no table pays. */
 const MIN_TEXT_BYTES = 2048;
@@ -17,24 +18,30 @@ const MIN_TEXT_BYTES = 2048;
 const HELD_OUT_EVERY = 4;
 /** A fresh table replaces the present one if it makes entries this much smaller. */
 const CLEARLY_BETTER = 0.95;
-/** Small stores are many and often alike: a table that shrinks one this far, and the next as far, serves both. */
+/**
+ * Small stores are many and often alike, and training for each would be slow. So a table that shrinks one store to
+ * this share of its size, and the next store about as far, serves both.
+ */
 const REUSABLE_RATIO = 0.8;
 const ALIKE_WITHIN = 0.05;
 
-/** Lua decodes a coding far slower than symbols. So one is tried only on much long text, and must be this much smaller. */
-const [MIN_CODED_MEAN_BYTES, MIN_CODED_BYTES, CODING_BETTER] = [128, 128 * 1024, 0.8];
+/** Lua decodes a coding far more slowly than symbols, so one is tried only where there are many long values. */
+const MIN_CODED_MEAN_BYTES = 128;
+const MIN_CODED_BYTES = 128 * 1024;
+/** It must then shrink them to this share of what symbols do. */
+const CODING_BETTER = 0.8;
 
 /** What a shard spends on an entry with a numeric field, beside its value. */
 const ID_COST = 8;
 
 interface Choice {
   table: ValueTable;
-  /** On the mean entry. */
+  /** The bytes that it saves on the mean entry. */
   saving: number;
 }
 
 export interface SheetPlan extends Omit<Plan, 'covered'> {
-  /** Of one of its entries in a shard. */
+  /** The bytes that one of its entries would take in a shard. */
   meanCost: number;
 }
 
@@ -43,8 +50,11 @@ function parse(table: Bytes | undefined): ValueTable | undefined {
 }
 
 export class Planner {
-  /** The table that was trained last, and the share of their size that it left to the values it was judged by. */
-  private latest: { table: ValueTable; ratio: number } | undefined;
+  /**
+   * The table that was trained last, and the share of their size that it left to the values it was judged by.
+   * `isTaken` says that the store which it was trained on gets it.
+   */
+  private latest: { table: ValueTable; ratio: number; isTaken: boolean } | undefined;
 
   /** `maxValue` is the server's limit on a field or value of a compact hash. */
   constructor(private readonly maxValue: number) {}
@@ -112,19 +122,20 @@ export class Planner {
       .filter(({ value }, index) => index % HELD_OUT_EVERY !== 0 && value.length > 2 && !isInteger(value))
       .map(({ value }) => bufferOf(value));
     const textBytes = sumOf(texts, (text) => text.length);
-    const { latest } = this;
     const bare = meanCost();
-    let fresh: ValueTable | undefined;
-    if (
+    const pays = (table: ValueTable): boolean =>
+      paysForTable(table, (bare - meanCost(table)) * population, true);
+    const { latest } = this;
+    const isAlike =
       mayReuse &&
-      latest &&
+      latest !== undefined &&
       latest.ratio < REUSABLE_RATIO &&
-      Math.abs(meanCost(latest.table) / bare / latest.ratio - 1) < ALIKE_WITHIN
-    ) {
-      fresh = latest.table;
-    } else if (textBytes >= MIN_TEXT_BYTES) {
+      Math.abs(meanCost(latest.table) / bare / latest.ratio - 1) < ALIKE_WITHIN;
+    // A purge looks for a table's pieces in the stores that have it, so the one that they came from must be among those.
+    let fresh = isAlike && (latest.isTaken || !pays(latest.table)) ? latest.table : undefined;
+    if (!fresh && textBytes >= MIN_TEXT_BYTES) {
       fresh = ValueTable.of(trainSymbolTable(texts));
-      this.latest = { table: fresh, ratio: meanCost(fresh) / bare };
+      this.latest = { table: fresh, ratio: meanCost(fresh) / bare, isTaken: false };
     }
     if (textBytes >= Math.max(MIN_CODED_BYTES, MIN_CODED_MEAN_BYTES * texts.length)) {
       const values = texts.map((text) => Items.of([text]));
@@ -132,6 +143,8 @@ export class Planner {
       if (meanCost(coded) + coded.bytes.length / population < meanCost(fresh) * CODING_BETTER) fresh = coded;
     }
     const table = fresh && meanCost(fresh) < meanCost(present) * CLEARLY_BETTER ? fresh : present;
+    if (this.latest && this.latest !== latest)
+      this.latest.isTaken = table === this.latest.table && pays(table);
     return table && { table, saving: bare - meanCost(table) };
   }
 }

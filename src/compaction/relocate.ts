@@ -1,6 +1,6 @@
 import { infoNumber } from '../common/info.js';
 import type { Engine } from '../engine/engine.js';
-import type { CompactionJob, Location } from './job.js';
+import type { Location, Pass } from './pass.js';
 
 /** Shards are made anew when the allocator's pages have this much more unused room than after the last time. */
 const LEAST_SLACK = { bytes: 32 * 2 ** 20, share: 0.5 };
@@ -19,7 +19,7 @@ async function slackOf({ primary }: Engine): Promise<{ slack: number; used: numb
 
 /** Frees the pages that packing has left nearly empty on one primary, as lua/maintenance/relocate.lua describes. */
 export async function relocateShards(
-  job: CompactionJob,
+  pass: Pass,
   databases: Location[],
   leastBytes = LEAST_SLACK.bytes,
 ): Promise<void> {
@@ -30,9 +30,9 @@ export async function relocateShards(
   const left = Math.min(slackLeft.get(engine) ?? 0, slack);
   slackLeft.set(engine, left);
   if (slack - left < Math.max(leastBytes, used * LEAST_SLACK.share)) return;
-  const advance = job.phase('freeing pages', databases.length);
+  const advance = pass.phase('freeing pages', databases.length);
   for (const database of databases) {
-    await job.repeat(database, 'maintenance.relocate.step', {});
+    await pass.repeat(database, 'maintenance.relocate.step', {});
     advance(1);
   }
   slackLeft.set(engine, (await slackOf(engine)).slack);

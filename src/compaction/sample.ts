@@ -3,7 +3,7 @@ import type { Columns, Sheet, StoreDetails } from '../engine/calls/compaction.js
 import type { WalkPosition } from '../engine/calls/stores.js';
 import type { ReplyOf } from '../engine/calls/table.js';
 import type { Entry } from '../format/sizes.js';
-import type { CompactionJob, Location } from './job.js';
+import type { Location, Pass } from './pass.js';
 import type { Sample } from './sheet-plan.js';
 
 /** Enough to train a symbol table and to judge it on values that it has not seen. */
@@ -23,10 +23,12 @@ export function shareFor(total: number): number {
   return Math.min(1, SAMPLE_SIZE / Math.max(total, 1));
 }
 
-export async function describe(job: CompactionJob, location: Location): Promise<StoreDetails | undefined> {
-  const store = await job.call(location, 'maintenance.survey.describe', {});
+export async function describe(pass: Pass, location: Location): Promise<StoreDetails | undefined> {
+  const store = await pass.call(location, 'maintenance.survey.describe', {});
   return store.kind && store;
 }
+
+type Walked = ReplyOf<'maintenance.survey.walk'>;
 
 /** The entries that one step has found, and how many it went over for them. */
 export interface Step {
@@ -35,14 +37,15 @@ export interface Step {
 }
 
 /** A store's entries from a part on. Those in shards come in the order of their hash, so any run is a fair sample. */
-export async function* walk(job: CompactionJob, location: Location, part: number): AsyncGenerator<Step> {
+export async function* walk(
+  pass: Pass,
+  location: Location,
+  part: number,
+  withRecords = false,
+): AsyncGenerator<Step & Pick<Walked, 'records'>> {
   for (let next: WalkPosition | undefined = { part, position: 0 }; next; ) {
-    const reply: ReplyOf<'maintenance.survey.walk'> = await job.call(
-      location,
-      'maintenance.survey.walk',
-      next,
-    );
-    yield { entries: entriesOf(reply), seen: reply.seen };
+    const reply: Walked = await pass.call(location, 'maintenance.survey.walk', { ...next, withRecords });
+    yield { entries: entriesOf(reply), records: reply.records, seen: reply.seen };
     next = reply.next;
   }
 }
@@ -60,9 +63,9 @@ export async function take(steps: AsyncIterable<Step>, count: number): Promise<S
   return taken;
 }
 
-async function* slicesOf(job: CompactionJob, location: Location, sheet: Sheet): AsyncGenerator<Step> {
+async function* slicesOf(pass: Pass, location: Location, sheet: Sheet): AsyncGenerator<Step> {
   for (let step = 0; step < Math.min(sheet.pages * SLICES * 4, SAMPLE_SIZE / 16); step++) {
-    const reply = await job.call(location, 'maintenance.survey.slice', {
+    const reply = await pass.call(location, 'maintenance.survey.slice', {
       sheet: sheet.id,
       slice: step % SLICES,
     });
@@ -73,14 +76,14 @@ async function* slicesOf(job: CompactionJob, location: Location, sheet: Sheet): 
 
 /** That share of a store's packed entries. */
 export async function sampleStore(
-  job: CompactionJob,
+  pass: Pass,
   location: Location,
   store: StoreDetails,
   share: number,
 ): Promise<Sample> {
   const paged: Entry[] = [];
   for (const sheet of store.sheets)
-    paged.push(...(await take(slicesOf(job, location, sheet), sheet.count * share)).entries);
+    paged.push(...(await take(slicesOf(pass, location, sheet), sheet.count * share)).entries);
   const inShards = store.count - sumOf(store.sheets, (sheet) => sheet.count);
-  return { loose: (await take(walk(job, location, SHARDS_PART), inShards * share)).entries, paged, share };
+  return { loose: (await take(walk(pass, location, SHARDS_PART), inShards * share)).entries, paged, share };
 }

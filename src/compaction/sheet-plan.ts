@@ -2,31 +2,9 @@
 
 import { sumOf } from '../common/arrays.js';
 import type { Bytes } from '../common/bytes.js';
+import type { Cell, Layout, Shape, Sheet } from '../engine/calls/compaction.js';
 import { PAGE_SIZE } from '../format/names.js';
 import { type Entry, isInteger, PAGE_BYTES } from '../format/sizes.js';
-
-/** Fields that are `before`, an id, and `after`. `digits` is the id's zero-padded length, or 0. */
-interface Shape {
-  before: Bytes;
-  after: Bytes;
-  digits: number;
-}
-
-interface Cell {
-  kind: 'integer' | 'bytes' | 'word';
-  width: number;
-  base: number;
-}
-
-export type Layout = Shape & Cell;
-
-export interface Sheet extends Layout {
-  id: number;
-  count: number;
-  pages: number;
-  retired?: boolean;
-  words: Bytes[];
-}
 
 export interface Sample {
   /** From shards and from what is plain, each entry as likely as any other. */
@@ -83,7 +61,7 @@ function numberOf(value: Bytes): number {
 }
 
 /** Whether a cell can hold the value. A cell of all ones is a vacant one. */
-export function holds({ kind, width, base }: Cell, words: ReadonlySet<Bytes>, value: Bytes): boolean {
+export function fitsCell({ kind, width, base }: Cell, words: ReadonlySet<Bytes>, value: Bytes): boolean {
   if (kind === 'word') return words.has(value);
   if (kind === 'bytes') return value.length === width && /[^\xff]/.test(value);
   const offset = numberOf(value) - base;
@@ -178,7 +156,7 @@ function planShape(shape: Shape, sample: Sample, costOf: CostOf, sheet?: Sheet):
     const words =
       cell.kind === 'word' ? [...new Set([...known, ...repeated])].slice(0, maxWordsOf(cell)) : [];
     const vocabulary = new Set(words);
-    const covered = members.filter(({ value }) => holds(cell, vocabulary, value));
+    const covered = members.filter(({ value }) => fitsCell(cell, vocabulary, value));
     const pages = (members.length * spread) / cellsOf(cell) + share / 2;
     const left =
       sumOf(members, (entry) => costs.get(entry) ?? 0) - sumOf(covered, (entry) => costs.get(entry) ?? 0);

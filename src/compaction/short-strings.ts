@@ -1,22 +1,14 @@
-import { batchesOf, sumOf, thinned } from '../common/arrays.js';
+import { batchesOf, groupBy, sumOf, thinned } from '../common/arrays.js';
 import type { Bytes } from '../common/bytes.js';
 import type { StoreStats } from '../engine/calls/compaction.js';
 import { type Entry, paysForStore } from '../format/sizes.js';
 import type { ValueTable } from '../format/value-table.js';
-import type { CompactionJob, Location } from './job.js';
 import { maxShortBytes, plainKeys, readStrings, slotAt } from './keyspace.js';
+import type { Location, Pass, Surveyed } from './pass.js';
+import { codesField, finishRecoding } from './recode.js';
 import { describe, SAMPLE_SIZE, SHARDS_PART, sampleStore, shareFor, take, walk } from './sample.js';
-import { finish, labelOf, resume } from './store.js';
-import {
-  bytesOf,
-  chooseTable,
-  codesField,
-  recode,
-  setTable,
-  type TableChoice,
-  tableField,
-  tableFor,
-} from './tables.js';
+import { finish, labelOf, resume, tighten } from './store.js';
+import { bytesOf, chooseTable, setTable, type TableChoice, tableField, tableFor } from './tables.js';
 
 /** A slot gets a store once it has this many plain keys, and they save what its manifest costs. */
 const MIN_KEYS_IN_A_SLOT = 8;
@@ -30,7 +22,7 @@ type Slot = number | undefined;
 
 /** The short strings of one namespace in one database, on every primary: what a pass finds, and what it does. */
 export class ShortStrings {
-  private readonly stores = new Map<Slot, { location: Location; stats: StoreStats }>();
+  private readonly stores = new Map<Slot, Surveyed>();
   private readonly plainCounts = new Map<Slot, number>();
   /** SCAN's order is that of a hash, so its first keys are a fair sample. */
   private readonly firstKeys = new Map<Location, Bytes[]>();
@@ -38,7 +30,7 @@ export class ShortStrings {
   private choice: TableChoice | undefined;
 
   constructor(
-    private readonly job: CompactionJob,
+    private readonly pass: Pass,
     private readonly pattern: Bytes,
     /** The database, on any primary. */
     private readonly home: Location,
@@ -60,57 +52,65 @@ export class ShortStrings {
   }
 
   async compact(): Promise<void> {
-    const { job, pattern } = this;
+    const { pass, pattern } = this;
     const { engine, ref } = this.home;
     const allStats = [...this.stores.values()].map(({ stats }) => stats);
     const plain = sumOf([...this.plainCounts.values()], Number);
     const [packed, churn] = [sumOf(allStats, (one) => one.count), sumOf(allStats, (one) => one.churn)];
-    const due = job.schedule.isDue(`${ref.db} strings ${pattern}`, { plain, packed, churn });
-    if (!due && !allStats.some((one) => one.unfinished)) return;
-    for (const store of this.stores.values()) {
-      if (store.stats.unfinished) store.stats = (await resume(job, store.location)) ?? store.stats;
-    }
-    const share = shareFor(plain + packed);
-    const plainSample = await this.samplePlain(share, plain);
-    await (engine.clustered ? this.compactSlots(plainSample, share) : this.compactOne(plainSample, share));
+    const name = `${ref.db} strings ${pattern}`;
+    const isDue = pass.schedule.isDue(name, { plain, packed, churn });
+    if (!isDue && !allStats.some((one) => pass.owesWork(one))) return;
+    await pass.attempt(name, async () => {
+      await this.onEachStore(async (store) => {
+        if (store.stats.unfinished) store.stats = (await resume(pass, store.location)) ?? store.stats;
+      });
+      const share = shareFor(plain + packed);
+      const plainSample = await this.samplePlain(share, plain);
+      await (engine.clustered ? this.compactSlots(plainSample, share) : this.compactOne(plainSample, share));
+    });
+  }
+
+  private async onEachStore(work: (store: Surveyed) => Promise<void>): Promise<void> {
+    for (const store of this.stores.values()) await this.pass.skips.attempt(() => work(store));
   }
 
   private async compactOne(plainSample: Entry[], share: number): Promise<void> {
-    const { job, pattern } = this;
+    const { pass, pattern } = this;
     const { engine, ref } = this.home;
     const location = { engine, ref: { ...ref, pattern } };
-    const store = await describe(job, location);
-    const sample = store ? await sampleStore(job, location, store, share) : { loose: [], paged: [], share };
+    const store = await describe(pass, location);
+    const sample = store ? await sampleStore(pass, location, store, share) : { loose: [], paged: [], share };
     const loose = [...sample.loose, ...plainSample];
-    this.choice = await chooseTable(job, { ...sample, loose }, store?.table, store?.sheets ?? []);
-    if (store) await setTable(job, location, store, this.tableIn(undefined));
+    this.choice = await chooseTable(pass, { ...sample, loose }, store, store?.sheets ?? []);
+    if (store) await setTable(pass, location, store, this.tableIn(undefined));
     await this.adopt(plainSample);
-    await finish(job, location, labelOf(pattern));
+    await finish(pass, location, labelOf(pattern));
   }
 
-  /** The stores of a Cluster's slots have no sheets, and share one table, which is all that a proxy keeps. */
+  /** The stores of a Cluster's slots have no sheets. They share one table, since a proxy keeps one for each namespace. */
   private async compactSlots(plainSample: Entry[], share: number): Promise<void> {
-    const { job } = this;
+    const { pass } = this;
     const stores = [...this.stores.values()];
     const sample = [...plainSample];
+    // A small store's share is under one step's worth, so it is carried over until a store is worth a call.
     let owed = 0;
-    for (const { location, stats } of stores) {
+    await this.onEachStore(async ({ location, stats }) => {
       owed += stats.count * share;
-      if (owed < Math.min(stats.count, KEYS_A_STEP)) continue;
-      const taken = await take(walk(job, location, SHARDS_PART), owed);
+      if (owed < Math.min(stats.count, KEYS_A_STEP)) return;
+      const taken = await take(walk(pass, location, SHARDS_PART), owed);
       sample.push(...taken.entries);
       owed -= taken.seen;
-    }
+    });
     const coded = stores.filter(({ stats }) => stats.tableId).sort((a, b) => b.stats.count - a.stats.count);
-    const largest = coded[0] && (await describe(job, coded[0].location));
-    this.choice = await chooseTable(job, { loose: sample, paged: [], share }, largest?.table);
-    const advance = job.phase(`refining ${labelOf(this.pattern)}`, stores.length);
-    for (const { location, stats } of stores) {
-      if (await setTable(job, location, stats, this.tableIn(stats.slot)))
-        await recode(job, location, await describe(job, location));
-      await job.repeat(location, 'maintenance.refine.tighten', {});
+    const largest = coded[0] && (await describe(pass, coded[0].location));
+    this.choice = await chooseTable(pass, { loose: sample, paged: [], share }, largest);
+    const advance = pass.phase(`refining ${labelOf(this.pattern)}`, stores.length);
+    await this.onEachStore(async ({ location, stats }) => {
+      if (await setTable(pass, location, stats, this.tableIn(stats.slot)))
+        await finishRecoding(pass, location, await describe(pass, location));
+      await tighten(pass, location);
       advance(1);
-    }
+    });
     await this.adopt(plainSample);
   }
 
@@ -125,7 +125,7 @@ export class ShortStrings {
     for (const [database, keys] of this.firstKeys) {
       const count = Math.ceil((keys.length / kept) * plain * share);
       for (const batch of batchesOf(thinned(keys, count), KEYS_A_STEP)) {
-        const entries = await readStrings(this.job, database, batch);
+        const entries = await readStrings(this.pass, database, batch);
         sample.push(...entries.map(({ field, value }) => ({ field: field.slice(this.fieldAt), value })));
       }
     }
@@ -134,17 +134,18 @@ export class ShortStrings {
 
   /** Packs the plain strings, in the places where the sample says that it pays. */
   private async adopt(sample: Entry[]): Promise<void> {
-    const { job } = this;
+    const { pass } = this;
     if (sample.length === 0) return;
-    const savings = await job.planner.call('savings', sample, bytesOf(this.choice?.table));
+    const savings = await pass.planner.call('savings', sample, bytesOf(this.choice?.table));
     const coded = sumOf(savings, Number) / sample.length;
-    const bare = sumOf(await job.planner.call('savings', sample), Number) / sample.length;
+    const bare = sumOf(await pass.planner.call('savings', sample), Number) / sample.length;
     const paying = new Set<Slot>();
     for (const [slot, count] of this.plainCounts) {
       const saving = this.tableIn(slot) ? coded : bare;
-      const isFree =
+      const needsNoNewStore =
         slot === undefined || (this.stores.get(slot)?.stats.count ?? 0) >= MIN_KEYS_IN_A_SLOT / 2;
-      if (isFree ? saving > 0 : count >= MIN_KEYS_IN_A_SLOT && paysForStore(count, saving)) paying.add(slot);
+      const pays = needsNoNewStore ? saving > 0 : count >= MIN_KEYS_IN_A_SLOT && paysForStore(count, saving);
+      if (pays) paying.add(slot);
     }
     if (paying.size === 0) return;
     const fitting = sample.filter((_, index) => savings[index] > 0);
@@ -152,13 +153,13 @@ export class ShortStrings {
       maxShortBytes(this.home),
       LENGTH_MARGIN * Math.max(...fitting.map(({ value }) => value.length)),
     );
-    const advance = job.phase(
+    const advance = pass.phase(
       `packing ${labelOf(this.pattern)}`,
       sumOf([...paying], (slot) => this.plainCounts.get(slot) ?? 0),
     );
     for (const database of this.firstKeys.keys()) {
       let run: { key: Bytes; slot: Slot }[] = [];
-      for await (const { strings } of job.ahead(plainKeys(job, database, longest))) {
+      for await (const { strings } of pass.ahead(plainKeys(pass, database, longest))) {
         const keys = strings.find(({ pattern }) => pattern === this.pattern)?.keys ?? [];
         run.push(
           ...keys.map((key) => ({ key, slot: slotAt(database, key) })).filter(({ slot }) => paying.has(slot)),
@@ -178,18 +179,21 @@ export class ShortStrings {
   ): Promise<void> {
     run.sort((a, b) => (a.slot ?? 0) - (b.slot ?? 0));
     for (const batch of batchesOf(run, KEYS_A_STEP)) {
-      const groups: { slot: Slot; keys: Bytes[]; coded: boolean }[] = [];
-      for (const { key, slot } of batch) {
-        const last = groups.at(-1);
-        if (last && last.slot === slot) last.keys.push(key);
-        else groups.push({ slot, keys: [key], coded: this.tableIn(slot) !== undefined });
-      }
-      const toCode = groups.flatMap(({ keys, coded }) => (coded ? keys : []));
-      const table = toCode.length > 0 ? this.choice?.table : undefined;
-      const values = table ? (await readStrings(this.job, database, toCode)).map(({ value }) => value) : [];
-      const request = { pattern: this.pattern, groups, ...tableField(table), ...codesField(table, values) };
-      await this.job.write(database, 'maintenance.adopt.strings', request);
+      await this.pass.skips.attemptBatch(batch, (some) => this.packBatch(database, some));
       advance(batch.length);
     }
+  }
+
+  private async packBatch(database: Location, batch: { key: Bytes; slot: Slot }[]): Promise<void> {
+    const groups = [...groupBy(batch, ({ slot }) => slot)].map(([slot, own]) => ({
+      slot,
+      keys: own.map(({ key }) => key),
+      coded: this.tableIn(slot) !== undefined,
+    }));
+    const toCode = groups.flatMap(({ keys, coded }) => (coded ? keys : []));
+    const table = toCode.length > 0 ? this.choice?.table : undefined;
+    const values = table ? (await readStrings(this.pass, database, toCode)).map(({ value }) => value) : [];
+    const request = { pattern: this.pattern, groups, ...tableField(table), ...codesField(table, values) };
+    await this.pass.write(database, 'maintenance.adopt.strings', request);
   }
 }

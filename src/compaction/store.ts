@@ -2,10 +2,10 @@
 
 import { type Bytes, textOfBytes } from '../common/bytes.js';
 import type { StoreDetails } from '../engine/calls/compaction.js';
-import type { CompactionJob, Location } from './job.js';
+import type { Location, Pass } from './pass.js';
+import { finishRecoding } from './recode.js';
 import { describe } from './sample.js';
 import { refineSheets } from './sheets.js';
-import { recode } from './tables.js';
 
 const MAX_LABEL_LENGTH = 40;
 
@@ -15,18 +15,30 @@ export function labelOf(name: Bytes): string {
 }
 
 /** Describes a store, after any recoding that an earlier pass left unfinished. */
-export async function resume(job: CompactionJob, location: Location): Promise<StoreDetails | undefined> {
-  const store = await describe(job, location);
+export async function resume(pass: Pass, location: Location): Promise<StoreDetails | undefined> {
+  const store = await describe(pass, location);
   if (store?.recodeAt === undefined) return store;
-  await recode(job, location, store);
-  return describe(job, location);
+  await finishRecoding(pass, location, store);
+  return describe(pass, location);
 }
 
 /** The steps that follow adoption: pages, then codes for what is left in shards, then fewer shards. */
-export async function finish(job: CompactionJob, location: Location, label: string): Promise<void> {
-  await refineSheets(job, location, label);
-  const store = await describe(job, location);
+export async function finish(pass: Pass, location: Location, label: string): Promise<void> {
+  await refineSheets(pass, location, label);
+  const store = await describe(pass, location);
   if (store?.recodeAt !== undefined)
-    await recode(job, location, store, job.phase(`coding ${label}`, store.count));
-  await job.repeat(location, 'maintenance.refine.tighten', {});
+    await finishRecoding(pass, location, store, { advance: pass.phase(`coding ${label}`, store.count) });
+  await tighten(pass, location);
+}
+
+/** Removes the stubs of keys that have been deleted since they were unpacked. A stub is its key's name. */
+export function weedStubs(pass: Pass, location: Location): Promise<void> {
+  return pass.repeat(location, 'maintenance.refine.weedStubs', {});
+}
+
+/** Gives back the room that deletions have left in a store's shards. */
+export async function tighten(pass: Pass, location: Location): Promise<void> {
+  const mayHaveStubs = location.ref.pattern !== undefined && !location.engine.clustered;
+  if (mayHaveStubs) await weedStubs(pass, location);
+  await pass.repeat(location, 'maintenance.refine.tighten', {});
 }

@@ -6,7 +6,7 @@ import { MAX_CHUNKS, MAX_VALUE_BYTES, storedField, UUID } from './fields.js';
 import { Items } from './items.js';
 import type { ValueTable } from './value-table.js';
 import { STAMP_BYTES } from './values.js';
-import { Verified } from './verified.js';
+import { Verified, type VerifiedBytes } from './verified.js';
 
 /** A physical key's name, object and entry. */
 export const KEY_BYTES = 80;
@@ -25,6 +25,7 @@ const PLAIN_OVERHEAD = 48;
 /** An entry in Redis's table of expiries. */
 export const EXPIRY_BYTES = 32;
 
+const TABLE_OVERHEAD = 64;
 const SLOT_SHARD_BYTES = 150;
 /** What a key that has not been read is taken to save, at the most. */
 const MAX_TRUSTED_SAVING = 120;
@@ -121,10 +122,15 @@ export function codedLength(table: ValueTable, value: Bytes): number | undefined
 }
 
 /** The value in a table's codes, if that is its shortest form. */
-export function codeOf(table: ValueTable, value: Bytes): Bytes | undefined {
+export function codeOf(table: ValueTable, value: Bytes): VerifiedBytes | undefined {
   if (!mayBeCoded(value)) return undefined;
   const code = Verified.encode(table.coder, new Items(bufferOf(value), [0, value.length], 1));
-  return code && code.length + 1 < uncodedLength(value) ? code.keep().toString('latin1') : undefined;
+  return code && code.length + 1 < uncodedLength(value) ? code.keep() : undefined;
+}
+
+/** A store gets a table that saves twice its own size, and keeps one that saves its size, so that tables do not flap. */
+export function paysForTable(table: ValueTable, savedBytes: number, isNew: boolean): boolean {
+  return savedBytes >= (table.bytes.length + TABLE_OVERHEAD) * (isNew ? 2 : 1);
 }
 
 export function plainBytes({ field, value }: Entry): number {

@@ -1,8 +1,11 @@
+import { batchesOf } from '../common/arrays.js';
 import type { Bytes } from '../common/bytes.js';
 import { Glob } from '../common/glob.js';
 import type { Soon } from '../engine/calls/upkeep.js';
 import type { Engine } from '../engine/engine.js';
 import { fieldHash } from '../format/shard-hash.js';
+import type { Pace } from './pace.js';
+import type { Skips } from './skips.js';
 
 /** Keys that are due within this time of each other are taken together. */
 const GRAIN_MS = 100;
@@ -15,7 +18,8 @@ export class Expiries {
   /** By database and time: keys, and the hashes of their fields. */
   private readonly due = new Map<string, Map<Bytes, number>>();
   private size = 0;
-  private running: Promise<void> = Promise.resolve();
+  /** The groups whose time has come, in order. */
+  private readonly ripe: { db: number; group: Map<Bytes, number> }[] = [];
 
   constructor(private readonly engine: Engine) {}
 
@@ -40,22 +44,31 @@ export class Expiries {
   private open(db: number, at: number, inMs: number): Map<Bytes, number> {
     const group = new Map<Bytes, number>();
     this.due.set(`${db} ${at}`, group);
-    const begin = (): void => {
+    const ripen = (): void => {
       this.due.delete(`${db} ${at}`);
-      this.running = this.running.then(() => this.expire(db, [...group]));
+      this.ripe.push({ db, group });
     };
     // A timer may fire a little early, and the two clocks drift.
-    setTimeout(begin, inMs + GRAIN_MS / 2).unref();
+    setTimeout(ripen, inMs + GRAIN_MS / 2).unref();
     return group;
   }
 
-  private async expire(db: number, keys: [Bytes, number][]): Promise<void> {
-    for (let at = 0; at < keys.length; at += KEYS_A_STEP) {
-      const step = keys.slice(at, at + KEYS_A_STEP);
-      const request = { db, keys: step.map(([key]) => key), hashes: step.map(([, hash]) => hash) };
-      // What a failure leaves, the next audit finds.
-      await this.engine.call('maintenance.audit.expire', request).catch(() => {});
+  get areDue(): boolean {
+    return this.ripe.length > 0;
+  }
+
+  /** Announces the keys whose time has come. What a failure leaves, the next audit finds. */
+  async announce(pace: Pace, skips: Skips): Promise<void> {
+    for (let next = this.ripe.shift(); next; next = this.ripe.shift()) {
+      const { db, group } = next;
+      this.size -= group.size;
+      for (const batch of batchesOf([...group], KEYS_A_STEP)) {
+        await skips.attemptBatch(batch, (some) => {
+          const request = { db, keys: some.map(([key]) => key), hashes: some.map(([, hash]) => hash) };
+          return this.engine.call('maintenance.audit.expire', request);
+        });
+        await pace();
+      }
     }
-    this.size -= keys.length;
   }
 }

@@ -6,7 +6,7 @@ import type { Coding } from '../format/codings/coding.js';
 import type { Items } from '../format/items.js';
 import { RECORD_HEADER_BYTES } from '../format/sizes.js';
 
-function unlessDamaged(error: unknown): undefined {
+export function unlessDamaged(error: unknown): undefined {
   if (!(error instanceof Failure)) throw error;
   return undefined;
 }

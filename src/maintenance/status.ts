@@ -44,6 +44,13 @@ export interface SetAside {
   bigKeys: number;
 }
 
+/** A background job that keeps failing. Its error may name a key, so only the log has that. */
+export interface FailingJob {
+  job: string;
+  /** By Date.now(). */
+  since: number;
+}
+
 /** The status page shows this with no login, so it must hold no key and no value. */
 export interface Status extends Memory {
   namespaces: NamespaceStatus[];
@@ -51,6 +58,8 @@ export interface Status extends Memory {
   evictionAdvice: string | undefined;
   background: Progress | undefined;
   setAside: SetAside;
+  /** Those of the proxy that was asked. A tool has none. */
+  failingJobs: FailingJob[];
 }
 
 export function stateOf(member: Member, pattern: Bytes): NamespaceState {
@@ -140,7 +149,7 @@ async function namespacesOf(member: Member, found: StoreSummary[][]): Promise<Na
 }
 
 /** Entries are counted by the stores' manifests. The rest comes from a few shards and a few plain keys. */
-export async function readStatus(member: Member): Promise<Status> {
+export async function readStatus(member: Member, failingJobs: FailingJob[] = []): Promise<Status> {
   const surveys = await Promise.all(member.engines.map(survey));
   const namespaces = await namespacesOf(
     member,
@@ -151,6 +160,7 @@ export async function readStatus(member: Member): Promise<Status> {
     ...(await readMemory(member.engines)),
     namespaces,
     evictionAdvice: evictionAdviceOf(member),
+    failingJobs,
     setAside: {
       values: sumOf(surveys, ({ values }) => values),
       bigKeys: sumOf(surveys, ({ bigKeys }) => bigKeys),
@@ -172,6 +182,10 @@ export function describeProgress({ phase, done, total }: Progress): string {
 export function describeSetAside({ values, bigKeys }: SetAside): string | undefined {
   if (values + bigKeys === 0) return undefined;
   return `Set aside, because something has changed Redis past the proxy: hidden values ${formatCount(values)}, big keys ${formatCount(bigKeys)}. Run shardlet verify to see which.`;
+}
+
+function describeFailingJob({ job, since }: FailingJob): string {
+  return `The background job "${job}" has been failing since ${new Date(since).toISOString().slice(0, 19)}Z. The log says why.`;
 }
 
 export const SAMPLING_NOTE = 'Bytes and keys by type are estimated from samples.';
@@ -223,6 +237,7 @@ export function describeStatus(status: Status): string {
     status.evictionAdvice,
     saved > 0 ? `Packing saves about ${formatBytes(saved)}.` : undefined,
     `Background compaction: ${background ? describeProgress(background) : 'not running'}.`,
+    ...status.failingJobs.map(describeFailingJob),
   ]
     .filter((line) => line !== undefined)
     .join('\n');

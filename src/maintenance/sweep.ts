@@ -7,6 +7,7 @@ import { register } from '../engine/registry.js';
 import { Expiries } from './expiries.js';
 import type { Pace } from './pace.js';
 import { isUnstable, nameOf, refOf, stepsOver } from './places.js';
+import { Skips } from './skips.js';
 
 /** How soon to look again at a store or a slot that is in someone else's hands. */
 const RETRY_MS = 1000;
@@ -25,9 +26,9 @@ const FREEING_URGENCY = 0.2;
 const LEAST_TURN = 64;
 
 /** Work on one store. It yields after each step. */
-type Job = AsyncGenerator<void, void>;
+type Chore = AsyncGenerator<void, void>;
 
-/** Sweeps one primary. Long jobs take turns, and go on in the next pass. */
+/** Sweeps one primary. Long chores take turns, and go on in the next pass. */
 export class Sweeper {
   /** By Date.now(), when a pass is due even if nothing is written. */
   wakeAt = 0;
@@ -35,13 +36,13 @@ export class Sweeper {
   recount = false;
   /** How many steps the last survey took. */
   surveySteps = 0;
-  /** The part of Redis's time that the present job deserves: for an audit, the part of the entries that had expired. */
+  /** The part of Redis's time that the present chore deserves: for an audit, the part of the entries that had expired. */
   urgency = 0;
 
   /** The policy has not always been one that spares keys with no expiry. */
   private recountsAll = false;
-  private readonly expiries: Expiries;
-  private readonly jobs = new Map<string, Job>();
+  readonly expiries: Expiries;
+  private readonly chores = new Map<string, Chore>();
   private readonly restUntil = new Map<string, number>();
   private emptySince = new Map<string, number>();
   /** Patterns that hold data. They outlast a lost registry, so that it can be written again. */
@@ -56,30 +57,33 @@ export class Sweeper {
   }
 
   get busy(): boolean {
-    return this.jobs.size > 0;
+    return this.chores.size > 0;
   }
 
-  async pass(pace: Pace): Promise<void> {
+  async pass(pace: Pace, skips = new Skips()): Promise<void> {
     await this.survey(pace);
-    await this.work(pace);
+    await this.work(pace, skips);
   }
 
-  /** Gives each job a turn. */
-  async work(pace: Pace): Promise<void> {
-    const turn = Math.max(LEAST_TURN, this.surveySteps);
-    for (const [name, job] of [...this.jobs]) {
-      this.jobs.delete(name);
-      let done: boolean | undefined;
-      for (let step = 0; step < turn && !done; step++) {
-        ({ done } = await job.next().catch((error) => {
-          if (!isUnstable(error)) throw error;
-          this.recount ||= this.engine.view.eviction !== 'none';
-          this.wakeIn(RETRY_MS);
-          return { done: true };
-        }));
-        await pace();
+  /** Gives each chore a turn. One that fails is dropped, and a later survey finds it again. */
+  async work(pace: Pace, skips = new Skips()): Promise<void> {
+    const steps = Math.max(LEAST_TURN, this.surveySteps);
+    for (const [name, chore] of [...this.chores]) {
+      this.chores.delete(name);
+      try {
+        await skips.attempt(async () => {
+          for (let step = 0; step < steps; step++) {
+            const { done } = await chore.next();
+            await pace();
+            if (done) return;
+          }
+          this.chores.set(name, chore);
+        });
+      } catch (error) {
+        if (!isUnstable(error)) throw error;
+        this.recount ||= this.engine.view.eviction !== 'none';
+        this.wakeIn(RETRY_MS);
       }
-      if (!done) this.jobs.set(name, job);
     }
     this.urgency = 0;
   }
@@ -105,7 +109,7 @@ export class Sweeper {
       for (const task of step.found) this.plan(task, request.recount, emptySince);
       for (const store of step.broken)
         if (store.missing && this.engine.view.eviction === 'all')
-          this.jobs.set(nameOf(store), this.tend(store, false));
+          this.chores.set(nameOf(store), this.tend(store, false));
     }
     [this.patterns, this.emptySince] = [[...holding], emptySince];
 
@@ -124,22 +128,22 @@ export class Sweeper {
     }
     this.wakeIn(Math.min(waitMs ?? Infinity, task.waitMs ?? Infinity));
     const tends = task.unregistered || (task.chore && waitMs === undefined);
-    if (tends && !this.jobs.has(name)) this.jobs.set(name, this.tend(task, waitMs !== undefined));
+    if (tends && !this.chores.has(name)) this.chores.set(name, this.tend(task, waitMs !== undefined));
 
     const audit = `audit ${name}`;
     // A rest ends when clients begin to listen, or keys are packed that would expire during it.
     const rest = `${audit} ${this.engine.view.plainBecause} ${task.briefCount}`;
     if (task.lanes.length + task.sheets.length === 0) return;
     const until = this.restUntil.get(rest);
-    if (until === undefined && !this.jobs.has(audit)) {
-      this.jobs.set(audit, this.audit(task, rest));
+    if (until === undefined && !this.chores.has(audit)) {
+      this.chores.set(audit, this.audit(task, rest));
     } else {
       this.recount ||= recounts;
       this.wakeIn((until ?? 0) - Date.now());
     }
   }
 
-  private async *tend(store: StoreRef, keep: boolean): Job {
+  private async *tend(store: StoreRef, keep: boolean): Chore {
     const request = { ...refOf(store), patterns: this.patterns, keep };
     // A collection that Redis may evict is at risk for as long as it is in pieces.
     const urgency = this.engine.view.eviction === 'none' ? FREEING_URGENCY : 1;
@@ -149,7 +153,7 @@ export class Sweeper {
     }
   }
 
-  private async *audit(task: SweepTask, rest: string): Job {
+  private async *audit(task: SweepTask, rest: string): Chore {
     const total = { steps: 0, seen: 0, removed: 0 };
     let againAt = Infinity;
     for (const lane of task.lanes) {
@@ -195,11 +199,11 @@ export class Sweeper {
 }
 
 /** One full pass over every primary. */
-export async function sweep(member: Member, pace: Pace): Promise<void> {
+export async function sweep(member: Member, pace: Pace, skips = new Skips()): Promise<void> {
   for (const engine of member.engines) {
     const sweeper = new Sweeper(member, engine, 0);
     sweeper.recount = engine.view.eviction !== 'none';
-    await sweeper.pass(pace);
-    while (sweeper.busy) await sweeper.work(pace);
+    await sweeper.pass(pace, skips);
+    while (sweeper.busy) await sweeper.work(pace, skips);
   }
 }

@@ -62,7 +62,7 @@ function dataOf(count: number, text: Text, tagOf = (_: number) => '') {
 
 /** The ids of the trained codings in each copy. An id starts with the digit of its type. */
 async function codingsIn(direct: WireClient): Promise<string[][]> {
-  const copies = (await physicalKeys(direct)).filter((key) => key.endsWith('codings'));
+  const copies = (await physicalKeys(direct)).filter((key) => /(?<!copy:)codings$/.test(key));
   const fields = await direct.callAll<string[]>(copies.map((key) => ['HKEYS', key]));
   return fields.map((names) => names.filter((name) => /^\d/.test(name)).sort());
 }

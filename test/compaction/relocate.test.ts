@@ -1,9 +1,10 @@
 import { expect, test } from 'vitest';
-import { CompactionJob } from '../../dist/compaction/job.js';
+import { Pass } from '../../dist/compaction/pass.js';
 import { PlannerThread } from '../../dist/compaction/planner-thread.js';
 import { relocateShards } from '../../dist/compaction/relocate.js';
 import { Schedule } from '../../dist/compaction/schedule.js';
 import { unpaced } from '../../dist/maintenance/pace.js';
+import { Skips } from '../../dist/maintenance/skips.js';
 import { ownClient } from '../faults/fixtures.js';
 import { passOf } from '../support/compaction.js';
 import { asMember } from '../support/maintenance.js';
@@ -51,8 +52,8 @@ test('making shards anew frees the pages that they are scattered over, and chang
     const added = (await slackNow()) - usual;
 
     const options = { background: false, pace: unpaced, onProgress() {} };
-    const job = new CompactionJob(options, new PlannerThread(64), new Schedule());
-    await relocateShards(job, [{ engine: member.engines[0], ref: { db: 0 } }], LEAST_BYTES);
+    const pass = new Pass(options, new PlannerThread(64), new Schedule(), new Skips());
+    await relocateShards(pass, [{ engine: member.engines[0], ref: { db: 0 } }], LEAST_BYTES);
     expect(await contents()).toEqual(before);
     await expect.poll(slackNow).toBeLessThan(usual + added * 0.75);
   });

@@ -1,6 +1,6 @@
 import { describe, expect, test, vi } from 'vitest';
 import { stats } from '../../src/common/stats.js';
-import { PieceSearch } from '../../src/compaction/pieces.js';
+import { PieceSearch } from '../../src/compaction/purge/pieces.js';
 import { Coding } from '../../src/format/codings/coding.js';
 import { trainCoding } from '../../src/format/codings/train.js';
 import { Items } from '../../src/format/items.js';

@@ -1,118 +1,113 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
-import { messageOf } from '../../common/failure.js';
+import { sumOf } from '../../common/arrays.js';
+import { stats } from '../../common/stats.js';
 import type { Engine } from '../../engine/engine.js';
 import type { Member } from '../../engine/member.js';
-import { claim, release } from '../../maintenance/lease.js';
-import { Compacting, type Duty, Sweeping } from './duties.js';
+import type { Node } from '../../links/node.js';
+import { Evictor } from '../../maintenance/eviction.js';
+import type { FailingJob } from '../../maintenance/status.js';
+import { Compacting } from './compacting.js';
+import { IdlePacking } from './idle-packing.js';
+import { type Job, Runner } from './runner.js';
+import { sweepingJobs } from './sweeping.js';
+import { evictionJobs, repairJobs } from './upkeep.js';
 
-const TICK_MS = 300;
-const REST_AFTER_FAILURE_MS = 1000;
 /** A stop does not wait longer than this for a Redis that is stalled. */
 const STOP_PATIENCE_MS = 1000;
 
-/** Does a duty for as long as it holds the duty's lease on one primary. */
-class Shift {
-  private claiming: Promise<void> | undefined;
-  private running: Promise<void> | undefined;
-  private interruption = new AbortController();
-  private ended = false;
-  private retryAt = 0;
-  private lastProblem = '';
-
-  constructor(
-    readonly engine: Engine,
-    private readonly duty: Duty,
-    private readonly log: Logger,
-  ) {}
-
-  tick(): void {
-    this.claiming ??= this.renew()
-      .catch((error) => {
-        // The heartbeat reports a Redis that cannot be reached.
-        this.log.debug({ job: this.duty.job, problem: messageOf(error) }, 'cannot renew the lease');
-        this.interruption.abort();
-      })
-      .finally(() => {
-        this.claiming = undefined;
-      });
-  }
-
-  async end(): Promise<void> {
-    this.ended = true;
-    this.interruption.abort();
-    await Promise.all([this.claiming, this.running]);
-    // A lease that cannot be given back runs out.
-    await release(this.engine, this.duty.job).catch(() => {});
-  }
-
-  private async renew(): Promise<void> {
-    const pulse = await claim(this.engine, this.duty.job, this.duty.progress);
-    if (!pulse) return this.interruption.abort();
-    if (this.ended || this.running || Date.now() < this.retryAt || !this.duty.isDue(pulse)) return;
-    this.interruption = new AbortController();
-    const { signal } = this.interruption;
-    this.running = this.duty
-      .run(pulse, signal)
-      .then(
-        () => this.note(''),
-        (error) => this.note(signal.aborted ? '' : messageOf(error)),
-      )
-      .finally(() => {
-        this.running = undefined;
-      });
-  }
-
-  private note(problem: string): void {
-    if (problem !== '') this.retryAt = Date.now() + REST_AFTER_FAILURE_MS;
-    if (problem !== '' && problem !== this.lastProblem)
-      this.log.warn({ job: this.duty.job, problem }, 'background work failed and will be tried again');
-    this.lastProblem = problem;
-  }
+function withPatience(ending: Promise<void>): Promise<void> {
+  return Promise.race([ending, sleep(STOP_PATIENCE_MS, undefined, { ref: false })]);
 }
 
-/** The background of `serve`. One proxy at a time sweeps each primary, and one compacts them all. */
+/** The jobs that go by what this proxy's clients have done on a primary. */
+interface NodeJobs {
+  evictor: Evictor;
+  packing: Job;
+  evicting: Job[];
+}
+
+/** The background of `serve`: which jobs there are, as primaries come and go and the config changes. */
 export class Background {
-  private readonly sweeping = new Map<Engine, Shift>();
-  private compacting: Shift | undefined;
-  private timer: NodeJS.Timeout | undefined;
+  private readonly runner: Runner;
+  private readonly byEngine = new WeakMap<Engine, Job[]>();
+  private readonly byNode = new WeakMap<Node, NodeJobs>();
+  private compacting: Compacting | undefined;
+  private isDraining = false;
 
   constructor(
     private readonly member: Member,
     private readonly log: Logger,
-    private readonly compacts: () => boolean,
-  ) {}
+    /** The setting `backgroundCompaction`. */
+    private readonly packs: () => boolean,
+    private readonly nodes: () => Node[] = () => [],
+  ) {
+    this.runner = new Runner(
+      () => this.jobs(),
+      () => member.engines,
+      log,
+    );
+  }
+
+  get failing(): FailingJob[] {
+    return this.runner.failing;
+  }
 
   start(): void {
-    this.timer ??= setInterval(() => this.tick(), TICK_MS);
+    this.runner.start();
   }
 
-  async stop(): Promise<void> {
-    clearInterval(this.timer);
-    const ending = [...this.sweeping.values(), this.compacting].map((shift) => shift?.end());
-    await Promise.race([Promise.all(ending), sleep(STOP_PATIENCE_MS, undefined, { ref: false })]);
+  /** Leaves the jobs that have a lease to other proxies. The rest go on, since writers may be waiting for them. */
+  handOver(): Promise<void> {
+    this.isDraining = true;
+    return withPatience(this.runner.end((job) => job.lease !== undefined));
   }
 
-  private tick(): void {
-    const { member, log, sweeping } = this;
-    const { engines } = member;
-    for (const [engine, shift] of sweeping) {
-      if (engines.includes(engine)) continue;
-      sweeping.delete(engine);
-      void shift.end();
-    }
-    for (const engine of engines) {
-      const shift = sweeping.get(engine) ?? new Shift(engine, new Sweeping(member, engine), log);
-      sweeping.set(engine, shift);
-      shift.tick();
-    }
+  stop(): Promise<void> {
+    return withPatience(this.runner.stop());
+  }
 
-    // Every proxy sees the primaries in the same order, so the first one keeps the lease on compaction.
-    const keeper = this.compacts() && member.wanted.length > 0 ? engines[0] : undefined;
-    if (keeper !== this.compacting?.engine) {
-      void this.compacting?.end();
-      this.compacting = keeper && new Shift(keeper, new Compacting(member, log), log);
-    }
-    this.compacting?.tick();
+  /** The runner asks at each tick. */
+  private jobs(): Job[] {
+    const nodes = this.nodes();
+    stats.packingBacklogKeys = sumOf(nodes, ({ backlog }) => backlog.size);
+    stats.packingLagSeconds = Math.max(0, ...nodes.map(({ backlog }) => backlog.lagMs / 1000));
+    const jobs = [
+      ...this.member.engines.flatMap((engine) => this.upkeepOf(engine)),
+      ...nodes.flatMap((node) => this.jobsOn(node)),
+      ...this.compaction(),
+    ];
+    return this.isDraining ? jobs.filter((job) => !job.lease) : jobs;
+  }
+
+  private upkeepOf(engine: Engine): Job[] {
+    const { member, log } = this;
+    const jobs = this.byEngine.get(engine) ?? [...sweepingJobs(member, engine), ...repairJobs(engine, log)];
+    this.byEngine.set(engine, jobs);
+    return jobs;
+  }
+
+  private jobsOn(node: Node): Job[] {
+    const { evictor, packing, evicting } = this.byNode.get(node) ?? this.add(node);
+    evictor.followPolicy();
+    const packs = this.packs();
+    node.backlog.onDue = packs ? () => this.runner.wake(packing) : undefined;
+    return packs ? [packing, ...evicting] : evicting;
+  }
+
+  private add(node: Node): NodeJobs {
+    const evictor = new Evictor(node);
+    const packing = new IdlePacking(this.member, node);
+    const jobs = { evictor, packing, evicting: evictionJobs(node.engine, evictor) };
+    this.byNode.set(node, jobs);
+    return jobs;
+  }
+
+  /** One proxy compacts all primaries. Every proxy sees them in the same order, so the first one has that lease. */
+  private compaction(): Job[] {
+    const { member, log } = this;
+    const engine = this.packs() && member.wanted.length > 0 ? member.engines[0] : undefined;
+    if (engine !== this.compacting?.engine) this.compacting = engine && new Compacting(member, engine, log);
+    return this.compacting ? [this.compacting] : [];
   }
 }

@@ -1,19 +1,22 @@
 import { groupBy, sumOf } from '../../common/arrays.js';
 import type { Bytes } from '../../common/bytes.js';
 import type { Glob } from '../../common/glob.js';
+import type { StoredRecord } from '../../engine/calls/stores.js';
 import { builtInId, type Codings } from '../../engine/codings.js';
 import type { Member } from '../../engine/member.js';
 import { Coding } from '../../format/codings/coding.js';
 import { type Items, VALUE_TYPES, type ValueType } from '../../format/items.js';
 import { RECORD_HEADER_BYTES } from '../../format/sizes.js';
 import { patiently } from '../../maintenance/codings.js';
+import { decodeRecord, unlessDamaged } from '../../maintenance/records.js';
 import type { PlannerThread } from '../planner-thread.js';
 
 const MAX_SEGMENTS = 3;
-/** A store can list 123 codings. The others are for each type's widest family, and for those that are being replaced. */
+/** A store can list 123 codings. This leaves room for each type's widest family, and for codings that are being replaced. */
 const MAX_FAMILIES_A_NAMESPACE = 96;
-/** A prefix is a family of its own if its keys are this share of a sample, and this large in all or most of it. */
+/** For a prefix to be a family of its own, its keys must be this share of their type's bytes in the sample. */
 const MIN_SHARE = 0.02;
+/** They must also be this large in all, unless they are most of their type. */
 const MIN_FAMILY_BYTES = 256 * 1024;
 /** With less, no trained coding pays. */
 const MIN_TRAINING_BYTES = 16 * 1024;
@@ -31,7 +34,7 @@ export interface Sampled {
   type: ValueType;
   items: Items;
   storedBytes?: number;
-  /** It is in a trained coding, and so moves to its family's even if it grows. */
+  /** It has a trained coding, which can be deleted only if it moves to its family's, so it moves even if it grows. */
   isBound?: boolean;
 }
 
@@ -49,17 +52,23 @@ function stemOf(type: ValueType, { pattern }: Glob): Bytes {
   return `family:${builtInId(type)}${pattern.length}:${pattern}`;
 }
 
-/** The families that a key may belong to, the narrowest first: its type, and its name up to each colon. */
+/** A key's field up to each of its first colons. These name its families. */
+export function keyPrefixesOf(field: Bytes): Bytes[] {
+  const prefixes: Bytes[] = [];
+  for (
+    let at = field.indexOf(':');
+    at >= 0 && prefixes.length < MAX_SEGMENTS;
+    at = field.indexOf(':', at + 1)
+  )
+    prefixes.push(field.slice(0, at + 1));
+  return prefixes;
+}
+
+/** The families that a key may belong to, the narrowest first. The last is that of all keys of its type. */
 function familiesOf({ key, namespace, type }: Sampled): Bytes[] {
   const stem = stemOf(type, namespace);
   const names = [stem];
-  const start = namespace.prefix.length;
-  for (
-    let at = key.indexOf(':', start);
-    at >= 0 && names.length <= MAX_SEGMENTS;
-    at = key.indexOf(':', at + 1)
-  )
-    names.unshift(stem + key.slice(start, at + 1));
+  for (const prefix of keyPrefixesOf(key.slice(namespace.prefix.length))) names.unshift(stem + prefix);
   return names;
 }
 
@@ -120,7 +129,12 @@ export function splitSample<S extends Sampled>(group: S[]): { training: S[]; hel
 
 /** The families of one database: keys that are alike, and share a coding. All proxies see the same choices. */
 export class Families {
+  /** Only families whose coding may be used have one. */
   readonly choices = new Map<Bytes, Choice>();
+  /** The ids of the codings that are to be deleted once no record has them. */
+  readonly retired = new Set<string>();
+  /** The names of all families. */
+  names: Bytes[] = [];
 
   constructor(
     private readonly member: Member,
@@ -131,13 +145,36 @@ export class Families {
   async load(): Promise<this> {
     const fields = await this.onCodings((codings) => codings.list(this.db));
     this.choices.clear();
-    for (const [name, value] of fields) {
-      const choice: Choice | undefined = name.startsWith('family:') ? JSON.parse(value) : undefined;
-      const isThere =
-        choice && (choice.id.length === 1 || (fields.has(choice.id) && !fields.has(`retired:${choice.id}`)));
-      if (isThere) this.choices.set(name, choice);
+    this.retired.clear();
+    for (const name of fields.keys())
+      if (name.startsWith('retired:')) this.retired.add(name.slice('retired:'.length));
+    this.names = [...fields.keys()].filter((name) => name.startsWith('family:'));
+    for (const name of this.names) {
+      const choice: Choice = JSON.parse(fields.get(name) as Bytes);
+      const isBuiltIn = choice.id.length === 1;
+      if (isBuiltIn || (fields.has(choice.id) && !this.retired.has(choice.id)))
+        this.choices.set(name, choice);
     }
     return this;
+  }
+
+  /** A namespace's families, each with the part of its name that is a part of its keys' names. */
+  of(namespace: Glob): { name: Bytes; keyPrefix: Bytes }[] {
+    return VALUE_TYPES.map((type) => stemOf(type, namespace)).flatMap((stem) =>
+      this.names.flatMap((name) =>
+        name.startsWith(stem) ? [{ name, keyPrefix: name.slice(stem.length) }] : [],
+      ),
+    );
+  }
+
+  /** No store takes up a retired coding, and compaction moves the records that have it to another. */
+  async retire(ids: string[]): Promise<void> {
+    const marks = Object.fromEntries(ids.map((id) => [`retired:${id}`, '']));
+    if (ids.length > 0) await this.onCodings((codings) => codings.put(this.db, marks));
+  }
+
+  async delete(names: Bytes[]): Promise<void> {
+    if (names.length > 0) await this.onCodings((codings) => codings.delete(this.db, names));
   }
 
   /** The id of the coding for a key, if one has been chosen. */
@@ -148,6 +185,18 @@ export class Families {
 
   codingOf(id: string): Promise<Coding> {
     return this.onCodings((codings) => codings.fetch(this.db, id));
+  }
+
+  /** Unset if the coding is missing or damaged. */
+  soundCodingOf(id: string): Promise<Coding | undefined> {
+    return this.codingOf(id).catch(unlessDamaged);
+  }
+
+  /** Unset if the record or its coding is damaged. */
+  async decode(record: StoredRecord): Promise<{ type: ValueType; items: Items } | undefined> {
+    const coding = this.member.codings.atHand(record.coding) ?? (await this.soundCodingOf(record.coding));
+    const items = coding && decodeRecord(coding, record);
+    return items && { type: coding.type, items: items.copy() };
   }
 
   /** Trains a coding for a family, and makes it the family's if it is clearly better than what there is. */
@@ -163,7 +212,7 @@ export class Families {
     );
     const sizeWith = (coding: Coding): number =>
       sumOf(heldOut, ({ items, storedBytes = Infinity, isBound }) =>
-        Math.min(coding.encode(items).length + RECORD_HEADER_BYTES, isBound ? Infinity : storedBytes),
+        Math.min(coding.sizeOf(items) + RECORD_HEADER_BYTES, isBound ? Infinity : storedBytes),
       );
     let id = this.idFor(group[0]) ?? builtInId(type);
     let size = sizeWith(await this.codingOf(id));

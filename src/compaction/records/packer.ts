@@ -4,10 +4,12 @@ import type { Swap } from '../../engine/calls/records.js';
 import { builtInId } from '../../engine/codings.js';
 import type { Engine } from '../../engine/engine.js';
 import type { Member } from '../../engine/member.js';
-import { Items, MAX_RECORD_BYTES } from '../../format/items.js';
+import { Items, MAX_RECORD_BYTES, type ValueType } from '../../format/items.js';
 import { fieldHash } from '../../format/shard-hash.js';
+import { Verified } from '../../format/verified.js';
 import type { Pace } from '../../maintenance/pace.js';
-import { ahead } from '../job.js';
+import type { Skips } from '../../maintenance/skips.js';
+import { ahead } from '../pass.js';
 import type { PlannerThread } from '../planner-thread.js';
 import { type Families, groupByFamily, type Sampled } from './families.js';
 
@@ -16,13 +18,17 @@ const KEYS_A_READ = 256;
 const SWAP_BYTES = 96 * 1024;
 const BYTES_A_KEY = 1024;
 const BYTES_AN_ITEM = 48;
-/** A longer record loses as much to the allocator as its plain key did, so it has to be smaller to pay. */
+/**
+ * A record of up to this size always pays, since it saves a key's overhead. The allocator rounds a longer one up by
+ * as much as that, so it must be smaller than the value.
+ */
 const MAX_FREE_BYTES = 256;
 const PAYING_RATIO = 0.85;
 
 export interface PackOptions {
-  /** As lua/maintenance/packing.lua takes them. */
+  /** For keys whose pins have just lapsed, the engine itself packs what needs no coding. A `scan` only reads. */
   mode: 'idle' | 'scan';
+  /** A key is left if Redis has seen it used more lately, or if it has less time to live. */
   idleSeconds: number;
   leastTtlMs: number;
   /** About how many keys there are to pack, these and later ones. */
@@ -30,6 +36,7 @@ export interface PackOptions {
   /** The most that is kept back to train on. */
   sampleBytes: number;
   pace: Pace;
+  skips: Skips;
   onRead?(count: number): void;
 }
 
@@ -42,7 +49,12 @@ export function paysAsRecord(bodyBytes: number, valueBytes: number): boolean {
   return bodyBytes <= MAX_FREE_BYTES || bodyBytes <= valueBytes * PAYING_RATIO;
 }
 
-/** A hash table's fields have no order, and in one that is always the same they share a template. */
+/** The items of a plain key, from the bytes that the engine has read. */
+export function itemsOfPlain(type: ValueType, read: Buffer): Items {
+  return type === 'string' ? new Items(read, [0, read.length], 1) : Items.unpack(read);
+}
+
+/** Redis lists a hash table's fields in no fixed order. Sorted, hashes with the same fields can share a template. */
 export function withSortedFields(items: Items, maxCompactBytes: number): Items {
   let isCompact = true;
   for (let index = 0; index < items.count; index++)
@@ -132,13 +144,31 @@ export class RecordPacker {
       at += step.count;
       this.seen += step.count;
       this.options.onRead?.(step.count);
-      // The names that a step does not get to are sent for nothing.
+      // A step ends when it has done enough work. Send about as many names as it got to, and not the full number.
       most = Math.min(2 * step.count, KEYS_A_READ);
       yield step;
     }
   }
 
+  /** Reads the first keys, as many as the engine gets to in a step. If one of them fails, it reads all the others. */
   private async read(keys: Bytes[]): Promise<{ candidates: Candidate[]; count: number }> {
+    const candidates: Candidate[] = [];
+    let count = keys.length;
+    await this.options.skips.attemptBatch(keys, async (some) => {
+      const isWhole = some.length === keys.length;
+      for (let at = 0; at < some.length; ) {
+        const step = await this.readStep(some.slice(at));
+        candidates.push(...step.candidates);
+        at += step.count;
+        if (!isWhole) continue;
+        count = step.count;
+        return;
+      }
+    });
+    return { candidates, count };
+  }
+
+  private async readStep(keys: Bytes[]): Promise<{ candidates: Candidate[]; count: number }> {
     const { mode, idleSeconds, leastTtlMs, pace } = this.options;
     const { engine, db } = this.location;
     const name = mode === 'scan' ? 'maintenance.packing.read' : 'maintenance.packing.readIdle';
@@ -156,7 +186,7 @@ export class RecordPacker {
       const key = keys[index];
       const read = bufferOf(value);
       const namespace = this.member.namespaceOf(key);
-      const ordered = type === 'string' ? new Items(read, [0, read.length], 1) : Items.unpack(read);
+      const ordered = itemsOfPlain(type, read);
       const items = isUnordered ? withSortedFields(ordered, engine.limits.value) : ordered;
       if (namespace && items.size <= MAX_RECORD_BYTES) candidates.push({ key, namespace, type, items, read });
     }
@@ -187,8 +217,10 @@ export class RecordPacker {
     for (const one of candidates) {
       const { key, namespace, type, items, read } = one;
       const id = this.families.idFor(one) ?? builtInId(type);
-      const body = (this.member.codings.atHand(id) ?? (await this.families.codingOf(id))).encode(items);
-      if (!paysAsRecord(body.length, read.length)) {
+      const coding = this.member.codings.atHand(id) ?? (await this.families.codingOf(id));
+      const body = Verified.encode(coding, items)?.keep();
+      if (!body) this.options.skips.note('a value did not decode to what was encoded, and stays plain');
+      if (!body || !paysAsRecord(body.length, read.length)) {
         this.incompressible++;
         continue;
       }
@@ -206,9 +238,9 @@ export class RecordPacker {
     const { engine, db } = this.location;
     await this.swapping;
     await this.options.pace();
-    this.swapping = engine
-      .call('maintenance.packing.swap', { db, swaps })
-      .then(({ packed }) => this.count(packed));
+    this.swapping = this.options.skips.attemptBatch(swaps, async (some) =>
+      this.count((await engine.call('maintenance.packing.swap', { db, swaps: some })).packed),
+    );
     // It is awaited later, unless other work fails first.
     this.swapping.catch(() => {});
   }

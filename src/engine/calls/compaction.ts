@@ -1,7 +1,15 @@
 // The steps of compaction on short strings and big collections. A reply is empty if the store has gone.
 import type { Bytes } from '../../common/bytes.js';
+import type { VerifiedBytes } from '../../format/verified.js';
 import { type Call, reads, writes } from './declare.js';
-import type { ListingRequest, ListingStep, StoreRef, StoreSummary, WalkPosition } from './stores.js';
+import type {
+  ListingRequest,
+  ListingStep,
+  StoredRecord,
+  StoreRef,
+  StoreSummary,
+  WalkPosition,
+} from './stores.js';
 
 /** Fields that are `before`, an id, and `after`. `digits` is the id's zero-padded length, or 0. */
 export interface Shape {
@@ -31,6 +39,10 @@ export interface StoreStats extends StoreSummary {
   inShards: number;
   remainder: number;
   tableId?: Bytes;
+  /** The table that it is being recoded away from. */
+  previousTableId?: Bytes;
+  hasSheets: boolean;
+  hasStubs: boolean;
   recodeAt?: number;
   /** A pass stopped in the middle of this store. */
   unfinished?: boolean;
@@ -52,6 +64,7 @@ export interface BigKey {
   key: Bytes;
   kind: 'hash' | 'set' | 'string';
   size: number;
+  pinned?: true;
 }
 
 export interface PlainKeys {
@@ -60,7 +73,7 @@ export interface PlainKeys {
   big: BigKey[];
   /** Keys of any kind that the step has passed. */
   seen: number;
-  /** Those of them that might be packed. */
+  /** Those of them that might be packed, now or once their pins have gone. */
   packable: number;
 }
 
@@ -71,7 +84,21 @@ export interface OfferedTable {
 
 /** By a symbol table's id, values and their codes, so that Lua need not code them. */
 export interface OfferedCodes {
-  codes?: Record<Bytes, Record<Bytes, Bytes | undefined>>;
+  codes?: Record<Bytes, Record<Bytes, VerifiedBytes | undefined>>;
+}
+
+/** A packed entry. `value` is a record as it is stored, or without `coding` a string that is no record. */
+export interface PackedEntry {
+  field: Bytes;
+  coding?: string;
+  value: Bytes;
+  storedBytes: number;
+}
+
+/** An entry to write with another coding, if it is still as it was read. */
+export interface Recoding extends Omit<PackedEntry, 'storedBytes'> {
+  newCoding: string;
+  body: VerifiedBytes;
 }
 
 /** What a writing step answers. It is empty if the store may not be packed now, and says `wait` while a client scans. */
@@ -79,6 +106,8 @@ export interface StepOutcome<Next> {
   changed?: number;
   next?: Next;
   wait?: true;
+  /** The step was refused, because a client needs the key plain. */
+  pinned?: true;
 }
 
 /** In the background, a key that a command has just needed plain stays so. */
@@ -96,8 +125,8 @@ export const compactionCalls = {
   'maintenance.survey.list': reads<ListingRequest, ListingStep<StoreStats>>(),
   'maintenance.survey.describe': looks<unknown, StoreDetails | { kind?: undefined }>(),
   'maintenance.survey.walk': looks<
-    WalkPosition & { uncodedOnly?: true },
-    Columns & { seen: number; next?: WalkPosition }
+    WalkPosition & { withRecords: boolean },
+    Columns & { records: (StoredRecord & { field: Bytes })[]; seen: number; next?: WalkPosition }
   >(),
   'maintenance.survey.slice': looks<{ sheet: number; slice: number }, Columns>(),
   'maintenance.survey.sparsePages': looks<
@@ -122,9 +151,17 @@ export const compactionCalls = {
   'maintenance.adopt.bitmap': changes<{ key: Bytes; kind: string }, string>(),
 
   'maintenance.refine.setTable': changes<{ replaces?: Bytes } & OfferedTable>(),
-  'maintenance.refine.recode': changes<{ from: number; to?: number } & OfferedCodes>(),
+  'maintenance.refine.weedStubs': changes<{ from: number }>(),
   'maintenance.refine.tighten': changes<{ from: number }>(),
   'maintenance.refine.bitmap': changes<{ from: number }>(),
+
+  'maintenance.recode.read': looks<
+    { position: number; withRecords: boolean },
+    { uncoded: Bytes[]; entries: PackedEntry[]; seen: number; next?: number }
+  >(),
+  'maintenance.recode.step': changes<
+    { from: number; to?: number; begins: boolean; records?: Recoding[] } & OfferedCodes
+  >(),
 
   'maintenance.refine_sheets.add': changes<{ layout: Layout }>(),
   'maintenance.refine_sheets.learn': changes<{ sheet: number; words: Bytes[]; most: number }>(),

@@ -1,8 +1,8 @@
-// Packing plain keys as records, coding records anew, and the codings themselves.
+// Packing plain keys as records, and the codings themselves.
 import type { Bytes } from '../../common/bytes.js';
 import type { ValueType } from '../../format/items.js';
+import type { VerifiedBytes } from '../../format/verified.js';
 import { reads, writes } from './declare.js';
-import type { StoreRef } from './stores.js';
 
 interface ReadRequest {
   keys: Bytes[];
@@ -27,20 +27,7 @@ export interface Swap {
   type: ValueType;
   value: Buffer;
   coding: string;
-  body: Buffer;
-}
-
-/** A packed entry. `value` is a record as it is stored, or without `coding` a string that is no record. */
-export interface PackedEntry {
-  field: Bytes;
-  coding?: string;
-  value: Bytes;
-}
-
-/** An entry to write with another coding, if it is still as it was read. */
-export interface Recoding extends PackedEntry {
-  newCoding: string;
-  body: Buffer;
+  body: VerifiedBytes;
 }
 
 /** One copy of the hash of codings. Only a Cluster has several, each in a slot. */
@@ -53,13 +40,6 @@ export const recordCalls = {
   'maintenance.packing.read': reads<ReadRequest, ReadReply>(),
   'maintenance.packing.readIdle': writes<ReadRequest, ReadReply>(),
   'maintenance.packing.swap': writes<{ swaps: Swap[] }, { packed: number }>(),
-
-  'maintenance.recode.read': reads<
-    StoreRef & { position: number },
-    { entries: (PackedEntry & { storedBytes: number })[]; seen: number; next?: number }
-  >(),
-  'maintenance.recode.swap': writes<StoreRef & { entries: Recoding[] }, { changed: number }>(),
-  'maintenance.recode.prune': writes<StoreRef, { hasMore?: true }>(),
 
   'maintenance.codings.list': reads<CodingsCopy, { fields: { name: Bytes; value: Bytes }[] }>(),
   'maintenance.codings.get': reads<CodingsCopy & { name: Bytes }, { value?: Bytes }>(),

@@ -4,8 +4,6 @@ import type { HeartbeatReply, HeartbeatRequest } from '../heartbeat.js';
 import type { Limits } from '../server-settings.js';
 import { type Nothing, reads, writes } from './declare.js';
 
-export type JobName = 'sweep' | 'compact';
-
 export interface Progress {
   phase: string;
   done: number;
@@ -17,6 +15,8 @@ export interface Pulse {
   /** Differs after any write or expiry. */
   changes: string;
   evicted: number;
+  /** Unset if no proxy has purged the dictionaries since the library was loaded. */
+  purgedMsAgo?: number;
 }
 
 export const rosterCalls = {
@@ -24,9 +24,10 @@ export const rosterCalls = {
   'entry.requests.missing': reads<{ commands: { name: string; words: Bytes[] }[] }, { missing: string[] }>(),
   'entry.requests.probe': writes<{ key: Bytes }, Partial<Limits>>(),
   'maintenance.leases.claim': reads<
-    { job: JobName; progress?: Progress; releasing?: true },
+    { job: string; progress?: Progress; releasing?: true },
     { pulse?: Pulse }
   >(),
-  'maintenance.leases.progress': reads<{ job: JobName }, { progress?: Progress }>(),
+  'maintenance.leases.progress': reads<{ job: string }, { progress?: Progress }>(),
+  'maintenance.leases.notePurge': reads<Nothing>(),
   'entry.requests.dropPins': reads<Nothing, { era: number }>(),
 };

@@ -3,13 +3,14 @@ import type { Command } from 'commander';
 import type { Logger } from 'pino';
 import { type Bytes, textOfBytes } from '../../../common/bytes.js';
 import { Failure } from '../../../common/failure.js';
-import { compact } from '../../../compaction/compact.js';
+import { type Compacted, compact } from '../../../compaction/compact.js';
 import type { Config } from '../../../config/schema.js';
 import type { Member } from '../../../engine/member.js';
 import { type Memory, readMemory } from '../../../maintenance/memory.js';
 import { unpaced } from '../../../maintenance/pace.js';
 import { withMember } from '../../../maintenance/places.js';
 import { repairAll } from '../../../maintenance/repair.js';
+import { Skips } from '../../../maintenance/skips.js';
 import { sweep } from '../../../maintenance/sweep.js';
 import { addConfigOptions, configOf, createLogger, createProgressBar, formatBytes } from '../context.js';
 
@@ -22,14 +23,12 @@ const MAX_SHRINK_POLLS = 20;
 /** Fewer changes than this leave too small a table to wait for. */
 const MANY_CHANGES = 10_000;
 
-interface Report {
+interface Report extends Compacted {
   bytesBefore: number;
   bytesAfter: number;
   residentBefore: number;
   residentAfter: number;
   memoryAdvice: string | undefined;
-  changed: number;
-  postponed: boolean;
 }
 
 /** Why some of the patterns cannot be packed now, if so. */
@@ -81,10 +80,12 @@ async function run(
   try {
     bar.update('sweeping', 0, 1);
     await repairAll(member, log);
-    await sweep(member, unpaced);
+    const skips = new Skips();
+    await sweep(member, unpaced, skips);
     const outcome = await compact(member, {
       background: false,
       pace: unpaced,
+      skips,
       patienceMs: migrationTimeoutSeconds * 1000,
       onProgress: bar.update,
     });
@@ -102,16 +103,24 @@ async function run(
   }
 }
 
+/** What the pass had to leave, and why. */
+function caveatsOf({ postponed, leftBusyKeys, purged }: Report): string[] {
+  return [
+    postponed && 'Some entries were left as they are, because clients kept scanning. Run it again later.',
+    leftBusyKeys && 'Some keys were left as they are, because clients were using them. Run it again later.',
+    !purged && 'A dictionary may still hold pieces of deleted data. Run it again.',
+  ].filter((line) => line !== false);
+}
+
 function describeReport(report: Report): string {
-  const { bytesBefore, bytesAfter, residentBefore, residentAfter, memoryAdvice, changed, postponed } = report;
+  const { bytesBefore, bytesAfter, residentBefore, residentAfter, memoryAdvice, changed } = report;
+  const caveats = caveatsOf(report);
   return [
     `Redis used ${formatBytes(bytesBefore)} before and uses ${formatBytes(bytesAfter)} now.`,
     `Its resident memory was ${formatBytes(residentBefore)} and is ${formatBytes(residentAfter)}.`,
     ...(memoryAdvice ? [memoryAdvice] : []),
-    ...(changed === 0 && !postponed ? ['There was nothing to compact.'] : []),
-    ...(postponed
-      ? ['Some entries were left as they are, because clients kept scanning. Run it again later.']
-      : []),
+    ...(changed === 0 && caveats.length === 0 ? ['There was nothing to compact.'] : []),
+    ...caveats,
   ].join('\n');
 }
 
@@ -127,5 +136,9 @@ export function register(program: Command): void {
         run(member, config, log),
       );
       console.log(json ? JSON.stringify(report) : describeReport(report));
+      if (report.problems.length > 0)
+        throw new Failure(
+          `Some keys or stores had to be left out. Run shardlet verify.\n${report.problems.join('\n')}`,
+        );
     });
 }

@@ -1,15 +1,23 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { StepOutcome } from '../engine/calls/compaction.js';
+import type { Bytes } from '../common/bytes.js';
+import type { StepOutcome, StoreStats } from '../engine/calls/compaction.js';
 import type { StoreRef } from '../engine/calls/stores.js';
 import type { CallName, ReplyOf, RequestOf } from '../engine/calls/table.js';
 import type { Engine } from '../engine/engine.js';
 import type { Pace } from '../maintenance/pace.js';
+import type { Skips } from '../maintenance/skips.js';
 import type { PlannerThread } from './planner-thread.js';
 import type { Schedule } from './schedule.js';
 
 export interface CompactOptions {
   background: boolean;
   pace: Pace;
+  /** Told of the keys and stores that the pass leaves out. */
+  skips?: Skips;
+  /** Whether to rid dictionaries of what clients have deleted. By default a tool does, and the background does not. */
+  purges?: boolean;
+  /** Keys may have been left plain with no write since, so look at all. */
+  findsPlainKeys?: boolean;
   /** How long a step waits for a slot that is migrating. */
   patienceMs?: number;
   onProgress(phase: string, done: number, total: number): void;
@@ -19,6 +27,11 @@ export interface CompactOptions {
 export interface Location {
   engine: Engine;
   ref: StoreRef;
+}
+
+export interface Surveyed {
+  location: Location;
+  stats: StoreStats;
 }
 
 /** The calls that change a store by a step, and what each gives as `next`. */
@@ -42,17 +55,47 @@ export async function* ahead<T>(items: AsyncGenerator<T>): AsyncGenerator<T> {
   }
 }
 
-/** Runs the steps of one pass at its pace, and counts what they change. */
-export class CompactionJob {
+/** One pass of compaction. It runs the steps, and counts what they change and what they have to leave. */
+export class Pass {
   changed = 0;
   /** Clients' scans went on for so long that some entries were left where they are. */
   postponed = false;
+  /** Keys that were left because clients were using them. */
+  busySmallKeys = 0;
+  busyBigKeys = 0;
+  /** A slot was migrating, so its stores were not looked at. */
+  hasMissedStores = false;
+  /** The ids of the symbol tables that hold something which a client has deleted. Each store must replace its own. */
+  readonly outdatedTables = new Set<Bytes>();
+  /** A step of the present `attempt` was refused, as its key is pinned. */
+  private hasMetPin = false;
 
   constructor(
     readonly options: CompactOptions,
     readonly planner: PlannerThread,
     readonly schedule: Schedule,
+    readonly skips: Skips,
   ) {}
+
+  /** Does the work that the schedule knows by this name. If any of it has to be left, the next pass comes back to it. */
+  async attempt(name: string, work: () => Promise<void>): Promise<void> {
+    const left = (): number => this.skips.count + this.busySmallKeys + this.busyBigKeys;
+    const leftBefore = left();
+    this.hasMetPin = false;
+    await this.skips.attempt(work);
+    if (this.hasMetPin) this.busyBigKeys++;
+    if (left() > leftBefore) this.schedule.owe(name);
+  }
+
+  /** Notes that the big key which is being worked on is in use. */
+  notePin(): void {
+    this.hasMetPin = true;
+  }
+
+  /** Whether a store needs work whatever the schedule says. */
+  owesWork({ unfinished, tableId }: StoreStats): boolean {
+    return unfinished === true || this.outdatedTables.has(tableId ?? '');
+  }
 
   async call<Name extends CallName>(
     location: Location,
@@ -76,6 +119,7 @@ export class CompactionJob {
         this.requestOf(location, request),
       );
       this.changed += outcome.changed ?? 0;
+      if (outcome.pinned) this.notePin();
       await this.options.pace();
       if (!outcome.wait) return outcome.next;
       this.postponed ||= waitedMs >= MAX_SCAN_WAIT_MS;

@@ -1,4 +1,4 @@
-import { type Bytes, bufferOf, hasAt } from '../common/bytes.js';
+import { type Bytes, bufferOf, hasAt } from '../../common/bytes.js';
 
 const MULTIPLIER = 0x01000193;
 const FILTER_BITS = 14;
