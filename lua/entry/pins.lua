@@ -14,7 +14,6 @@ local events = require('storage.events')
 local exemptions = require('commands.exemptions')
 local garbage = require('storage.garbage')
 local heads = require('storage.heads')
-local introspection = require('common.introspection')
 local keys = require('storage.keys')
 local listeners = require('listeners')
 local lists = require('common.lists')
@@ -22,46 +21,23 @@ local names = require('storage.names')
 local namespaces = require('namespaces')
 local pinned = require('storage.pinned')
 local records = require('storage.records')
+local room = require('entry.room')
 local roster = require('entry.roster')
 local stores = require('storage.stores')
-local upstream = require('upstream')
 local wholeness = require('storage.wholeness')
 
 local call = redis.call
 local pins = {}
 
--- About the work that holds Redis for a millisecond or two, in entries.
+-- About the work that keeps Redis busy for a millisecond or two, in entries.
 local SLICE, BYTES_AN_ENTRY = 600, 64
 local MAX_WATCHED_ENTRIES, MAX_WATCHED_BYTES = 10000, 8 * 2 ^ 20
 -- Lua takes up to a microsecond for each byte of a record, so beyond a few it is cheaper to have the proxy decode.
 local MAX_DECODED_BYTES, MAX_HANDED_BYTES = 64, 65536
 
 -- The request of the running call, and what the call has spent so far.
-local mode, types, words, mayFail, mayWrite
+local mode, types, words, mayFail, mayWrite, isForRead
 local budget, unpackedKeys, unpackedBytes, decodedBytes, handedBytes
--- For a read, how many more bytes the call may unpack. It is nil until it is needed.
-local isForRead, room
-
--- src/router/pinning/pinning.ts knows this text.
-local NO_ROOM_FOR_READ = { err = "OOM Shardlet: this read needs the key unpacked, which would take too much of 'maxmemory'" }
-local MIB, KEY_BYTES, ITEM_BYTES = 2 ^ 20, 128, 64
-
--- No read may cause an eviction or a refused write, so a part of maxmemory is left to writers. In a cache that part is
--- half of what the proxies keep free, so that hot keys can still become plain there.
-local function takeRoom(items)
-  if not room then
-    local used, most = introspection.memory()
-    local spare = upstream.settings.eviction == 'none' and math.max(most / 16, 2 * MIB) or math.max(most / 64, MIB)
-    room = most == 0 and math.huge or most - used - math.min(spare, 32 * MIB)
-  end
-  if room == math.huge then return true end
-  -- An allocation is up to a quarter larger than what it holds.
-  local bytes = KEY_BYTES
-  for _, item in ipairs(items) do bytes = bytes + ITEM_BYTES + 1.25 * #item end
-  if bytes > room then return false end
-  room = room - bytes
-  return true
-end
 
 -- Returns a record in the form that the proxy decodes, or nil if it has its items or is short enough for Lua.
 -- `decoded` is what the proxy made of the record that this key had in an earlier call.
@@ -105,12 +81,15 @@ end
 
 -- Whether the engine should run the commands on a key that is plain or absent, so that it can give it a head.
 local function mayGrowBig(key, namespace, kind)
-  if mode ~= 'small' and mode ~= 'big' or mode == 'small' and kind ~= 'hash' and kind ~= 'set' then return false end
+  local isCandidate = mode == 'big' or mode == 'small' and (kind == 'hash' or kind == 'set')
+  if not isCandidate then return false end
   if events.needPlainKeys() or not namespace.packing or collections.isKeptPlain(key) then return false end
-  local isBig = mode == 'big' and (kind ~= 'string' or call('STRLEN', key) < bitmaps.MIN_BYTES) or collections.isBig(key, kind)
-  return isBig and not collections.isEvictable(key)
+  -- A string that is long already is left to compaction, which first looks whether it is sparse.
+  local isAboutToBe = mode == 'big' and (kind ~= 'string' or call('STRLEN', key) < bitmaps.MIN_BYTES)
+  return (isAboutToBe or collections.isBig(key, kind)) and not collections.isEvictable(key)
 end
 
+-- Makes one key ready for its pin, as far as the call's budget goes. Returns its outcome, or an error.
 local function prepare(key, namespace, hash, mayExist, decoded)
   if handedBytes > MAX_HANDED_BYTES then return 'pending' end
   local kind = mayExist and call('TYPE', key).ok or 'none'
@@ -118,21 +97,24 @@ local function prepare(key, namespace, hash, mayExist, decoded)
   if kind == 'stream' or kind == 'list' then store, kind = wholeness.storeOf(key, kind) end
   if store then return prepareHead(key, store) end
   local value, expiresAt, isUnannounced = keys.getPacked(key, namespace, hash)
-  if kind == 'none' and not value then collections.forget(key) end
-  if kind == 'none' and not value and not pinned.plain[key] and events.mayHideEvictions() then
-    -- A pinned key was seen to when it got its first pin, and may be watched by now.
+  local isMissing, isPacked = kind == 'none' and not value, kind == 'none' and value
+  if isMissing then collections.forget(key) end
+  -- Redis may have evicted the key along with its shard, and told no client that tracks it. That is made up for at the
+  -- key's first pin only: a later invalidation would abort the transaction of a client that has watched it since.
+  if isMissing and not pinned.plain[key] and events.mayHideEvictions() then
     if budget <= 0 then return 'unannounced' end
     events.invalidate(key, 'u')
   end
   -- Where there is no room at all, the record is not even decoded.
-  local needsRoom = isForRead and value and kind == 'none'
-  if needsRoom and not takeRoom(lists.NONE) then return NO_ROOM_FOR_READ end
-  local handed = kind == 'none' and type(value) == 'table' and handOver(value, decoded)
+  local needsRoom = isForRead and isPacked
+  if needsRoom and not room.take(lists.NONE) then return room.NONE_FOR_READ end
+  local handed = isPacked and type(value) == 'table' and handOver(value, decoded)
   if handed then return handed end
-  -- The proxy bounds what it decodes for one call.
-  if value and budget <= 0 and not decoded or isUnannounced then return 'pending' end
-  if needsRoom and room < math.huge and not takeRoom(records.itemsOf(value)) then return NO_ROOM_FOR_READ end
-  if value and kind == 'none' then
+  -- A key that the proxy has decoded is unpacked whatever the budget, since the proxy bounds what it sends in one call.
+  local mustWait = value and budget <= 0 and not decoded
+  if mustWait or isUnannounced then return 'pending' end
+  if needsRoom and room.isLimited() and not room.take(records.itemsOf(value)) then return room.NONE_FOR_READ end
+  if isPacked then
     local items, bytes = keys.unpackSmall(key, namespace, hash, value, expiresAt)
     budget, unpackedKeys = budget - 2 - items / 2 - bytes / BYTES_AN_ENTRY, unpackedKeys + 1
     unpackedBytes = unpackedBytes + bytes
@@ -146,7 +128,8 @@ local function pinAll(request, isWriting)
   local db, named, slots, decoded = request.database, request.keys, request.slots, request.decoded or lists.NONE
   mode, types, words, mayFail, mayWrite = request.mode, request.types or lists.NONE, request.words, request.mayFail, isWriting
   budget, unpackedKeys, unpackedBytes, decodedBytes, handedBytes = mayWrite and SLICE or 0, 0, 0, 0, 0
-  context.db, isForRead, room = db, request.isForRead, nil
+  context.db, isForRead = db, request.isForRead
+  room.forget()
   -- A database that does not exist has no packed key, and Redis will reject the command that names it.
   local hasDatabase = db == 0 or not errors.isError(redis.pcall('SELECT', db))
   local namespace = hasDatabase and namespaces.byPattern[request.pattern]

@@ -1,15 +1,16 @@
--- Requests that proxies make for themselves. Each takes a table and returns one.
+-- Small calls that proxies make for themselves.
 local errors = require('common.errors')
 local roster = require('entry.roster')
+local tickets = require('entry.tickets')
 
 local requests = {}
 
 local MAX_RELEASED_KEYS = 2048
 
--- { tickets }: says whether some of their keys are left for another call.
+-- { tickets }: gives back their pins, and says whether some are left for another call.
 function requests.release(request)
   local left = MAX_RELEASED_KEYS
-  for _, ticket in ipairs(request.tickets) do left = left - roster.release(roster.caller, ticket, left) end
+  for _, ticket in ipairs(request.tickets) do left = left - tickets.release(roster.caller, ticket, left) end
   return { hasMore = left <= 0 }
 end
 
@@ -31,36 +32,6 @@ function requests.hasDatabase(request)
   if not errors.isError(reply) then return { exists = true } end
   if string.find(reply.err, 'out of range') or string.find(reply.err, 'cluster mode') then return { exists = false } end
   error(reply)
-end
-
--- { commands = { { name, words } } }: the names of those that the caller's functions cannot run here.
-function requests.missing(request)
-  -- Some servers have INFO, but not for scripts.
-  local missing = type(redis.pcall('INFO', 'server')) == 'string' and {} or { 'INFO (inside functions)' }
-  for _, command in ipairs(request.commands) do
-    if select(2, pcall(redis.acl_check_cmd, unpack(command.words))) ~= true then missing[#missing + 1] = command.name end
-  end
-  return { missing = missing }
-end
-
--- Finds the encoding limits of a server whose CONFIG is disabled, by growing a key until it converts.
-function requests.probe(request)
-  local scratch = request.key
-  if errors.isError(redis.pcall('OBJECT', 'ENCODING', scratch)) then return {} end
-  local function largest(most, compact, grow)
-    local size = 0
-    repeat
-      size = size + 1
-      grow(size)
-    until size > most or redis.call('OBJECT', 'ENCODING', scratch) ~= compact
-    redis.call('DEL', scratch)
-    return size - 1
-  end
-  return {
-    entries = largest(512, 'listpack', function(size) redis.call('HSET', scratch, size, '') end),
-    value = largest(255, 'listpack', function(size) redis.call('HSET', scratch, '', string.rep('x', size)) end),
-    integers = largest(512, 'intset', function(size) redis.call('SADD', scratch, size) end),
-  }
 end
 
 return requests

@@ -135,6 +135,4 @@ function roster.pin(id, counts, keys)
   tickets.pin(roster.caller, id, counts, keys)
 end
 
-roster.release = tickets.release
-
 return roster

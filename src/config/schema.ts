@@ -15,6 +15,8 @@ import {
 export type { ListenAddress } from './values.js';
 
 const MIB = 2 ** 20;
+/** Redis's own default for proto-max-bulk-len. */
+export const DEFAULT_BULK_BYTES = 512 * MIB;
 
 function section<Shape extends z.ZodRawShape>(shape: Shape): z.ZodObject<Shape, z.core.$strict> {
   const names = Object.keys(shape);
@@ -45,7 +47,7 @@ export function configSchema(folder: string) {
     migrationTimeoutSeconds: wholeNumber(1, 86_400).default(30),
     logLevel: oneOf('debug', 'info', 'warn', 'error', 'silent').default('info'),
     maxClients: wholeNumber(1, 1_000_000).default(20_000),
-    maxBulkBytes: wholeNumber(1, 2048 * MIB).default(512 * MIB),
+    maxBulkBytes: wholeNumber(1, 2048 * MIB).default(DEFAULT_BULK_BYTES),
     maxOutputBytes: wholeNumber(1, 2 ** 40).default(1024 * MIB),
     tls: section({ cert: file, key: file, ca: file.optional() }).superRefine(checkKeyPair).optional(),
     upstreamTls: section({

@@ -133,10 +133,6 @@ export class Engine {
     return this.membership.leaseUntil;
   }
 
-  set leaseUntil(_: number) {
-    this.endLease();
-  }
-
   get hasRejoined(): boolean {
     return this.membership.hasRejoined;
   }

@@ -2,7 +2,9 @@
 // new commands and with data that the old rules would damage: a record, for one, has no room for a field's expiry.
 // So all that is derived from a server is read in learn(), and each heartbeat names the run_id that it was read from.
 // The roster refuses any other. Without a heartbeat a member has no lease and no session, and so can send no key.
+
 import type { Bytes } from '../common/bytes.js';
+import { DEFAULT_BULK_BYTES } from '../config/schema.js';
 import { keyInSlot } from '../format/slots.js';
 import type { Primary } from '../upstream/topology.js';
 import type { Caller } from './caller.js';
@@ -12,7 +14,6 @@ import { install } from './install.js';
 import { checkRequirements } from './requirements.js';
 import {
   type Configured,
-  DEFAULT_BULK_BYTES,
   type Dialect,
   type Limits,
   readConfigured,

@@ -1,9 +1,6 @@
 import type { Redis } from 'ioredis';
 import { isDenied } from './errors.js';
 
-/** Redis's default for proto-max-bulk-len. */
-export const DEFAULT_BULK_BYTES = 512 * 2 ** 20;
-
 /** The most that a server keeps in a compact encoding, capped at what a shard would use. */
 export interface Limits {
   entries: number;

@@ -139,7 +139,7 @@ export async function callPins(
         reply = await send(engine, request, named, decoded, writes);
       } catch (cause) {
         const isLost = needsSync(messageOf(cause));
-        if (isLost) engine.leaseUntil = 0;
+        if (isLost) engine.endLease();
         for (const { index } of left) settle(index, isLost ? new Unstable() : (cause as Error));
         return;
       }

@@ -88,7 +88,7 @@ export class Gate implements Conditions {
 
   /** Call on any sign that Redis has restarted or lost the engine. No key is then sent before another heartbeat. */
   endLease(): void {
-    this.engine.leaseUntil = 0;
+    this.engine.endLease();
   }
 
   /** Whether another primary has some of a slot's packed data, so that a missing key may not be missing. */

@@ -2,7 +2,7 @@ import type net from 'node:net';
 import { bytesOfText } from '../../common/bytes.js';
 import { messageOf, Unreachable } from '../../common/failure.js';
 import { stats } from '../../common/stats.js';
-import { isReplyError } from '../../engine/errors.js';
+import { ErrorReply, isReplyError } from '../../engine/errors.js';
 import { LinkLost } from '../../links/link.js';
 import type { ReplySlot } from '../../links/reply-queue.js';
 import type { Frame } from '../../resp/frame.js';
@@ -33,7 +33,7 @@ export interface Handlers {
 
 /** The reply to a command that could not be sent. Redis's own refusals, such as LOADING, stand as they are. */
 export function errorReply(cause: unknown): Buffer {
-  const message = bytesOfText(messageOf(cause));
+  const message = cause instanceof ErrorReply ? cause.bytes : bytesOfText(messageOf(cause));
   if (isReplyError(cause)) return error(message);
   stats.failedCommands++;
   return error(

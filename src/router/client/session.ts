@@ -179,7 +179,7 @@ export class Session {
 
   /** Has every write go to a plain key, for as long as the client stays. */
   async needPlainKeys(reason: PlainReason): Promise<void> {
-    if (!this.plainReasons.has(reason)) this.member.holds[reason]++;
+    if (!this.plainReasons.has(reason)) this.member.clientsNeedingPlainKeys[reason]++;
     this.plainReasons.add(reason);
     await this.member.sync();
     if (this.member.engines.some(({ isReplica, source }) => isReplica && !source?.engine?.view.plainBecause))
@@ -187,7 +187,7 @@ export class Session {
   }
 
   stopNeedingPlainKeys(reason: PlainReason): void {
-    if (this.plainReasons.delete(reason)) this.member.holds[reason]--;
+    if (this.plainReasons.delete(reason)) this.member.clientsNeedingPlainKeys[reason]--;
   }
 
   /** Call for a command that the proxy answers itself. Redis would otherwise leave the next read untracked in its place. */

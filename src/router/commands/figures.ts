@@ -1,6 +1,7 @@
 import type { Bytes } from '../../common/bytes.js';
 import { KEYSPACE_LINE, keyspaceOf } from '../../common/info.js';
 import { stats } from '../../common/stats.js';
+import type { KeyCounts } from '../../engine/calls/clients.js';
 import type { Engine } from '../../engine/engine.js';
 import type { Member } from '../../engine/member.js';
 
@@ -8,11 +9,6 @@ const SLOTS_A_STEP = 128;
 /** A count that takes longer is used again, for this many times as long as it took. */
 const QUICK_MS = 50;
 const REUSE_FACTOR = 20;
-
-interface Counts {
-  keys: number;
-  expires: number;
-}
 
 /** The figures of INFO that dashboards read, as they would be with every key plain. */
 export class LogicalFigures {
@@ -25,7 +21,7 @@ export class LogicalFigures {
   tellHits(resets = false): Promise<{ hits: number; misses: number }> {
     const { told } = this;
     this.told = { hits: stats.keyspaceHits, misses: stats.keyspaceMisses, lookups: stats.lookups };
-    return this.member.engines[0].read('entry.usage.add', {
+    return this.member.engines[0].call('entry.usage.add', {
       hits: stats.keyspaceHits - told.hits,
       misses: stats.keyspaceMisses - told.misses,
       hasLookedUp: stats.lookups > told.lookups || undefined,
@@ -75,7 +71,7 @@ export class LogicalFigures {
 
   /** A Cluster's counts are those of all primaries, since the proxy stands for all. */
   private async count(): Promise<Bytes> {
-    const databases = new Map<number, Counts & { rest: Bytes }>();
+    const databases = new Map<number, KeyCounts & { rest: Bytes }>();
     for (const engine of this.member.engines) {
       for (const { db, rest, ...physical } of keyspaceOf(await engine.primary.control.info('keyspace'))) {
         const total = databases.get(db) ?? { keys: 0, expires: 0, rest };
@@ -96,13 +92,13 @@ export class LogicalFigures {
   }
 }
 
-async function surplusesOf(engine: Engine, db: number): Promise<Counts[]> {
-  if (!engine.clustered) return [await engine.read('entry.usage.count', { db })];
-  const parts: Counts[] = [];
+async function surplusesOf(engine: Engine, db: number): Promise<KeyCounts[]> {
+  if (!engine.clustered) return [await engine.call('entry.usage.count', { db })];
+  const parts: KeyCounts[] = [];
   for (const [first, end] of engine.primary.slots)
     for (let slot = first; slot <= end; slot += SLOTS_A_STEP)
       parts.push(
-        await engine.read('entry.usage.count', { db, slot, last: Math.min(slot + SLOTS_A_STEP - 1, end) }),
+        await engine.call('entry.usage.count', { db, slot, last: Math.min(slot + SLOTS_A_STEP - 1, end) }),
       );
   return parts;
 }

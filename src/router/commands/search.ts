@@ -38,7 +38,7 @@ export async function createIndexStep({ hub, session }: Client, frame: Frame, no
   const names = await readIndexNames(node.engine.primary.control);
   if (frame.count < 2 || names.some((name) => name.equals(frame.slice(1)))) return verbatimStep(frame);
   await Promise.all(
-    member.engines.map((engine) => engine.read('maintenance.adopt.reserveForIndex', { prefixes })),
+    member.engines.map((engine) => engine.call('maintenance.adopt.reserveForIndex', { prefixes })),
   );
   const listed = await member.topology.ownerOf(slotOf(REGISTRY)).control.hkeysBuffer(REGISTRY);
   // Indexes in other databases are not followed, so nothing would keep their hashes plain.

@@ -26,6 +26,7 @@ export async function again<C extends Command>(
 ): Promise<void> {
   const kept = frame.keep();
   const { served } = client.hub.member;
+  const { catalog } = client.hub;
   client.pipeline.streak.end();
   try {
     await ready;
@@ -38,7 +39,10 @@ export async function again<C extends Command>(
   const denial = await judgeAgain(client, kept, command, served);
   if (denial) return client.reply(denial);
   client.now = Date.now();
-  if (!client.isClosed) await handle(client, kept, command);
+  // The wait may have found a Redis that has restarted as another version, in which the command is not quite the same.
+  const latest =
+    catalog === client.hub.catalog ? undefined : (client.hub.catalog.find(kept) as C | undefined);
+  if (!client.isClosed) await handle(client, kept, latest ?? command);
 }
 
 /** Takes a command's place in the order, to be tried again. */

@@ -1,3 +1,4 @@
+import { messageOf } from '../../common/failure.js';
 import type { Frame } from '../../resp/frame.js';
 import { MAX_NAME_BYTES } from '../../rewrite/catalog.js';
 import type { Command } from '../../rewrite/command.js';
@@ -27,8 +28,27 @@ function dispatchUnknown(client: Client, frame: Frame): Wait {
   // Depending on its hash seed, Redis takes such a name for the command that stands before the zero byte.
   if (frame.slice(0).includes(0) || frame.slice(0).length > MAX_NAME_BYTES)
     return reject(client, frame, malformedReply(client, frame));
-  const mayBeRenamed = catalog.hidden > 0 && client.session.authenticated && !catalog.container(frame);
+  if (!client.session.authenticated) return authorize(client, frame, undefined);
+  if (!client.hub.nodes.home.gate.hasLease(client.now)) return dispatchOnceKnown(client, frame.keep());
+  const mayBeRenamed = catalog.hidden > 0 && !catalog.container(frame);
   return mayBeRenamed ? dispatchRenamed(client, frame.keep()) : authorize(client, frame, undefined);
+}
+
+/**
+ * With no lease, Redis may have restarted as a version that has this command. Passed on as unknown, it would then run
+ * on keys that have no pins. The heartbeat that renews the lease first reads the commands of a new process.
+ */
+async function dispatchOnceKnown(client: Client, frame: Frame): Promise<void> {
+  await client.settle();
+  try {
+    await client.hub.nodes.home.gate.renewLease();
+  } catch (cause) {
+    // While a script runs, Redis refuses a heartbeat, but still rejects a malformed command in its usual words.
+    const isBusy = messageOf(cause).startsWith('BUSY');
+    return reject(client, frame, isBusy ? malformedReply(client, frame) : errorReply(cause));
+  }
+  client.now = Date.now();
+  if (!client.isClosed) await dispatch(client, frame);
 }
 
 async function dispatchRenamed(client: Client, frame: Frame): Promise<void> {
