@@ -37,10 +37,10 @@ const GATES: Gate[] = [
     only: [],
   },
   {
-    advice: 'A pinned key is never packed. Ask namespaces.mayPack; only the roster changes the pins.',
-    pattern: /pinned\.(plain|big)\[[^\]]+\] *=[^=]|roster\.pin\(/,
+    advice: 'A pinned key is never packed. Ask namespaces.mayPack; only a ticket changes the pins.',
+    pattern: /pinned\.(plain|big)\[[^\]]+\] *=[^=]|tickets\.pin\(/,
     within: 'lua',
-    only: ['lua/entry/pins.lua', 'lua/entry/roster.lua'],
+    only: ['lua/entry/pins.lua', 'lua/entry/tickets.lua'],
   },
   {
     advice:
@@ -125,6 +125,39 @@ const GATES: Gate[] = [
       'lua/storage/shards.lua',
       'lua/maintenance/refine.lua',
     ],
+  },
+  {
+    advice:
+      'The proxy knows its server. Use engine.dialect, which KnownServer.learn reads again from each new process.',
+    pattern: /\breadDialect\(|(redis|valkey)_version/,
+    within: 'src',
+    // The topology only refuses a server that is too old, and analyze only reads, once.
+    only: [
+      'src/engine/known-server.ts',
+      'src/engine/server-settings.ts',
+      'src/upstream/topology.ts',
+      'src/analyze/server.ts',
+    ],
+  },
+  {
+    advice: 'The proxy knows its server. Use ServerCommands, which reads the commands of each new process.',
+    pattern: /\bCatalog\.(read|of)\(|\bbuiltInCommands\(/,
+    within: 'src',
+    only: ['src/router/hub/server-commands.ts', 'src/rewrite/built-in-commands.ts'],
+  },
+  {
+    advice:
+      'The proxy knows its server. Only Membership sends a heartbeat, which names the process that it is for.',
+    pattern: /'entry\.heartbeat\.sync'/,
+    within: 'src',
+    only: ['src/engine/membership.ts', 'src/engine/calls/server.ts'],
+  },
+  {
+    advice:
+      'The engine is called in one encoding. Declare the call in src/engine/calls, and use Engine.call.',
+    pattern: /\bcallFunction\(/,
+    within: 'src',
+    only: ['src/format/names.ts', 'src/engine/calls/table.ts', 'src/engine/bundle.ts'],
   },
 ];
 

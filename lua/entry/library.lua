@@ -1,4 +1,5 @@
--- The functions of the library. Each takes the caller's member id.
+-- The functions that Redis has registered. src/engine/bundle.ts registers each under one name for reads and others for
+-- writes, and passes it `mayWrite`. The first argument of each is the caller's id on the roster.
 local batch = require('entry.batch')
 local clock = require('common.clock')
 local coding = require('storage.coding')
@@ -24,7 +25,7 @@ local HEARTBEAT = 'entry.heartbeat.sync'
 local WHILE_IDLE = { ['maintenance.leases.claim'] = true, ['maintenance.repair.check'] = true }
 local BEFORE_JOINING = { ['entry.server.probe'] = true, ['entry.server.identify'] = true }
 
--- The prelude shares these modules, but has no memory in which to note anything.
+-- Scripts load these modules too, but keep nothing between calls. So only the library has them take notes.
 function coding.onTableUse(store) hints.noteTable(roster.caller.hints, store) end
 function members.onRead(store) hints.noteRead(roster.caller.hints, store) end
 cursors.onStep = scans.noteStep
@@ -33,6 +34,7 @@ cursors.onStep = scans.noteStep
 local IDLE_MS, LEAST_GROWTH_KB, LEAST_LAST_GROWTH_KB = 500, 512, 128
 local lastWorkAt, tidyKb = nil, 0
 
+-- Collects the garbage once the proxies have been idle for a while, or when one leaves.
 local function tidyUp(isLeaving)
   lastWorkAt = lastWorkAt or clock.now()
   if not isLeaving and clock.now() - lastWorkAt < IDLE_MS then return end
@@ -44,6 +46,7 @@ local function tidyUp(isLeaving)
   tidyKb = collectgarbage('count')
 end
 
+-- Starts a call. Returns the member that makes it, or nil if the roster does not have it.
 local function enter(id, keepsTime)
   context.reset()
   context.db = 0
@@ -53,8 +56,11 @@ local function enter(id, keepsTime)
   return roster.caller
 end
 
--- member, MessagePack of a batch. A transaction's later calls add 'later', so that no key expires between them.
--- Last may come the client's tag for events.writing. A batch and its standby instead add 'pair' and one serial number.
+-- Runs clients' commands. This is the hot path, so its arguments have no names: the member, MessagePack of a batch, and
+-- then one of these.
+--   [tag]            The client's tag for events.writing, if it has one.
+--   'later', [tag]   It is not the first call of a transaction. The time stands still, so that no key expires in between.
+--   'pair', serial   It is a batch that may write, or the read-only standby that follows it with the same number.
 function library.batch(args, mayWrite)
   lastWorkAt = nil
   local isLater, serial = args[3] == 'later', args[3] == 'pair' and args[4]
@@ -62,7 +68,8 @@ function library.batch(args, mayWrite)
   if not caller then return UNKNOWN_MEMBER end
   -- A standby has the batch's reads, and runs them only if Redis has refused the batch.
   if serial and not mayWrite and caller.lastSerial == serial then return 0 end
-  local results = mayWrite and listeners.plainWrites and events.writing(tag, batch, args[2], true) or batch(args[2], mayWrite)
+  local isAnnounced = mayWrite and listeners.plainWrites
+  local results = isAnnounced and events.writing(tag, batch, args[2], true) or batch(args[2], mayWrite)
   if serial then caller.lastSerial = not results.err and serial end
   return results
 end
@@ -92,10 +99,6 @@ function library.call(args, mayWrite)
 end
 
 -- The older forms of library.call, for two callers that are yet to be moved.
-function library.request(args)
-  return enter(args[1]) and run(args[2], cjson.decode(args[3]), true) or 0
-end
-
 function library.exchange(args)
   return enter(args[1]) and run(args[2], { db = tonumber(args[3]), keys = { unpack(args, 4) } }, true).unpacked or UNKNOWN_MEMBER
 end

@@ -24,6 +24,7 @@ local records = require('storage.records')
 local room = require('entry.room')
 local roster = require('entry.roster')
 local stores = require('storage.stores')
+local tickets = require('entry.tickets')
 local wholeness = require('storage.wholeness')
 
 local call = redis.call
@@ -160,8 +161,8 @@ local function pinAll(request, isWriting)
     end
     outcomes[index] = outcome
   end
-  roster.pin(request.ticket, pinned.plain, plain)
-  roster.pin(request.ticket, pinned.big, big)
+  tickets.pin(roster.caller, request.ticket, pinned.plain, plain)
+  tickets.pin(roster.caller, request.ticket, pinned.big, big)
   words = nil
   return { outcomes = outcomes, unpackedKeys = unpackedKeys, unpackedBytes = unpackedBytes }
 end
@@ -177,7 +178,7 @@ end
 
 -- Pins under a newer ticket keys that are pinned already, and so need no look.
 function pins.renew(request)
-  roster.pin(request.ticket, pinned.plain, request.keys)
+  tickets.pin(roster.caller, request.ticket, pinned.plain, request.keys)
 end
 
 return pins

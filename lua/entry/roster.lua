@@ -131,8 +131,4 @@ function roster.listLiving(now)
   return living
 end
 
-function roster.pin(id, counts, keys)
-  tickets.pin(roster.caller, id, counts, keys)
-end
-
 return roster

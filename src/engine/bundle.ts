@@ -1,3 +1,5 @@
+// Makes a function library, and the scripts that carry the engine with them, out of the modules in lua/. Redis has no
+// `require`, so each bundle defines its own. A bundle is one line, which leaves a client's script its line numbers.
 import { hash } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import {
@@ -76,7 +78,6 @@ const code = [
     register(batchFunction(effect), 'batch', FLAGS[effect]),
   ),
   ...(['read', 'write'] as const).map((effect) => register(callFunction(effect), 'call', FLAGS[effect])),
-  register('shardlet_request_write', 'request', FLAGS.write),
   register('shardlet_exchange_write', 'exchange', FLAGS.write),
   register(MEMBERS_FUNCTION, 'members', FLAGS.read),
 ].join('\n');

@@ -62,11 +62,6 @@ export class Engine {
     }
   }
 
-  /** The older form of call(), for callers that are yet to be moved. */
-  read<T>(name: string, request: object): Promise<T> {
-    return this.call(name as CallName, request as never) as Promise<T>;
-  }
-
   /**
    * Makes a call that counts on a ticket. It is never repeated, since a ticket ends with its session. A replica's
    * pins are taken on its primary, and the replica must then catch up with what was unpacked.

@@ -45,7 +45,6 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
   /** How many of its clients need writes to go to plain keys, by reason. */
   readonly clientsNeedingPlainKeys: Record<PlainReason, number> = { events: 0, tracking: 0 };
   readonly codings: Codings;
-  readonly holds = this.clientsNeedingPlainKeys;
 
   private readonly registry: ClusterRegistry;
   private readonly namespaces: ServedNamespaces;

@@ -30,10 +30,6 @@ export function callFunction(effect: 'read' | 'write'): string {
   return `${LIBRARY}_call_${effect}`;
 }
 
-export function requestFunction(effect: 'write'): string {
-  return `${LIBRARY}_request_${effect}`;
-}
-
 export function exchangeFunction(effect: 'write'): string {
   return `${LIBRARY}_exchange_${effect}`;
 }

@@ -1,4 +1,5 @@
 import type { Redis } from 'ioredis';
+import { groupBy } from '../common/arrays.js';
 import { type Bytes, bufferOf } from '../common/bytes.js';
 import { replyError } from '../engine/errors.js';
 import type { Frame } from '../resp/frame.js';
@@ -49,6 +50,22 @@ export class Catalog<Special = unknown> {
     catalog.isBuiltIn = true;
     catalog.hidden = Number.POSITIVE_INFINITY;
     return catalog;
+  }
+
+  /**
+   * The commands of several kinds of server, as in a Cluster that is half upgraded. Where they describe one differently,
+   * the first counts. One that some of them lack is left to Redis, so that a key's own node runs it or rejects it.
+   */
+  static across<Special>(catalogs: Catalog<Special>[]): Catalog<Special> {
+    const all = new Catalog(catalogs[0].specialFor);
+    all.hidden = Math.max(...catalogs.map(({ hidden }) => hidden));
+    all.isBuiltIn = catalogs.some(({ isBuiltIn }) => isBuiltIn);
+    for (const [index, bucket] of all.buckets.entries()) {
+      const found = catalogs.flatMap(({ buckets }) => buckets[index]);
+      for (const forms of groupBy(found, ({ calledAs }) => calledAs).values())
+        bucket.push(forms.length === catalogs.length ? forms[0] : forms[0].leftToRedis());
+    }
+    return all;
   }
 
   /** Asks the server which commands these words call. */

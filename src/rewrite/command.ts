@@ -123,6 +123,12 @@ export class Command<Special = unknown> {
     return reader ? (reader.accepts?.(frame) ?? true) : this.rewrite?.onPacked?.(frame) === true;
   }
 
+  /** A copy that neither the proxy nor the engine answers, so that Redis always gets it, once its keys are plain. */
+  leftToRedis(): Command<Special> {
+    const unanswered = { rewrite: undefined, reader: undefined, valueReader: undefined };
+    return Object.assign(Object.create(Command.prototype), this, unanswered);
+  }
+
   accepts(wordCount: number): boolean {
     return this.arity > 0 ? wordCount === this.arity : wordCount >= -this.arity;
   }

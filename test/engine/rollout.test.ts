@@ -203,6 +203,17 @@ test('a proxy waits for another release to stop, says whom it waits for, and lea
   await expect.poll(proxy.logs).toContain('listening');
 });
 
+test('release 2.0.0 is told who uses the library, and so waits, and cannot join', async () => {
+  const redis = await ownRedis();
+  const [direct] = await Promise.all([ownClient(redis.port), ownProxy(redis.url)]);
+  const heartbeat = (request: object) =>
+    direct.call<string>('FCALL', 'shardlet_request_read', 0, 'previous', 'sync', JSON.stringify(request));
+  expect(await heartbeat({ revision: 7 })).toMatch(/^-SHARDLET-SYNC/);
+  const { others } = JSON.parse(await heartbeat({ leaving: true }));
+  expect(others).toHaveLength(1);
+  expect(await direct.call('CLIENT', 'LIST')).toContain(`~shardlet.${others[0].id} `);
+});
+
 test('SIGTERM stops listening, answers the commands in flight and exits with 0', async () => {
   const redis = await ownRedis();
   const relay = await ownRelay(redis.port);

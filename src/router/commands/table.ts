@@ -118,7 +118,7 @@ export const specials: ReadonlyMap<string, Special> = new Map([
     note: 'passed on',
     everywhere: agreed,
     after: async ({ hub }) => {
-      await Promise.all(hub.member.engines.map((engine) => engine.read('entry.scripts.flush', {})));
+      await Promise.all(hub.member.engines.map((engine) => engine.call('entry.scripts.flush', {})));
       await hub.member.sync();
     },
   }),

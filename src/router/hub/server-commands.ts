@@ -25,7 +25,7 @@ export class ServerCommands<Special> {
   /** What a client's command is looked up in. While a Cluster is half upgraded, it has the commands of all primaries. */
   catalog: Catalog<Special>;
   private readonly byPrimary = new WeakMap<Primary, CommandSet<Special>>();
-  /** What `catalog` was made from. */
+  /** What `catalog` was made from, the one with the most commands first. */
   private inUse: CommandSet<Special>[] = [];
 
   constructor(
@@ -93,6 +93,7 @@ export class ServerCommands<Special> {
     // Just after a failover no primary may be known yet, and the old one's commands serve until the new one's are read.
     if (isSame || sets.length === 0) return;
     this.inUse = sets.sort((a, b) => b.catalog.size - a.catalog.size);
-    this.catalog = this.inUse[0].catalog;
+    const catalogs = this.inUse.map(({ catalog }) => catalog);
+    this.catalog = catalogs.length === 1 ? catalogs[0] : Catalog.across(catalogs);
   }
 }
