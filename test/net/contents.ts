@@ -10,7 +10,7 @@ import type { Command, WireClient } from '../support/wire.js';
 import { DATABASES } from './commands.js';
 import { onBoth } from './connection.js';
 import { Finding } from './finding.js';
-import { groupsOf, PROBE } from './keys.js';
+import { groupsOf, namespacesOf, PROBE } from './keys.js';
 import type { Stage } from './stage.js';
 import type { ToleranceName } from './tolerances.js';
 
@@ -119,6 +119,13 @@ export async function evict(
       await sleep(100);
     }
   }
+}
+
+/** Deletes the codings or a namespace's manifest, and waits until a proxy has put it back. */
+export async function lose(stage: Stage, what: 'codings' | 'manifest'): Promise<void> {
+  const key = what === 'codings' ? '\xffsl:codings' : `\xffsl:n:${namespacesOf(stage.setup)[0]}`;
+  const ask = async (name: string) => (await stage.sites.subject.ask(0, [[name, key]]))[0] === 1;
+  if (await ask('DEL')) await waitUntil(`the ${what} key is back`, () => ask('EXISTS'));
 }
 
 /** Follows a SCAN of database 0 from a cursor, for at most so many pages. Returns the cursor that it has come to. */

@@ -1,5 +1,6 @@
 // Makes the plan of a seed: rounds of commands, with keys packed and the mode changed in between.
 import type { Group } from '../support/differential/dataset.js';
+import { Draft } from '../support/differential/draft.js';
 import { Random } from '../support/differential/random.js';
 import { AT_EASE, EVENT_FLAGS, EVICTION_POLICIES } from '../support/modes.js';
 import type { ServerName } from '../support/programs.js';
@@ -41,6 +42,7 @@ const MOST: Partial<Record<Trait, number>> = {
   loading: 1,
   replica: 1,
   compaction: 2,
+  loss: 2,
   cluster: 2,
 };
 
@@ -164,12 +166,15 @@ class Generator {
     if (!this.profiles.get(client)?.user) this.connect(client, { user });
     const group = random.pick(this.groups);
     const type = random.pick(SMALL_TYPES);
-    const { key } = random.pick(group.small[type]);
+    const small = random.pick(group.small[type]);
+    const { key } = small;
+    const filling = new Draft(random, group, false).filling(type, small);
     const right = random.chance(0.7)
       ? WRITERS[type]
       : random.pick(['pexpireat', 'del', 'rename', 'fcall', 'type']);
     const command = [random.pick(['RENAME', 'RENAME', 'COPY']), key, random.pick(group.spares)];
     const amid: Upset = { kind: 'rules', rules: [...RULES[0], `-${right}`] };
+    this.add({ do: 'send', client: 0, db: 0, commands: [['DEL', key], filling] });
     this.add({ do: 'user', name: user, rules: RULES[0] }, { do: 'pack' });
     this.add({ do: 'send', client, db: 0, commands: [command], amid });
   }
@@ -200,6 +205,8 @@ class Generator {
     cluster: () => this.add({ do: 'pack' }, { do: 'migrate', tag: this.random.pick(TAGS) }),
     compaction: () => this.add({ do: 'compact' }),
     expiry: () => this.expire(),
+    loss: () =>
+      this.add({ do: 'pack' }, { do: 'lose', what: this.random.pick(['codings', 'manifest'] as const) }),
     events: () =>
       this.add({ do: 'set', events: this.random.chance(0.15) ? '' : this.random.pick(EVENT_FLAGS) }),
     tracking: () => this.connect(1),
@@ -221,7 +228,7 @@ class Generator {
     failover: () => (this.has('cluster') ? this.amid({ kind: 'failover' }) : this.replace('replica')),
     eviction: () => {
       const { random } = this;
-      const policy = random.pick(EVICTION_POLICIES);
+      const policy = random.chance(0.25) ? 'volatile-lru' : random.pick(EVICTION_POLICIES);
       if (random.chance(0.2)) return this.add({ do: 'set', policy: random.pick([policy, 'noeviction']) });
       const bytes = random.pick([1, 2000, 10_000, 40_000, 200_000]);
       this.add({ do: 'pack' }, { do: 'evict', policy, bytes, ...(random.chance(0.3) && { lingers: true }) });

@@ -84,13 +84,16 @@ export class Invalidations {
     const optedOut = isMarked ? [] : exchanges;
     const tracked = !isOptional ? exchanges : this.options.includes('OPTIN') ? optedIn : optedOut;
     const hasRead = ({ command, expected }: Exchange): boolean =>
-      reads.has(nameOf(command)) && !isError(expected) && expected.value !== 'QUEUED';
+      reads.has(nameOf(command)) &&
+      !/^(SORT|KEYS)/.test(nameOf(command)) &&
+      !isError(expected) &&
+      expected.value !== 'QUEUED';
     return keysIn(tracked.filter(hasRead).map(({ command }) => command.slice(0, 2)));
   }
 
   /**
    * Throws if the proxy has missed an invalidation. Returns how many were due, and the keys of those that were not.
-   * `own` are the client's own commands in this step, and `reads` the names of all commands that Redis tracks.
+   * `own` are the client's own commands in this step, and `reads` the names of all commands that only read.
    */
   async check(
     own: Exchange[],

@@ -65,7 +65,9 @@ export type Step =
   | { do: 'replace'; by: 'restart' | 'replica'; newer?: number }
   /** The proxies' Redis becomes a replica of another, or a primary again. */
   | { do: 'demote' | 'promote' }
-  | { do: 'migrate'; tag: string };
+  | { do: 'migrate'; tag: string }
+  /** A key that many others depend on is deleted on Redis itself. */
+  | { do: 'lose'; what: 'codings' | 'manifest' };
 
 export interface Plan {
   setup: Setup;

@@ -9,7 +9,7 @@ import type { Command, Reply } from '../support/wire.js';
 import { Client } from './client.js';
 import { compare } from './comparison.js';
 import { onBoth } from './connection.js';
-import { audit, ejectAndCompare, evict } from './contents.js';
+import { audit, ejectAndCompare, evict, lose } from './contents.js';
 import { Finding } from './finding.js';
 import { isInNamespace, keysIn } from './keys.js';
 import { Subscribers } from './listeners.js';
@@ -56,7 +56,7 @@ class Run {
   async start(): Promise<void> {
     await this.stage.start();
     const names = await this.stage.sites.oracle.admins[0].call<string[]>('ACL', 'CAT', 'read');
-    this.reads = new Set(names.map((name) => name.toUpperCase()).filter((name) => !/^SORT|^KEYS/.test(name)));
+    this.reads = new Set(names.map((name) => name.toUpperCase()));
   }
 
   async take(step: Step): Promise<void> {
@@ -94,6 +94,8 @@ class Run {
           this.tolerate('evictedUnannounced');
           this.tally.add('keys evicted', await evict(stage, step, this.tolerate));
         });
+      case 'lose':
+        return stage.isAtEase && lose(stage, step.what);
       case 'migrate':
         return this.unheard(() => (stage.sites.subject as ClusterSite).migrate(step.tag));
       case 'replace':
@@ -150,7 +152,14 @@ class Run {
     const { mode, isReplica } = this.stage;
     const { hasEvicted, tolerate } = this;
     const hasUser = client.profile.user !== undefined;
-    return compare(commands, replies, client.both.oracle, { mode, isReplica, hasUser, hasEvicted, tolerate });
+    return compare(commands, replies, client.both.oracle, {
+      mode,
+      isReplica,
+      hasUser,
+      hasEvicted,
+      tolerate,
+      reads: this.reads,
+    });
   }
 
   private async send({ client: number, db, commands, amid }: Send): Promise<void> {

@@ -30,6 +30,8 @@ export interface Circumstances {
   hasUser: boolean;
   isQueued: boolean;
   isReplica: boolean;
+  /** The names of the commands that only read. */
+  reads: Set<string>;
 }
 
 interface Refusal {
@@ -47,7 +49,7 @@ const REFUSALS: Refusal[] = [
   {
     name: 'noRoom',
     reply: /OOM Shardlet: this command needs the key unpacked/,
-    applies: (_, { mode }) => mode.full,
+    applies: (command, { mode, reads }) => mode.full && !reads.has(nameOf(command)),
   },
   {
     name: 'noLink',

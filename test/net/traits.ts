@@ -23,6 +23,7 @@ export const TRAITS = [
   'restart',
   'replica',
   'compaction',
+  'loss',
 ] as const;
 
 export type Trait = (typeof TRAITS)[number];
@@ -41,8 +42,8 @@ const MIXES: Trait[][] = [
   ['replica', 'failover', 'tracking'],
 ];
 
-/** A Cluster has one database and refuses tracking. Its nodes are replaced by failing over. */
-const NOT_ON_CLUSTER: Trait[] = ['databases', 'tracking', 'loading', 'restart', 'replica'];
+/** A Cluster has one database and refuses tracking. Its nodes are replaced by failing over, and a slot's manifest has no copy. */
+const NOT_ON_CLUSTER: Trait[] = ['databases', 'tracking', 'loading', 'restart', 'replica', 'loss'];
 
 export function drawTraits(random: Random, without: readonly Trait[]): Trait[] {
   const mix = random.pick(MIXES);

@@ -1,0 +1,42 @@
+// Findings of the net, shrunk. To keep one, put its steps here.
+import type { Command } from '../support/wire.js';
+import type { Plan, Send } from './plan.js';
+
+function send(client: number, db: number, text: string): Send {
+  return { do: 'send', client, db, commands: text.split('; ').map((line): Command => line.split(' ')) };
+}
+
+export const REGRESSIONS: Record<string, Plan> = {
+  'COPY to the same name in another database, after an eviction and with a tracking client': {
+    setup: {},
+    steps: [
+      send(0, 0, 'SET id:1 value'),
+      { do: 'connect', client: 1, protocol: 3, tracking: [] },
+      { do: 'evict', policy: 'volatile-lru', bytes: 1 },
+      { do: 'pack' },
+      send(2, 0, 'COPY id:1 id:1 DB 2'),
+    ],
+  },
+  'a transaction that selects a database for which the proxy can open no link': {
+    setup: { proxies: 2 },
+    steps: [
+      send(0, 1, 'SET id:1 1000'),
+      { do: 'pack' },
+      { do: 'connect', client: 1, proxy: 1, ownsLink: true },
+      { do: 'set', crowded: true },
+      send(1, 0, 'MULTI; SELECT 1; INCR id:1; EXEC'),
+    ],
+  },
+  'RENAME by a user who has just lost the command that unpacks the key': {
+    setup: {},
+    steps: [
+      send(0, 0, 'ZADD ns:scores 1 first 2 second 3 third'),
+      { do: 'connect', client: 1, user: 'renamer' },
+      { do: 'pack' },
+      {
+        ...send(1, 0, 'RENAME ns:scores ns:renamed'),
+        amid: { kind: 'rules', rules: ['~*', '&*', '+@all', '-zadd'] },
+      },
+    ],
+  },
+};
