@@ -112,6 +112,7 @@ function generic.RENAME(argv)
     keys.unpack(source)
     form = 'plain'
   end
+  if from then keys.setAsideHidden(source, from) end
   local reply = form == 'head' and heads.rename(found, argv, to) or native(argv)
   if errors.isError(reply) then return reply end
   if oldForm == 'head' then garbage.discard(old) end

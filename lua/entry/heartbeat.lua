@@ -81,7 +81,7 @@ local function takeSettings(settings, view)
   view.usedMemory, view.maxMemory = introspection.memory()
   settings.eviction = evictionOf(view.policy)
   settings.isNearlyFull = view.maxMemory > 0 and view.usedMemory > view.maxMemory * NEARLY_FULL or nil
-  view.eviction, view.hasCopies = settings.eviction, settings.eviction == 'all' or settings.isNearlyFull
+  view.eviction, view.mayEvictParts = settings.eviction, settings.eviction == 'all' or settings.isNearlyFull
   view.clusterEpoch = settings.clustered and string.match(call('CLUSTER', 'INFO'), 'current_epoch:(%d+)') or nil
 end
 

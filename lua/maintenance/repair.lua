@@ -19,9 +19,9 @@ local call = redis.call
 local repair = {}
 
 -- Any eviction may have taken a key that has no copy and that others hang on. A search for those reads every key's name,
--- so the rest between two grows with their number. Nothing is known of the time before this library.
+-- so the rest between two grows with their number.
 local REST_A_KEY_MS, LEAST_REST_MS, LONGEST_REST_MS = 0.3, 1000, 300000
-local searched, hasStrays = { at = 0, evicted = '0' }, true
+local searched = { at = 0, evicted = '0' }
 
 -- Codings and vocabularies can be large, so each is read in only one round of this many, unless a round is thorough.
 local ROUNDS = 4
@@ -100,7 +100,7 @@ local function repairNamespace(namespace)
   if isEvicted(store, manifest) then
     -- Without the manifest they are missing keys from this instant, and their shards are strays.
     note('manifest', 'evicted', namespace.pattern)
-    hasStrays = mends and garbage.deleteUnreadable(manifest, names.PREFIX) or hasStrays
+    if mends then garbage.deleteUnreadable(manifest, names.PREFIX) end
   elseif store then
     repairManifest(store)
     if call('HEXISTS', names.REGISTRY, namespace.pattern) == 1 then return end
@@ -142,7 +142,7 @@ local function isSearchDue()
   local evicted = string.match(info, '\nevicted_keys:(%d+)')
   for count in string.gmatch(info, '\ndb%d+:keys=(%d+)') do size = size + count end
   local restMs = math.min(math.max(size * REST_A_KEY_MS, LEAST_REST_MS), LONGEST_REST_MS)
-  return hasStrays or evicted ~= searched.evicted and clock.now() - searched.at >= restMs, evicted
+  return garbage.mayHaveStrays or evicted ~= searched.evicted and clock.now() - searched.at >= restMs, evicted
 end
 
 -- { isThorough }: writes nothing. Returns { findings, isDue }, where `isDue` says that repair.run has work to do.
@@ -162,7 +162,7 @@ function repair.run(request)
     stores.inDatabase(one.db, function() errors.attempt(keys.locate, one.key, namespaces.of(one.key)) end)
   end
   local isDue, evicted = isSearchDue()
-  if isDue then hasStrays, searched = false, { at = clock.now(), evicted = evicted } end
+  if isDue then garbage.mayHaveStrays, searched = false, { at = clock.now(), evicted = evicted } end
   return { findings = found, hasStrays = isDue }
 end
 

@@ -121,6 +121,8 @@ end
 
 -- The state says whether a hash or set has a remainder, or nothing would show that Redis has evicted it.
 local function noteRemainder(store)
+  -- A remainder that this call has seen may have lost its last entry since.
+  if store.hasRemainder then store.hasRemainder = nil end
   store.state.hasRemainder = collections.hasRemainder(store) or nil
 end
 

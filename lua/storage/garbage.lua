@@ -15,7 +15,10 @@ local stores = require('storage.stores')
 local upstream = require('upstream')
 
 local call = redis.call
-local garbage = {}
+
+-- `mayHaveStrays`: eviction may have left keys that nothing leads to, so the repair should have them searched for.
+-- Nothing is known of the time before this library.
+local garbage = { mayHaveStrays = true }
 
 -- A client's command does this much of the work at once, and leaves the rest to the sweeper.
 local INLINE_BUDGET, PAGE_COST, SHARD_COST = 256, 4, 2
@@ -90,6 +93,8 @@ function garbage.evict(key, store)
   assert(upstream.settings.eviction == 'all')
   events.muted(key, function() call('DEL', key) end)
   events.announce(key, 'evicted', 'e')
+  -- Without a manifest or a directory, the other parts cannot be named.
+  garbage.mayHaveStrays = true
   if store then garbage.discard(store) end
 end
 
@@ -116,6 +121,7 @@ end
 function garbage.deleteUnreadable(manifest, place, isGivenUp)
   if not garbage.deleteStray(manifest, isGivenUp) then return false end
   stores.unlist(manifest, place)
+  garbage.mayHaveStrays = true
   return true
 end
 

@@ -73,7 +73,7 @@ export interface View {
   fenced?: string[];
   eviction: 'none' | 'volatile' | 'all';
   /** Redis may evict a part of a big key, or could the moment that its policy is changed. */
-  hasCopies?: true;
+  mayEvictParts?: true;
   /** The maxmemory-policy. */
   policy: string;
   usedMemory: number;

@@ -114,7 +114,7 @@ export class Guard {
     const hasNote = this.expectsNoStore && !(yield).isZero;
     source.isGone ||= !isOwned || (source.kind !== 'strings' && !layout);
     this.holds = isRead && !this.hasPlain && !source.isGone && layout?.shape === this.planned?.shape;
-    this.holds &&= source.kind === 'strings' ? !hasCopy && !hasNote : !source.mayBeEvicted;
+    this.holds &&= !hasCopy && !hasNote;
   }
 
   /** Tells the source how the reads went. */

@@ -31,8 +31,6 @@ export class Source {
   pausedUntil = 0;
   /** A collection's key no longer leads to this store. */
   isGone = false;
-  /** Redis may have evicted a part of a big key, which only the engine can tell. */
-  mayBeEvicted = false;
   /** The key of a collection's plain entries. */
   readonly remainder: Buffer;
   /** The consumer group of a collection's head. */

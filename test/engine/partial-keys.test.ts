@@ -53,6 +53,12 @@ test.for<[string, string, string, string, unknown]>([
     .toEqual([]);
 });
 
+test('a key whose remainder a client has emptied is whole', async () => {
+  const client = await stack.client();
+  const replies = await client.callAll([['HDEL', 'ns:hash', 'long'], ALLKEYS, ['HLEN', 'ns:hash']]);
+  expect(replies).toEqual([1, 'OK', 600]);
+});
+
 test('each key is whole or gone after a full Redis has been switched', async () => {
   const { direct } = stack;
   const client = await stack.client();

@@ -9,6 +9,7 @@ import { asMember, pack, verdictOf } from '../support/maintenance.js';
 import { physicalKeys } from '../support/physical.js';
 import { bigHash } from '../support/samples.js';
 import { expectTool, started } from '../support/scenarios.js';
+import type { WireClient } from '../support/wire.js';
 
 const [hasDatabases] = await serverAnswers(['CONFIG', 'GET', 'cluster-databases']);
 /** One for each primary, in their order. */
@@ -31,6 +32,18 @@ async function packedCluster(db: number) {
     );
   return { cluster, nodes, digests, before, copies, slotsOfCopies };
 }
+
+test('a lost registry and lost codings are read from their copies, and put back', async () => {
+  const { cluster, nodes } = await packedCluster(0);
+  const originals = async (node: WireClient) =>
+    (await physicalKeys(node)).filter((key) => /}codings$|namespaces$/.test(key)).sort();
+  const before = await Promise.all(nodes.map(originals));
+  for (const [at, node] of nodes.entries()) await node.callAll(before[at].map((key) => ['DEL', key]));
+  const proxy = await ownProxy(cluster.url, { namespaces: [], backgroundCompaction: false });
+  expect(await (await ownClient(proxy.port)).call('LLEN', 'ns:{a}list:0')).toBeGreaterThan(0);
+  await expect.poll(() => Promise.all(nodes.map(originals))).toEqual(before);
+  expect(await verdictOf(cluster.url)).toMatchObject({ ok: true, entries: 3300 });
+});
 
 test('compaction and eject remove the copies of the codings that moved slots have left', async () => {
   const { cluster, digests, before, slotsOfCopies } = await packedCluster(0);

@@ -63,6 +63,21 @@ describe('behind a proxy', () => {
     await expect.poll(() => keysOfStore(stack.direct, manifest)).toEqual([]);
   });
 
+  test('frees a big key that RESTORE has replaced', async () => {
+    const manifest = await manifestOf(stack.direct, 'ns:hash');
+    await stack.direct.call('SET', 'other', 'x');
+    const dump = await stack.direct.call<string>('DUMP', 'other');
+    await stack.a.check(['RESTORE', 'ns:hash', 0, dump, 'REPLACE']);
+    await expect.poll(() => keysOfStore(stack.direct, manifest)).toEqual([]);
+  });
+
+  test('a hidden value does not come back when the plain key is renamed', async () => {
+    await stack.direct.call('SET', 'ns:42', 'direct');
+    const replies = await (await stack.client()).callAll(lines('RENAME ns:42 ns:new; MGET ns:42 ns:new'));
+    expect(replies).toEqual(['OK', [null, 'direct']]);
+    expect(await valuesAside(stack.direct)).toMatchObject([{ key: 'ns:42', items: ['42'] }]);
+  });
+
   test('keeps the store of a head that is away, and says so', async () => {
     const { direct, redis, a } = stack;
     const manifest = await manifestOf(direct, 'ns:hash');

@@ -182,12 +182,13 @@ export function sourceFor(
   if (way === 'pass' && !(pipeline.isInFlight && pipeline.order.hasLookups)) return undefined;
   // A Cluster's strings have a store in each slot, which are too many to know.
   if (hub.clustered && rewrite.looksUp[0] === 'strings') return undefined;
-  const { plainBecause, hasCopies } = node.engine.view;
+  const { plainBecause, mayEvictParts } = node.engine.view;
+  // Only the engine can tell that a big key is still whole.
+  if (mayEvictParts && rewrite.looksUp[0] !== 'strings') return undefined;
   if (frame.count > MAX_LOOKUP_WORDS || plainBecause || node.gate.isSplit(slot)) return undefined;
   for (let at = 1; at < keys.length; at++)
     if (hub.namespaceOf(frame, keys[at]) !== namespace) return undefined;
   const source = hub.layouts.sources.find(rewrite.looksUp, session.db, namespace, frame, now);
-  if (source) source.mayBeEvicted = hasCopies === true;
   return source && pipeline.order.favoursLookups() ? source : undefined;
 }
 
