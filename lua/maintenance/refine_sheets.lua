@@ -3,6 +3,7 @@ local checksums = require('storage.checksums')
 local coding = require('storage.coding')
 local errors = require('common.errors')
 local lanes = require('storage.lanes')
+local manifests = require('storage.manifests')
 local moves = require('storage.moves')
 local pages = require('storage.pages')
 local refine = require('maintenance.refine')
@@ -22,10 +23,15 @@ local function onSheet(run)
   end)
 end
 
+-- A vocabulary that does not match its stamp counts as damaged, so the two change together or not at all.
 local function setWords(store, sheet, words)
-  local bytes = cmsgpack.pack(words)
-  call('HSET', store.key, 'words' .. sheet.id, bytes)
-  sheet.stamp = checksums.idOf(bytes)
+  local field, bytes, oldStamp = 'words' .. sheet.id, cmsgpack.pack(words), sheet.stamp
+  local oldBytes = oldStamp and manifests.read(store, field, oldStamp)
+  moves.run({
+    write = function() call('HSET', store.key, field, bytes) end,
+    point = function(isNew) sheet.stamp = isNew and checksums.idOf(bytes) or oldStamp end,
+    undo = oldBytes and function() call('HSET', store.key, field, oldBytes) end,
+  }, store)
 end
 
 -- { layout }: adds a sheet, retires any other of its shape, and answers with its id as `next`.

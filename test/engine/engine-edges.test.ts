@@ -145,7 +145,7 @@ test('expired strings that need a dropped table do not stop an audit', () =>
         });
       let { next } = await step('refine.setTable', { replaces });
       expect(next).toBe(0);
-      while (next !== undefined) ({ next } = await step('refine.recode', { from: next }));
+      while (next !== undefined) ({ next } = await step('recode.step', { from: next }));
       await expectUndamaged(member);
       await direct.call('CONFIG', 'SET', 'notify-keyspace-events', 'KEA');
       await member.sync();

@@ -78,8 +78,10 @@ test.runIf(hasDatabases)('the tools and the background cover every database', as
   // What the sweeper and the spreading of codings must put right.
   const keysOf = async () => (await Promise.all(nodes.map(physicalKeys))).map((keys) => keys.sort());
   const keys = await keysOf();
-  await nodes[1].call(...bigHash('ns:{c}doomed'));
+  await nodes[1].callAll([bigHash('ns:{c}doomed'), ['EXPIRE', 'ns:{c}doomed', 3600]]);
   await pack(url, ['ns:*']);
+  // A head that is gone under this policy was evicted, so its store is freed.
+  await nodes[1].call('CONFIG', 'SET', 'maxmemory-policy', 'volatile-lru');
   await nodes[1].callAll([
     ['DEL', 'ns:{c}doomed'],
     ['DEL', (await copies())[1][0]],
