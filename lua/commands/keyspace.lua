@@ -40,14 +40,14 @@ local function addPlain(found, candidates, wantedType)
   end
 end
 
-local function addPacked(found, place, pattern, matches, wantedType)
+local function addPacked(found, place, pattern, matches, wantedType, share)
   for _, source in ipairs(sourcesFor(place, pattern)) do
     if source.store then
       walk.all(source.store, wantedType, function(field, value)
         local key = source.prefix .. field
         local isWanted = (not matches or matches(key)) and (not wantedType or records.typeOf(value) == wantedType)
         if isWanted then found[#found + 1] = key end
-      end)
+      end, share)
     end
   end
 end
@@ -116,6 +116,13 @@ function keyspace.KEYS(argv)
   local found = {}
   addPlain(found, call('KEYS', argv[2]))
   addPacked(found, names.PREFIX, argv[2], argv[2] ~= '*' and glob.compile(argv[2]))
+  return found
+end
+
+-- `PACKEDKEYS pattern index count`: one share of the packed keys that match. See src/router/commands/keys.ts.
+function keyspace.PACKEDKEYS(argv)
+  local found, share = {}, { index = tonumber(argv[3]), count = tonumber(argv[4]) }
+  addPacked(found, names.PREFIX, argv[2], argv[2] ~= '*' and glob.compile(argv[2]), nil, share)
   return found
 end
 

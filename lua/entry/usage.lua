@@ -85,4 +85,14 @@ function usage.count(request)
   return reply
 end
 
+-- About how many keys a single server's database has, plain and packed. Unlike usage.count, this looks at no shard.
+function usage.estimate()
+  local count = redis.call('DBSIZE')
+  for _, namespace in ipairs(namespaces.list) do
+    local store = stores.ofStrings(namespace, names.PREFIX)
+    count = count + (store and stores.count(store) or 0)
+  end
+  return { keys = count }
+end
+
 return usage

@@ -84,14 +84,19 @@ function walk.step(store, part, position, withValues, visit, withStubs)
   if position then return walk.SHARDS_PART, position end
 end
 
-function walk.all(store, withValues, visit)
+-- Visits every entry. With `share`, which is { index, count }, it visits one of so many shares of the pages and shards.
+function walk.all(store, withValues, visit, share)
+  local index, count = share and share.index or 0, share and share.count or 1
+  local function visitCell(field, value) visit(field, value) end
   for _, sheet in ipairs(store.state.sheets) do
-    local position = sheet.count > 0 and 0
-    while position do position = stepSheet(store, sheet, position, visit) end
+    local listed = sheet.count > 0 and redis.call('ZRANGE', pages.layoutOf(store, sheet).directory, 0, -1) or {}
+    for at = index + 1, #listed, count do
+      for slice = 0, pages.SLICES - 1 do pages.each(store, sheet, tonumber(listed[at]), slice, visitCell) end
+    end
   end
   for _, lane in pairs(store.state.lanes) do
-    for index = 0, lane.count > 0 and lane.id ~= 's' and lane.shards - 1 or -1 do
-      entries.eachInShard(store, lane, index, withValues, visit)
+    for shard = index, lane.count > 0 and lane.id ~= 's' and lane.shards - 1 or -1, count do
+      entries.eachInShard(store, lane, shard, withValues, visit)
     end
   end
 end

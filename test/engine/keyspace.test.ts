@@ -1,9 +1,11 @@
 import { describe, expect, test } from 'vitest';
-import { untilBlocked } from '../faults/fixtures.js';
+import { batchesOf } from '../../src/common/arrays.js';
+import { lines, untilBlocked } from '../faults/fixtures.js';
+import { callsOf } from '../support/figures.js';
 import { expectPacked } from '../support/physical.js';
 import { bigHash, bigSet, manyStrings, numbered, PACKED_DATA, PACKED_KEYS } from '../support/samples.js';
 import { HOST, startRedis, TINY_SHARDS } from '../support/servers.js';
-import { usePackedStack, withStack } from '../support/stack.js';
+import { usePackedStack, whileRepeating, withStack } from '../support/stack.js';
 import { type Command, connect } from '../support/wire.js';
 
 describe('with packed keys', () => {
@@ -184,3 +186,23 @@ test('data from before the proxy stays visible and writable, and compaction take
     await b.checkDatabase();
   });
 });
+
+test('KEYS lists many keys in short calls, and at one instant', () =>
+  withStack({ proxies: 1 }, async (stack) => {
+    const [twin, mover] = [await stack.twin(), await stack.client()];
+    const keys = [...numbered('ns:', 45_000), ...numbered('ns:name-', 20_000), ...numbered('other:', 500)];
+    for (const some of batchesOf(keys, 1000)) await twin.check(manyStrings(some));
+    await stack.compact();
+    await twin.check(['SET', 'ns:brief', 1, 'EX', 5000], bigHash('ns:hash'), ['WATCH', 'ns:1']);
+    for (const commands of [[['KEYS', '*']], [['KEYS', 'ns:*7']]]) {
+      await stack.direct.call('CONFIG', 'RESETSTAT');
+      await twin.check(...commands);
+      expect(await callsOf(stack.direct, 'zrange'), "looks at the sheet's pages").toBeGreaterThan(3);
+    }
+    await mover.call('SET', 'ns:at-a', 1);
+    const move = () => mover.callAll(lines('RENAME ns:at-a ns:at-b; RENAME ns:at-b ns:at-a'));
+    await whileRepeating(move, async () => {
+      for (let round = 0; round < 5; round++)
+        expect(await twin.subject.call('KEYS', 'ns:at-?')).toHaveLength(1);
+    });
+  }));

@@ -27,6 +27,7 @@ export const clientCalls = {
   'entry.requests.hasDatabase': reads<{ index: number }, { exists: boolean }>(),
   'entry.tracking.unpack': writes<{ keys: Bytes[] }, { unpacked: number }>(),
   'entry.usage.add': reads<HitCounts & { hasLookedUp?: boolean; resets?: boolean }, HitCounts>(),
+  'entry.usage.estimate': reads<object, { keys: number }>(),
   'entry.usage.count': reads<{ slot?: number; last?: number }, KeyCounts>(),
   'entry.scripts.add': reads<{ digest: Bytes; source: Bytes; isEvictable: boolean }, ScriptRecord>(),
   'entry.scripts.find': reads<{ digest: Bytes }, ScriptRecord>(),

@@ -3,19 +3,17 @@ import { needsSync } from '../../engine/errors.js';
 import { NO_KEYS } from '../../links/pins/permit.js';
 import type { Frame } from '../../resp/frame.js';
 import { elementsOf, isError, numberOf, textOf } from '../../resp/replies.js';
-import { frameOf } from '../../resp/requests.js';
 import { array, bulk, error, integer, map, nil, verbatim, type Word } from '../../resp/values.js';
-import { Writer } from '../../resp/writer.js';
-import { Batch } from '../../rewrite/batch.js';
+import { callOfHandler } from '../../rewrite/handler-call.js';
 import { countIn } from '../../rewrite/key-specs.js';
 import { SLOT_COUNT } from '../../upstream/locator.js';
 import { type Client, errorReply } from '../client/client.js';
 import { Attempts } from '../retrying/attempts.js';
+import { KEYS_A_CALL } from './keys.js';
 import { ownAddress } from './server.js';
 import type { Wait } from './special.js';
 
 const LAST_SLOT = SLOT_COUNT - 1;
-const EVERY_KEY = 2 ** 40;
 
 /** To a cluster-aware client, the proxy is a Cluster of one node. */
 function nodeId(client: Client): string {
@@ -79,19 +77,10 @@ async function step(client: Client, first: number, last: number, words: Word[]):
     const permit = await node.gate
       .emptyPermit()
       .catch((cause) => Promise.reject(new Stop(errorReply(cause))));
-    const batch = new Batch('read');
-    const call = new Writer(256);
-    batch.add(
-      frameOf(['SLOTS', first, last, ...words]),
-      { engineName: Buffer.from('SLOTS'), rewrite: undefined },
-      undefined,
-      undefined,
-      -1,
-    );
-    batch.writeTo(call, hub.member.id, 0);
+    const call = callOfHandler(hub.member.id, 0, ['SLOTS', first, last, ...words]);
     const reply = await session
       .engineLink(node)
-      .ask(permit, call.bytes)
+      .ask(permit, call)
       .finally(() => permit.release());
     const result = isError(reply) ? reply : elementsOf(reply)[0];
     if (isError(result) && !needsSync(textOf(result))) throw new Stop(result);
@@ -126,7 +115,7 @@ function walking(walk: (client: Client, frame: Frame) => Promise<Buffer>) {
 }
 
 async function keysIn(client: Client, first: number, last: number, pattern: Word): Promise<Buffer[]> {
-  return (await allSteps(client, first, last, ['SCAN', 0, 'MATCH', pattern, 'COUNT', EVERY_KEY])).flatMap(
+  return (await allSteps(client, first, last, ['SCAN', 0, 'MATCH', pattern, 'COUNT', KEYS_A_CALL])).flatMap(
     elementsOf,
   );
 }

@@ -11,6 +11,7 @@ import { unwatch, watch } from '../transactions/watch.js';
 import * as cluster from './cluster.js';
 import * as connection from './connection.js';
 import * as functions from './functions.js';
+import { listKeys } from './keys.js';
 import * as names from './names.js';
 import { createIndexStep } from './search.js';
 import { agreed, runDescribed, runOnOwnLink } from './send.js';
@@ -140,6 +141,11 @@ export const specials: ReadonlyMap<string, Special> = new Map([
     run: (client, frame) => runDescribed(client, frame.keep(), restoreFunctions),
   }),
 
+  ...each('keys', {
+    note: 'run by the engine, in several calls of one transaction if there are many keys',
+    run: listKeys,
+    inTransaction: 'queued',
+  }),
   ...each('info', { note: 'passed on, with the addresses of other servers left out', step: server.infoStep }),
   ...each('role', { note: 'passed on, with the addresses of other servers left out', step: server.roleStep }),
   ...each('config|set', {
