@@ -53,8 +53,8 @@ export async function startServer(initial: Config, log: Logger): Promise<Server>
   };
 
   try {
-    await hub.refresh();
     await member.join(config.namespaces, true);
+    await hub.refresh();
     log.info({ address: await listener.listen(), clustered: topology.clustered }, 'listening');
   } catch (cause) {
     await leave();

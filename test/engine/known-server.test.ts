@@ -41,11 +41,16 @@ test('after an upgrade from a snapshot, new commands, scripts and packing follow
   const [redis, oracle] = await Promise.all([started(startRedis(OLD)), started(startRedis(NEW))]);
   const proxy = await ownProxy(redis.url, CALM);
   const before = await ownTwins(proxy.port, oracle.port);
-  await before.same(...lines('HSET user:a f 1; HSET user:b f 1 g 2; HSET user:c f 1; SET user:n 41'));
+  await before.same(
+    ...lines('HSET user:a f 1; HSET user:b f 1 g 2; HSET user:c f 1; HSET user:d f 1; SET user:n 41'),
+  );
   await before.same(['EVAL', "return redis.call('GET', ARGV[1])", 0, 'user:n']);
+  const persist = "function(_, args) return redis.pcall('HPERSIST', args[1], 'FIELDS', 1, 'f') end";
+  await before.same(['FUNCTION', 'LOAD', `#!lua name=app\nredis.register_function('persist', ${persist})`]);
+  await before.client.call('FCALL', 'persist', 0, 'user:d');
   await before.client.call('SHARDLET', 'PACK');
   const direct = await upgrade(redis);
-  await expectPacked(direct, ['user:a', 'user:b', 'user:c', 'user:n']);
+  await expectPacked(direct, ['user:a', 'user:b', 'user:c', 'user:d', 'user:n']);
 
   expect(await firstAnswer(proxy.port, 'HSETNX', 'user:a', 'f', '2')).toBe(0);
   const { same, client } = await ownTwins(proxy.port, oracle.port);
@@ -56,6 +61,7 @@ test('after an upgrade from a snapshot, new commands, scripts and packing follow
     'user:n',
   ]);
   await same(['EVAL', "return redis.pcall('HPERSIST', ARGV[1], 'FIELDS', 1, 'f')", 0, 'user:c']);
+  await same(['FCALL', 'persist', 0, 'user:d']);
   await same(...lines('HPEXPIREAT user:b 4000000000000 FIELDS 1 f'));
   await expect.poll(() => client.call('SHARDLET', 'PACK')).toBeGreaterThan(0);
   await same(...lines('HPEXPIRETIME user:b FIELDS 2 f g; GET user:n; HGETALL user:a'));

@@ -1,8 +1,5 @@
-// Joining a server, and staying on its roster.
-import type { Bytes } from '../../common/bytes.js';
-import type { HeartbeatReply, HeartbeatRequest } from '../heartbeat.js';
-import type { Limits } from '../server-settings.js';
-import { type Nothing, reads, writes } from './declare.js';
+// What members tell each other through the library's memory.
+import { type Nothing, reads } from './declare.js';
 
 export interface Progress {
   phase: string;
@@ -20,9 +17,6 @@ export interface Pulse {
 }
 
 export const rosterCalls = {
-  'entry.roster.sync': reads<HeartbeatRequest, HeartbeatReply>(),
-  'entry.requests.missing': reads<{ commands: { name: string; words: Bytes[] }[] }, { missing: string[] }>(),
-  'entry.requests.probe': writes<{ key: Bytes }, Partial<Limits>>(),
   'maintenance.leases.claim': reads<
     { job: string; progress?: Progress; releasing?: true },
     { pulse?: Pulse }

@@ -62,7 +62,7 @@ export class UnknownScript extends Program {
 
 export class Scripts {
   /** Set before the first script is resolved. */
-  prelude!: Prelude;
+  readPrelude!: () => Prelude;
   /** Until this time, the engine need not be told again of scripts whose user cannot publish. */
   expectsUnmarkedUntil = 0;
 
@@ -74,6 +74,11 @@ export class Scripts {
   private last: { word: Buffer; hasBody: boolean; script: Script } | undefined;
 
   constructor(private readonly engine: Engine) {}
+
+  /** Ask again after any wait, which may have found that Redis has restarted as another version. */
+  get prelude(): Prelude {
+    return this.readPrelude();
+  }
 
   /** The script whose body or digest is a call's first argument, if it has been resolved. */
   cached(frame: Frame, hasBody: boolean): Script | undefined {

@@ -54,11 +54,7 @@ export class Hub<Special = unknown> {
     this.clustered = topology.clustered;
     member.actAsProxy({
       settleCommands: () => this.nodes.settleCommands(),
-      learnServer: async (primary, dialect) => {
-        const isFirst = this.catalog.commands.length === 0;
-        await this.commands.learn(primary, dialect);
-        if (isFirst) await this.users.refresh();
-      },
+      learnServer: (primary, dialect) => this.commands.learn(primary, dialect),
       tableIds: () => this.layouts.tables.ids,
     });
     this.nodes = new NodeSet(member);

@@ -39,9 +39,7 @@ export class ServerCommands<Special> {
 
   /** A primary's scripts, ready to be wrapped for the commands that it has. */
   scriptsOf({ scripts, engine }: Node): Scripts {
-    const set = this.byPrimary.get(engine.primary) ?? this.inUse[0];
-    set.prelude ??= preludeOf(knownCommands(set.catalog.commands), engine.clustered);
-    scripts.prelude = set.prelude;
+    scripts.readPrelude ??= this.preludeOn.bind(this, engine.primary);
     return scripts;
   }
 
@@ -62,6 +60,12 @@ export class ServerCommands<Special> {
       if (this.byPrimary.get(primary) === before) this.adopt(primary, set);
     };
     await Promise.all(this.topology.primaries.map(refreshOne));
+  }
+
+  private preludeOn(primary: Primary): Prelude {
+    const set = this.byPrimary.get(primary) ?? this.inUse[0];
+    set.prelude ??= preludeOf(knownCommands(set.catalog.commands), this.topology.clustered);
+    return set.prelude;
   }
 
   /** Where COMMAND is denied, a built-in list stands in, if there is one for that version. */
