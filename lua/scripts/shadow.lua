@@ -16,8 +16,8 @@ local shadow = {
   told = nil,
   -- As set by redis.setresp.
   protocol = 2,
-  -- A script that has done either cannot be run again.
-  hasWritten = false, hasPublished = false,
+  -- Whether it has tried to write, or has published. Then it cannot be run again.
+  hasWritten = false,
   -- The error with which the script has given up. Every later call raises it again.
   hasGivenUp = nil,
   -- The records that were decoded for reads, as a database and a key in turn.
@@ -139,7 +139,7 @@ end
 -- Follows what a command that Redis has run changes for the script's later calls.
 local function follow(argv)
   local name = argv[1]
-  if name == 'PUBLISH' or name == 'SPUBLISH' then shadow.hasPublished = true end
+  if name == 'PUBLISH' or name == 'SPUBLISH' then shadow.hasWritten = true end
   if name == 'SELECT' or name == 'FLUSHDB' or name == 'FLUSHALL' then require('storage.stores').closeAll() end
   if name ~= 'SELECT' then return end
   context.db = tonumber(argv[2])

@@ -43,16 +43,15 @@ function unpacking.allow(argv, shadow, key, store, read, held)
     shadow.hasGivenUp = { err = 'SHARDLET-UNPACK ' .. table.concat(words, ' ') }
     error(shadow.hasGivenUp)
   end
-  local hasNoEffect = not shadow.hasWritten and not shadow.hasPublished
+  local hasNoEffect = not shadow.hasWritten
   local isBetterLeft = not facts[argv[1]].writes or store and isSlowToUnpack(store)
   if shadow.told.mayGiveUp and hasNoEffect and isBetterLeft then giveUp() end
   if listeners.events and not events.mayMute() then
     if hasNoEffect then giveUp() end
     errors.refuse("on a Cluster with keyspace events, a script's user needs &* to reach a packed key after a write")
   end
-  -- If Redis refuses this script a write, it has refused all of its earlier ones too.
   if not unpacking.denialOf(key, true) then return end
-  if not shadow.hasPublished then giveUp() end
+  if hasNoEffect then giveUp() end
   errors.refuse(argv[1] .. ' needs its keys unpacked, and this script may not write')
 end
 

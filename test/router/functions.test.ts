@@ -22,7 +22,7 @@ redis.register_function('echo', function(_, args) redis.call('INCR', 'ns:1') ret
 
 /** It reaches Redis in the ways that the short binding does not cover. */
 const SLY = `#!lua name=sly
-redis.log(redis.LOG_DEBUG, redis.REDIS_VERSION)
+local level, version = redis.LOG_DEBUG + 0, redis.REDIS_VERSION .. ''
 redis.register_function('caught', function(_, args) return { pcall(redis.call, unpack(args)) } end)
 redis.register_function('global', function(_, args) return _G.redis.call(unpack(args)) end)
 redis.register_function('loaded', function(_, args) return loadstring('return redis.call(...)')(unpack(args)) end)`;
@@ -82,8 +82,10 @@ describe('a function of a library that was loaded directly', () => {
   test("gives Redis's errors, under its own name", async () => {
     for (const call of lines('FCALL fail 0; FCALL none 0; FCALL relay 9; FCALL relay -1; FCALL_RO fail 0'))
       expect(await stack.a.subject.call(...call)).toBe(await stack.reference.call(...call));
-    expect(await stack.a.subject.call('FCALL', 'relay', 0, 'INCR', 'ns:set')).toMatch(
-      /^-WRONGTYPE.* script: relay,/,
+    // An error from redis.call names the line of the wrapping.
+    const failing = ['FCALL', 'relay', 0, 'INCR', 'ns:set'];
+    expect(await stack.a.subject.call(...failing)).toBe(
+      (await stack.reference.call<string>(...failing)).replace(':3.', ':2.'),
     );
   });
 

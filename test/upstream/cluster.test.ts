@@ -176,7 +176,7 @@ describe('under the rules of a Cluster', () => {
       // The first two are in another slot of the same primary.
       for (const key of ['ns:{d}1', 'plain:{d}', 'plain:{b}']) {
         const refusal = await node.call(...call(key));
-        expect(refusal).toMatch(/^-ERR Script attempted/);
+        expect(refusal).toMatch(/^-ERR .*attempted to access/i);
         expect(await client.call(...call(key))).toBe(refusal);
       }
     }

@@ -23,19 +23,32 @@ const MEMBER = /(?<![\w.])redis\.(\w+)\b(?!\s*=[^=])/g;
 /** More names than this take longer to compare than the prelude takes to look one up. */
 const MAX_NAMES = 48;
 
+/** The locals in which a binding leaves the prelude's second and third result. No script is likely to use these names. */
+export const FINISH = 'shardlet_finish';
+export const GLOBALS = 'shardlet_globals';
+
+/** Lua expressions for the first three arguments of lua/scripts/prelude.lua. */
+export interface PreludeArguments {
+  told: string;
+  declared: string;
+  keepsToSlot: string;
+}
+
 /**
- * Lua that says whether a key is declared or in no namespace. `sure` is the last that was. The prelude sees to keys that
- * are declared after the sixteenth.
+ * Lua that sets `sure` to `key` if that is declared or in no namespace. The prelude sees to keys that are declared after
+ * the sixteenth.
  */
-const CHECK_KEY = `if key ~= sure then
-    for at = 1, #declared < 16 and #declared or 16 do if key == declared[at] then sure = key break end end
+function keyCheck({ declared, keepsToSlot }: PreludeArguments): string {
+  return `if key ~= sure then
+    for at = 1, #${declared} < 16 and #${declared} or 16 do if key == ${declared}[at] then sure = key break end end
   end
-  if key ~= sure and not keepsToSlot and type(key) == 'string' and string.byte(key) ~= 255 then
+  if key ~= sure and not ${keepsToSlot} and type(key) == 'string' and string.byte(key) ~= 255 then
     prefixes = prefixes or select(2, cmsgpack.unpack_one(told))
     local at = #prefixes
     while at > 0 and string.sub(key, 1, #prefixes[at]) ~= prefixes[at] do at = at - 1 end
     if at == 0 then sure = key end
   end`;
+}
 
 const CATCHING = ['pcall', 'xpcall', 'coroutine'];
 const ESCAPING = ['_G', 'getfenv', 'load', 'loadstring'];
@@ -52,15 +65,16 @@ export function guardedGlobals(text: Bytes): string[] {
 }
 
 /**
- * A Lua function that takes and returns what the prelude does. Even the prelude costs more than a short script, so code
- * that only names members of `redis` gets a table of just those. Its calls go straight to Redis if they are a command
- * that it spells out, on one plain key. Any other starts the prelude.
+ * Lua statements that declare the locals `redis`, FINISH and GLOBALS for some code. Even the prelude costs more than a
+ * short script, so code that only names members of `redis` gets a table of just those. Its calls go straight to Redis
+ * if they are a command that it spells out, on one plain key. Any other starts the prelude, which sets FINISH.
  */
-export function bindingFor(text: Bytes, { source, known }: Prelude): string {
+export function bindingFor(text: Bytes, { source, known }: Prelude, given: PreludeArguments): string {
+  const { told, declared, keepsToSlot } = given;
   const { code, strings } = skeletonOf(text) ?? {};
-  if (!code || guardedGlobals(text).length > 0) return source;
-  const passesRedisOn = /\b(redis|server)\b/.test(code.replace(MEMBER, ''));
-  if (passesRedisOn || !onlyReadsKeys(code)) return source;
+  const passesRedisOn = /\b(redis|server)\b/.test(code?.replace(MEMBER, '') ?? '');
+  if (!code || passesRedisOn || guardedGlobals(text).length > 0 || !onlyReadsKeys(code))
+    return `local redis, ${FINISH}, ${GLOBALS} = (${source})(${told}, ${declared}, ${keepsToSlot});`;
   const isIn = (list: string, name: string): boolean => list.includes(` ${name.toUpperCase()} `);
   // A scan is left to the prelude, which looks at its cursor.
   const names = [...new Set(strings)].filter((name) => /^(?![hs]scan)\w+$/i.test(name));
@@ -78,21 +92,24 @@ export function bindingFor(text: Bytes, { source, known }: Prelude): string {
       : `['${member}'] = redis['${member}']`,
   );
   // The last byte of `told` says whether a declared key may be packed, in which case the prelude starts at once.
-  return `function(told, declared, keepsToSlot)
-    local open, full, finish, sure, prefixes, hasWritten = @PRELUDE
-    if string.byte(told, -1) == ${Packed.true} then full, finish = open(told, declared, keepsToSlot) end
+  return `local shardlet_api, ${FINISH}, ${GLOBALS} do
+    local told, full, sure, prefixes, hasWritten = ${told}
     local function pick(name, key, more)
       if full then return full end
       local writes = ${isSimple(true)}
       if writes or ${isSimple(false)} then
-        ${CHECK_KEY}
+        ${keyCheck(given)}
         if key == sure then hasWritten = hasWritten or writes return redis end
       end
-      full, finish = open(told, declared, keepsToSlot, hasWritten)
+      full, ${FINISH} = (@PRELUDE)(told, ${declared}, ${keepsToSlot}, hasWritten)
       return full
     end
-    return { ${members} }, function(reply) if finish then return finish(reply) end return reply end
-  end`
+    if string.byte(told, -1) == ${Packed.true} then pick() end
+    shardlet_api = { ${members} }
+  end local redis = shardlet_api;`
     .replace(/\s+/g, ' ')
     .replace('@PRELUDE', () => source);
 }
+
+/** Lua statements that end a run with the local `reply`. */
+export const ENDING = `if ${FINISH} then return ${FINISH}(reply) end return reply`;

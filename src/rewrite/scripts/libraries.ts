@@ -3,7 +3,7 @@ import type { Bytes } from '../../common/bytes.js';
 import { functionFor } from '../../engine/bundle.js';
 import { markedAsWrapped } from '../../engine/client-libraries.js';
 import { LIBRARY } from '../../format/names.js';
-import { bindingFor, guardedGlobals, type Prelude } from './binding.js';
+import { bindingFor, ENDING, GLOBALS, guardedGlobals, type Prelude } from './binding.js';
 import { asFunction, runnerOpeningFor, splitFlags } from './wrapping.js';
 
 /** What `redis` has while a library loads, beside register_function. Asking for anything else is an error then. */
@@ -30,9 +30,13 @@ export function wrappedLibrary(source: Bytes, prelude: Prelude, isValkey: boolea
     guarded.length > 0
       ? `if globals then ${guarded} = ${guarded.map((name) => `get(globals, '${name}')`)} end`
       : '';
+  const given = { told: 'argument', declared: 'declared', keepsToSlot: 'keepsToSlot' };
+  const bind =
+    `function(${Object.values(given)}) ${bindingFor(code, prelude, given)} ` +
+    `return redis, function(reply) ${ENDING} end, ${GLOBALS} end`;
   const start =
     `local shardlet_start = (${functionFor('scripts.library')})` +
-    `('${twinPrefixFor(prelude)}', ${prelude.isClustered}, ${loading}, ${bindingFor(code, prelude)}) ` +
+    `('${twinPrefixFor(prelude)}', ${prelude.isClustered}, ${loading}, ${bind}) ` +
     `local ${['redis', 'server', ...guarded]} ` +
     `shardlet_start(function(api, globals, get) redis, server = api, api ${setGuarded} end) ` +
     'return (function(...) ';

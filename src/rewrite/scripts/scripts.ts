@@ -27,7 +27,8 @@ export function digestIn(frame: Frame, hasBody: boolean): string {
 }
 
 export class Script extends Program {
-  wrappedCalls = 0;
+  /** How often the shared runner has run it. */
+  sharedCalls = 0;
   /** Redis has the script as the client wrote it, as far as this proxy knows. */
   isLoadedAsItIs = false;
 
@@ -103,7 +104,8 @@ export class Scripts {
     const { control } = this.engine.primary;
     const record = await this.engine.call('entry.scripts.find', { digest });
     if (record.source !== undefined) return this.remember(digest, record.source, record);
-    this.drop(digest);
+    this.byDigest.delete(digest);
+    this.last = undefined;
     // Valkey can show a script that was loaded past the proxies.
     const shown =
       this.engine.dialect?.valkey && (await control.callBuffer('SCRIPT', 'SHOW', digest).catch(() => {}));
@@ -120,8 +122,8 @@ export class Scripts {
 
   /** Call for each wrapped run. */
   noteCall(script: Script): void {
-    if (++script.wrappedCalls === CALLS_TO_PROMOTE && script.form === script.shared)
-      this.promote(script).catch(() => {});
+    if (script.form !== script.shared || ++script.sharedCalls % CALLS_TO_PROMOTE !== 0) return;
+    this.promote(script).catch(() => {});
   }
 
   /** The form in which the shared runner runs some code. */
@@ -145,12 +147,6 @@ export class Scripts {
     this.expectsUnmarkedUntil = now + TELL_UNMARKED_MS;
   }
 
-  /** Call when Redis has turned out not to have a script's form. */
-  drop(digest: string): void {
-    this.byDigest.delete(digest);
-    this.last = undefined;
-  }
-
   forget(): void {
     this.byDigest.clear();
     this.runners.clear();
@@ -162,15 +158,19 @@ export class Scripts {
     if (era !== this.era) this.forget();
     if (this.byDigest.size >= MAX_SCRIPTS) this.byDigest.clear();
     this.era = era;
+    const script = this.byDigest.get(digest) ?? (await this.wrap(digest, source));
+    // Another proxy may have promoted it, or a direct SCRIPT FLUSH may have taken that form away.
+    const promoted = script.form === script.shared ? isPromoted && this.promotedFormOf(script) : script.form;
+    if (promoted) script.form = (await this.exists(promoted.id)) ? promoted : script.shared;
+    this.byDigest.set(digest, script);
+    return script;
+  }
+
+  private async wrap(digest: string, source: Bytes): Promise<Script> {
     const [flags, code] = splitFlags(source);
     const traits = { ...traitsOf(code, this.prelude.known), isReadOnly: flags.includes('no-writes') };
     const shared = await this.sharedFormOf(flags, runnerArgumentFor(code, this.hasServerAlias));
-    const script = new Script(digest, traits, source, shared);
-    const promoted = isPromoted && this.promotedFormOf(script);
-    if (promoted && (await this.exists(promoted.id))) script.form = promoted;
-    this.drop(digest);
-    this.byDigest.set(digest, script);
-    return script;
+    return new Script(digest, traits, source, shared);
   }
 
   private async promote(script: Script): Promise<void> {

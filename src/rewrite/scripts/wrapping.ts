@@ -1,10 +1,14 @@
 // The texts that Redis compiles in place of a client's script. The script's code stays on its own lines.
 import type { Bytes } from '../../common/bytes.js';
-import { bindingFor, guardedGlobals, type Prelude } from './binding.js';
+import {
+  bindingFor,
+  ENDING,
+  GLOBALS,
+  guardedGlobals,
+  type Prelude,
+  type PreludeArguments,
+} from './binding.js';
 
-/** The names of the prelude's second and third result, which no script is likely to use. */
-const FINISH = 'shardlet_finish';
-const GLOBALS = 'shardlet_globals';
 const ANY_SLOT = 'allow-cross-slot-keys';
 
 /** A script's first line if that declares flags, without its end, and its code, in which that line is left empty. */
@@ -13,11 +17,11 @@ export function splitFlags(source: Bytes): [flags: Bytes, code: Bytes] {
   return [flags, source.slice(flags.length)];
 }
 
-/** The wrapped form's line of flags, and the first three arguments of lua/scripts/prelude.lua. */
-function openingFor(flags: Bytes, { isClustered }: Prelude): [line: Bytes, args: string] {
+/** The wrapped form's line of flags, and what it gives the prelude. */
+function openingFor(flags: Bytes, { isClustered }: Prelude): [line: Bytes, given: PreludeArguments] {
   const keepsToSlot = isClustered && flags !== '' && !flags.includes(ANY_SLOT);
   const line = flags && `${flags}${keepsToSlot ? ` flags=${ANY_SLOT}` : ''}\n`;
-  return [line, `table.remove(ARGV), KEYS, ${keepsToSlot}`];
+  return [line, { told: 'table.remove(ARGV)', declared: 'KEYS', keepsToSlot: String(keepsToSlot) }];
 }
 
 /** Declares locals in place of the globals that the code names and must get from the prelude. */
@@ -39,9 +43,9 @@ export function asFunction(code: Bytes): Bytes {
  * With the era of the script cache in its text, it stands for no script from before a SCRIPT FLUSH.
  */
 export function runnerFor(flags: Bytes, prelude: Prelude, era: number): Bytes {
-  const [line, args] = openingFor(flags, prelude);
+  const [line, { told, declared, keepsToSlot }] = openingFor(flags, prelude);
   return (
-    `${line}local redis, finish, globals = (${prelude.source})(${args}) ` +
+    `${line}local redis, finish, globals = (${prelude.source})(${told}, ${declared}, ${keepsToSlot}) ` +
     "local run, problem = loadstring(table.remove(ARGV), '@user_script') " +
     "if not run then return { err = 'ERR Error compiling script (new function): ' .. problem } end " +
     `return finish(run(redis, globals)) -- era ${era}`
@@ -63,9 +67,7 @@ export function runnerArgumentFor(code: Bytes, hasServerAlias: boolean): Bytes {
 /** A script with a prelude of its own, which Redis compiles once. */
 export function promotedFormOf(source: Bytes, prelude: Prelude, hasServerAlias: boolean): Bytes {
   const [flags, code] = splitFlags(source);
-  const [line, args] = openingFor(flags, prelude);
-  return (
-    `${line}local redis, ${FINISH}, ${GLOBALS} = (${bindingFor(code, prelude)})(${args}); ` +
-    `${localsFor(code, hasServerAlias)}return ${FINISH}((${asFunction(flags ? code.slice(1) : code)})())`
-  );
+  const [line, given] = openingFor(flags, prelude);
+  const binding = `${bindingFor(code, prelude, given)} ${localsFor(code, hasServerAlias)}`;
+  return `${line}${binding}local reply = (${asFunction(flags ? code.slice(1) : code)})() ${ENDING}`;
 }

@@ -27,7 +27,7 @@ export async function existsStep({ hub }: Client, frame: Frame, node: Node): Pro
   const formsOf = async (digest: string): Promise<string[]> => {
     const script = await scripts.find(digest);
     if (!(script instanceof Script && script.traits.keepsToKeys)) return [script.form.id, script.form.id];
-    await scripts.loadAsItIs(script);
+    if (!script.isLoadedAsItIs) await scripts.loadAsItIs(script);
     return [digest, script.form.id];
   };
   const forms = await Promise.all(frame.slices(2).map((_, index) => formsOf(frame.option(index + 2))));
