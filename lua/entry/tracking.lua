@@ -5,7 +5,7 @@ local namespaces = require('namespaces')
 
 local tracking = {}
 
--- A larger record would hold Redis for too long. Its pin has the proxy decode it.
+-- A larger record would keep Redis busy for too long. It is left to its pin, which has the proxy decode it.
 local MAX_DECODED_BYTES = 8192
 
 -- { keys }: unpacks the small ones.

@@ -1,9 +1,9 @@
-// What a search module says of its indexes.
+// A search module indexes only plain hashes, so the engine must not pack one that an index covers. This asks which those are.
 import type { Redis } from 'ioredis';
 import type { Bytes } from '../common/bytes.js';
 import { isDenied, isReplyError } from './errors.js';
 
-/** A module can be loaded at any time. This is less than `RESERVED_MS` in lua/storage/indexes.lua. */
+/** A module can be loaded at any time, so the server is asked again this often. It must be less than `RESERVED_MS` in lua/storage/indexes.lua. */
 const RECHECK_MS = 10_000;
 const EVERY_KEY: Bytes[] = [''];
 
@@ -43,6 +43,7 @@ export class SearchIndexes {
       const infos = await Promise.all(names.map((name) => redis.callBuffer('FT.INFO', name)));
       this.prefixes = [...new Set(infos.flatMap(prefixesOf))];
     } catch (error) {
+      // A server that denies COMMAND is taken to have no module. After any other failure, the next heartbeat asks again.
       if (isDenied(error) && !this.hasModule) return;
       if (!this.hasModule) this.recheckAt = 0;
       if (!this.hasModule || !isReplyError(error)) throw error;

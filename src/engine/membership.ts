@@ -1,4 +1,5 @@
 import { messageOf } from '../common/failure.js';
+import { FreshRuns } from '../common/fresh-runs.js';
 import { LEASE_MS } from '../format/names.js';
 import { REVISION } from './bundle.js';
 import type { Caller } from './caller.js';
@@ -31,8 +32,7 @@ export class Membership {
   private session = '';
   private isLeaving = false;
   private readonly rollCall: RollCall;
-  private running: Promise<unknown> = Promise.resolve();
-  private queued: Promise<void> | undefined;
+  private readonly beats = new FreshRuns(() => this.beat());
 
   constructor(
     private readonly caller: Caller,
@@ -62,13 +62,7 @@ export class Membership {
     // A link checks again the commands that were routed under a lease which has since run out. Those that are routed
     // from now on have no key or wait for this heartbeat, and with no lease at all the link can tell.
     if (Date.now() > this.leaseEnd) this.endLease();
-    this.queued ??= this.running.then(() => {
-      this.queued = undefined;
-      const beat = this.beat();
-      this.running = beat.catch(() => {});
-      return beat;
-    });
-    return this.queued;
+    return this.beats.next();
   }
 
   async leave(): Promise<void> {

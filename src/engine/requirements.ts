@@ -3,7 +3,7 @@ import { PHYSICAL_PREFIX } from '../format/names.js';
 import type { Caller } from './caller.js';
 import { isDenied } from './errors.js';
 
-/** What lua/ cannot do without, by the least number of arguments that each command takes. */
+/** The commands that lua/ cannot do without. Redis judges only a whole call, so those at index N take N arguments. */
 const BY_ARGUMENTS = [
   'DBSIZE',
   `BITCOUNT BITFIELD DEL EXISTS GET GETDEL HGETALL HKEYS HLEN HRANDFIELD LLEN MGET PERSIST PEXPIRETIME PTTL SCAN

@@ -11,7 +11,9 @@ export interface Limits {
 /** What one server's configuration says. Unset where CONFIG is disabled. */
 export interface Configured {
   limits: Limits;
+  /** The value of proto-max-bulk-len. */
   bulk: number;
+  /** Keyspace events are on. */
   events: boolean;
   /** The value of notify-keyspace-events. */
   eventFlags: string;
@@ -21,10 +23,13 @@ export interface Configured {
   enabledRemotely: string[];
 }
 
-/** Where servers differ in what a command takes. */
+/** Where servers and their versions differ. It changes only when Redis restarts. */
 export interface Dialect {
+  /** A hash's fields can have expiries of their own. */
   fieldExpiry: boolean;
+  /** HSCAN takes NOVALUES. */
   scansFieldsAlone: boolean;
+  /** BITCOUNT takes a start with no end. */
   openBitRanges: boolean;
   /** Before AUTH, an unknown or malformed command gets NOAUTH too. */
   checksLoginFirst: boolean;

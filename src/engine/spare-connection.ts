@@ -1,6 +1,6 @@
 import type { Redis } from 'ioredis';
 
-/** A second connection like `control`, opened when it is needed. */
+/** A second connection like `control`, for commands that could keep a heartbeat waiting. It opens when it is needed. */
 export class SpareConnection {
   private opening: Promise<Redis> | undefined;
 
@@ -20,7 +20,7 @@ export class SpareConnection {
     const close = (): void => redis.disconnect();
     // Whatever ends the control connection, such as a failover, ends this one too.
     this.control.once('close', close);
-    // Its commands reject, and their callers report why.
+    // An error needs no log here: the connection's commands reject, and their callers report why.
     let isRefused = false;
     redis.on('error', ({ message }) => {
       isRefused ||= /^(WRONGPASS|NOAUTH)/.test(message);

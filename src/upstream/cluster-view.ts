@@ -1,3 +1,4 @@
+// What the nodes of a Cluster say of each other, and who owns each slot by that. Nothing here talks to Redis.
 import { SLOT_COUNT } from './locator.js';
 import type { SlotRange } from './server.js';
 
@@ -7,6 +8,7 @@ export interface NodeReport {
   /** The id with every address of the node, so it changes when the node moves. */
   readonly identity: string;
   readonly port: number;
+  /** The node says this of itself. */
   readonly firsthand: boolean;
   readonly failed: boolean;
   readonly epoch: number;
@@ -17,6 +19,7 @@ export interface NodeReport {
   readonly importing: number[];
 }
 
+/** A slot in migration is listed as `[slot->-target]` on its source, and as `[slot-<-source]` on its target. */
 export function parseClusterNodes(text: string): NodeReport[] {
   return text
     .split('\n')
@@ -51,7 +54,7 @@ export function bestReports(reports: readonly NodeReport[]): NodeReport[] {
 
 /**
  * The slots of each primary. As in Redis, the higher epoch wins a slot that two nodes claim. A new node
- * counts from the start of its first migration, because it holds keys before it owns a slot.
+ * counts from the start of its first migration, because it has keys before it owns a slot.
  */
 export function assignSlots(nodes: readonly NodeReport[]): Map<NodeReport, SlotRange[]> {
   const owners = new Array<NodeReport | undefined>(SLOT_COUNT);

@@ -4,6 +4,7 @@ import { assignSlots, bestReports, type NodeReport, parseClusterNodes } from './
 import { type Layout, survey } from './locator.js';
 import type { Server, Servers } from './server.js';
 
+/** A map as RESP2 gives it: names and values in turn. */
 type Fields = unknown[];
 
 /** Follows a Cluster by asking every primary, so that no single node's stale view decides. */
@@ -38,6 +39,7 @@ export class ClusterWatcher {
     return layout;
   }
 
+  /** What each server that answers says of all nodes, without those whose address is not known. */
   private askAll(servers: readonly Server[]): Promise<NodeReport[][]> {
     return survey(servers, async (server) => {
       const view = parseClusterNodes((await server.control.cluster('NODES')) as string);

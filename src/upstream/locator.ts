@@ -4,6 +4,7 @@ import type { Server, SlotRange } from './server.js';
 
 export const SLOT_COUNT = 16384;
 const FIRST_ANSWER_TIMEOUT_MS = 4000;
+/** Once one server has answered, this is how long the others have. */
 const STRAGGLER_TIMEOUT_MS = 500;
 
 /** The primaries, and the slots of each. Never empty. */
@@ -18,7 +19,7 @@ export function layoutOfOne(server: Server): Layout {
 
 /**
  * Puts one question to several servers and returns the answers. Once one has answered, the others have little
- * time left, so that a frozen server holds nothing up. Rejects if none answers.
+ * time left, so that a frozen server delays nothing. Rejects if none answers.
  */
 export async function survey<Answer>(
   servers: readonly Server[],

@@ -6,10 +6,12 @@ import { Server, type ServerAccess, type Servers } from './server.js';
 /** The Sentinel that leads a failover says +promoted-slave at once, and +switch-master only at the end. */
 const FAILOVER_CHANNELS = ['+switch-master', '+promoted-slave'];
 
-/** The Sentinels that the URL lists. */
+/** Follows a primary by asking all the Sentinels that the URL lists. The one with the highest epoch is believed. */
 export class Sentinels {
+  /** Each Sentinel has two connections, since one that is subscribed in RESP2 can ask nothing. */
   private readonly asked: Server[];
   private readonly subscribed: Server[];
+  /** The last primary that said itself that it is one. */
   private confirmed: Server | undefined;
 
   constructor(

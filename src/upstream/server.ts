@@ -25,7 +25,7 @@ export class Server {
   importing: number[] = [];
   private readonly tls: tls.ConnectionOptions | undefined;
   private readonly firstAttempt: Promise<unknown>;
-  /** What began the present outage. */
+  /** The error that began the present outage, and when that was. */
   private outage: unknown;
   private lostAt: Date | undefined;
 
@@ -78,7 +78,7 @@ export class Server {
     return socket.setNoDelay(true);
   }
 
-  /** Why a connection failed. `cause` is that of another than `control`. */
+  /** An error that says why a connection failed. Give the `cause` for any connection but `control`. */
   unreachable(cause?: unknown): Unreachable {
     if (this.control.status !== 'ready') this.lostAt ??= new Date();
     return new Unreachable(this.name, this.lostAt, this.reason(cause));
@@ -88,7 +88,7 @@ export class Server {
     this.control.disconnect();
   }
 
-  /** When there is no connection, ioredis rejects a command with words about its own queues and options. */
+  /** With no connection, ioredis rejects a command with words about its own queues. This puts the true reason in. */
   private explainFailures(): void {
     const send = this.control.sendCommand.bind(this.control);
     this.control.sendCommand = (command, stream) => {
@@ -107,7 +107,7 @@ export class Server {
     this.control.on('ready', () => this.control.stream.setTimeout(0));
   }
 
-  /** A server that was never reached is not logged here: `reached` tells whoever needs it. */
+  /** Logs when the server is lost and when it is back. For one that was never reached, reached() throws instead. */
   private trackOutages(log: Logger): void {
     let state: 'new' | 'up' | 'down' = 'new';
     this.control.on('error', (error) => {

@@ -3,6 +3,7 @@ import tls from 'node:tls';
 import type { Redis } from 'ioredis';
 import type { Logger } from 'pino';
 import { Failure, messageOf } from '../common/failure.js';
+import { FreshRuns } from '../common/fresh-runs.js';
 import { type Credentials, type Endpoint, parseUpstream, type Upstream } from '../config/address.js';
 import type { Config } from '../config/schema.js';
 import { ClusterWatcher } from './cluster.js';
@@ -13,18 +14,18 @@ import { Server, type ServerAccess, Servers } from './server.js';
 const POLL_INTERVAL_MS = 1000;
 const OLDEST_MAJOR_VERSION = 7;
 
-/** The same object for as long as its address stays a primary. */
+/** One primary. It is the same object for as long as its address stays a primary, even if Redis restarts there. */
 export interface Primary {
   /** host:port as in a redirection, or the path of a Unix socket. */
   readonly name: string;
   /**
-   * RESP2, with Shardlet's own credentials, on database 0. It reconnects for ever, never resends a
-   * command, and rejects at once while it is disconnected.
+   * Shardlet's own connection, which never carries a client's command. It speaks RESP2, on database 0. It reconnects
+   * for ever, never resends a command, and rejects at once while it is disconnected.
    */
   readonly control: Redis;
   /** Says that a connection failed, since when the server has been away, and why. */
   unreachable(cause?: unknown): Error;
-  /** Inclusive ranges. Every slot on a single server; none on a node that is importing its first. */
+  /** The slots that it owns, as inclusive ranges. A single server has all, and a node that is importing its first has none. */
   readonly slots: readonly [number, number][];
   /** The slots that it is importing. */
   readonly importing: readonly number[];
@@ -43,8 +44,7 @@ export class Topology {
   /** Unset when there is nothing to follow: on a single server, and once closed. */
   private locate: Locator | undefined;
   private poller: NodeJS.Timeout | undefined;
-  private running: Promise<void> = Promise.resolve();
-  private queued: Promise<void> | undefined;
+  private readonly updates = new FreshRuns(() => this.update());
   private lastProblem = '';
 
   private constructor(private readonly access: ServerAccess) {
@@ -89,14 +89,9 @@ export class Topology {
     return new Server(endpoint, this.access);
   }
 
-  /** Resolves after a look that began after the call. Calls that wait together share one. Never rejects. */
+  /** Asks again which servers are the primaries. It resolves after a look that began after this call, and never rejects. */
   refresh(): Promise<void> {
-    this.queued ??= this.running.then(() => {
-      this.queued = undefined;
-      this.running = this.update();
-      return this.running;
-    });
-    return this.queued;
+    return this.updates.next();
   }
 
   /** Called when a primary comes or goes, not when slots move among the same primaries. */
@@ -107,7 +102,7 @@ export class Topology {
   async close(): Promise<void> {
     this.locate = undefined;
     clearInterval(this.poller);
-    await this.running;
+    await this.updates.ended;
     this.sentinels?.close();
     this.servers.closeAllBut([]);
   }
@@ -138,8 +133,9 @@ export class Topology {
       if (!layout) return;
       const added = [...layout.keys()].filter((server) => !this.current.includes(server));
       const changed = added.length > 0 || layout.size !== this.current.length;
-      // Listeners want to use a new primary at once. One that is down is a primary all the same.
+      // Listeners use a new primary at once, so give it a moment to connect. One that is down is a primary all the same.
       if (added.length > 0) await survey(added, async () => {}).catch(() => {});
+      // The topology may have been closed during the waits.
       if (!this.locate) return;
       this.adopt(layout);
       this.lastProblem = '';
@@ -153,6 +149,7 @@ export class Topology {
 
   private adopt(layout: Layout): void {
     this.current = [...layout.keys()];
+    // A slot that nobody owns goes to any node, which answers with Redis's own CLUSTERDOWN.
     this.owners.fill(this.current[0]);
     for (const [server, slots] of layout) {
       server.slots = slots;

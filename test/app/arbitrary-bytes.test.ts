@@ -1,13 +1,15 @@
 // Patterns are text, and names, fields and values are any bytes. Every way in and out must keep them as they are.
+
 import { expect, test } from 'vitest';
 import { bytesOfText } from '../../dist/common/bytes.js';
 import { claim, progressOf } from '../../dist/maintenance/lease.js';
 import { ownClient, ownProxy, ownRedis, ownTwins } from '../faults/fixtures.js';
+import { startCluster } from '../support/cluster.js';
 import { ALL_BYTES } from '../support/compaction.js';
 import { asMember } from '../support/maintenance.js';
 import { packedAmong } from '../support/physical.js';
 import { numbered } from '../support/samples.js';
-import { expectTool } from '../support/scenarios.js';
+import { expectTool, started } from '../support/scenarios.js';
 import { freePort, writeConfig } from '../support/servers.js';
 import type { Command } from '../support/wire.js';
 
@@ -86,6 +88,23 @@ test('serve, its page and metrics, and every tool take arbitrary bytes', async (
   expect(await expectTool('analyze', redis.url)).toContain(PATTERN);
   expect(await expectTool('eject', ...upstream, PATTERN)).toContain('Ejected');
   expect(await direct.callAll(READS)).toEqual(answers);
+});
+
+test("on a Cluster, so do the registry and a key's hash tag", async () => {
+  const [cluster, oracle] = await Promise.all([started(startCluster()), ownRedis()]);
+  const proxy = await ownProxy(cluster.url, { namespaces: [PATTERN], backgroundCompaction: false });
+  const { client, same } = await ownTwins(proxy.port, oracle.port);
+  const keys = WORDS.flatMap((tag) => fields.slice(0, 40).map((name) => keyOf(`{${tag}}${name}`)));
+  await same(...keys.map((key) => ['HSET', key, key, WORDS[1]]));
+  expect(await client.call('SHARDLET', 'PACK')).toBe(keys.length);
+  await proxy.stop();
+
+  const upstream = ['--upstream', cluster.url];
+  expect(await expectTool('verify', ...upstream)).toContain(`Entries: ${keys.length}. No damage found.`);
+  expect(await expectTool('eject', ...upstream, PATTERN)).toContain('No namespace is left.');
+  const nodes = await Promise.all(cluster.primaries.map(({ port }) => ownClient(port)));
+  const left = await Promise.all(nodes.map((node) => node.call<string[]>('KEYS', '*')));
+  expect(left.flat().sort()).toEqual(keys.toSorted());
 });
 
 test("a job's progress may name any key, and text is never sent as if it were bytes", async () => {
