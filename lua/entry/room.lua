@@ -1,7 +1,6 @@
 -- No read may cause an eviction or a refused write. So a pin that unpacks keys for a read leaves a part of maxmemory to
 -- writers, and this counts down what it may take.
 local introspection = require('common.introspection')
-local upstream = require('upstream')
 
 local room = {}
 
@@ -13,12 +12,13 @@ local MIB, KEY_BYTES, ITEM_BYTES = 2 ^ 20, 128, 64
 -- How many more bytes the running call may unpack. It is nil until it is needed.
 local left
 
--- In a cache the writers' part is half of what the proxies keep free, so that hot keys can still become plain there.
+-- The writers' part is more than the proxies keep free in a cache, or they would evict keys to get that back. From
+-- Redis 7.4 on, Lua's heap counts as used memory too, and it doubles before it is collected.
 local function measure()
   local used, most = introspection.memory()
   if most == 0 then return math.huge end
-  local forWriters = upstream.settings.eviction == 'none' and math.max(most / 16, 2 * MIB) or math.max(most / 64, MIB)
-  return most - used - math.min(forWriters, 32 * MIB)
+  local forWriters = math.min(math.max(most / 16, 2 * MIB), 128 * MIB)
+  return most - used - forWriters - 1024 * collectgarbage('count')
 end
 
 -- Call at the start of each call of the engine.

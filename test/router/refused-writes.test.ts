@@ -1,10 +1,11 @@
 // No read writes to the keyspace, so none fails, waits or evicts where a write would.
 import { afterEach, beforeEach, describe, expect, test } from 'vitest';
+import { ownClient, ownProxy } from '../faults/fixtures.js';
 import { expectPacked } from '../support/physical.js';
 import { untilPacked, useStack } from '../support/stack.js';
 import type { Command, WireClient } from '../support/wire.js';
 
-const stack = useStack();
+const stack = useStack({ proxies: 1 });
 
 const split = (text: string): Command[] =>
   text.split(/[;\n]/).flatMap((line) => (line.trim() ? [line.trim().split(' ')] : []));
@@ -142,10 +143,8 @@ test('the DUMP of a big key restores to the same value, and leaves it packed', a
 
 describe.each(['allkeys-lru', 'noeviction'])('with little room under %s', (policy) => {
   test('no read evicts a key or has a write refused', async () => {
-    // This proxy does not pack, so it starts without the keys' coding.
-    const client = await stack.client(1);
     const keys = Array.from({ length: 1500 }, (_, index) => `ns:page:${index}`);
-    await client.callAll(keys.map((key) => ['SET', key, key + '<p>page</p>'.repeat(900)]));
+    await (await stack.client()).callAll(keys.map((key) => ['SET', key, key + '<p>page</p>'.repeat(900)]));
     await untilPacked(stack, keys);
     // Unpacked, the keys would take over twice the room.
     const room = 6 * 2 ** 20;
@@ -157,6 +156,9 @@ describe.each(['allkeys-lru', 'noeviction'])('with little room under %s', (polic
       'maxmemory',
       (await infoOf(stack.direct, 'used_memory')) + room,
     );
+    // A new proxy does not have the keys' coding yet.
+    const proxy = await ownProxy(stack.redis.url, { namespaces: ['ns:*'], backgroundCompaction: false });
+    const client = await ownClient(proxy.port);
     const evicted = await infoOf(stack.direct, 'evicted_keys');
     const dumps = keys.map((key) => ['DUMP', key]);
     for (const others of [[], [['INCR', 'ns:count']]]) {
