@@ -6,22 +6,25 @@ import type { Usage } from './usage.js';
 
 /** A key waits this long after its pin has lapsed, or after it was written without one. */
 const IDLE_MS = 4000;
-/** More are left for a scan to find. */
+/** Keys beyond this many are not listed. A background scan finds them later. */
 const MAX_KEYS = 65_536;
-/** The most that keys may take in Redis before they are packed at once, busy ones aside. */
+/** The bounds of the budget: what idle keys may take in Redis before they are packed with no further wait. */
 const MAX_PLAIN_BYTES = 64 * 2 ** 20;
 const LEAST_PLAIN_BYTES = 256 * 1024;
-/** A writer waits this long for keys that cannot be packed yet, and at most this long for keys that are being packed. */
+/** A writer that waits for room goes on after the first time if packing gets nowhere, and after the second in any case. */
 const WAIT_MS = 1000;
 const MAX_WAIT_MS = 10_000;
-/** In a full cache a burst of writes is slowed, to spare packed keys. A lasting flood waits for a tenth of the time. */
+/**
+ * In a full cache, writers wait for packing so that Redis need not evict packed keys to make room. That waiting is
+ * rationed: this much can be saved up for a burst, and it is earned back at a tenth of the time that passes.
+ */
 const MAX_CACHE_PATIENCE_MS = 20_000;
 const CACHE_WAIT_SHARE = 0.1;
 const FULL_CACHE_SHARE = 0.8;
-/** In a cache, packing is futile while less than this share of about this many values was worth it. */
+/** In a cache, packing counts as futile while less than a tenth of the last 512 or so keys got smaller by it. */
 const LEAST_YIELD = 0.1;
 const YIELD_KEYS = 512;
-/** Then no writer waits, and only this share of the keys is tried, since Redis takes each try for a use of the key. */
+/** While it is futile only this share of the keys is tried, since each try makes a key look recently used to Redis. */
 const FUTILE_SHARE = 1 / 256;
 
 interface Outcome {
@@ -38,7 +41,7 @@ interface Entry {
 
 /** The keys that this proxy has left plain on one primary, oldest first, and an estimate of what they take there. */
 export class Backlog {
-  /** Something packs these keys. Until then, none is noted and no writer is slowed. */
+  /** Wakes whatever packs these keys. While it is unset, no key is listed and no writer is slowed. */
   onDue: (() => void) | undefined;
   /** What has been written to keys that are still pinned. */
   pinnedBytes = 0;
@@ -69,36 +72,34 @@ export class Backlog {
     return oldest ? Math.max(Date.now() - oldest.at - IDLE_MS, 0) : 0;
   }
 
-  /** What packing should free soon. */
+  /** The bytes of the keys that wait to be packed. Pinned keys count too, except in a full cache, which evicts instead. */
   private get dueBytes(): number {
     return this.bytes + (this.isFullCache ? 0 : this.pinnedBytes);
   }
 
   /** Keys should be packed without waiting for them to go idle. */
   get isUrgent(): boolean {
-    return (
-      this.onDue !== undefined &&
-      !this.isFutile &&
-      (this.dueBytes > (this.budget * 3) / 4 || this.size > MAX_KEYS / 2)
-    );
+    const isNearlyFull = this.dueBytes > (this.budget * 3) / 4 || this.size > MAX_KEYS / 2;
+    return isNearlyFull && this.onDue !== undefined && !this.isFutile;
   }
 
   /** What the keys that are new in one generation of pins may take. */
   get generationBytes(): number {
-    // In a full cache they would only be unpacked again, while the proxy can make room by evicting colder keys.
+    // A full cache allows more. Keys packed early would only be unpacked again, and evicting colder ones makes room too.
     return this.onDue ? (this.isFullCache ? 2 * this.budget : this.budget / 4) : Number.POSITIVE_INFINITY;
   }
 
   /** Redis would soon refuse writes, so writers of further keys wait for room. */
   get isFull(): boolean {
-    return this.isTight && this.onDue !== undefined && (this.dueBytes > this.budget || this.size >= MAX_KEYS);
+    if (!this.isTight || this.onDue === undefined) return false;
+    return this.dueBytes > this.budget || this.size >= MAX_KEYS;
   }
 
   /** Call after each heartbeat. The estimates are rough, so they may fill only a part of what is free. */
   noteMemory(): void {
     const { usedMemory, maxMemory, eviction, packing } = this.engine.view;
     const room = maxMemory - usedMemory;
-    // What is due may have been packed or deleted already, so it is not trusted beyond the room that is left.
+    // Packing the listed keys would add to the room. They may be gone already, so they count for at most as much again.
     const free = room + Math.max(Math.min(this.dueBytes, this.budget, room), 0);
     const share = eviction === 'none' ? free / 4 : Math.max(free / 4, maxMemory / 32);
     this.budget =

@@ -34,7 +34,7 @@ export class User implements Identity {
   dependsOnDatabase = false;
   /** It may publish on every channel, as the engine does for keyspace events. */
   hasAllChannels = true;
-  /** A new connection is this user without a word. */
+  /** It needs no password, so that a new connection to Redis is logged in as it if it is the default user. */
   isOpen = false;
   readonly clients = new Set<{ close(): void }>();
 

@@ -1,24 +1,19 @@
 import type net from 'node:net';
 import { readingInto } from '../common/reading.js';
-import { observeLatency, stats } from '../common/stats.js';
-import { Answers } from '../lookup/answers.js';
-import { isError, Marker, ReplyReader, textOf } from '../resp/replies.js';
+import { stats } from '../common/stats.js';
+import { isError, textOf } from '../resp/replies.js';
 import { encodeCommand, error, type Word } from '../resp/values.js';
-import { Writer } from '../resp/writer.js';
-import { countHit } from './hits.js';
+import { Delivery } from './delivery.js';
 import { flushOutputs } from './output.js';
 import type { Gate } from './pins/gate.js';
 import { NO_KEYS, type Permit } from './pins/permit.js';
 import { Question } from './question.js';
-import type { ReplySlot } from './reply-queue.js';
 import { type Carrier, type Request, Segment } from './segment.js';
+import { writeSegments } from './writing.js';
 
-/** Larger requests are written from where they are, and not copied. */
-export const LARGE_BYTES = 32 * 1024;
-/** All links write through one slab. */
-const output = new Writer(256 * 1024);
+/** A call of the engine with this many commands does not wait for more. */
 const ENOUGH_BATCHED = 16;
-/** More clients fill a batch of reads and one of writes between them, and long runs of one command cost less. */
+/** Reads join a batch of writes only on a link with this few clients. More fill a batch of each kind, which runs faster. */
 const MAX_JOINING_SENDERS = 8;
 
 export const PASSWORD_CHANGED = error(
@@ -60,25 +55,27 @@ export class Link {
   retired = false;
   /** A command on it may wait for ever. */
   mayBlock = false;
-  /** Counts reads and idle moments, so that a stall shows as no change. */
+  /** It rises with each read, and with each write to an idle link. A link that is stuck shows no change. */
   progress = 0;
   /** The engine is told which database the connection is in, and returns there after visiting another. */
   db: number;
 
   private socket: net.Socket;
-  /** The link that reads this one's socket. */
+  /** The link that reads this one's socket: itself, until another takes the connection over. */
   private successor: Link = this;
-  private readonly reader = new ReplyReader();
+  private readonly delivery = new Delivery((farewell) => {
+    this.problem = error(textOf(farewell));
+    this.destroy();
+  });
   private gathered: Segment[] = [];
-  /** The gathered commands for the engine, as of the last turn. */
+  /** How many of the gathered commands were for the engine, as of the last turn of the event loop. */
   private batched = 0;
   /** How many clients have added to what is gathered, and to the last write. */
   private senders = 0;
   private lastSenders = 0;
-  /** The lease and the session under which the first of them was routed. 0 for no lease. */
+  /** The lease and the session under which the first gathered command was routed. The lease is 0 if there was none. */
   private leaseEnd = 0;
   private session = '';
-  private readonly sent: Segment[] = [];
   private isClosed = false;
   private ending = false;
   private problem: Buffer | undefined;
@@ -89,7 +86,7 @@ export class Link {
     this.socket = options.dial(
       readingInto({
         take: (chunk) => this.successor.read(chunk),
-        room: () => this.successor.reader.input.room(),
+        room: () => this.successor.delivery.reader.input.room(),
       }),
     );
     this.listen();
@@ -97,7 +94,7 @@ export class Link {
   }
 
   get isIdle(): boolean {
-    return this.sent.length === 0 && this.gathered.length === 0;
+    return this.delivery.isIdle && this.gathered.length === 0;
   }
 
   /** The first segment of this turn that has this carrier and keeps the client's order. */
@@ -137,7 +134,7 @@ export class Link {
     );
   }
 
-  /** Writes before other clients are read. A large request that waits for them takes a full collection to free. */
+  /** Writes before other clients are read. A large request that waited would reach V8's old space, which is slow to free. */
   hurry(): void {
     process.nextTick(this.flush);
   }
@@ -179,6 +176,7 @@ export class Link {
       problem = fallback ? await this.runSetup(fallback.setup) : PASSWORD_CHANGED;
     }
     this.isOpen = !problem;
+    this.delivery.takePush = this.options.takePush;
     if (problem) {
       this.problem = problem;
       this.destroy();
@@ -212,7 +210,7 @@ export class Link {
     other.close();
   }
 
-  /** A call of the engine costs Redis as much as several commands, so a small one waits while each turn adds to it. */
+  /** A call of the engine costs Redis as much as several commands, so a small one waits for as long as each turn adds to it. */
   private readonly flushWhenQuiet = (): void => {
     let batched = 0;
     for (const { batch } of this.gathered) batched += batch?.commands ?? 0;
@@ -240,7 +238,10 @@ export class Link {
     if (this.ending) this.socket.end();
   };
 
-  /** The roster may have dropped this proxy, and its pins, before the link had a name by which to close it. */
+  /**
+   * The lease has run out since the commands got their permits, as when this process was suspended. The roster may have
+   * dropped the proxy and its pins meanwhile, so they are sent only if a heartbeat finds the same session.
+   */
   private async flushLate(): Promise<void> {
     const { gate } = this.options;
     const { session } = this;
@@ -260,96 +261,19 @@ export class Link {
   }
 
   private write(segments: Segment[]): void {
-    const { socket } = this;
-    if (this.sent.length === 0) this.progress++;
+    if (this.delivery.isIdle) this.progress++;
     // Every round trip is timed: a sample of those that find the link idle would miss the slow ones.
     const sentAt = this.isOpen && !this.mayBlock ? performance.now() : 0;
-    for (const segment of segments) {
-      segment.sentAt = sentAt;
-      this.sent.push(segment);
-      if (segment.batch) {
-        segment.writeCalls(output, this.options.memberId, this.db);
-        if (segment.standby) this.sent.push(segment.standby);
-        continue;
-      }
-      if (segment.lookups) {
-        const askers = segment as Segment & { requests: ReplySlot[] };
-        segment.answers = new Answers(segment.lookups, segment.lookups.writeTo(output), askers);
-        continue;
-      }
-      for (const request of segment.requests) {
-        const { buffer, start, end } = request;
-        if (end - start < LARGE_BYTES) {
-          output.append(buffer, start, end);
-          continue;
-        }
-        if (!socket.writableCorked) socket.cork();
-        if (output.length > 0) socket.write(output.take());
-        socket.write(buffer.subarray(start, end));
-        request.onWritten?.();
-      }
-    }
-    if (output.length > 0) socket.write(output.bytes);
-    socket.uncork();
-    // Bytes that the kernel has taken can be written over.
-    if (socket.writableLength > 0) output.take();
-    else output.length = 0;
+    for (const segment of segments) this.delivery.expect(segment, sentAt);
+    writeSegments(this.socket, segments, this.options.memberId, this.db);
   }
 
   private read(chunk: Buffer): void {
-    const { input } = this.reader;
     this.progress++;
-    input.append(chunk);
-    while (input.start < input.end && this.deliver());
-    input.trim();
+    this.delivery.read(chunk);
     this.mayBlock &&= !this.isIdle;
     flushOutputs();
     if (this.retired && this.isIdle) this.destroy();
-  }
-
-  /** Hands over the next replies. Returns false if more bytes are needed. */
-  private deliver(): boolean {
-    const { reader } = this;
-    const { buffer, start } = reader.input;
-    const segment: Segment | undefined = this.sent[0];
-    if (segment?.answers) return segment.answers.read(reader) && this.conclude(segment);
-    if (segment?.batch && !segment.entered && buffer[start] === Marker.array && segment.requests.length > 0) {
-      segment.entered = reader.enter();
-      return segment.entered;
-    }
-    if (!reader.skip()) return false;
-    const takePush = segment?.entered || !this.isOpen ? undefined : this.options.takePush;
-    if (takePush?.(buffer.subarray(start, reader.input.start))) return true;
-    // Tracking can be redirected to a shared link, whose id HELLO shows.
-    if (buffer[start] === Marker.push && !this.options.takePush) return true;
-    if (!segment) {
-      // Redis says why it is about to hang up.
-      this.problem = error(textOf(buffer.subarray(start, reader.input.start)));
-      this.destroy();
-      return false;
-    }
-    if (segment.batch && !segment.entered) {
-      this.sent.shift();
-      segment.refuse(buffer.subarray(start, reader.input.start));
-      return true;
-    }
-    const request = segment.requests[segment.answered];
-    const { evidence } = request;
-    let from = start;
-    do {
-      if (evidence) countHit(evidence, buffer, from, reader.input.start);
-      from = reader.input.start;
-    } while (--request.expected > 0 && !takePush && buffer[from] !== Marker.push && reader.skip());
-    request.receive(buffer.subarray(start, reader.input.start));
-    return request.expected > 0 || ++segment.answered < segment.requests.length || this.conclude(segment);
-  }
-
-  private conclude(segment: Segment): true {
-    const { requests, sentAt } = segment;
-    this.sent.shift();
-    if (sentAt > 0) observeLatency((performance.now() - sentAt) / 1000, requests.length);
-    segment.clear();
-    return true;
   }
 
   private outageReply(cause?: Error): Buffer {
@@ -362,8 +286,7 @@ export class Link {
     this.isClosed = this.retired = true;
     stats.links--;
     if (wasLost) stats.upstreamFailures++;
-    for (const { requests, answered } of this.sent.splice(0))
-      failAll(requests.slice(answered), undefined, wasLost && this.isOpen);
+    failAll(this.delivery.abandon(), undefined, wasLost && this.isOpen);
     this.options.onClose(this, wasLost && this.isOpen);
     if (this.isOpen) this.flush();
     flushOutputs();

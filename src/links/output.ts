@@ -45,7 +45,7 @@ export class Output {
       socket.uncork();
     } else {
       const bytes = chunks.length === 1 ? chunks[0] : Buffer.concat(chunks, size);
-      // What has to wait is copied out of the pool, or it would hold on to other clients' bytes.
+      // Bytes that must wait are copied. A slice of Node's pool would keep the whole pool, with other clients' bytes, alive.
       socket.write(isBehind ? Buffer.alloc(size, bytes) : bytes);
     }
     if (socket.writableLength > this.mostBytes()) this.onOverflow();

@@ -7,7 +7,7 @@ import type { Permit } from './pins/permit.js';
 import { NO_TICKETS, stopUsing } from './pins/ticket.js';
 import type { Request } from './segment.js';
 
-/** Why a slot of lookups came back. */
+/** The reason for which a slot of lookups comes back: the store was not laid out as the proxy thought. */
 export const GUESSED_WRONG = 'SHARDLET-GUESS';
 
 /** The place of one reply, or of a run of replies, in a client's order. */
@@ -16,7 +16,7 @@ export class ReplySlot implements Request, Asker {
   evidence: Evidence = undefined;
   hasJoinedWrites = false;
   next: ReplySlot | undefined = undefined;
-  /** It is given all of the slot's replies at once. */
+  /** Makes the client's replies from Redis's. It is given all of the slot's replies at once. */
   shaper: Shaper | undefined = undefined;
   /** Errors which say that the command did not run and can be sent again. */
   retryOn: RegExp | undefined = undefined;
@@ -80,6 +80,7 @@ export class ReplySlot implements Request, Asker {
     this.receive(copies);
   }
 
+  /** Takes the replies that lookups have found, or undefined if they have failed. */
   answer(replies: Buffer[] | undefined): void {
     // An earlier read will be made again, and this one must not show an older state than that.
     if (!replies || this.queue.bounced > 0) {
@@ -166,7 +167,7 @@ export class ReplyQueue {
       const done: ReplySlot = head;
       if (done.pending && !done.muted) for (const bytes of done.pending) this.write(bytes);
       head = done.next;
-      // Once a slot is in V8's old space, what it refers to outlives every quick collection.
+      // These are cleared because a slot that has reached V8's old space would keep them alive until a full collection.
       done.next = done.shaper = done.pending = undefined;
     }
     this.head = head;

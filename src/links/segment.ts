@@ -23,7 +23,7 @@ export interface Request {
   onWritten?(): void;
   /** Some whole replies. */
   receive(replies: Buffer): void;
-  /** With a reply, the commands did not run. Without one, nobody knows. */
+  /** With an error reply, the commands did not run. Without one the link was lost, and nobody knows whether they did. */
   fail(reply?: Buffer): void;
 }
 
@@ -38,7 +38,9 @@ export class Segment {
   readonly batch: Batch | undefined;
   readonly lookups: Lookups | undefined;
   answers: Answers | undefined = undefined;
+  /** How many of the requests have all their replies. */
   answered = 0;
+  /** The header of the array with the engine's replies has been read. */
   entered = false;
   sentAt = 0;
   /** It takes no more requests, and shares its call with no other segment. */

@@ -1,4 +1,4 @@
-/** A packed key takes about this much, so nearly every key that fits in Redis has a slot to itself. */
+/** There is a slot for each 32 bytes of `maxmemory`, about the size of a packed key, so few keys share one. */
 const BYTES_A_SLOT = 32;
 const [MIN_SLOT_BITS, MAX_SLOT_BITS] = [16, 22];
 /** Uses of a key within this time count as one. */
@@ -64,7 +64,7 @@ export class Usage {
     const slot = hash & (this.slots - 1);
     const before = this.usedAt[slot];
     const lead = before - this.now;
-    // This also stops the count of a very busy key, so that it does not linger for long once it is idle.
+    // The lead of a very busy key is capped, so that it does not outlast other keys for long once it is idle.
     if (Math.abs(lead) < GRAIN_SECONDS || lead > 4 * HALF_LIFE_SECONDS) return false;
     const counts = this.countsFrequency && before > 0;
     this.usedAt[slot] =

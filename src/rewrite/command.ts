@@ -57,6 +57,8 @@ export class Command<Special = unknown> {
   /** It only reads the keys that it names, and so counts among Redis's hits or misses. */
   readonly readsKeys: boolean;
   readonly runsScript: boolean;
+  /** Its ACL categories, such as `@read`. */
+  readonly categories: readonly string[];
   /** In the ACL category that applications are often denied. */
   readonly isDangerous: boolean;
   readonly hasChannelKeys: boolean;
@@ -95,6 +97,7 @@ export class Command<Special = unknown> {
     this.isBlocking = flags.includes('blocking');
     this.readsKeys = flags.includes('readonly') && firstKey > 0;
     this.runsScript = /^(eval|fcall)/.test(this.name);
+    this.categories = categories;
     this.isDangerous = categories.includes('@dangerous');
     this.keySpecs = keySpecs.map(parseKeySpec);
     this.hasChannelKeys = this.keySpecs.some((spec) => spec.isChannel);

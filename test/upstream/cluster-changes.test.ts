@@ -3,7 +3,7 @@ import slotOf from 'cluster-key-slot';
 import { afterAll, beforeAll, beforeEach, expect, it, vi } from 'vitest';
 import { REGISTRY } from '../../dist/format/names.js';
 import { Corpus } from '../faults/corpus.js';
-import { ownClient } from '../faults/fixtures.js';
+import { ownClient, untilBlocked } from '../faults/fixtures.js';
 import { untilServing } from '../faults/helpers.js';
 import { Load } from '../faults/load.js';
 import { type Cluster, startCluster } from '../support/cluster.js';
@@ -11,6 +11,7 @@ import { GROUPS } from '../support/differential/dataset.js';
 import { Random } from '../support/differential/random.js';
 import { NAMESPACES, runDifferential } from '../support/differential/run.js';
 import { Twin } from '../support/differential/twin.js';
+import type { Node } from '../support/nodes.js';
 import { PHYSICAL_PREFIX } from '../support/physical.js';
 import { numbered } from '../support/samples.js';
 import {
@@ -23,7 +24,7 @@ import {
 } from '../support/scenarios.js';
 import { type ProxyServer, startProxy, startRedis, TINY_SHARDS } from '../support/servers.js';
 import { whileRepeating } from '../support/stack.js';
-import type { WireClient } from '../support/wire.js';
+import type { Command, WireClient } from '../support/wire.js';
 
 let cluster: Cluster;
 let proxies: ProxyServer[] = [];
@@ -46,6 +47,11 @@ async function writePacked(tag: string) {
   await tool('compact');
   expect(await keysOn([await cluster.ownerOf(slotOf(tag))])).not.toContain(sample.keys[0]);
   return sample;
+}
+
+/** A hash tag whose slot this node owns. */
+async function tagOn(node: Node): Promise<string> {
+  for (let tag = 0; ; tag++) if ((await cluster.ownerOf(slotOf(String(tag)))) === node) return String(tag);
 }
 
 beforeAll(async () => {
@@ -271,6 +277,38 @@ it('loses and doubles no write while records and codings move, and primaries fai
   await corpora[1].check(ports[1]);
   expect(load.packed).toBeGreaterThan(200);
   await tool('verify');
+});
+
+it('sends writes to packed keys on to the new primary after a planned failover', async () => {
+  const [primary, replica] = [cluster.primaries[2], cluster.replicas[2]];
+  const tag = await tagOn(primary);
+  const key = (name: string) => `ns:{${tag}}${name}`;
+  const writes: Command[][] = [
+    [['APPEND', key('a'), 'x']],
+    [['DEL', key('b')]],
+    [['MULTI'], ['APPEND', key('c'), 'x'], ['EXEC']],
+    [['EVAL', "return redis.call('APPEND', KEYS[1], 'x')", 1, key('d')]],
+    [['COPY', key('e'), key('f')]],
+  ];
+  const keys = [...'abcde'].map(key);
+  await client.callAll(keys.map((name) => ['SET', name, 'value']));
+  // Nothing packs for some seconds after the last test's failover.
+  await expect
+    .poll(async () => {
+      await client.call('SHARDLET', 'PACK', ...keys);
+      return (await keysOn([primary])).filter((name) => keys.includes(name));
+    })
+    .toEqual([]);
+  await replicated(primary, replica);
+  // The failover pauses writes only for a moment. This pause has them waiting when it begins.
+  await primary.admin.call('CLIENT', 'PAUSE', 60_000, 'WRITE');
+  const writers = await Promise.all(writes.map(() => ownClient(proxies[0].port)));
+  const replies = Promise.all(writes.map((commands, at) => writers[at].callAll(commands)));
+  await untilBlocked(await ownClient(primary.port), 2);
+  await replica.admin.call('CLUSTER', 'FAILOVER');
+  await expect.poll(() => primary.admin.info('replication')).toContain('role:slave');
+  await primary.admin.call('CLIENT', 'UNPAUSE');
+  expect(await replies).toEqual([[6], [1], ['OK', 'QUEUED', [6]], [6], [1]]);
 });
 
 // This primary is the one that the proxies were given.

@@ -15,11 +15,12 @@ const MAX_PINS_A_GENERATION = 65_536;
 const COOL_EVERY_MS = 2000;
 /** The engine looks again at a hash or set after this many words were added, since it may have become big. */
 const MAX_ADDED_WORDS = 512;
-/** A key that has become big gets its head once its earlier pins are gone. That drops every key's pin, so it is rationed. */
+/** A key that has grown big can be cut into shards only once its plain pin is gone. Pins end by whole generations, so that is rationed. */
 const EARLY_DROP_EVERY_MS = 250;
-/** What Redis spends on a key and on a word of a collection, and the most that repeated writes are counted as. */
+/** About what Redis spends on a key, and on a word of a collection, beside their bytes. */
 const KEY_BYTES = 128;
 const WORD_BYTES = 32;
+/** Beyond this size, a collection's further writes are taken to replace its entries and not to add to them. */
 const MAX_REWRITTEN_BYTES = 2048;
 
 /** The pins that were taken or renewed in one stretch of time, and end together. */
@@ -70,7 +71,7 @@ export class Pins {
     engine.pinEra = 0;
   }
 
-  /** The pin on a word of a frame, if it has one. Otherwise, with a `namespace`, a key that is hot gets one soon. */
+  /** The pin on a word of a frame, if it has one. With a `namespace`, a miss counts as `uses`, and a hot key gets a pin soon. */
   find(db: number, { buffer, bounds }: Frame, index: number, namespace?: Glob, uses = 1): Pin | undefined {
     const start = bounds[2 * index];
     const end = bounds[2 * index + 1];
@@ -147,7 +148,7 @@ export class Pins {
     throw failure;
   }
 
-  /** Gives up every pin but those that are held. Resolves when the engine has those back that are not in use. */
+  /** Ends both generations, which leaves only holds. Resolves once the engine has back every ticket that is not in use. */
   async drop(): Promise<void> {
     this.droppedAt = Date.now();
     this.wantsDrop = false;
@@ -166,24 +167,24 @@ export class Pins {
       this.cooledAt = now;
       this.table.cool();
     }
-    // Nobody waits for a renewal, and a call for each would cost more than the commands do.
+    // Renewals are gathered until this tick, since a call for each would cost Redis more than the commands do.
     for (const pin of this.renewals.splice(0)) {
       pin.isUsed = false;
       // A Cluster's slot may have been elsewhere for a while, so there the key is looked at again.
       if (pin.ticket === earlier && !pin.pending)
         this.order(pin, pin.isBig || this.engine.clustered ? 'small' : 'renew', false);
     }
-    // A pin that is on its way must be of use when it comes.
+    // A generation does not end while a command waits for a pin in it, or that pin would have lapsed when it came.
     const isQuiet = !earlier.pins.some(({ pending, ticket }) => pending && !ticket);
     const { generationBytes, pinnedBytes, isTight } = this.backlog;
-    // With room to spare, even the largest keys get the time to show that they are busy.
+    // A generation that has unpacked much ends early. With room to spare, its keys first get time to show that they are busy.
     const mayEndEarly = isTight || now - current.startedAt >= LEAST_GENERATION_MS;
     const isHeavy = current.bytes > generationBytes || pinnedBytes > 2 * generationBytes;
     if ((current.isDue(now) || (isHeavy && mayEndEarly)) && isQuiet) this.rotate();
     void this.release();
   }
 
-  /** Call after each heartbeat. */
+  /** Call after each heartbeat. Drops the pins if the roster has lost them or asks for them, or a Cluster's slots have moved. */
   noteView(): void {
     const { engine, seen } = this;
     const { session, pinEra: era, clusterEpoch } = engine.view;
@@ -211,7 +212,7 @@ export class Pins {
     this.live = [current, this.begin()];
   }
 
-  /** A big collection that was just unpacked is to be served as a plain key. */
+  /** A hold may have unpacked a big collection. Its shared pin is then asked for again, so that it counts as plain. */
   private recheck(db: number, key: Bytes): void {
     const bytes = bufferOf(key);
     const pin = this.table.find(keyHash(db, bytes, 0, bytes.length), db, bytes, 0, bytes.length);

@@ -5,8 +5,9 @@ import type { Ticket } from './ticket.js';
 
 const SEED = randomInt(2 ** 30);
 const HEAT_SLOTS = 16_384;
-/** A key whose count in its slot reaches this before the table cools is worth making plain. */
+/** A key that is used this many times between two calls of cool() is worth making plain. */
 const HOT = 16;
+/** The chance that the use of a key lowers the count of another key, which has the same slot. */
 const WEAR = 1 / 8;
 
 /** A hash of a key in a database, small enough for V8 to keep unboxed. */
@@ -76,7 +77,7 @@ export class PinTable {
   warm(hash: number, uses: number): boolean {
     const slot = hash & (HEAT_SLOTS - 1);
     const { heat, heatHashes } = this;
-    // Other keys wear a slot's key down, but slowly, or two that are equally busy would keep each other cold.
+    // A slot counts for one key. If others lowered its count on every use, two equally busy keys would both stay cold.
     if (heat[slot] === 0) heatHashes[slot] = hash;
     if (heatHashes[slot] === hash) heat[slot] += uses;
     else if (Math.random() < WEAR) heat[slot]--;

@@ -45,15 +45,7 @@ function allowsWriting(selector: Selector, key: Buffer): boolean {
 }
 
 /** The last rule that names the command, or one of its categories, decides. */
-function allowsCommand({ commands }: Selector, { calledAs, name, flags }: Command): boolean {
-  const categories = [
-    '@set',
-    '@sortedset',
-    '@list',
-    '@slow',
-    '@dangerous',
-    flags.has('write') ? '@write' : '@read',
-  ];
+function allowsCommand({ commands }: Selector, { calledAs, name, categories }: Command): boolean {
   const names = ['@all', name, calledAs, ...categories];
   return commands.split(' ').findLast((rule) => names.includes(rule.slice(1)))?.[0] === '+';
 }

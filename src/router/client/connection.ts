@@ -10,12 +10,12 @@ import type { Wait } from '../commands/special.js';
 
 /** While a client waits, this much of its input is read ahead. */
 const MAX_WAITING_BYTES = 1024 * 1024;
-/** Once it has been blocked for this long, it is read on, up to Redis's own limit, so that its end is seen. */
+/** A paused socket would not show that its client has left. So after this long a blocked client is read again, up to Redis's limit. */
 const BLOCKED_MS = 50;
 const MAX_BLOCKED_BYTES = 2 ** 30;
 const CLOSE_GRACE_MS = 5000;
 
-/** A client's socket: it reads while commands can run, holds back while one waits, and closes in good order. */
+/** A client's socket: it reads while commands can run, pauses while one waits, and closes in good order. */
 export abstract class Connection {
   readonly socket: net.Socket;
   readonly reader = new RequestReader();
@@ -49,7 +49,7 @@ export abstract class Connection {
       },
     );
     socket.on('end', () => this.end());
-    // A close follows.
+    // The 'close' event follows each error, and deals with it.
     socket.on('error', () => {});
     // Redis would have run the commands that came before a reset, so those that wait here still run.
     socket.on('close', () => (this.isWaiting ? this.end() : this.close()));
@@ -65,7 +65,7 @@ export abstract class Connection {
   protected abstract get isBlocked(): boolean;
   /** Drops a blocked command if the client has ended. */
   protected abstract unblock(): void;
-  /** Gives up what the client held, once it has closed. */
+  /** Gives up the client's watches and links, once it has closed. */
   protected abstract release(): void;
   protected abstract maxOutputBytes(): number;
 
@@ -115,11 +115,11 @@ export abstract class Connection {
     stats.bytesIn += chunk.length;
     this.reader.input.append(chunk);
     if (!this.isWaiting) this.proceed();
-    else if (this.reader.input.length > MAX_WAITING_BYTES && !this.readsOn) this.holdBack();
+    else if (this.reader.input.length > MAX_WAITING_BYTES && !this.readsOn) this.pauseInput();
     else if (this.reader.input.length > MAX_BLOCKED_BYTES) this.abort();
   }
 
-  private holdBack(): void {
+  private pauseInput(): void {
     this.socket.pause();
     this.pauseTimer ??= setTimeout(() => {
       this.readsOn = this.isBlocked;

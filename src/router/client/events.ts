@@ -13,7 +13,7 @@ export const HIDDEN_CHANNELS: ReadonlySet<Bytes> = new Set([...MARKS, MOVES]);
 export const EVENT_CHANNEL = /^__key(space|event)@\d+__:(.*)$/s;
 const MARK_KEY = new RegExp(`^${PHYSICAL_PREFIX}(?:\\{..\\})?(un)?mute$`, 's');
 const ORIGIN = new RegExp(`^${PHYSICAL_PREFIX}([0-9a-f]{40})`);
-/** No move causes these, though one may fall in the middle of it. */
+/** Packing and unpacking never cause these events, so they are real even between the marks. */
 const ALWAYS_REAL = /^(h?expired|evicted)$/;
 
 const TAG_LENGTH = 12;

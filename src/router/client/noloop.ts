@@ -26,9 +26,9 @@ export class NoLoop {
     private readonly tracksAllReads: boolean,
   ) {}
 
-  /** A key that this leaves packed costs only an extra invalidation. */
+  /** Unpacks keys on the client's link. If that fails for one, the client only gets an invalidation too many. */
   async unpack(permit: Permit, db: number, keys: Bytes[]): Promise<void> {
-    // The client's own CLIENT CACHING must not apply to the call, and a YES must still hold after it.
+    // The client's own CLIENT CACHING must not apply to the call, and a YES must still apply after it.
     const caching = this.optsIn ? ['CLIENT', 'CACHING', 'YES'] : ['PING'];
     const calls: Promise<Buffer>[] = [];
     for (let at = 0; at < keys.length; at += KEYS_A_CALL) {
@@ -43,7 +43,10 @@ export class NoLoop {
       if (!isError(reply)) stats.unpackedKeys += numberOf(reply);
   }
 
-  /** Call before each command. One that may unpack keys which cannot be tracked again runs without NOLOOP. */
+  /**
+   * Call before each command. A script may unpack keys that the client tracks, which ends their tracking. Where Redis
+   * would not track them again, NOLOOP is switched off meanwhile, so that the client at least hears of it.
+   */
   prepare(mayUnpack: boolean): void {
     if (this.tracksAllReads || mayUnpack === this.isSuspended) return;
     this.isSuspended = mayUnpack;

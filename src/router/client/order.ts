@@ -1,6 +1,9 @@
 import type { Link } from '../../links/link.js';
 
-/** Commands of a kind that Redis would send back together, or not at all. Undefined is like no other. */
+/**
+ * Commands of one kind come back unrun together or not at all, so they may follow each other with no wait. On one server,
+ * undefined marks a command that never comes back. On a Cluster any command may, and undefined matches no other.
+ */
 export type Kind = string | undefined;
 
 /** A lookup comes back if the proxy has guessed wrong. */
@@ -8,7 +11,7 @@ export const LOOKUPS: Kind = ' lookups';
 /** The commands of one call of the engine come back together. */
 export const ENGINE: Kind = ' engine';
 export const BLOCKING: Kind = ' blocking';
-/** Once a command has had to wait for lookups, the engine takes its client's reads until this many come in a row. */
+/** A write has to wait for the lookups before it. After that, the client's reads go to the engine until this many come in a row. */
 const READS_IN_A_ROW = 32;
 
 /**
@@ -20,7 +23,9 @@ export class Order {
   hashSlot = -1;
   private link: Link | undefined;
   private fence: Kind;
+  /** How many more reads must come in a row before they go as lookups again. */
   private readsOwed = 0;
+  /** The command that is being routed is one of those reads. */
   private isOwedRead = false;
   /** On a Cluster, what is in flight for each slot. */
   private readonly slots = new Map<number, { link: Link; kind: Kind }>();
@@ -57,7 +62,9 @@ export class Order {
   }
 
   private follow(mustWait: boolean, link: Link, fence: Kind): boolean {
-    if (mustWait ? this.hasLookups : this.readsOwed > 0 && !this.isOwedRead) this.readsOwed = READS_IN_A_ROW;
+    const waitsForLookups = mustWait && this.hasLookups;
+    const breaksRowOfReads = !mustWait && this.readsOwed > 0 && !this.isOwedRead;
+    if (waitsForLookups || breaksRowOfReads) this.readsOwed = READS_IN_A_ROW;
     this.isOwedRead = false;
     if (mustWait) return false;
     this.link = link;

@@ -127,9 +127,14 @@ export class Session {
     this.traffic = 'commands';
   }
 
-  /** The link for calls of the engine, which a restricted user could not make. */
-  engineLink(node: Node): Link {
-    if (this.user.reach !== 'restricted') return this.link(node);
+  /**
+   * The link for calls of the engine. They run as Shardlet for a restricted user, who could not make them, and for one
+   * who may not publish the marks by which subscribers tell the engine's moves from a client's writes.
+   */
+  engineLink(node: Node, mayMoveKeys = false): Link {
+    const { user } = this;
+    const lacksMarks = mayMoveKeys && !user.hasAllChannels && node.engine.view.plainBecause === 'events';
+    if (user.reach !== 'restricted' && !lacksMarks) return this.link(node);
     const link = node.sharedLink({ ...this.profile(), identity: this.users.own });
     this.client.usedLinks.note(link, node);
     return link;

@@ -14,8 +14,6 @@ import { type Client, errorReply } from '../client/client.js';
 import { verbatimStep } from './send.js';
 import type { Step } from './special.js';
 
-export { waitForReplicas } from './wait.js';
-
 /** The address by which this client reached the proxy. */
 export function ownAddress({ socket }: Client): { host: string; port: number } {
   return { host: socket.localAddress?.replace(/^::ffff:/, '') ?? '127.0.0.1', port: socket.localPort ?? 0 };

@@ -18,6 +18,7 @@ import { agreed, runDescribed, runOnOwnLink } from './send.js';
 import * as server from './server.js';
 import { stateless } from './stateless.js';
 import { channelsStep, monitor, subscribe } from './subscriptions.js';
+import { waitForReplicas, waitStep } from './wait.js';
 
 type Entry = [string, Special];
 
@@ -75,6 +76,7 @@ export const specials: ReadonlyMap<string, Special> = new Map([
     note: `${OWN}; writes go to plain keys while it is on`,
     run: connection.setTracking,
   }),
+  ...each('client|caching', { note: OWN, run: connection.setCaching, own: true, inTransaction: 'queued' }),
   ...each('client|info client|list', { note: OWN, own: true, step: names.listStep }),
   ...each('client|capa', {
     note: 'passed on with no capability, so that Redis redirects nobody',
@@ -101,7 +103,7 @@ export const specials: ReadonlyMap<string, Special> = new Map([
     step: channelsStep,
   }),
   ...each('monitor', { note: OWN, run: monitor }),
-  ...each('wait waitaof', { note: OWN, run: server.waitForReplicas, inTransaction: 'queued' }),
+  ...each('wait waitaof', { note: OWN, run: waitForReplicas, step: waitStep, inTransaction: 'queued' }),
 
   ...each('eval evalsha eval_ro evalsha_ro', { note: WRAPPED, run: runProgram, inTransaction: 'queued' }),
   ...each('script|load', { note: WRAPPED, step: loadStep, everywhere: agreed }),

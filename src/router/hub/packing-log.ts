@@ -13,7 +13,7 @@ export class PackingLog {
 
   report({ plainBecause, packing, callsRoll, waitsFor, fenced }: View, served: Glob[]): void {
     if (!callsRoll) this.unansweredRolls = 0;
-    // At the first, a proxy may just be on its way back.
+    // A proxy that misses one roll call may just be reconnecting, so only the second is reported.
     if (waitsFor && ++this.unansweredRolls === 2)
       this.log.warn({ waitsFor }, 'packing waits for a silent proxy');
     if (fenced?.length) this.log.warn({ members: fenced }, 'closed the connections of a silent proxy');

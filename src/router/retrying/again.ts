@@ -2,7 +2,6 @@
 import { messageOf } from '../../common/failure.js';
 import { stats } from '../../common/stats.js';
 import { LinkLost } from '../../links/link.js';
-import { Unstable } from '../../links/pins/calls.js';
 import type { Frame } from '../../resp/frame.js';
 import { error } from '../../resp/values.js';
 import type { Command } from '../../rewrite/command.js';
@@ -11,8 +10,8 @@ import { judgeAgain } from '../access/access.js';
 import { type Client, errorReply } from '../client/client.js';
 import type { Wait } from '../commands/special.js';
 import { mayWrite } from '../routing/ways.js';
+import { isWorthRetrying, REDIRECTED } from './redirects.js';
 
-export const REDIRECTED = /^(MOVED|ASK|TRYAGAIN) /;
 const REPLICA_CUT_OFF =
   'ERR Shardlet: this command needs its key unpacked, and the replica lags or is cut off from its primary';
 
@@ -25,14 +24,15 @@ export async function again<C extends Command>(
   handle: (client: Client, frame: Frame, command: C) => Wait,
 ): Promise<void> {
   const kept = frame.keep();
-  const { served } = client.hub.member;
+  const { served, topology } = client.hub.member;
+  const { primaries } = topology;
   const { catalog } = client.hub;
   client.pipeline.streak.end();
   try {
     await ready;
   } catch (cause) {
     if (cause instanceof LinkLost) throw cause;
-    return cause instanceof Unstable
+    return isWorthRetrying(cause, topology, primaries)
       ? bounce(client, kept, 'TRYAGAIN ')
       : client.reply(unpackingError(cause, command));
   }

@@ -2,11 +2,11 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { stats } from '../../common/stats.js';
 import { needsSync } from '../../engine/errors.js';
 import { LinkLost } from '../../links/link.js';
-import { Unstable } from '../../links/pins/calls.js';
 import { isError, textOf } from '../../resp/replies.js';
 import { error } from '../../resp/values.js';
 import type { Client } from '../client/client.js';
-import { REDIRECTED, unpackingError } from './again.js';
+import { unpackingError } from './again.js';
+import { DEMOTED, isWorthRetrying, REDIRECTED } from './redirects.js';
 
 const LONGEST_PAUSE_MS = 50;
 
@@ -34,7 +34,8 @@ export class Attempts {
     if (REDIRECTED.test(reason)) stats.redirects++;
     const [, slot, owner] = /^MOVED (\d+) (\S+)/.exec(reason) ?? [];
     if (this.count > 0) await sleep(Math.min(2 ** this.count, LONGEST_PAUSE_MS));
-    if (this.count++ > 0 || (slot && topology.ownerOf(Number(slot)).name !== owner)) await topology.refresh();
+    const hasNewOwner = DEMOTED.test(reason) || (slot && topology.ownerOf(Number(slot)).name !== owner);
+    if (this.count++ > 0 || hasNewOwner) await topology.refresh();
     this.client.now = Date.now();
     return undefined;
   }
@@ -43,10 +44,12 @@ export class Attempts {
 /** Makes attempts until one is not sent back. An attempt that cannot prepare its keys gives an error reply. */
 export async function persist(client: Client, attempt: () => Promise<Buffer>): Promise<Buffer> {
   const attempts = new Attempts(client);
+  const { topology } = client.hub.member;
   for (;;) {
+    const { primaries } = topology;
     const reply = await attempt().catch((cause) => {
       if (cause instanceof LinkLost) throw cause;
-      return cause instanceof Unstable ? error('TRYAGAIN ') : unpackingError(cause);
+      return isWorthRetrying(cause, topology, primaries) ? error('TRYAGAIN ') : unpackingError(cause);
     });
     if (!isError(reply) || !(REDIRECTED.test(textOf(reply)) || needsSync(textOf(reply)))) return reply;
     const tooLate = await attempts.next(textOf(reply));

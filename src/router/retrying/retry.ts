@@ -11,8 +11,8 @@ import type { Client } from '../client/client.js';
 import { perform } from '../routing/dispatch.js';
 import { Target } from '../routing/target.js';
 import { GAVE_UP, NOT_RERUN, Rerun, SLOT_MOVING } from '../scripts/reruns.js';
-import { REDIRECTED } from './again.js';
 import { Attempts } from './attempts.js';
+import { DEMOTED, LOST_RIGHTS, REDIRECTED } from './redirects.js';
 
 const CACHING = encodeCommand(['CLIENT', 'CACHING', 'YES']);
 const ASKING = encodeCommand(['ASKING']);
@@ -37,6 +37,12 @@ async function followAsk(client: Client, frame: Frame, reason: string): Promise<
   return isError(reply) && REDIRECTED.test(textOf(reply)) ? undefined : reply;
 }
 
+/** Reads the client's user again. For a restricted user the engine runs as Shardlet, so another attempt can succeed. */
+async function hasBecomeRestricted({ hub, session }: Client): Promise<boolean> {
+  await hub.users.refresh().catch(() => {});
+  return session.user.reach === 'restricted';
+}
+
 async function retryOne(client: Client, frame: Frame, firstReason: string): Promise<Buffer[]> {
   const attempts = new Attempts(client);
   const command = client.hub.catalog.find(frame);
@@ -44,11 +50,12 @@ async function retryOne(client: Client, frame: Frame, firstReason: string): Prom
   let reason: string | undefined = firstReason;
   try {
     for (;;) {
+      if (LOST_RIGHTS.test(reason) && !(await hasBecomeRestricted(client))) return [error(reason)];
       const settled = rerun?.note(reason)
         ? await rerun.prepare(reason)
         : ((await attempts.next(reason)) ?? (await followAsk(client, frame, reason)));
       if (settled) return [settled];
-      // The first attempt may have used this up, and an invalidation too many does no harm.
+      // The first attempt may have spent the client's CLIENT CACHING YES. Tracking a key too many does no harm.
       if (client.session.optsIn) await client.session.link(client.hub.nodes.home).ask(NO_KEYS, CACHING);
       const replies = await client.capture(async () => {
         await perform(client, frame, command);
@@ -83,7 +90,7 @@ function wasOvertaken(slot: ReplySlot): boolean {
 
 /** For a command that cannot be sent again. Redis's own reason stands if the client could have had it from Redis. */
 function unrunReply(frame: Frame, reason: string): Buffer {
-  if (REDIRECTED.test(reason)) return SLOT_MOVING;
+  if (REDIRECTED.test(reason) || DEMOTED.test(reason)) return SLOT_MOVING;
   if (GAVE_UP.test(reason)) return NOT_RERUN;
   const isOurs =
     needsSync(reason) || (reason.startsWith('NOSCRIPT') && !frame.option(0).startsWith('evalsha'));

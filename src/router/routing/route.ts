@@ -70,9 +70,10 @@ async function routeOnceTracked(client: Client, request: Frame, command: Command
   await client.settle();
   const { link, pushes } = client.session.ownLink(node);
   await pushes.deferDuring(async () => {
-    await again(client, frame, command, link.ask(NO_KEYS, frame.bytes), () =>
-      route(client, frame, command, 'tracked'),
-    );
+    const tracking = node.gate
+      .emptyPermit()
+      .then((permit) => link.ask(permit, frame.bytes).finally(() => permit.release()));
+    await again(client, frame, command, tracking, () => route(client, frame, command, 'tracked'));
     await client.settle();
   });
 }

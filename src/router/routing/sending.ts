@@ -1,11 +1,12 @@
 // Puts a command whose way is decided on a link. Each function returns false, and has sent nothing, if the command
 // would overtake one that its client has in flight.
 import { stats } from '../../common/stats.js';
-import { LARGE_BYTES, type Link } from '../../links/link.js';
+import type { Link } from '../../links/link.js';
 import type { Node } from '../../links/node.js';
 import type { Permit } from '../../links/pins/permit.js';
 import type { ReplySlot } from '../../links/reply-queue.js';
 import type { Carrier, Segment } from '../../links/segment.js';
+import { LARGE_BYTES } from '../../links/writing.js';
 import type { Lookups } from '../../lookup/lookups.js';
 import type { Source } from '../../lookup/sources.js';
 import type { Frame } from '../../resp/frame.js';
@@ -18,12 +19,24 @@ import type { Client } from '../client/client.js';
 import { BLOCKING, ENGINE, type Kind, LOOKUPS } from '../client/order.js';
 import type { Pipeline } from '../client/pipeline.js';
 import { Pinning } from '../pinning/pinning.js';
-import { REDIRECTED } from '../retrying/again.js';
+import { DEMOTED, LOST_RIGHTS, REDIRECTED } from '../retrying/redirects.js';
 import { repeatable } from './repeat.js';
 import type { Target } from './target.js';
 import type { Way } from './ways.js';
 
 const NOT_RUN_BY_ENGINE = /^(SHARDLET-SYNC|ERR Function not found|TRYAGAIN Shardlet)/;
+const anyOf = (...patterns: RegExp[]): RegExp => new RegExp(patterns.map(({ source }) => source).join('|'));
+const RETRIED = { server: NOT_RUN_BY_ENGINE, cluster: anyOf(NOT_RUN_BY_ENGINE, DEMOTED) };
+const RETRIED_RENAME = {
+  server: anyOf(RETRIED.server, LOST_RIGHTS),
+  cluster: anyOf(RETRIED.cluster, LOST_RIGHTS),
+};
+
+/** The errors after which a command for the engine is sent again. A rename that has failed has changed nothing. */
+function retriedErrors({ hub, session }: Client, { rewrite }: Command): RegExp {
+  const patterns = rewrite?.renames && session.user.reach !== 'restricted' ? RETRIED_RENAME : RETRIED;
+  return hub.clustered ? patterns.cluster : patterns.server;
+}
 
 /** Has Redis run the command as it is. With `isHeld`, the permit is that of a hold for this command alone. */
 export function passOn(
@@ -77,7 +90,7 @@ export function sendToEngine(
   const { hub, session, pipeline } = client;
   const { rewrite, effect } = command;
   const isBig = way === 'big';
-  const link = session.engineLink(node);
+  const link = session.engineLink(node, effect !== 'read');
   if (rewrite?.unpacks) session.noLoop?.prepare(true);
   // On a primary that lacks a coding, one command comes back while the others of its slot run.
   const kindInCluster = hub.member.codings.mayBeLacking && !isBig ? undefined : ENGINE;
@@ -90,7 +103,7 @@ export function sendToEngine(
   if (way === 'values') {
     const slot = pipeline.add(segment, permit, frame, command, false);
     slot.hasJoinedWrites = segment === joined;
-    slot.retryOn = NOT_RUN_BY_ENGINE;
+    slot.retryOn = retriedErrors(client, command);
     const read = valuesRead(client, session.db, frame, command, node);
     read.addTo(segment.batch as Batch, target.slot);
     slot.shaper = read.answer;
@@ -102,7 +115,7 @@ export function sendToEngine(
   const mayShare = !isAnswered && !pipeline.streak.slot?.shaper && !segment.standby;
   const slot = pipeline.add(segment, permit, frame, command, mayShare);
   slot.hasJoinedWrites = segment === joined;
-  slot.retryOn = NOT_RUN_BY_ENGINE;
+  slot.retryOn = retriedErrors(client, command);
   if (isAnswered) answerInProxy(client, command, target, node, slot, isBig);
   if (!hub.clustered)
     pipeline.streak.note(slot, frame, repeatable(client, command), segment, target.namespace, isBig);

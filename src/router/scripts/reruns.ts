@@ -12,7 +12,8 @@ import type { Answer } from '../../rewrite/scripts/told.js';
 import { ValuesRead } from '../../rewrite/values.js';
 import type { Client } from '../client/client.js';
 import { unpacksInTime } from '../pinning/refusals.js';
-import { REDIRECTED, unpackingError } from '../retrying/again.js';
+import { unpackingError } from '../retrying/again.js';
+import { REDIRECTED } from '../retrying/redirects.js';
 import { ALL_TYPES } from './unpacking.js';
 
 /** The database, the key's size, and in hex the key, the read if it is one, and what the read's keys hold. */

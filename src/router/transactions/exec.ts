@@ -6,10 +6,11 @@ import { elementsOf, isError, Marker, numberOf, splitReplies, textOf } from '../
 import { array, encodeCommand, error, nil, QUEUED } from '../../resp/values.js';
 import { isUnchecked, judge } from '../access/access.js';
 import type { Client } from '../client/client.js';
-import { REDIRECTED } from '../retrying/again.js';
 import { persist } from '../retrying/attempts.js';
+import { REDIRECTED } from '../retrying/redirects.js';
 import { CROSS_SLOT } from '../routing/target.js';
 import { checkAfterwards, isCheckedAfterwards } from './packed-watch.js';
+import { rehearsalOf } from './rehearsal.js';
 import type { Queued } from './state.js';
 import { abortedBy } from './transaction.js';
 import { Translation } from './translation.js';
@@ -67,6 +68,15 @@ function brokenWatch({ watch, session }: Client, translation: Translation): Buff
   if (watch.isScattered) return error(CROSS_SLOT);
   const stillGuards = watch.node === translation.node && watch.permit.isCurrent;
   return stillGuards ? undefined : nil(session.protocol, '*');
+}
+
+function rehearseAll(client: Client, queued: Queued[]): Promise<Buffer[]> {
+  return Promise.all(
+    queued.map(({ frame, command }) => {
+      const { link, commands, verdictOf } = rehearsalOf(client, frame, command);
+      return link.ask(NO_KEYS, commands, 3).then(verdictOf);
+    }),
+  );
 }
 
 export async function exec(client: Client): Promise<void> {
@@ -132,5 +142,11 @@ export async function exec(client: Client): Promise<void> {
   if (result === SENT) return;
   const wasPrevented =
     isError(result) && !/^(EXECABORT|CROSSSLOT|CLUSTERDOWN|TRYAGAIN) /.test(textOf(result));
-  await unwatch(client, answer(wasPrevented ? abortedBy(result) : result));
+  if (!wasPrevented) return unwatch(client, answer(result));
+  // The commands never reached Redis, which may have refused one of them as it was queued.
+  if (transaction.isWhole) queueReplies = await rehearseAll(client, transaction.queued);
+  await unwatch(
+    client,
+    answer(transaction.isWhole && queueReplies.some(isError) ? ABORTED : abortedBy(result)),
+  );
 }

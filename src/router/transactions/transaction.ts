@@ -1,19 +1,16 @@
 import type { Frame } from '../../resp/frame.js';
-import { isError, splitReplies, textOf } from '../../resp/replies.js';
-import { encodeCommand, error, OK, QUEUED } from '../../resp/values.js';
+import { isError, textOf } from '../../resp/replies.js';
+import { error, OK } from '../../resp/values.js';
 import type { Command } from '../../rewrite/command.js';
 import type { Client, Special } from '../client/client.js';
 import { sendAlone } from '../commands/send.js';
 import type { Wait } from '../commands/special.js';
-import { again, REDIRECTED } from '../retrying/again.js';
+import { again } from '../retrying/again.js';
 import { CROSS_SLOT, RESERVED, Target } from '../routing/target.js';
-import { MAX_SHARED_BYTES } from '../routing/ways.js';
+import { rehearsalOf } from './rehearsal.js';
 import type { Transaction } from './state.js';
 import { unwatch } from './watch.js';
 import { passWhole } from './whole.js';
-
-const MULTI = encodeCommand(['MULTI']);
-const DISCARD = encodeCommand(['DISCARD']);
 
 /** Redis's limit on the input of one client. */
 const MAX_QUEUED_BYTES = 2 ** 30;
@@ -52,7 +49,7 @@ export function multi(client: Client, frame: Frame, command: Command<Special>): 
   const whole = passWhole(client, frame);
   if (whole === true) return undefined;
   if (!whole) return begin(client, isWhole(client));
-  // Where Redis refuses to unpack a key, it refuses commands too, and a rehearsal of each tells which.
+  // If Redis refuses to unpack a key it will refuse some commands too. Each is then rehearsed, to find out which.
   const isPinned = whole.then(() => true).catch(() => false);
   return again(client, frame, command, isPinned, async (_, kept) => {
     if (!(await isPinned)) return begin(client, false);
@@ -71,7 +68,6 @@ export function queue(
   frame: Frame,
   command: Command<Special>,
 ): Wait {
-  const { hub, session } = client;
   const refusal = !transaction.isWhole && refusalOf(client, frame, command);
   if (refusal) {
     transaction.isDoomed = true;
@@ -81,18 +77,11 @@ export function queue(
   if (transaction.bytes > MAX_QUEUED_BYTES) return void client.close();
   transaction.queued.push({ frame: frame.keep(), command });
   if (transaction.isWhole) return undefined;
-  // A restricted user's command has been checked, and the user may not be allowed to DISCARD.
-  if (session.user.reach === 'restricted') return client.reply(QUEUED);
-  // It is too large for a shared link, and DISCARD on the client's own would drop its watches.
-  if (frame.end - frame.start > MAX_SHARED_BYTES) return client.reply(QUEUED);
-  // A rehearsal gets the errors that Redis gives as it queues, such as OOM, and runs nothing.
-  const link = hub.nodes.at(new Target().read(hub, frame, command).slot).sharedLink(session.profile());
-  return sendAlone(client, link, Buffer.concat([MULTI, frame.bytes, DISCARD]), 3, (replies) => {
-    const [, reply, discarded] = splitReplies(replies);
-    if (isError(discarded)) link.destroy();
-    if (!isError(reply) || REDIRECTED.test(textOf(reply))) return QUEUED;
-    transaction.isDoomed = true;
-    return reply;
+  const { link, commands, verdictOf } = rehearsalOf(client, frame, command);
+  return sendAlone(client, link, commands, 3, (replies) => {
+    const verdict = verdictOf(replies);
+    transaction.isDoomed ||= isError(verdict);
+    return verdict;
   });
 }
 

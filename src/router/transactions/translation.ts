@@ -18,7 +18,7 @@ import { stopFollowingMoves } from '../commands/connection.js';
 import { agreed, verbatimStep } from '../commands/send.js';
 import type { Step } from '../commands/special.js';
 import { holdFor } from '../pinning/holds.js';
-import { REDIRECTED } from '../retrying/again.js';
+import { REDIRECTED } from '../retrying/redirects.js';
 import { valuesRead } from '../routing/sending.js';
 import { CROSS_SLOT, Target } from '../routing/target.js';
 import { isEngineWay, MAX_SHARED_BYTES, mayUseEngine, wayOfScript } from '../routing/ways.js';
@@ -137,7 +137,11 @@ export class Translation {
     const mayPublish = hasScript || this.partWith.write !== undefined || this.partWith.grow !== undefined;
     if (mayPublish && session.broadcasts && (node.engine.dialect?.version ?? 0) < 702)
       await stopFollowingMoves(client);
-    this.link = hasScript || !hasEngine ? session.scriptLink(node) : session.engineLink(node);
+    const isAllEngine = !client.watch && !session.isTracking && ways.every(isEngineWay);
+    this.link =
+      hasScript || !hasEngine
+        ? session.scriptLink(node)
+        : session.engineLink(node, mayPublish && isAllEngine);
     if (queued.some(({ command }) => command.rewrite?.unpacks)) session.noLoop?.prepare(true);
     return undefined;
   }

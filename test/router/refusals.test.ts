@@ -1,0 +1,165 @@
+// Answers stay Redis's own while it refuses something: a connection, a write, or a user's command.
+import { describe, expect, onTestFinished, test } from 'vitest';
+import { lines, ownClient, ownRedis } from '../faults/fixtures.js';
+import { serverAnswers } from '../support/features.js';
+import { figureOf } from '../support/figures.js';
+import { expectPacked } from '../support/physical.js';
+import { bigHash } from '../support/samples.js';
+import { untilPacked, useStack } from '../support/stack.js';
+import { type Command, plain, type WireClient } from '../support/wire.js';
+
+const stack = useStack({ proxies: 1, args: ['--repl-diskless-sync-delay', '0'] });
+const [hasWaitAof] = await serverAnswers(['WAITAOF', 0, 0, 0]);
+
+/** Changes a setting past the proxy, until the test ends. */
+async function configure(servers: WireClient[], name: string, value: string | number): Promise<void> {
+  for (const redis of servers) {
+    const [, before] = await redis.call<string[]>('CONFIG', 'GET', name);
+    expect(await redis.call('CONFIG', 'SET', name, value)).toBe('OK');
+    onTestFinished(async () => void (await redis.call('CONFIG', 'SET', name, before)));
+  }
+}
+
+async function oneByOne(client: WireClient, commands: Command[]): Promise<unknown[]> {
+  const replies = [];
+  for (const command of commands) replies.push(await client.call(...command));
+  return replies;
+}
+
+describe('at maxclients', () => {
+  async function fillUp(): Promise<void> {
+    await configure([stack.direct], 'maxclients', await figureOf(stack.direct, 'connected_clients'));
+  }
+
+  test('a queued SELECT leads to its database', async () => {
+    const client = await stack.client();
+    await client.callAll(lines('CLIENT ID; SELECT 1; SET ns:n 1000; SHARDLET PACK ns:n; SELECT 0'));
+    await stack.direct.call('SELECT', 1);
+    await expectPacked(stack.direct, ['ns:n']).finally(() => stack.direct.call('SELECT', 0));
+    await fillUp();
+    const replies = await client.callAll(lines('MULTI; SELECT 1; SELECT 16; INCR ns:n; EXEC'));
+    expect(replies.at(-1)).toEqual(['OK', '-ERR DB index is out of range', 1001]);
+  });
+
+  test('a write behind a SELECT never lands in the database before', async () => {
+    const client = await stack.client();
+    await client.call('SET', 'other', 'kept');
+    await fillUp();
+    expect((await client.callAll(lines('SELECT 2; SET other replaced')))[0]).toBe('OK');
+    expect(await stack.direct.call('GET', 'other')).toBe('kept');
+  });
+});
+
+describe('at maxmemory, a transaction is refused as it is queued', () => {
+  const SETUPS = {
+    restricted: 'ACL SETUSER app reset on >secret ~ns:* +@all; AUTH app secret',
+    'restricted, with no DISCARD': 'ACL SETUSER app reset on >secret ~ns:* +@all -discard; AUTH app secret',
+    tracking: 'CLIENT TRACKING ON',
+    watching: 'WATCH ns:other',
+  };
+  const TRANSACTIONS = [
+    ...[
+      'SET ns:new 1',
+      'APPEND ns:s x',
+      'GET ns:s; HSET ns:big a b',
+      'DEL ns:none',
+      'COPY ns:s ns:copy DB 1',
+    ].map(lines),
+    [['EVAL', '#!lua\nreturn 1', 0]],
+    [['SET', 'ns:large', 'x'.repeat(2 ** 20)]],
+  ];
+
+  test.for(Object.entries(SETUPS))('for a client that is %s', async ([, setup]) => {
+    await (await stack.twin()).check(['SET', 'ns:s', 'packed'], bigHash('ns:big'));
+    await untilPacked(stack, ['ns:s', 'ns:big']);
+    await stack.compare(async (open) => {
+      const [client, admin] = [await open(0, 3), await open()];
+      await client.callAll(lines(setup));
+      const results = [];
+      for (const queued of TRANSACTIONS) {
+        const commands = [['MULTI'], ...queued, ['EXEC']];
+        for (const send of [() => client.callAll(commands), () => oneByOne(client, commands)]) {
+          if (setup.startsWith('WATCH')) await client.callAll(lines(setup));
+          await admin.call('CONFIG', 'SET', 'maxmemory', 1);
+          results.push([
+            queued[0][0],
+            await send().finally(() => admin.call('CONFIG', 'SET', 'maxmemory', 0)),
+          ]);
+        }
+      }
+      return results;
+    });
+  });
+});
+
+test.for([
+  ['~ns:* +@all', '(~* +sort)'],
+  ['~ns:* +@all', '(%R~* +@read)'],
+  ['~ns:* +@all', '(%R~* %W~ns:d* +@all)'],
+  ['~ns:* +@all', '(~* +@all -@dangerous)'],
+  ['~ns:* +@all', '(%W~* %R~?* +@all)'],
+  ['~* +@all', '(~ns:* +get)'],
+  ['~* +@all -sort -sort_ro', '(~ns:* +@list)'],
+])('SORT by pattern needs one selector that allows it and every key: %s %s', async ([root, selector]) => {
+  const admin = await stack.twin();
+  await admin.check(...lines('RPUSH ns:ids 1 2; MSET ns:w1 9 ns:w2 8'));
+  await admin.check(['ACL', 'SETUSER', 'sorter', 'reset', 'on', '>secret', ...root.split(' '), selector]);
+  await untilPacked(stack, ['ns:w1', 'ns:w2']);
+  const sorts = lines(`SORT ns:ids GET ns:w*; SORT_RO ns:ids BY ns:w*; SORT ns:ids BY nosort GET ns:w*
+    SORT ns:ids BY ns:w* STORE ns:dest; SORT ns:ids BY ns:w* STORE ns:other; MULTI; SORT ns:ids GET ns:w*; EXEC`);
+  await stack.compare(async (open) => oneByOne(await open(), [['AUTH', 'sorter', 'secret'], ...sorts]));
+});
+
+test('a rename succeeds though its user has just lost a command that the engine needs for it', async () => {
+  const client = await stack.client();
+  await client.callAll(lines('ZADD ns:z 1 a 2 b; ACL SETUSER app reset on >secret ~* &* +@all'));
+  await untilPacked(stack, ['ns:z']);
+  await client.callAll(lines('AUTH app secret; TYPE ns:z'));
+  await stack.direct.call('ACL', 'SETUSER', 'app', '-zadd');
+  const replies = await oneByOne(client, lines('RENAME ns:z renamed; ZRANGE renamed 0 -1'));
+  expect(replies).toEqual(['OK', ['a', 'b']]);
+});
+
+test('SWAPDB by a user who may not publish raises no event for the keys that it unpacks', async () => {
+  const [client, subscriber] = [await stack.client(), await stack.client()];
+  await client.callAll(lines('SELECT 1; SET ns:n 1; SHARDLET PACK; SELECT 0; APPEND ns:n x'));
+  await client.callAll(
+    lines('CONFIG SET notify-keyspace-events EA; ACL SETUSER app reset on >secret ~* +@all'),
+  );
+  onTestFinished(async () => void (await stack.direct.call('CONFIG', 'SET', 'notify-keyspace-events', '')));
+  await subscriber.call('PSUBSCRIBE', '__keyevent@*');
+  await client.callAll(lines('AUTH app secret; SWAPDB 0 1; SET last 1'));
+  expect(String(plain(await subscriber.read()))).toMatch(/:set,last$/);
+});
+
+test('CLIENT CACHING NO is spent on a command that the proxy answers itself', async () => {
+  const [client, writer] = [await stack.client(0, 3), await stack.client()];
+  await oneByOne(client, lines('CLIENT TRACKING ON OPTOUT; CLIENT CACHING NO; DISCARD; GET other'));
+  await writer.call('SET', 'other', 1);
+  expect((await client.send('PING')).type).toBe('>');
+});
+
+test('WAIT counts no replica that lacks a write, when Redis has begun to refuse writes', async () => {
+  await configure([stack.direct], 'min-replicas-to-write', 0);
+  const replica = await ownRedis('--replicaof', '127.0.0.1', String(stack.redis.port), '--appendonly', 'yes');
+  await (await ownClient(replica.port)).call('CONFIG', 'SET', 'appendfsync', 'always');
+  const [client, queuing, restricted] = [await stack.client(), await stack.client(), await stack.client()];
+  await restricted.callAll(lines('ACL SETUSER app reset on >secret ~ns:* +@all; AUTH app secret'));
+  await expect.poll(() => stack.direct.call('INFO', 'replication')).toContain('state=online');
+  expect(await (await stack.client()).callAll(lines('SET ns:a 0; WAIT 1 0'))).toEqual(['OK', 1]);
+
+  replica.signal('SIGSTOP');
+  for (const writer of [client, queuing, restricted]) expect(await writer.call('SET', 'ns:a', 1)).toBe('OK');
+  await stack.direct.call('CONFIG', 'SET', 'min-replicas-to-write', 2);
+  await queuing.call('CLIENT', 'ID');
+  expect((await queuing.callAll(lines('MULTI; WAIT 1 50; EXEC'))).at(-1)).toEqual([0]);
+  for (const waiter of [client, restricted]) {
+    expect(await waiter.call('WAIT', 1, 50)).toBe(0);
+    if (hasWaitAof) expect(await waiter.call('WAITAOF', 0, 1, 50)).toEqual([0, 0]);
+  }
+
+  const waiting = [client, restricted].map((waiter) => waiter.call('WAIT', 1, 0));
+  replica.signal('SIGCONT');
+  expect(await Promise.all(waiting)).toEqual([1, 1]);
+  if (hasWaitAof) expect(await client.call('WAITAOF', 0, 1, 0)).toEqual([0, 1]);
+});
