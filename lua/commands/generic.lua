@@ -168,11 +168,11 @@ function generic.SORT(argv, _, _, beforeUnpacking)
       local key = before .. element .. after
       if names.isPhysical(key) then errors.refuse('this key name is reserved') end
       local namespace = (not upstream.settings.clustered or not errors.isError(redis.pcall('TYPE', key))) and namespaces.of(key)
-      local form, found = 'none', nil
-      if namespace then form, found = keys.locate(key, namespace) end
+      local form, found, expiresAt = 'none', nil, nil
+      if namespace then form, found, expiresAt = keys.locate(key, namespace) end
       if form == 'packed' or form == 'head' then
         if beforeUnpacking then beforeUnpacking(key, form == 'head' and found) end
-        keys.unpack(key)
+        keys.unpackLocated(key, namespace, nil, form, found, expiresAt)
       end
     end
   end

@@ -4,8 +4,9 @@
 -- slot on a Cluster, and the hash of the field that it looks up; any of the four may be false. A run, or a command
 -- that takes many keys or fields, has a list of hashes instead, with false for a key of another namespace.
 -- `more` is for entry.reads.
--- A hash is the low 31 bits of the stored field's CRC32. It is negative, by 2^31, for a set's integer, and for any
--- other field that is stored as it is, unless a value follows that would not be, symbol coding aside.
+-- A hash is the low 31 bits of the stored field's CRC32. Its sign bit says one thing: the entry is stored as it is, so
+-- the engine need not look at its bytes. That holds for a field that needs no encoding, together with any value that
+-- follows it, and in a set for an integer. Only a symbol table may still shorten the value.
 local calls = require('common.calls')
 local clock = require('common.clock')
 local coding = require('storage.coding')

@@ -1,5 +1,5 @@
--- A big string kept as pages, of which those that are all zero need not exist. The first
--- `state.unpaged` pages are in the remainder instead, so it packs and unpacks in slices.
+-- A big string is kept as pages, and a page that is all zero need not exist. The first `state.unpaged` pages are in one
+-- plain string instead, the remainder. Moving that boundary packs or unpacks the string a slice at a time.
 local errors = require('common.errors')
 local moves = require('storage.moves')
 local numbers = require('common.numbers')

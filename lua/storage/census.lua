@@ -16,7 +16,7 @@ local census = {}
 
 -- Up to this many shards are read to leave out expired entries. Beyond, as in Redis, those count until swept.
 local MAX_SHARDS_READ = 256
--- In a fuller slot, shards that have lost their manifest count until they are freed.
+-- A slot with more keys than this is not listed. Its shards that have lost their manifest count as keys until they are freed.
 local MAX_KEYS_LISTED = 256
 local SAMPLES = 16
 local DIGITS = { '0', '1', '2', '3', '4', '5', '6', '7', '8', '9' }
@@ -41,7 +41,7 @@ local function physicalKeysOf(store)
     for first = 0, lane.count > 0 and lane.shards - 1 or -1, calls.PART do
       local shardNames, stem = {}, nil
       for index = first, math.min(first + calls.PART, lane.shards) - 1 do
-        -- Printing a number costs more than Redis's look at the key does, so ten names share one.
+        -- Printing a number costs more than EXISTS does, so only every tenth name is printed. The rest change its last digit.
         if index % 10 == 0 then stem = string.sub(lanes.nameOf(store, lane, index), 1, -2) end
         shardNames[index - first + 1] = stem .. DIGITS[index % 10 + 1]
       end

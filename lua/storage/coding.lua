@@ -8,10 +8,10 @@ local byte, char, find, format, gsub, sub = string.byte, string.char, string.fin
 local lower = string.lower
 
 local coding = {
-  -- This one marks a value in chunks.
+  -- The lowest tag. It marks the first chunk of a value that was cut into several.
   FIRST_TAG = 247,
   RECORD = 255,
-  -- Table id to { value to its coded bytes }, for this call.
+  -- The codes that the proxy has sent with this call: by a symbol table's id, a map from each value to its coded bytes.
   offered = {},
   -- Called with each store whose table this call could use.
   onTableUse = nil,
@@ -89,8 +89,8 @@ function coding.chunkOwner(stored)
   if #stored ~= 16 and (byte(stored) or 0) >= FIELD_CHUNK then return sub(fieldBody(stored), 2) end
 end
 
--- What each code, or escape and byte, stands for. A script keeps no cache and needs few of the symbols, so each is
--- cut out when it is first used.
+-- A map from each code, or escape and byte, to the text that it stands for. A script keeps no cache and needs few
+-- of the symbols, so each is cut out when it is first used.
 local function symbolsIn(bytes)
   local starts, at = {}, 1
   for code = 0, 254 do
@@ -131,7 +131,7 @@ function coding.tableSlot(stored)
   if tag >= FIRST_TABLE and tag ~= RECORD then return tag - FIRST_TABLE + 1 end
 end
 
--- A string, or for a record a table that storage.records reads.
+-- Returns the string, or for a record a table that storage.records reads.
 function coding.decodeValue(store, stored)
   local tag = byte(stored)
   if not tag or tag < RAW then return stored end
@@ -162,7 +162,8 @@ local function bareForm(value)
   return tag and char(tag) .. (uuid or fromHex(value)) or value
 end
 
--- `isAsIs` says that only a symbol table could change the value.
+-- Returns the shortest stored form of a value. With `isAsIs` the proxy has found that it needs no tag, so that only a
+-- symbol table could shorten it.
 function coding.encodeValue(store, value, isAsIs)
   if type(value) == 'table' then return value.stored end
   local best = isAsIs and value or bareForm(value)

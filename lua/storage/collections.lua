@@ -81,6 +81,15 @@ function collections.reviewHead(store)
   store.state.expiresAt = heads.expiryOf(store)
 end
 
+-- Takes back a new head under which nothing could be packed or written.
+local function dropUnusedHead(store)
+  local state = store.state
+  if state.kind ~= 'bitmap' then return stores.count(store) == 0 and collections.unpack(store, math.huge) end
+  if state.length > 0 then return end
+  events.muted(state.owner, function() call('DEL', state.owner) end)
+  garbage.discard(store)
+end
+
 -- Puts a head in place of a plain key, which becomes the remainder, and packs some of that with fill(store).
 -- A bitmap's key may be absent. Returns the store.
 function collections.create(key, kind, namespace, fill)
@@ -96,8 +105,7 @@ function collections.create(key, kind, namespace, fill)
   end
   failure = fill and errors.attempt(fill, store)
   if not errors.isError(failure) then return store end
-  local isUnused = length and store.state.length == 0 or not length and stores.count(store) == 0
-  if isUnused then errors.attempt(collections.unpack, store, math.huge) end
+  errors.attempt(dropUnusedHead, store)
   error(failure)
 end
 

@@ -20,32 +20,42 @@ local wholeness = require('storage.wholeness')
 
 local call, sub = redis.call, string.sub
 
--- A key with less time to live is not worth packing.
--- `briefCount` is of those that SHARDLET PACK has packed all the same, for which the sweeper must look at once.
-local keys = { MIN_TTL_MS = 60000, briefCount = 0 }
+local keys = {
+  -- A key with less time to live is not worth packing.
+  MIN_TTL_MS = 60000,
+  -- How many such keys SHARDLET PACK has packed all the same. When this changes, the sweeper looks for expiries at once.
+  briefCount = 0,
+}
 
--- entry.usage defines these. A script has no memory for them to use.
+-- entry.usage defines these in the library. A script goes without, as it remembers nothing between calls.
 keys.onPacked, keys.idleSeconds = nil, nil
 
--- A slot's store costs about this much, and a plain key this much beside its bytes.
+-- On a Cluster a slot's store takes about this many bytes, and a plain key this many beside its name and value.
 local STORE_BYTES, KEY_BYTES = 350, 60
--- So many of a slot's keys are looked at while a client waits.
+-- To see whether a store pays, a short string looks at no more of its slot's keys than this.
 local FEW_KEYS = 32
 
 -- The value and expiry of a packed small key, or nil. The key must not exist plain.
--- An expiry that someone may listen for is announced now. The third result is true if this call may not do that.
+-- If the key has expired and clients may be listening, that is announced now. A read-only call cannot do that, and
+-- returns true as its third result.
 function keys.getPacked(key, namespace, hash, forWrite)
   local store = namespace and stores.ofStrings(namespace, names.placeOf(key))
   if not store then return nil end
   local field = sub(key, namespace.fieldAt)
   local value, expiresAt, hasExpired = entries.get(store, field, hash, forWrite)
   if not hasExpired or not listeners.plainWrites then return value, expiresAt end
-  if errors.isError(redis.pcall('DEL', names.scratch(store.place))) then return nil, nil, true end
+  local isReadOnly = errors.isError(redis.pcall('DEL', names.scratch(store.place)))
+  if isReadOnly then return nil, nil, true end
   entries.remove(store, field, hash)
   if call('EXISTS', key) == 0 then events.announce(key, 'expired', 'x') end
 end
 
--- Returns one of: 'head', store; 'packed', value, expiry; 'plain', type; 'none'.
+-- Finds the form that a key has. Returns one of:
+--   'head', store            a big hash, set or bitmap
+--   'packed', value, expiry  a small key in a shard or a page
+--   'plain', type            a key that Redis has as it is
+--   'none'
+-- Pass `forWrite` if the value may be written back, so that it stays coded.
 function keys.locate(key, namespace, hash, forWrite)
   if listeners.plainWrites then events.visit(key) end
   local store = context.heads[key]
@@ -67,7 +77,8 @@ function keys.typeOf(form, found)
   return form == 'plain' and found or form == 'packed' and records.typeOf(found) or 'none'
 end
 
--- Returns whether there was an entry. `goesPlain` if the key is about to exist in the plain form.
+-- Removes a key's entry, and returns whether there was one. With `goesPlain` the key lives on in the plain form, and
+-- leaves a stub for running scans.
 function keys.removePacked(key, namespace, hash, goesPlain)
   local store, field = stores.ofStrings(namespace, names.placeOf(key)), sub(key, namespace.fieldAt)
   local existed = store and entries.remove(store, field, hash)
@@ -86,7 +97,8 @@ local function paysForStore(key, namespace, saving, mostListed)
   return false
 end
 
--- The store for a key, made if need be. `saving` is what packing the key saves, or nil to make none on a Cluster.
+-- The store for a key, which is made if there is none. On a Cluster it is made only if it pays, given that packing this
+-- key saves `saving` bytes, and so never if that is nil.
 function keys.storeFor(key, namespace, saving, mostListed)
   local place = names.placeOf(key)
   return stores.ofStrings(namespace, place)
@@ -111,7 +123,8 @@ local function hasEntry(key, namespace, hash)
   return store and entries.has(store, sub(key, namespace.fieldAt), hash)
 end
 
--- The move of a key that does not exist plain out of its store. `write` takes the key and the other arguments.
+-- Unpacks a key that has no plain form yet. Its arguments are the key, its namespace, its hash, a function that writes
+-- the plain key, and what that function takes after the key.
 local TO_PLAIN = {
   write = function(key, _, _, write, ...) write(key, ...) end,
   remove = function(key, namespace, hash) keys.removePacked(key, namespace, hash, true) end,
@@ -185,16 +198,15 @@ local TO_PACKED = {
   isOldThere = function(key) return call('EXISTS', key) == 1 end,
 }
 
--- Puts a value in the place of the plain key that has it. Returns whether it fitted.
+-- Packs a plain key, given its value as a string or a record. Returns whether that fitted.
 function keys.swap(store, key, namespace, hash, value)
   local field, expiresAt = sub(key, namespace.fieldAt), call('PEXPIRETIME', key)
   keys.setAsideHidden(key, namespace, hash)
   if not moves.run(TO_PACKED, key, store, field, hash, value, expiresAt > 0 and expiresAt or nil) then return false end
   stubs.remove(store, field, hash)
   keys.onPacked(key, namespace, hash)
-  if listeners.plainWrites and expiresAt > 0 and expiresAt - clock.now() < keys.MIN_TTL_MS * 0.9 then
-    keys.briefCount = keys.briefCount + 1
-  end
+  local needsAnnouncingSoon = listeners.plainWrites and expiresAt > 0 and expiresAt - clock.now() < keys.MIN_TTL_MS * 0.9
+  if needsAnnouncingSoon then keys.briefCount = keys.briefCount + 1 end
   return true
 end
 
@@ -211,7 +223,7 @@ function keys.packString(key, namespace, hash)
   return store and keys.swap(store, key, namespace, hash, value)
 end
 
--- As keys.locate, for a command that Redis runs itself on a small key. The proxy has usually unpacked it.
+-- As keys.locate, but a small key that is packed is made plain first, so that Redis can run a command on it.
 function keys.locateUnpacked(key, namespace)
   local form, found, expiresAt = keys.locate(key, namespace)
   if form ~= 'packed' then return form, found end
@@ -219,7 +231,8 @@ function keys.locateUnpacked(key, namespace)
   return 'plain', records.typeOf(found)
 end
 
--- Lets Redis run a write that treats a key, by default its first, as a whole, and so can be done to a head.
+-- Lets Redis run a write such as SET or EXPIRE, which treats a key as a whole and so works on a head too. The key is the
+-- command's first unless one is given.
 function keys.runNative(argv, namespace, key)
   local form, found = keys.locateUnpacked(key or argv[2], namespace)
   local reply = calls.native(argv)
@@ -227,15 +240,21 @@ function keys.runNative(argv, namespace, key)
   return reply
 end
 
--- Makes a key plain. With a budget, a big collection may take several calls; returns whether it is done.
+-- Makes a key plain, given what keys.locate returned. With a budget, a big key may take several calls. Returns whether
+-- it is done.
+function keys.unpackLocated(key, namespace, budget, form, found, expiresAt)
+  if form == 'packed' then keys.unpackSmall(key, namespace, nil, found, expiresAt) end
+  if form ~= 'head' then return true end
+  collections.checkRoom(found)
+  return collections.unpack(found, budget or math.huge)
+end
+
+-- The same, for a key that is yet to be located. With `smallOnly`, a big key stays as it is.
 function keys.unpack(key, budget, smallOnly)
   local namespace = namespaces.of(key)
   if not namespace then return true end
   local form, found, expiresAt = keys.locate(key, namespace)
-  if form == 'packed' then keys.unpackSmall(key, namespace, nil, found, expiresAt) end
-  if form ~= 'head' or smallOnly then return true end
-  collections.checkRoom(found)
-  return collections.unpack(found, budget or math.huge)
+  return form == 'head' and smallOnly or keys.unpackLocated(key, namespace, budget, form, found, expiresAt)
 end
 
 return keys

@@ -1,5 +1,6 @@
--- Entries whose fields are `before .. id .. after` with dense ids, kept as cells of string pages.
--- A sheet is one such layout: { id, before, after, digits, kind, width, base, stamp, count, pagesEnd }.
+-- Entries whose fields are consecutive ids, such as `user:1:name`, `user:2:name` and so on, need no field stored: each
+-- value is a cell at a fixed offset in a string, a page. A sheet has the pages for the fields `before .. id .. after`.
+-- Its state is { id, before, after, digits, kind, width, base, stamp, count, pagesEnd }.
 -- `digits` is the zero-padded length of an id, or 0. A cell holds `width` bytes: the value itself
 -- (kind 'bytes'), the value less `base` ('integer'), or its place in a vocabulary ('word').
 local glob = require('glob')
@@ -18,7 +19,7 @@ function pages.namesOf(store, sheet)
   return { stem = store.base .. 'p' .. sheet.id .. ':', directory = store.base .. 'd' .. sheet.id, names = {} }
 end
 
--- What follows from a sheet, worked out once.
+-- A sheet's layout: the names, sizes and formats that follow from its state. It is worked out once for a cached store.
 function pages.layoutOf(store, sheet)
   store.sheetCache = store.sheetCache or {}
   local layout = store.sheetCache[sheet]
@@ -85,8 +86,9 @@ function pages.find(store, field, except)
     local sheet = sheets[index]
     local layout = pages.layoutOf(store, sheet)
     local digits = sheet ~= except and match(field, layout.pattern)
-    local id = digits and (#digits == sheet.digits or sheet.digits == 0 and (#digits == 1 or string.byte(digits) ~= 48))
-      and digits + 0
+    -- An id has the sheet's number of digits, or else no leading zero.
+    local isId = digits and (#digits == sheet.digits or sheet.digits == 0 and (#digits == 1 or string.byte(digits) ~= 48))
+    local id = isId and digits + 0
     if id and id < (sheet.pagesEnd or pages.MAX_PAGES) * layout.cells then
       local place = id % layout.cells
       local number, offset = (id - place) / layout.cells, place * sheet.width
@@ -119,7 +121,8 @@ function pages.write(store, sheet, page, offset, cell, added)
   end
 end
 
--- Replaces a value with change(value, argument) in one look, if a page has it and the result fits there. Returns that.
+-- Replaces a value with change(value, argument), if a page has it and the result fits its cell. Returns the result, or
+-- nil if nothing was changed. It finds the cell only once, which matters to counters.
 function pages.update(store, field, change, argument)
   local sheet, layout, page, offset, cell = pages.find(store, field)
   if not sheet or cell == layout.blank or sheet.retired or store.state.draining then return nil end

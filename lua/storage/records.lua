@@ -17,7 +17,7 @@ local upstream = require('upstream')
 local call, try, byte = redis.call, redis.pcall, string.byte
 local records = {}
 
--- By the first character of a coding's id.
+-- A coding's id starts with the digit of its type.
 local TYPES = { ['0'] = 'string', ['1'] = 'hash', ['2'] = 'set', ['3'] = 'zset', ['4'] = 'list' }
 local BUILT_IN = { [0] = '0', '1', '2', '3', '4' }
 local FIRST_TRAINED, OLD_SCORES = 5, 128
@@ -41,7 +41,7 @@ function records.codingOf(record)
     or errors.refuse('a packed record is damaged')
 end
 
--- Of any value that a store gives.
+-- The Redis type of any value that a store gives.
 function records.typeOf(value)
   return type(value) == 'table' and TYPES[string.sub(records.codingOf(value), 1, 1)] or 'string'
 end
@@ -73,6 +73,7 @@ function records.itemsOf(value)
   return value.items or codec.decode(records.decoderOf(value), value.stored, 3)
 end
 
+-- A coding's index in the store's list, to which it is added if need be. Nil if it cannot be added.
 local function indexFor(store, id)
   local state, free = store.state, nil
   for index = OLD_SCORES - FIRST_TRAINED, 1, -1 do
@@ -89,7 +90,7 @@ local function indexFor(store, id)
   return free
 end
 
--- Makes a record for a store of a body that the proxy has coded. Nil if the store cannot use that coding.
+-- Makes a record from a body that the proxy has coded. Returns nil if this store cannot use that coding.
 function records.make(store, id, body, hasOldScores)
   store.codingIndexes = store.codingIndexes or {}
   local state, known = store.state, store.codingIndexes
@@ -114,7 +115,7 @@ local function isSmall(key, kind)
     local length = kind == 'string' and try('STRLEN', key)
     return type(length) == 'number' and length <= MAX_STRING_BYTES
   end
-  -- An item takes more than a byte, unless it is in a compressed list.
+  -- An item takes at least a byte, so a key of few bytes has few items. A compressed list is the exception.
   local bytes = introspection.bytesOf(key)
   if bytes <= MAX_ITEMS and kind ~= 'list' then return true end
   local count = bytes <= MAX_COLLECTION_BYTES and try(size[1], key)

@@ -15,34 +15,40 @@ local upstream = require('upstream')
 -- `onRestored` is called with each store that had to be read from its copy.
 local stores = { FORMAT = 2, onRestored = nil }
 
--- Parsed stores by the bytes of their state, which name the generation and so cannot mislead.
+-- Parsed stores are cached between calls, by the stored bytes of their state. Those name the generation and change with
+-- every save, so bytes that were just read from Redis never lead to a stale store.
 local parsed, parsedCount, parsedWeight = {}, 0, 0
--- A large Lua heap slows every call, so names, which are cheap to build again, get only a little of it.
+-- The cache's weight is the number of names and words that its stores keep. A large Lua heap slows every call, so the
+-- names of shards, which are cheap to build again, get only a small part of it.
 local MAX_WEIGHT, MAX_WEIGHT_FOR_NAMES = 131072, 8192
 -- A parsed store takes kilobytes.
 local MAX_PARSED = 512
 
--- Whether the running call may write. It stays true if FUNCTION KILL ends the call.
+-- Whether the running call may write. If FUNCTION KILL ends the call it stays true, and the next call empties the cache.
 local mayChange = false
 local openCount, MAX_OPEN_IN_SCRIPT = 0, 16
 
--- Bounds what the engine remembers between calls.
+-- Call when a store keeps so many more words, which count towards the cache's limit.
 function stores.remember(weight)
   parsedWeight = parsedWeight + weight
 end
 
+-- Keeps the name of a shard or a page in `known`, if the cache has room. Returns the name.
 function stores.rememberName(known, index, name)
   if parsedWeight < MAX_WEIGHT_FOR_NAMES then known[index], parsedWeight = name, parsedWeight + 1 end
   return name
 end
 
+-- Empties the cache.
 function stores.forget()
   parsed, parsedCount, parsedWeight = {}, 0, 0
 end
 
 local NO_NAMES = { a = {}, x = {}, i = {}, l = {}, e = {}, s = {} }
 
--- A Cluster has a store of small keys in each slot. Those are too many to keep parsed, and so must be cheap to open.
+-- Makes the table that stands for a store: `key` is its manifest, `base` starts the names of its other keys, `bytes` is
+-- its state as Redis has it, and `isKept` says that it is cached. A Cluster has a store of small keys in each slot.
+-- Those are too many to cache, and so must be cheap to open.
 local function wrap(key, place, state, bytes)
   local base = place .. state.generation
   local store = { key = key, place = place, base = base, remainder = base .. 'r', state = state, bytes = bytes,
@@ -78,8 +84,10 @@ local function parse(key, place, stored)
   if not state then return nil end
   if state.format > stores.FORMAT then errors.refuse('this data has a newer storage format; upgrade Shardlet') end
   local store = wrap(key, place, state, stored)
-  -- A map may be encoded in another order than it was stored in. A row has one order, and is spared this.
-  store.unchanged = (store.isKept or context.inScript or mayChange and not isRow) and states.encode(state) or bytes
+  -- stores.save compares with `unchanged`. A map may be encoded in another order than it was stored in, so it is encoded
+  -- again here if this call or a later one may compare it. A Cluster's row has one order, and is spared that.
+  local mayBeCompared = store.isKept or context.inScript or mayChange and not isRow
+  store.unchanged = mayBeCompared and states.encode(state) or bytes
   if store.isKept then parsed[stored] = store end
   if manifests.hasCopy(store) then store.copiedFields, store.copiedLanes = manifests.layoutOf(state) end
   return store
@@ -134,12 +142,10 @@ function stores.save(store)
     bytes = states.encode(state)
   end
   local stored, most = states.seal(bytes, isRow), upstream.settings.value
-  -- Only a new hash is compact again. A manifest with a row has no other field.
-  if isRow and #stored <= most and #(store.bytes or '') > most then
-    drafts.replace(store.key, store.place, writeState, stored)
-  else
-    writeState(store.key, stored)
-  end
+  writeState(store.key, stored)
+  -- Only a new hash is compact again. A manifest with a row has no other field, and the save must not fail for this.
+  local fitsAgain = isRow and #stored <= most and #(store.bytes or '') > most
+  if fitsAgain then errors.attempt(drafts.replace, store.key, store.place, writeState, stored) end
   store.bytes, store.unchanged = stored, bytes
   if store.isKept then parsed[stored] = store end
   -- The write has been made, so it must not fail for the sake of the copy. The repair finds one that is out of date.

@@ -9,6 +9,7 @@ local upstream = require('upstream')
 
 local stubs = {}
 
+-- Makes a function of a store, a field and its hash out of one from storage.shards.
 local function withField(run)
   return function(store, field, hash)
     local lane = store.state.lanes.s

@@ -11,6 +11,7 @@ import {
   integerFootprint,
   isInteger,
   MANIFEST_BYTES,
+  MIN_BITMAP_BYTES,
   PAGE_BYTES,
   paysForStore,
   plainBytes,
@@ -23,8 +24,7 @@ import { type Inspected, inspect, readEntries, readValues, usedPagesOf } from '.
 import type { Pattern } from './patterns.js';
 import { planEntries, planRecords, storeOf, total, type Weighted } from './stores.js';
 
-/** As in lua/storage/bitmaps.lua, lua/storage/records.lua and lua/maintenance/recode.lua. */
-const MIN_BITMAP_BYTES = 65_536;
+/** As in lua/storage/records.lua and lua/maintenance/recode.lua. */
 const MIN_RECODED_BYTES = 24;
 const MAX_STRING_BYTES = 17 * 2 ** 16;
 const MAX_COLLECTION_BYTES = 2 ** 19;

@@ -192,3 +192,6 @@ export function shardsOf(
   const overhead = KEY_BYTES + 16 + (isList ? QUICKLIST_BYTES : 0) + ('xe'.includes(lane) ? EXPIRY_BYTES : 0);
   return { keys, bytes: bytes * ROUNDING + keys * overhead };
 }
+
+/** As in lua/storage/bitmaps.lua: a shorter string gets no pages, and a write that skips this far gives it some. */
+export const MIN_BITMAP_BYTES = 65_536;

@@ -1,5 +1,6 @@
 import type { Reading } from '../format/layout.js';
 import { MAX_SMALL_ENTRIES } from '../format/names.js';
+import { MIN_BITMAP_BYTES } from '../format/sizes.js';
 import type { Frame } from '../resp/frame.js';
 import { asIntegers, asList, asMap, asPairs, asSet, type Shape } from './shapes.js';
 
@@ -48,8 +49,6 @@ export interface Rewrite {
 }
 
 const ONCE = Number.POSITIVE_INFINITY;
-/** A write that skips this many bytes turns a string into pages. */
-const LEAST_GAP_BYTES = 65_536;
 
 /** A cursor of this length may be one that the engine gave, which Redis would take for a place in its own table. */
 const OWN_CURSOR_DIGITS = 10;
@@ -76,7 +75,7 @@ function addsMany(wordsEach: number): Rewrite {
 /** The offset is word `at`, in these units to a byte. BITFIELD's may be in fields of up to 64 bits. */
 function skipsFar(frame: Frame, at: number, unitsAByte: number): boolean {
   const word = frame.word(at);
-  return (word[0] === '#' ? Number(word.slice(1)) * 64 : Number(word)) >= LEAST_GAP_BYTES * unitsAByte;
+  return (word[0] === '#' ? Number(word.slice(1)) * 64 : Number(word)) >= MIN_BITMAP_BYTES * unitsAByte;
 }
 
 function writesFar(frame: Frame): boolean {

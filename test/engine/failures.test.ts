@@ -1,182 +1,223 @@
 // Lua has no rollback. So each call of the engine that changes data is tried with one call to Redis after another
 // failing, and with each of its commands denied. test/faults/injection/probe.lua does that, and compares what every
 // key reads as. Here the calls are brought about, and `verify` judges what the failures and their retries have left.
+import slotOf from 'cluster-key-slot';
 import { expect, onTestFinished, test } from 'vitest';
 import { callFunction } from '../../dist/format/names.js';
 import { unpaced } from '../../dist/maintenance/pace.js';
 import { sweep } from '../../dist/maintenance/sweep.js';
 import { verify } from '../../dist/maintenance/verify.js';
-import { lines, ownClient, ownRedis } from '../faults/fixtures.js';
+import { lines, ownClient, ownProxy, ownRedis } from '../faults/fixtures.js';
 import { ANY_MEMBER, buildProbedProgram } from '../faults/injection/rig.js';
+import { serverAnswers } from '../support/features.js';
 import { asMember, digestOf, FAR_FUTURE, LANDS, manifestOf } from '../support/maintenance.js';
+import { waitUntil } from '../support/nodes.js';
 import { launchServer, run } from '../support/processes.js';
 import { bigHash, bigSet, numbered, RECORDS } from '../support/samples.js';
 import { freePort, HOST, TINY_SHARDS, writeConfig } from '../support/servers.js';
-import type { Command, WireClient } from '../support/wire.js';
+import type { Command } from '../support/wire.js';
 
-const REPORTS_DB = 9;
+/** With a hash tag, so that a Cluster has all of it in one slot. */
+const PATTERN = '{n}*';
+const CLUSTER = ['--cluster-enabled', 'yes'];
 const program = buildProbedProgram();
+const [hasFieldExpiry] = await serverAnswers(['COMMAND', 'INFO', 'HEXPIRE']);
+
+interface Report {
+  tried: Record<string, number>;
+  problems: string[];
+  states: { label: string; keys: string[][] }[];
+}
+
+async function startServer(args: string[]) {
+  const { url, port } = await ownRedis(...args, '--busy-reply-threshold', '120000');
+  const direct = await ownClient(port);
+  if (args.includes(CLUSTER[0])) {
+    await direct.call('CLUSTER', 'ADDSLOTSRANGE', 0, 16383);
+    await waitUntil('the Cluster is up', async () => /state:ok/.test(await direct.call('CLUSTER', 'INFO')));
+  }
+  return { url, direct };
+}
+
+/** Expects that `verify` finds each state sound, once the sweeper has had what is left of deleted keys. */
+async function expectSound(
+  { url, direct }: Awaited<ReturnType<typeof startServer>>,
+  states: Report['states'],
+) {
+  const found: string[] = [];
+  await asMember(url, [PATTERN], async (member) => {
+    // A running proxy puts back by itself what has a sound copy.
+    const problems = async () =>
+      (await verify(member, () => {})).problems.filter(({ code }) => code !== 'mendable');
+    for (const { label, keys } of states) {
+      await direct.callAll([['FLUSHALL'], ...keys.map((key) => ['RESTORE', ...key, 'ABSTTL'])]);
+      if ((await problems()).length === 0) continue;
+      await sweep(member, unpaced);
+      for (const problem of await problems()) found.push(`${label}: ${JSON.stringify(problem)}`);
+    }
+  });
+  expect(found.slice(0, 20)).toEqual([]);
+}
 
 /** A Redis and a proxy with the probed engine. */
 async function startProbed(args: string[], data: Command[]) {
-  const redis = await ownRedis(...args, '--busy-reply-threshold', '120000');
-  const direct = await ownClient(redis.port);
+  const [{ url, direct }, judge] = await Promise.all([startServer(args), startServer(args)]);
   await direct.pipeline(data);
   const port = await freePort();
-  const settings = { upstream: redis.url, namespaces: ['ns:*'], backgroundCompaction: false };
-  const config = writeConfig({ ...settings, listen: `${HOST}:${port}` });
+  const config = writeConfig({
+    upstream: url,
+    namespaces: [PATTERN],
+    backgroundCompaction: false,
+    listen: `${HOST}:${port}`,
+  });
   const proxy = await launchServer(process.execPath, [program, 'serve', '--config', config], /"listening"/);
   onTestFinished(async () => void (await proxy.kill()));
-  const client = await ownClient(port);
-  await client.call('SHARDLET', 'PACK', 'ns:none');
   await direct.call('SET', 'probing', 1);
-  const engine = (name: string, request: object) =>
-    direct.call('FCALL', callFunction('write'), 0, ANY_MEMBER, name, JSON.stringify(request));
+  const engine = (name: string, request: object = {}) =>
+    direct.call<string>('FCALL', callFunction('write'), 0, ANY_MEMBER, name, JSON.stringify(request));
   return {
     direct,
-    client,
+    client: await ownClient(port),
     engine,
     /** Has the engine itself run commands, with no pin in its way. */
     async commands(list: Command[]) {
-      for (const command of list) await engine('command', command.map(String));
+      for (const command of list)
+        expect(String(await engine('command', command.map(String))), command.join(' ')).not.toMatch(
+          /^-[A-Z]/,
+        );
     },
-    async tool(...words: string[]) {
-      if (words[0] === 'eject') await proxy.stop();
-      const { code, stderr } = await run(process.execPath, [program, ...words, '--config', config]);
+    async compact() {
+      const { code, stderr } = await run(process.execPath, [program, 'compact', '--config', config]);
       expect(code, stderr).toBe(0);
+    },
+    async eject(store: object) {
+      await engine('maintenance.eject.drain', { ...store, namespace: PATTERN });
+    },
+    /** Expects that these calls were tried, that no failure changed a key, and that each left sound data. */
+    async expectNoHarm(calls: string) {
+      const { tried, problems, states }: Report = JSON.parse(await engine('report'));
+      await proxy.kill();
+      expect(Object.values(problems).slice(0, 20)).toEqual([]);
+      const names = Object.keys(tried).map((name) => name.replace(/^(maintenance|entry)\./, ''));
+      expect(names).toEqual(expect.arrayContaining(calls.split(/\s+/)));
+      await expectSound(judge, Object.values(states));
     },
   };
 }
 
-/** Expects that these calls were probed, that no failure changed a key, and that each left sound data. */
-async function expectNoHarm(direct: WireClient, args: string[], calls: string[]): Promise<void> {
-  await direct.call('SELECT', REPORTS_DB);
-  expect(await direct.call('LRANGE', 'problems', 0, 19)).toEqual([]);
-  const tried = await direct.call<string[]>('HKEYS', 'tries');
-  expect(tried.map((name) => name.replace(/^(maintenance|entry)\./, ''))).toEqual(
-    expect.arrayContaining(calls),
-  );
-
-  const judge = await ownRedis(...args);
-  const copy = await ownClient(judge.port);
-  const states = await direct.call<string[]>('LRANGE', 'states', 0, -1);
-  const problems = await asMember(judge.url, ['ns:*'], async (member) => {
-    const found: string[] = [];
-    for (const state of states) {
-      const { label, keys } = JSON.parse(state) as { label: string; keys: string[][] };
-      await copy.callAll([['FLUSHALL'], ...keys.map((key) => ['RESTORE', ...key, 'ABSTTL'])]);
-      // A running proxy puts back by itself what has a sound copy.
-      const problemsNow = async () =>
-        (await verify(member, () => {})).problems.filter(({ code }) => code !== 'mendable');
-      // What a failure has left of a deleted key is for the sweeper.
-      if ((await problemsNow()).length === 0) continue;
-      await sweep(member, unpaced);
-      for (const problem of await problemsNow()) found.push(`${label}: ${JSON.stringify(problem)}`);
-    }
-    return found;
-  });
-  expect(problems.slice(0, 20)).toEqual([]);
+/** Text that no coding shortens much. */
+function noise(seed: string, length: number): string {
+  return numbered(seed, 4).map(digestOf).join('z').slice(0, length);
 }
 
-const noise = (seed: string, length: number) =>
-  digestOf(seed).repeat(4).replaceAll(/[0-4]/g, 'z').slice(0, length);
-
-test('small keys are packed, rewritten, unpacked and ejected', async () => {
-  const lists = numbered('ns:list', 9).map((key) => ['RPUSH', key, noise(key, 90), noise(`${key}!`, 90)]);
-  const expiring = [...lists.slice(4), ['', 'ns:small-zset'], ['', 'ns:small-string']];
-  const { direct, client, engine, commands, tool } = await startProbed(TINY_SHARDS, [
-    ...RECORDS.map(({ create }) => create),
-    ...lists,
-    ...expiring.map(([, key]) => ['PEXPIREAT', key, FAR_FUTURE]),
-  ]);
-  await client.call('SHARDLET', 'PACK');
-  const strings = numbered('ns:s', 8);
-  await commands([
+test.for([
+  { upstream: 'one server', args: [], slot: undefined },
+  { upstream: 'a Cluster', args: CLUSTER, slot: slotOf(PATTERN) },
+])('on $upstream, small keys are packed, rewritten, unpacked and ejected', async ({ args, slot }) => {
+  const lists = numbered('{n}list', 9);
+  const probed = await startProbed(
+    [...args, ...TINY_SHARDS],
+    [
+      ...RECORDS.map(({ type, create: [name, , ...words] }) => [name, `{n}${type}`, ...words]),
+      ...lists.map((key) => ['RPUSH', key, noise(key, 90), noise(`${key}!`, 90)]),
+      ...[...lists.slice(4), '{n}zset', '{n}string'].map((key) => ['PEXPIREAT', key, FAR_FUTURE]),
+    ],
+  );
+  await probed.client.call('SHARDLET', 'PACK');
+  const strings = numbered('{n}s', 8);
+  await probed.commands([
     ...strings.map((key) => ['SET', key, 5]),
     ...strings.map((key) => ['SET', key, 6, 'PXAT', FAR_FUTURE]),
-    ...lines(`SET ns:s0 7; INCR ns:s0; EXPIRE ns:s0 5000; EXPIRE ns:list0 5000; SET ns:list1 short
-      SET ns:s1 ${noise('chunks', 70)}; SET ns:s1 shorter; SET ns:s2 ${noise('plain', 150)}
-      RENAME ns:small-zset ns:s3; RENAME ns:list8 ns:renamed; PERSIST ns:list7; PERSIST ns:small-string`),
-    ...[...strings.slice(4), 'ns:list2', 'ns:list3', 'ns:list4', 'ns:list5'].map((key) => ['DEL', key]),
+    ...lines(`SET {n}s0 7; INCR {n}s0; EXPIRE {n}s0 5000; EXPIRE {n}list0 5000; SET {n}list1 short
+      SET {n}s1 ${noise('chunks', 70)}; SET {n}s1 shorter; SET {n}s2 ${noise('plain', 150)}
+      RENAME {n}zset {n}s3; RENAME {n}list8 {n}renamed; PERSIST {n}list7; PERSIST {n}string`),
+    ...[...strings.slice(4), ...lists.slice(2, 6)].map((key) => ['DEL', key]),
   ]);
-  await client.call('HINCRBY', 'ns:small-hash', 'b', 1);
-  await engine('maintenance.relocate.step', { from: '0' });
-  await client.call('SHARDLET', 'PACK');
-  await tool('eject', 'ns:*');
-  const calls = [
-    'packing.swap',
-    'SET',
-    'EXPIRE',
-    'RENAME',
-    'DEL',
-    'pins.unpacking',
-    'relocate.step',
-    'eject.drain',
-  ];
-  await expectNoHarm(direct, TINY_SHARDS, calls);
+  await probed.client.call('HINCRBY', '{n}hash', 'b', 1);
+  await probed.engine('maintenance.relocate.step', { from: '0' });
+  await probed.eject({ pattern: PATTERN, slot });
+  await probed.expectNoHarm('packing.swap SET EXPIRE RENAME DEL pins.unpacking relocate.step eject.drain');
 });
 
 test('big keys get heads, grow, shrink, are renamed and are unpacked', async () => {
-  const { direct, client, commands } = await startProbed(TINY_SHARDS, [
-    bigHash('ns:hash', 12),
-    bigSet('ns:set', 12),
-    bigHash('ns:old', 12),
-    ['SETBIT', 'ns:bits', 40_000, 1],
-    ...['ns:hash', 'ns:bits', 'ns:old'].map((key) => ['PEXPIREAT', key, FAR_FUTURE]),
+  const { direct, client, commands, expectNoHarm } = await startProbed(TINY_SHARDS, [
+    bigHash('{n}hash', 12),
+    bigSet('{n}set', 12),
+    bigHash('{n}old', 12),
+    ['SETBIT', '{n}bits', 40_000, 1],
+    ...['{n}hash', '{n}bits', '{n}old'].map((key) => ['PEXPIREAT', key, FAR_FUTURE]),
   ]);
   await commands([
-    ...numbered('g', 4).map((field) => ['HSET', 'ns:hash', field, 1]),
-    ...lines(`HSET ns:hash f1 ${'x'.repeat(3000)}; HINCRBYFLOAT ns:hash f2 0.5; HSET ns:hash f3 ${noise('chunks', 70)}
-      SADD ns:set text; SADD ns:set more; SMOVE ns:set ns:other 1; SMOVE ns:other ns:set 1
-      SADD ns:union old; SUNIONSTORE ns:union ns:set ns:other; RENAME ns:hash ns:moved; HSET ns:old g 1
-      SETBIT ns:bits 900000 1; SETBIT ns:bits 700000 1; BITFIELD ns:bits SET u8 16 200`),
-    ...numbered('', 12).map((member) => ['SREM', 'ns:set', member]),
-    ...lines('RENAME ns:moved outside:hash; RENAME ns:bits outside:bits'),
+    ...numbered('g', 4).map((field) => ['HSET', '{n}hash', field, 1]),
+    ...(hasFieldExpiry ? [['HPEXPIREAT', '{n}hash', FAR_FUTURE, 'FIELDS', 1, 'f5']] : []),
+    ...lines(`HSET {n}hash f1 ${'x'.repeat(3000)}; HINCRBYFLOAT {n}hash f2 0.5; HSET {n}hash f3 ${noise('chunks', 70)}
+      SADD {n}set text; SADD {n}set more; SMOVE {n}set {n}other 1; SMOVE {n}other {n}set 1
+      SADD {n}union old; SUNIONSTORE {n}union {n}set {n}other; RENAME {n}hash {n}moved; HSET {n}old g 1
+      SETBIT {n}bits 900000 1; SETBIT {n}bits 700000 1; BITFIELD {n}bits SET u8 16 200; SETBIT {n}new 900000 1`),
+    ...numbered('', 12).map((member) => ['SREM', '{n}set', member]),
+    ...lines('RENAME {n}moved outside:hash; RENAME {n}bits outside:bits; DEL {n}new'),
   ]);
-  const pointer = await manifestOf(direct, 'ns:old');
+  const headOfFormat1 = ['RPUSH', '{n}old', await manifestOf(direct, '{n}old')];
   await direct.callAll([
     ['MULTI'],
-    ['DEL', 'ns:old'],
-    ['RPUSH', 'ns:old', pointer],
-    ['PEXPIREAT', 'ns:old', FAR_FUTURE],
+    ['DEL', '{n}old'],
+    headOfFormat1,
+    ['PEXPIREAT', '{n}old', FAR_FUTURE],
     ['EXEC'],
   ]);
-  await client.call('WATCH', 'ns:old');
-  await expectNoHarm(direct, TINY_SHARDS, ['HSET', 'SADD', 'SREM', 'SMOVE', 'RENAME', 'SETBIT']);
+  await client.call('WATCH', '{n}old');
+  await expectNoHarm('HSET SADD SREM SMOVE SUNIONSTORE RENAME SETBIT DEL pins.unpacking');
 });
 
-test('compaction adopts keys, and fills and dissolves sheets, and recodes', async () => {
+test('compaction adopts keys, recodes them, and fills and dissolves sheets', async () => {
   const text = (id: string) => `{"plan": "professional", "active": true, "user": "${id}"}`;
-  const { direct, engine, commands, tool } = await startProbed(
+  const texts = numbered('', 140).flatMap((id) => [digestOf(id).slice(0, 8), text(id)]);
+  const probed = await startProbed(
     [],
     [
-      [
-        'HSET',
-        'ns:texts',
-        ...numbered('', 140).flatMap((id) => [digestOf(id).slice(0, 8), text(id)]),
-        'x',
-        'x'.repeat(70),
-      ],
-      ...numbered('ns:', 12).map((key, index) => ['SET', key, LANDS[index % 4]]),
-      ['SETBIT', 'ns:bits', 900_000, 1],
+      ['HSET', '{n}texts', ...texts, 'x', 'x'.repeat(70)],
+      ...numbered('{n}', 12).map((key, index) => ['SET', key, LANDS[index % 4]]),
+      ['SETBIT', '{n}bits', 900_000, 1],
     ],
   );
-  await tool('compact');
-  const store = { pattern: 'ns:*' };
-  const layout = { before: '', after: '', digits: 0, kind: 'word', width: 1 };
-  for (const sheet of [0, 1]) {
-    await engine('maintenance.refine_sheets.add', { ...store, layout });
-    await engine('maintenance.refine_sheets.learn', { ...store, sheet, words: LANDS.slice(sheet), most: 9 });
-    await engine('maintenance.refine_sheets.addPages', { ...store, sheet, numbers: [0] });
-    await engine('maintenance.refine_sheets.fill', { ...store, from: 0 });
+  await probed.compact();
+  const store = { pattern: PATTERN };
+  const bytes = `\x06${LANDS[0]}`;
+  const table = { id: digestOf(bytes).slice(0, 16), bytes };
+  for (const change of [{ table }, { replaces: table.id }]) {
+    await probed.engine('maintenance.refine.setTable', { ...store, ...change });
+    await probed.engine('maintenance.recode.step', {
+      ...store,
+      from: 0,
+      codes: { [table.id]: { [LANDS[0]]: '\0' } },
+    });
   }
-  await commands(lines(`SET ns:1 other; SET ns:2 ${noise('plain', 150)}`));
-  await engine('maintenance.refine_sheets.dissolve', { ...store, sheet: 0, number: 0, from: 0 });
-  await engine('maintenance.refine_sheets.prune', store);
-  await tool('eject', 'ns:*');
-  await expectNoHarm(
-    direct,
-    [],
-    ['adopt.strings', 'adopt.collection', 'adopt.absorb', 'adopt.bitmap', 'refine.bitmap'],
-  );
+  const onSheets = (step: string, request: object = {}) =>
+    probed.engine(`maintenance.refine_sheets.${step}`, { ...store, ...request });
+  for (const sheet of [0, 1]) {
+    await onSheets('add', { layout: { before: '', after: '', digits: 0, kind: 'word', width: 1 } });
+    await onSheets('learn', { sheet, words: LANDS.slice(sheet), most: 9 });
+    await onSheets('addPages', { sheet, numbers: [0] });
+    await onSheets('fill', { from: 0 });
+  }
+  await probed.commands(lines(`SET {n}1 other; SET {n}2 ${noise('plain', 150)}`));
+  await onSheets('dissolve', { sheet: 0, number: 0, from: 0 });
+  await onSheets('prune');
+  await probed.eject(store);
+  await probed.expectNoHarm(`adopt.strings adopt.collection adopt.absorb adopt.bitmap refine.bitmap refine.setTable
+    recode.step    refine_sheets.fill refine_sheets.dissolve refine_sheets.prune eject.drain`);
+});
+
+test('a user who has just lost +zadd cannot lose a packed sorted set by renaming it', async () => {
+  const { url, direct } = await startServer([]);
+  await direct.call('ACL', 'SETUSER', 'app', 'on', 'nopass', '~*', '&*', '+@all');
+  const { port } = await ownProxy(url);
+  const [admin, user] = [await ownClient(port), await ownClient(port)];
+  await direct.call('ZADD', 'user:scores', 1, 'a');
+  expect(await admin.call('SHARDLET', 'PACK')).toBe(1);
+  await user.callAll(lines('AUTH app any; GET user:none'));
+  await direct.call('ACL', 'SETUSER', 'app', '-zadd');
+  const name =
+    (await user.call('RENAME', 'user:scores', 'user:renamed')) === 'OK' ? 'user:renamed' : 'user:scores';
+  expect(await admin.call('ZRANGE', name, 0, -1)).toEqual(['a']);
 });

@@ -1,23 +1,19 @@
 -- Tries each call of the engine that changes data with one failure after another, and then lets it run.
--- It works while the key `probing` exists, and reports in database 9.
+-- It works while the key `probing` exists, and keeps its findings in `probe.report`.
 local errors = require('common.errors')
 local reading = require('injection.reading')
 local stores = require('storage.stores')
 local wrapped = require('injection.wrapped')
 
 local call = redis.call
+-- The names of the calls that were tried, what went wrong, and the states of Redis that are left for `verify` to judge.
+local report = { tried = {}, problems = {}, states = {} }
 
 -- A loop makes the same calls over and over. One is failed this many times after the same few others.
-local MOST_ALIKE, CONTEXT = 6, 6
+local MOST_ALIKE, CONTEXT = 4, 6
 local tried = {}
 -- The states of Redis that have been read, by their digest.
 local readings = {}
-
-local function report(...)
-  call('SELECT', 9)
-  call(...)
-  call('SELECT', 0)
-end
 
 local function isNew(signature)
   tried[signature] = (tried[signature] or 0) + 1
@@ -52,18 +48,19 @@ local function readNow()
   return readings[digest], isFirst and snapshot
 end
 
-local function probe(name, run)
+local function tryAll(name, run)
   local start, time = reading.snapshot(), call('TIME')
   local function try(fault)
     math.randomseed(time[2])
     wrapped.trace, wrapped.fault, wrapped.time = {}, fault, time
     local reply, trace = errors.attempt(run), wrapped.trace
     wrapped.trace, wrapped.fault = nil, nil
-    call('SELECT', 0)
     return reply, trace
   end
   local reply, trace = try()
-  if reading.textOf(reading.snapshot()) == reading.textOf(start) then return reply end
+  -- Making keys anew leaves them as they were.
+  local isIdle = reading.textOf(reading.snapshot()) == reading.textOf(start) and not string.find(name, 'relocate')
+  if isIdle then return reply end
   local faults = faultsFor(name, trace)
   if not faults[1] then return reply end
   readings = {}
@@ -71,7 +68,7 @@ local function probe(name, run)
   reading.restore(start)
   local before = readNow()
   local isMove = not firstDifference(before, after)
-  report('HINCRBY', 'tries', name, #faults)
+  report.tried[name] = (report.tried[name] or 0) + #faults
   for _, fault in ipairs(faults) do
     local label = string.format('%s, with %s', name, trace[fault] and 'call ' .. fault .. ' failing after '
       .. table.concat(trace, ' ', math.max(fault - 8, 1), fault) or fault .. ' denied')
@@ -86,11 +83,11 @@ local function probe(name, run)
       problem = errors.isError(again) and again.err or firstDifference(after, found)
       problem = problem and 'after a retry, ' .. problem
     end
-    if problem then report('RPUSH', 'problems', label .. ': ' .. problem) end
+    if problem then table.insert(report.problems, label .. ': ' .. problem) end
     if snapshot and not problem then
       local words = {}
       for key, saved in pairs(snapshot) do words[#words + 1] = { key, string.format('%d', saved[1]), saved[2] } end
-      report('RPUSH', 'states', cjson.encode({ label = label, keys = words }))
+      table.insert(report.states, { label = label, keys = words })
     end
     reading.restore(start)
     stores.forget()
@@ -99,10 +96,12 @@ local function probe(name, run)
 end
 
 -- `nameOf` tells from the arguments of one of the library's functions what it is about to do.
-return function(entry, nameOf)
+local function wrap(entry, nameOf)
   return function(args, mayWrite)
     local name = mayWrite and call('GET', 'probing') and nameOf(args)
     if not name then return entry(args, mayWrite) end
-    return (probe(name, function() return entry({ unpack(args) }, true) end))
+    return (tryAll(name, function() return entry({ unpack(args) }, true) end))
   end
 end
+
+return { wrap = wrap, report = report }

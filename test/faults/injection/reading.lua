@@ -73,10 +73,13 @@ end
 -- Whether the library has cached a state that is not the one in Redis.
 local function hasStaleCache()
   local manifests, cached = {}, {}
-  for key, store in pairs(context.stores) do manifests[#manifests + 1] = store and string.sub(key, #names.PREFIX + 1) or nil end
+  for key, store in pairs(context.stores) do manifests[#manifests + 1] = store and key or nil end
   local function statesNow()
     context.reset()
-    for index, name in ipairs(manifests) do cached[index] = (stores.ofGeneration(name, names.PREFIX) or {}).state or false end
+    for index, key in ipairs(manifests) do
+      local place = names.placeOf(key)
+      cached[index] = (stores.ofGeneration(string.sub(key, #place + 1), place) or {}).state or false
+    end
     return reading.textOf(cached)
   end
   local before = statesNow()
@@ -84,12 +87,13 @@ local function hasStaleCache()
   return before ~= statesNow()
 end
 
--- By key: its type, value and expiry. Call it right after a call of the engine.
+-- By key: its type, value and expiry. On a Cluster, a namespace's prefix must have a hash tag.
+-- Call it right after a call of the engine.
 function reading.logical()
   local found = { ['the cache'] = hasStaleCache() and 'stale' or nil }
   local listed = call('KEYS', '*')
   for _, namespace in ipairs(namespaces.list) do
-    local store = stores.ofStrings(namespace, names.PREFIX)
+    local store = stores.ofStrings(namespace, names.placeOf(namespace.prefix))
     if store then walk.all(store, false, function(field) listed[#listed + 1] = namespace.prefix .. field end) end
   end
   for _, key in ipairs(listed) do

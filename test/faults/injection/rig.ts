@@ -7,16 +7,17 @@ import { CLI } from '../../support/servers.js';
 
 const ROOT = new URL('../../../', import.meta.url);
 
-/** In place of a member's id, this lets a test make a call itself, in JSON. The call `command` is a client's command. */
+/** In place of a member's id, this lets a test make a call itself, in JSON. `command` runs a client's command, and `report` gives the findings. */
 export const ANY_MEMBER = 'any';
 
 const PROBED_ENTRIES = `
 local probe = require('injection.probe')
-library.batch = probe(library.batch, function(args) return cmsgpack.unpack(args[2])[6][1] end)
-library.call = probe(library.call, function(args) return args[2] ~= HEARTBEAT and args[2] end)
+library.batch = probe.wrap(library.batch, function(args) return cmsgpack.unpack(args[2])[6][1] end)
+library.call = probe.wrap(library.call, function(args) return args[2] ~= HEARTBEAT and args[2] end)
 local call = library.call
 function library.call(args, mayWrite)
   if args[1] ~= '${ANY_MEMBER}' then return call(args, mayWrite) end
+  if args[2] == 'report' then return cjson.encode(probe.report) end
   local id, request = next(roster.members), cjson.decode(args[3])
   if args[2] ~= 'command' then return call({ id, args[2], cmsgpack.pack(request) }, mayWrite) end
   local namespace = require('namespaces').of(request[2])
