@@ -98,11 +98,6 @@ function library.call(args, mayWrite)
   return errors.isError(reply) and reply or cmsgpack.pack(reply or lists.NONE)
 end
 
--- The older forms of library.call, for two callers that are yet to be moved.
-function library.exchange(args)
-  return enter(args[1]) and run(args[2], { db = tonumber(args[3]), keys = { unpack(args, 4) } }, true).unpacked or UNKNOWN_MEMBER
-end
-
 -- Before a release replaces this library, it asks here whether anyone uses it. Every release asks as the first did,
 -- with a heartbeat in JSON that leaves at once, and reads the ids in `others`. Whatever else an older proxy sends
 -- here gets the error that makes it ask.

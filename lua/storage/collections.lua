@@ -60,7 +60,7 @@ end
 
 -- The size above which a collection that has lost its compact encoding is worth packing.
 function collections.leastSize()
-  return math.min(128, upstream.settings.entries)
+  return upstream.settings.maxSmallEntries
 end
 
 -- Eviction takes single keys, and a collection must be whole or gone.

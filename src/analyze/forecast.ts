@@ -5,7 +5,7 @@ import { MIN_SAVED_SHARE } from '../compaction/collections.js';
 import { paysAsRecord, withSortedFields } from '../compaction/records/packer.js';
 import type { Limits } from '../engine/server-settings.js';
 import { MAX_RECORD_ITEMS, VALUE_TYPES, type ValueType, widthOf } from '../format/items.js';
-import { MAX_SMALL_ENTRIES, MIN_TTL_MS, PAGE_SIZE } from '../format/names.js';
+import { MIN_TTL_MS, maxSmallEntriesUnder, PAGE_SIZE } from '../format/names.js';
 import {
   HEAD_BYTES,
   integerFootprint,
@@ -65,9 +65,7 @@ function formOf(key: Inspected, { isNamespace }: Pattern, limits: Limits): 'big'
   if (type === 'none' || (ttlMs >= 0 && ttlMs < MIN_TTL_MS)) return 'brief';
   if (!VALUE_TYPES.includes(type as ValueType)) return 'type';
   const isBig =
-    type === 'string'
-      ? length >= MIN_BITMAP_BYTES
-      : isHashTable && length > Math.min(MAX_SMALL_ENTRIES, limits.entries);
+    type === 'string' ? length >= MIN_BITMAP_BYTES : isHashTable && length > maxSmallEntriesUnder(limits);
   const isEvictable = eviction === 'all' || (eviction === 'volatile' && ttlMs >= 0);
   if (isBig && !isEvictable) return 'big';
   if (fitsRecord(key)) return 'small';

@@ -78,7 +78,6 @@ const code = [
     register(batchFunction(effect), 'batch', FLAGS[effect]),
   ),
   ...(['read', 'write'] as const).map((effect) => register(callFunction(effect), 'call', FLAGS[effect])),
-  register('shardlet_exchange_write', 'exchange', FLAGS.write),
   register(MEMBERS_FUNCTION, 'members', FLAGS.read),
 ].join('\n');
 

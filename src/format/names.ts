@@ -16,6 +16,11 @@ export const PAGE_SIZE = 4080;
 /** A hash or set with more entries is big once Redis keeps it as a hash table. */
 export const MAX_SMALL_ENTRIES = 128;
 
+/** The same on a server that may keep fewer entries than that in a compact hash. The engine is told this figure. */
+export function maxSmallEntriesUnder(limits: { entries: number }): number {
+  return Math.min(MAX_SMALL_ENTRIES, limits.entries);
+}
+
 export const LIBRARY = 'shardlet';
 
 /** What a call may do. Redis refuses `grow` when it is full, and all but `read` on a replica. */
@@ -28,10 +33,6 @@ export function batchFunction(effect: Effect): string {
 /** The function behind every call in src/engine/calls. */
 export function callFunction(effect: 'read' | 'write'): string {
   return `${LIBRARY}_call_${effect}`;
-}
-
-export function exchangeFunction(effect: 'write'): string {
-  return `${LIBRARY}_exchange_${effect}`;
 }
 
 /** The function by which any release asks the loaded library who uses it. Its name and its form can never change. */

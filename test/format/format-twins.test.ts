@@ -198,12 +198,6 @@ test.for([
   expect(constantIn(lua)).toBe(constantIn(typescript));
 });
 
-test('the proxy knows when a collection is big', async () => {
-  const body =
-    "require('upstream').settings = { entries = 512 } return require('storage.collections').leastSize()";
-  expect(await inLua(body, [0])).toEqual([constantIn('src/format/names.ts MAX_SMALL_ENTRIES')]);
-});
-
 test('every rewritten command has a handler', async () => {
   const names = [...rewrites.keys()].map((name) => name.split('|')[0].toUpperCase());
   const kinds = await inLua("return type(require('commands.table').handlers[word])", [...names, 'LPUSH']);

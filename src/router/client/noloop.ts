@@ -1,13 +1,14 @@
-import type { Bytes } from '../../common/bytes.js';
+import { type Bytes, bufferOf } from '../../common/bytes.js';
 import { stats } from '../../common/stats.js';
-import { exchangeFunction } from '../../format/names.js';
+import { decodeReply, encodeCall } from '../../engine/calls/table.js';
 import type { Link } from '../../links/link.js';
 import { NO_KEYS, type Permit } from '../../links/pins/permit.js';
-import { isError, numberOf, splitReplies } from '../../resp/replies.js';
+import { contentOf, isError, splitReplies } from '../../resp/replies.js';
 import { encodeCommand, type Word } from '../../resp/values.js';
 
 /** Redis 7.0 goes through all of a call's declared keys for each read in it. */
 const KEYS_A_CALL = 16;
+const UNPACK = 'entry.tracking.unpack';
 
 /**
  * A link's tracking with NOLOOP and without BCAST. Redis stops tracking a key as soon as it is unpacked, and tells the
@@ -33,14 +34,14 @@ export class NoLoop {
     const calls: Promise<Buffer>[] = [];
     for (let at = 0; at < keys.length; at += KEYS_A_CALL) {
       const part = keys.slice(at, at + KEYS_A_CALL);
-      const call = ['FCALL', exchangeFunction('write'), part.length, ...part, this.memberId];
-      const commands = [caching, [...call, 'entry.tracking.unpack', db, ...part], caching];
+      const call = encodeCall(this.memberId, UNPACK, { db, keys: part }, part.map(bufferOf));
+      const commands = [caching, ['FCALL', ...call], caching];
       calls.push(
         this.link.ask(permit, Buffer.concat(commands.map((words) => encodeCommand(words))), commands.length),
       );
     }
     for (const [, reply] of (await Promise.all(calls)).map(splitReplies))
-      if (!isError(reply)) stats.unpackedKeys += numberOf(reply);
+      if (!isError(reply)) stats.unpackedKeys += decodeReply(UNPACK, contentOf(reply)).unpacked;
   }
 
   /**
