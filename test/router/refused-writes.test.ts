@@ -19,7 +19,7 @@ const KEYS = [...new Set(DATA.map(([, key]) => String(key)))];
 const READS =
   split(`SINTER ns:a ns:b; ZSCAN ns:z 0; LPOS ns:list 2; GETBIT ns:text 1; GEOPOS ns:geo berlin; DUMP ns:row
   SORT_RO ns:list BY ns:w* GET # GET ns:w*; SORT_RO ns:big ALPHA LIMIT 0 3; ZINTERCARD 2 ns:big ns:z; GET ns:text
-  PFCOUNT ns:sketch ns:none; XLEN ns:list`);
+  PFCOUNT ns:sketch ns:none; XLEN ns:list; XREAD STREAMS ns:stream 0; XINFO GROUPS ns:stream`);
 
 const onBoth = (...command: Command) =>
   Promise.all([stack.direct, stack.reference].map((redis) => redis.call(...command)));
@@ -30,7 +30,7 @@ async function infoOf(redis: WireClient, field: string): Promise<number> {
 }
 
 beforeEach(async () => {
-  await (await stack.twin()).check(...DATA);
+  await (await stack.twin()).check(...DATA, ['XADD', 'ns:stream', '1-1', 'f', 'v']);
   await untilPacked(stack, KEYS);
 });
 
@@ -74,6 +74,25 @@ describe.each([
       );
       await expectPacked(stack.direct, KEYS);
     },
+  );
+});
+
+test.each([2, 3] as const)('streams that get no pins are read as in RESP%i', async (protocol) => {
+  await (await stack.twin()).check(
+    ...split(
+      'XGROUP CREATE ns:stream busy 0; XGROUP CREATE ns:stream idle 0; XREADGROUP GROUP busy c STREAMS ns:stream >',
+    ),
+  );
+  await stack.dropPins();
+  await refuseWrites();
+  // The packed key fails the pins of the whole transaction.
+  const commands =
+    split(`MULTI; XLEN ns:list; XRANGE ns:stream - +; XREVRANGE ns:stream + - COUNT 0; XPENDING ns:stream busy
+    XPENDING ns:stream idle; XPENDING ns:stream busy - + 9; XREAD STREAMS ns:stream 0; XREAD STREAMS ns:stream $
+    XINFO GROUPS ns:stream; XINFO CONSUMERS ns:stream busy; XINFO STREAM ns:stream; XINFO STREAM ns:stream FULL; EXEC`);
+  // The two servers' times differ.
+  await stack.compare(async (open) =>
+    JSON.stringify(await (await open(0, protocol)).pipeline(commands)).replace(/":","value":"\d+/g, ''),
   );
 });
 

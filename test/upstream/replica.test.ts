@@ -171,12 +171,7 @@ test('a script waits for a replica that lags, and reads go on while the primary 
     await client.callAll(
       lines('GET user:bits; BITCOUNT user:bits; XREAD STREAMS user:none 0; INCR user:count'),
     ),
-  ).toEqual([
-    'foobar',
-    26,
-    expect.stringMatching(/^-ERR Shardlet: this command needs its key unpacked/),
-    expect.stringMatching(/^-READONLY/),
-  ]);
+  ).toEqual(['foobar', 26, null, expect.stringMatching(/^-READONLY/)]);
 });
 
 test("a primary that refuses the replica's credentials leaves all reads but tracked ones", async () => {

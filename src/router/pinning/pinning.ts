@@ -10,6 +10,7 @@ import type { Command } from '../../rewrite/command.js';
 import type { Client } from '../client/client.js';
 import { Target } from '../routing/target.js';
 import { mayWrite, readsPacked, runsUnpinned, unpacksForReads } from '../routing/ways.js';
+import { hasRefusedLately } from './refusals.js';
 
 /** A read of a large record counts as this many more towards making its key plain. */
 const LARGE_READ_USES = 3;
@@ -56,10 +57,12 @@ export interface Wanted {
 export async function pin(client: Client, node: Node, wanted: Wanted[]): Promise<void> {
   const { hub, session } = client;
   if (wanted.some(({ target }) => target.inNamespace && node.gate.isSplit(target.slot))) throw new Unstable();
-  // A restricted user's later commands have not been checked yet.
-  let ahead: Iterable<Wanted> = session.user.reach === 'restricted' ? [] : wantedAhead(client);
+  const isForReads = wanted.every(({ command }) => !mayWrite(command));
+  // A restricted user's later commands have not been checked yet. Pins that fail would be asked for again by each read.
+  const looksAhead = session.user.reach !== 'restricted' && !(isForReads && hasRefusedLately(node));
+  let ahead: Iterable<Wanted> = looksAhead ? wantedAhead(client) : [];
   // Even a deletion takes room, if it unpacks its key. A read never waits for room: the engine refuses its pin.
-  const waitsForRoom = node.backlog.isFull && wanted.some(({ command }) => mayWrite(command));
+  const waitsForRoom = node.backlog.isFull && !isForReads;
   if (waitsForRoom || session.noLoop) {
     wanted = wanted.map(kept);
     if (waitsForRoom) await node.backlog.waitForRoom();
@@ -67,7 +70,6 @@ export async function pin(client: Client, node: Node, wanted: Wanted[]): Promise
     ahead = Array.from(ahead, kept);
     await unpackOwnWrites(client, node, [...wanted, ...ahead]);
   }
-  const isForReads = wanted.every(({ command }) => !mayWrite(command));
   const pins = wanted.flatMap((one) => take(client, node, one, isForReads));
   for (const one of ahead) take(client, hub.nodes.at(one.target.slot), one, !mayWrite(one.command));
   for (const one of pins) {

@@ -7,9 +7,11 @@ import type { Node } from '../../links/node.js';
 const USUAL_MS = 50;
 /** Redis does not say that it has paused writes. It shows in a write that waits this long while reads are answered. */
 const PAUSED_MS = 250;
+const LATELY_MS = 1000;
 
 /** The primaries whose writes are known to be paused. */
 const paused = new WeakSet<Node>();
+const refusedAt = new WeakMap<Node, number>();
 
 const after = (ms: number): Promise<undefined> => sleep(ms, undefined, { ref: false });
 
@@ -35,14 +37,28 @@ async function hasPausedWrites(node: Node): Promise<boolean> {
  * paused writes. After a pause the attempt may still succeed.
  */
 export async function unpacksInTime(node: Node, attempt: () => Promise<unknown>): Promise<boolean> {
-  if (paused.has(node)) return false;
   const outcome = attempt().then(
     () => true,
     (cause) => (isReplyError(cause) ? false : Promise.reject(cause)),
   );
-  for (;;) {
-    const isUnpacked = await Promise.race([outcome, after(USUAL_MS)]);
-    if (isUnpacked !== undefined) return isUnpacked;
-    if (paused.has(node) || (await hasPausedWrites(node))) return false;
+  let isUnpacked: boolean | undefined;
+  while (isUnpacked === undefined) {
+    isUnpacked = await Promise.race([outcome, after(paused.has(node) ? 1 : USUAL_MS)]);
+    // Keys that are plain get their pins with no write, in a call that is answered before a later heartbeat is.
+    if (isUnpacked === undefined && (paused.has(node) || (await hasPausedWrites(node))))
+      isUnpacked = await Promise.race([
+        outcome,
+        node.gate
+          .renewLease()
+          .then(() => after(1))
+          .then(() => false),
+      ]);
   }
+  if (!isUnpacked) refusedAt.set(node, Date.now());
+  return isUnpacked;
+}
+
+/** Whether another attempt is likely to fail, so that none should be made before it is needed. */
+export function hasRefusedLately(node: Node): boolean {
+  return Date.now() - (refusedAt.get(node) ?? 0) < LATELY_MS;
 }
