@@ -75,6 +75,22 @@ test.for([
   await expectPacked(stack.direct, KEYS);
 });
 
+test("a transaction's scripts run on their declared keys while Redis refuses writes", async () => {
+  const twin = await packedTwin();
+  await configure('min-replicas-to-write', 1, 0);
+  const [read, write] = [
+    ['HGET', 'h', 'a'],
+    ['RPUSH', 'l', 'x'],
+  ].map((words) => [RELAY, 1, words[1], ...words]);
+  await twin.check(['MULTI'], ['EVAL', ...read], ['EVAL', ...write], ['BITCOUNT', 't'], ['EXEC']);
+  await twin.check(
+    ['MULTI'],
+    ['EVAL_RO', ...read],
+    ['EVAL', "return redis.call('HLEN', KEYS[1])", 1, 'h'],
+    ['EXEC'],
+  );
+});
+
 test('a read-only script does not wait for a pause of writes', async () => {
   const twin = await packedTwin();
   await stack.direct.call('CLIENT', 'PAUSE', 20_000, 'WRITE');

@@ -106,7 +106,7 @@ export function mayWrite({ effect, runsScript }: Command): boolean {
 
 /** Whether a command changes nothing in Redis. */
 export function onlyReads({ name, flags, runsScript }: Command): boolean {
-  return (flags.has('readonly') && !runsScript) || /^(ping|echo|time)$/.test(name);
+  return (runsScript ? name.endsWith('_ro') : flags.has('readonly')) || /^(ping|echo|time)$/.test(name);
 }
 
 /**
@@ -119,14 +119,19 @@ export function unpacksForReads({ engine: { view } }: Node, hasWrites: boolean, 
   );
 }
 
-/** The way of a script, whose prelude can read big keys unless its user is restricted. `wrap` gives it the prelude. */
+/**
+ * The way of a script or function. `wrap` gives it the prelude, which can read packed keys unless its user is
+ * restricted. Keys with no pin get one first if the call `wantsPins`.
+ */
 export function wayOfScript(
   { session }: Client,
   cover: Cover,
   keepsToKeys: boolean,
+  wantsPins = false,
 ): 'pass' | 'wrap' | 'pin' | 'hold' {
-  if (cover === 'none') return 'pin';
-  if (cover === 'big') return session.user.reach === 'restricted' ? 'hold' : 'wrap';
+  const isRestricted = session.user.reach === 'restricted';
+  if (cover === 'none') return wantsPins || isRestricted ? 'pin' : 'wrap';
+  if (cover === 'big') return isRestricted ? 'hold' : 'wrap';
   return keepsToKeys ? 'pass' : 'wrap';
 }
 

@@ -88,9 +88,8 @@ function prepare(client: Client, frame: Frame, command: Command, call: Call): Wa
   const staysPacked = onlyReads(command, program) && !isRestricted;
   const permit = node.gate.admit(session.db, frame, target, client.now, staysPacked && !session.isTracking);
   if (!permit) return after(node.gate.renewLease(), client, frame, command, call);
-  const needsNoPins = staysPacked || call.goesUnpinned || program instanceof UnknownScript;
-  const wanted = wayOfScript(client, permit.cover, program.traits.keepsToKeys === true);
-  const way = wanted === 'pin' && needsNoPins ? 'wrap' : wanted;
+  const wantsPins = !staysPacked && !call.goesUnpinned && !(program instanceof UnknownScript);
+  const way = wayOfScript(client, permit.cover, program.traits.keepsToKeys === true, wantsPins);
   if (way === 'pin') {
     const pinning = pin(client, node, [{ db: session.db, frame, command, target }]).catch((cause) => {
       if (isRestricted || !WRITES_REFUSED.test(messageOf(cause))) throw cause;

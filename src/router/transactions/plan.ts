@@ -17,6 +17,7 @@ import {
   type Way,
   wayOf,
   wayOfRead,
+  wayOfScript,
   waysInTransaction,
 } from '../routing/ways.js';
 import type { Queued } from './state.js';
@@ -46,13 +47,16 @@ export async function plan(
     if (command.name === 'select') db = await node.databases.afterSelect(frame.word(1), db);
   }
   await prepareToDecode(client, planned, node);
-  const isReadOnly = planned.every(({ command }) => !mayWrite(command));
+  // Redis judges a script's writes as it makes them, so a transaction with one may run while writes are refused.
+  const canDoWithoutPins = planned.every(({ command }) => command.runsScript || !mayWrite(command));
   for (let mayUnpack = true; !staysPacked(client, planned, mayUnpack); ) {
     const spared = sparedReads(client, planned, node, mayUnpack);
+    for (const one of mayUnpack ? [] : planned)
+      if (one.command.runsScript && wayOfScript(client, 'none', false) === 'wrap') spared.add(one);
     // A key whose namespace has gone would lack its pin for ever, so the permit is checked on each round.
     if (admitAll(client, planned, spared, node, permit)) return withWays(client, planned, node, mayUnpack);
     const wanted = planned.filter((one) => !spared.has(one));
-    if (isReadOnly && mayUnpack) mayUnpack = await unpacksInTime(node, () => pin(client, node, wanted));
+    if (canDoWithoutPins && mayUnpack) mayUnpack = await unpacksInTime(node, () => pin(client, node, wanted));
     else await pin(client, node, wanted);
   }
   for (const one of planned)
@@ -101,7 +105,7 @@ function sparedReads(client: Client, planned: Planned[], node: Node, mayUnpack: 
     ({ frame, command, target }) => target.inNamespace && readsPacked(client, frame, command, mayUnpack),
   );
   const keys = reads.reduce((count, { target }) => count + target.keys.length, 0);
-  const hasWrites = planned.some(({ command }) => mayWrite(command));
+  const hasWrites = mayUnpack && planned.some(({ command }) => mayWrite(command));
   return new Set(mayMixWays && !unpacksForReads(node, hasWrites, keys) ? reads : []);
 }
 
