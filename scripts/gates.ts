@@ -159,6 +159,22 @@ const GATES: Gate[] = [
     within: 'src',
     only: ['src/format/names.ts', 'src/engine/calls/table.ts', 'src/engine/bundle.ts'],
   },
+  {
+    advice:
+      'A move never loses the value. Call Verified.encode, which decodes and compares, or sizeOf for a length alone.',
+    pattern: /(?<!Verified)\.encode\(|\bas VerifiedBytes\b/,
+    within: 'src',
+    // The last two only count what they encode.
+    only: ['src/format/verified.ts', 'src/format/codings/coding.ts', 'src/format/codings/train.ts'],
+  },
+  {
+    advice:
+      'The runner sets the pace of background work. Give it a Job, and await the pace that it hands you.',
+    pattern: /\bthrottle(ToSpare)?\(/,
+    within: 'src',
+    // `analyze` reads a server that no proxy runs on.
+    only: ['src/app/background/runner.ts', 'src/maintenance/pace.ts', 'src/analyze/reader.ts'],
+  },
 ];
 
 const ROOT = fileURLToPath(new URL('..', import.meta.url));

@@ -1,6 +1,7 @@
 -- What compaction reads before it decides. Requests are references to stores, and nothing is written.
 local lanes = require('storage.lanes')
 local manifests = require('storage.manifests')
+local namespaces = require('namespaces')
 local pages = require('storage.pages')
 local places = require('maintenance.places')
 local records = require('storage.records')
@@ -27,8 +28,15 @@ local function outline(store, into)
   return into
 end
 
+local function mayCompact(store)
+  if store.state.kind == 'strings' then return true end
+  local namespace = namespaces.of(store.state.owner)
+  return namespace and namespace.packing and not places.isOrphan(store)
+end
+
+-- A step of places.step that lists the stores which compaction may change.
 function survey.list(request)
-  return places.step(request, function(store, ref) return not store.state.discarded and outline(store, ref) end)
+  return places.step(request, function(store, ref) return mayCompact(store) and outline(store, ref) end)
 end
 
 function survey.describe(request)

@@ -2,7 +2,12 @@
 import { groupBy, sumOf } from '../common/arrays.js';
 import { bufferOf } from '../common/bytes.js';
 import { Planner } from '../compaction/planner.js';
-import { groupByFamily, type Sampled, splitSample } from '../compaction/records/families.js';
+import {
+  COPIES_OF_A_CODING,
+  groupByFamily,
+  type Sampled,
+  splitSample,
+} from '../compaction/records/families.js';
 import { cellsOf, idOf, type Plan, planSheets } from '../compaction/sheet-plan.js';
 import { tableFor } from '../compaction/tables.js';
 import type { Limits } from '../engine/server-settings.js';
@@ -105,11 +110,11 @@ export function planRecords<S extends Sampled & { weight: number }>(
     const coding = trainCoding(
       type,
       training.map(({ items }) => items),
-      population,
+      population / COPIES_OF_A_CODING,
     );
     for (const one of group) bodies.set(one, coding.sizeOf(one.items));
     if (coding === Coding.untrained(type)) continue;
-    codingBytes += allocated(coding.bytes.length);
+    codingBytes += COPIES_OF_A_CODING * allocated(coding.bytes.length);
     // A coding does better on the keys that it was trained on than on the others that they stand for.
     const ratioOf = (keys: S[]): number =>
       sumOf(keys, (one) => bodies.get(one) ?? 0) /

@@ -3,7 +3,7 @@ import { printable } from '../maintenance/display.js';
 import { refOf, stepsOver } from '../maintenance/places.js';
 import type { Pass, Surveyed } from './pass.js';
 
-/** Every big collection, and the stores of small keys of the namespaces that are packing. */
+/** The stores of the namespaces that are packing: those of their small keys, and their big collections. */
 export async function* survey(pass: Pass, engines: Engine[]): AsyncGenerator<Surveyed> {
   for (const engine of engines) {
     const request = { patterns: engine.view.packing };

@@ -193,6 +193,16 @@ describe('one compact removes', () => {
   });
 });
 
+test('a big hash that was set aside does not keep a purge from completing', async () => {
+  const { each, write, forget } = CASES[4];
+  const { all, deleted } = ordersOf(each);
+  await stack.direct.pipeline(all.map(write));
+  await compactNow(stack);
+  await (await stack.client()).pipeline(deleted.map(forget));
+  await stack.direct.call('DEL', 'ns:hash');
+  expect(await pack(stack.redis.url, ['ns:*'])).toMatchObject({ purged: true, changed: 0 });
+});
+
 test('serve purges by itself', async () => {
   const { each, write, forget } = CASES[0];
   const { all, deleted } = ordersOf(each);

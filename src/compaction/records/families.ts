@@ -27,6 +27,9 @@ const HELD_OUT_EVERY = 10;
 /** A fresh coding replaces the present one if it makes the family this much smaller, its own size included. */
 const CLEARLY_BETTER = 0.96;
 
+/** Redis keeps a second copy of each coding, so the keys that use one must pay for its bytes twice. */
+export const COPIES_OF_A_CODING = 2;
+
 /** A key's value, and what it takes now if it is packed. */
 export interface Sampled {
   key: Bytes;
@@ -203,12 +206,13 @@ export class Families {
   async train(name: Bytes, group: Sampled[], weight: number, planner: PlannerThread): Promise<void> {
     const { type } = group[0];
     const population = Math.round(group.length * weight);
+    const keysACopy = population / COPIES_OF_A_CODING;
     const { training, heldOut } = splitSample(group);
     const bytes = await planner.call(
       'trainCoding',
       type,
       training.map(({ items }) => items),
-      population,
+      keysACopy,
     );
     const sizeWith = (coding: Coding): number =>
       sumOf(heldOut, ({ items, storedBytes = Infinity, isBound }) =>
@@ -217,15 +221,14 @@ export class Families {
     let id = this.idFor(group[0]) ?? builtInId(type);
     let size = sizeWith(await this.codingOf(id));
     const fresh = bytes && Coding.parse(Buffer.from(bytes));
-    const freshSize = fresh ? sizeWith(fresh) : size;
-    if (fresh && freshSize + (fresh.bytes.length * heldOut.length) / population < size * CLEARLY_BETTER)
-      [id, size] = [await this.onCodings((codings) => codings.add(this.db, fresh)), freshSize];
-    const ratio =
-      size /
-      Math.max(
-        sumOf(heldOut, ({ items }) => items.size),
-        1,
-      );
+    if (fresh) {
+      const freshSize = sizeWith(fresh);
+      const shareOfCoding = (fresh.bytes.length * heldOut.length) / keysACopy;
+      if (freshSize + shareOfCoding < size * CLEARLY_BETTER)
+        [id, size] = [await this.onCodings((codings) => codings.add(this.db, fresh)), freshSize];
+    }
+    const plainSize = sumOf(heldOut, ({ items }) => items.size);
+    const ratio = size / Math.max(plainSize, 1);
     const choice = {
       id,
       sampleBytes: sumOf(group, ({ items }) => items.size),
@@ -245,9 +248,12 @@ export class Families {
     const choice = this.choices.get(name);
     const bytes = sumOf(group, ({ items }) => items.size);
     if (!choice) return bytes * growth >= MIN_TRAINING_BYTES;
-    const hasMore = bytes * growth > 2 * choice.sampleBytes && choice.sampleBytes < MAX_TRAINING_BYTES / 2;
+    const hasMoreToLearnFrom =
+      bytes * growth > 2 * choice.sampleBytes && choice.sampleBytes < MAX_TRAINING_BYTES / 2;
     const hasDecayed = sumOf(group, ({ storedBytes = 0 }) => storedBytes) > 1.15 * choice.ratio * bytes;
-    return hasMore || hasDecayed || group.length * weight > 3 * choice.population;
+    // More keys pay for a larger coding.
+    const hasGrown = group.length * weight > 3 * choice.population;
+    return hasMoreToLearnFrom || hasDecayed || hasGrown;
   }
 
   private onCodings<T>(step: (codings: Codings) => Promise<T>): Promise<T> {

@@ -1,8 +1,8 @@
 // Packing keys whose names a proxy knows, with no pass over the keyspace: those of its backlog, and SHARDLET PACK's.
 import { sumOf } from '../../common/arrays.js';
-import type { Bytes } from '../../common/bytes.js';
-import { Failure } from '../../common/failure.js';
+import { type Bytes, bytesOfText } from '../../common/bytes.js';
 import type { Engine } from '../../engine/engine.js';
+import { replyError } from '../../engine/errors.js';
 import type { Member } from '../../engine/member.js';
 import type { Node } from '../../links/node.js';
 import { unpaced } from '../../maintenance/pace.js';
@@ -58,6 +58,7 @@ export async function packNow(member: Member, nodes: Node[], db: number, keys: B
     return packed + (await pack()).packed;
   }
   const packed = sumOf(await Promise.all(nodes.map(packOn)), Number);
-  if (skips.count > 0) throw new Failure(`some keys could not be packed: ${skips.problems[0]}`);
+  if (skips.count > 0)
+    throw replyError(bytesOfText(`ERR Shardlet: some keys could not be packed: ${skips.problems[0]}`));
   return packed;
 }

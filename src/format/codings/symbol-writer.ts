@@ -19,7 +19,7 @@ export const output = new BitWriter();
 export class SymbolWriter {
   /** While training: how often each code was asked for each symbol. */
   counts: IntMap | undefined;
-  /** An entry is its bits * 32 + their number. */
+  /** By code and symbol: the symbol's bit pattern times 32, plus its length in bits. */
   private readonly entries = new IntMap();
   private readonly escapes: Int32Array;
   private readonly basePrices: Uint8Array;

@@ -1,4 +1,5 @@
-// Cuts an item into bytes, phrases and copies, by the cheapest path over the places that they reach.
+// Cuts an item into bytes, phrases and copies. Each leads from one place in the item to a later one at a price in
+// bits, and the cut is the cheapest path from the item's start to its end.
 import {
   bucketOf,
   COPY,
@@ -15,7 +16,7 @@ import type { Model } from './model.js';
 import { output, type SymbolWriter } from './symbol-writer.js';
 import { Trie } from './trie.js';
 
-/** No copy is longer, so its length is in one of the buckets that have a symbol. */
+/** An item is cut in blocks of this size. No copy crosses a block, so every length of a copy has a symbol. */
 const BLOCK_BYTES = 2 ** 14;
 /** A copy this long is taken without a look at what it covers. */
 const LONG_COPY = 200;
@@ -35,7 +36,7 @@ const [prices, origins, symbols, sources, codes, path] = Array.from(
   () => new Int32Array(BLOCK_BYTES + 2),
 );
 
-/** Over the record that is being written. */
+/** Finds copies in the part of the record that has been written already. */
 export const earlier = new CopyFinder();
 
 export class TextWriter {

@@ -2,9 +2,10 @@
 import { ESCAPE, fixedBitsOf, MAX_CODE_BITS, parentOf, STATE_CODES } from './alphabet.js';
 import type { IntMap } from './int-map.js';
 
-/** An entry takes 16 bits. It must save more, as a sample overstates what it saves. */
+/** A symbol's entry in a code takes 16 bits. It must seem to save this many, as a sample overstates what it saves. */
 const ENTRY_BITS = 24;
 const CODE_OVERHEAD_BITS = 200;
+/** Taken off each count, since a sample has its own symbols more often than the data that it stands for has. */
 const UNSEEN_DISCOUNT = 0.8;
 /** Data drifts, so an escape is never priced as rarer than this. */
 const MIN_ESCAPE_SHARE = 1 / 256;
@@ -47,11 +48,14 @@ function writeCode(counts: Counts): Buffer {
   return Buffer.from([heads.length / 3, ...heads, ...rows.flat().flatMap(pair)]);
 }
 
-/** The counts that a code of its own should have, with ESCAPE. None if it does not pay. */
+/**
+ * Chooses the symbols that get an entry in one code, and returns their counts with that of ESCAPE for all others.
+ * It is unset if the code would not pay for its bytes. `escaped` gives the bits that a symbol takes without an entry.
+ */
 function choose(counts: Counts, scale: number, escaped: (symbol: number) => number): Counts | undefined {
   const total = sum(counts.values());
   const chosen: Counts = new Map();
-  // What was seen once stands for what has not been seen yet.
+  // Symbols that the sample has only once show how often the data will have symbols that the sample lacks.
   const unseen = Math.max(0, 1 - 1 / scale);
   let escapes = 0;
   for (const count of counts.values()) if (count === 1) escapes += unseen;
@@ -83,7 +87,7 @@ export function trainCodes(counted: IntMap, scale: number): (Buffer | undefined)
   });
   const totals = overall.map((counts) => sum(counts.values()));
   const codes: (Buffer | undefined)[] = [];
-  // Backwards, as the base codes take what the states leave.
+  // The states' codes come first, because what escapes from them is what the base codes must be trained on.
   for (let code = all.length - 1; code >= 0; code--) {
     if (!all[code]) continue;
     const parent = parentOf(code);
@@ -98,7 +102,7 @@ export function trainCodes(counted: IntMap, scale: number): (Buffer | undefined)
   return codes;
 }
 
-/** A base code alone, to price the first reading of the sample. */
+/** Codes for the first pass over the sample, before anything is counted: one base code, from guessed uses. */
 export function firstCodes(uses: Counts): Buffer[] {
   return [writeCode(new Map(uses).set(ESCAPE, 1))];
 }

@@ -31,7 +31,7 @@ function* fieldsOf(hashes: Items[]): Iterable<Bytes> {
   for (const hash of hashes) for (let index = 0; index < hash.count; index += 2) yield hash.word(index);
 }
 
-/** The fields that get a column. None where the names are data: too many of them, and none common. */
+/** The field names that get a column of their own. Where names are data, such as ids, none is common enough for one. */
 function chooseFields(hashes: Items[], scale: number): Bytes[] {
   let room = MAX_NAME_BYTES;
   const fields = countOf(fieldsOf(hashes))
@@ -48,7 +48,10 @@ function chooseFields(hashes: Items[], scale: number): Bytes[] {
   return common.map(([name]) => name);
 }
 
-/** The base for coding these as numbers, or NO_BASE if they repeat so much that phrases are smaller. */
+/**
+ * The base from which a column's numbers are counted, or NO_BASE if they repeat so much that phrases are smaller.
+ * It is zero or one of the numbers, which `Model.pieces` relies on.
+ */
 function chooseBase(numbers: Buffer[], uses: number): number {
   const scale = uses / numbers.length;
   // The bits for some values, if the common ones get an entry in a code and the rest are spelled out.

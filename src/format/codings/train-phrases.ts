@@ -11,7 +11,7 @@ const PRUNING_ROUNDS = [300, 300];
 /** In bits: how much likelier the sample must be if two symbols go together than if they met by chance. */
 const MIN_EVIDENCE = 9;
 const MAX_PHRASES = 9000;
-/** A phrase's entry in the table and in a code or two. */
+/** What a phrase takes beside its text: its entry in the table of phrases, and in a code or two. */
 const OVERHEAD_BYTES = PHRASE_BYTES + 5;
 const SPACE = 32;
 
@@ -35,7 +35,7 @@ const IN_WORD = new Uint8Array(256).map((_, byte) => (/[a-z\d]/i.test(String.fro
 
 /** Counts uses, and leaves out those of the first key: what only one key has is no use to others. */
 class Tally {
-  /** The count, or the complement of the only key so far. */
+  /** Positive for a count. While only one key has had a use, the bitwise complement of that key's number. */
   readonly counts = new IntMap();
 
   add(key: number, sample: number): void {
@@ -73,6 +73,7 @@ class Round {
     });
   }
 
+  /** Reads samples from the `first` on, until it has seen this many symbols. Returns where the next round starts. */
   read(samples: Texts[], first: number, symbols: number, population: number): number {
     let read = 0;
     for (; read < samples.length && this.total < symbols; read++) {
@@ -85,7 +86,7 @@ class Round {
     return first + read;
   }
 
-  /** The phrases that were read with, each weighed against spelling it with the others. */
+  /** The phrases that this round began with, each valued by what it saves over being spelled with the others. */
   kept(): Candidate[] {
     let end = 0;
     return this.phrases.map(({ text, final }, index) => {
@@ -102,6 +103,7 @@ class Round {
     });
   }
 
+  /** New phrases, from the pairs of neighbours that occur together more often than chance would have it. */
   joined(): Candidate[] {
     const found: Candidate[] = [];
     this.pairs?.counts.visitAll((key, count) => {
@@ -132,9 +134,10 @@ class Round {
       this.total++;
       if (symbol >= PHRASE) this.shared.add(symbol, sample);
       if (this.pairs && previous >= 0) {
-        const opens =
+        const startsAtWord =
           previousStart === start || !(IN_WORD[text[previousStart - 1]] & IN_WORD[text[previousStart]]);
-        let fits = opens && (next >= end || !(IN_WORD[text[next - 1]] & IN_WORD[text[next]]));
+        const endsAtWord = next >= end || !(IN_WORD[text[next - 1]] & IN_WORD[text[next]]);
+        let fits = startsAtWord && endsAtWord;
         if (!fits) {
           let inside = previousStart;
           while (inside < next && inside < end && IN_WORD[text[inside]]) inside++;
@@ -163,6 +166,7 @@ class Round {
   }
 }
 
+/** The most valuable candidates that fit in this many bytes and phrases. */
 function best(candidates: Candidate[], bytes: number, most: number): Candidate[] {
   const taken = [new Set<Bytes>(), new Set<Bytes>()];
   return candidates
