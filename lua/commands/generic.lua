@@ -30,7 +30,8 @@ function generic.EXISTS(argv, _, hashes)
   local count = 0
   for index = 2, #argv do
     local key = argv[index]
-    if call(argv[1], key) == 1 or keys.getPacked(key, namespaces.of(key), hashes and hashes[index - 1]) then count = count + 1 end
+    local isPlain = call(argv[1], calls.nameFor(key)) == 1
+    if isPlain or keys.getPacked(key, namespaces.of(key), hashes and hashes[index - 1]) then count = count + 1 end
   end
   return count
 end
@@ -71,7 +72,7 @@ generic.UNLINK = generic.DEL
 
 local function timeToLive(unit, absolute)
   return function(argv, namespace, hash)
-    local reply = call(argv[1], argv[2])
+    local reply = call(argv[1], calls.nameFor(argv[2]))
     if reply ~= -2 then return math.min(reply, numbers.LARGEST) end
     local value, expiresAt = keys.getPacked(argv[2], namespace, hash)
     if not expiresAt then return value and -1 or -2 end

@@ -51,7 +51,7 @@ local function operandsOf(argv, first, last)
   local operands, anyPacked, anyWrong = {}, false, false
   for index = first, last do
     local form, found = keys.locateUnpacked(argv[index], namespaces.of(argv[index]))
-    operands[#operands + 1] = { key = argv[index], store = form == 'head' and found, exists = form ~= 'none' }
+    operands[#operands + 1] = { key = calls.nameFor(argv[index]), store = form == 'head' and found, exists = form ~= 'none' }
     anyPacked = anyPacked or form == 'head'
     anyWrong = anyWrong or form ~= 'none' and keys.typeOf(form, found) ~= 'set'
   end

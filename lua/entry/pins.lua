@@ -94,8 +94,9 @@ end
 local function prepare(key, namespace, hash, mayExist, decoded)
   if handedBytes > MAX_HANDED_BYTES then return 'pending' end
   local kind = mayExist and call('TYPE', key).ok or 'none'
-  local store
-  if kind == 'stream' or kind == 'list' then store, kind = wholeness.storeOf(key, kind) end
+  local store, mustBeEvicted
+  if kind == 'stream' or kind == 'list' then store, kind, mustBeEvicted = wholeness.storeOf(key, kind) end
+  if mustBeEvicted then return 'pending' end
   if store then return prepareHead(key, store) end
   local value, expiresAt, isUnannounced = keys.getPacked(key, namespace, hash)
   local isMissing, isPacked = kind == 'none' and not value, kind == 'none' and value
@@ -145,9 +146,7 @@ local function pinAll(request, isWriting)
     elseif namespace then
       outcome = errors.attempt(prepare, key, namespace, request.hashes[index], mayExist, decoded[index])
     end
-    if errors.is(outcome, wholeness.BEING_EVICTED) then
-      outcome = 'pending'
-    elseif errors.isError(outcome) then
+    if errors.isError(outcome) then
       -- One damaged key must not fail the commands of others.
       outcome = { error = outcome.err }
     elseif outcome == 'big' then

@@ -148,17 +148,16 @@ end
 -- { isThorough }: writes nothing. Returns { findings, isDue }, where `isDue` says that repair.run has work to do.
 function repair.check(request)
   round = round + 1
-  local found, isDue = goOver(request, false), next(wholeness.found) ~= nil or isSearchDue()
+  local found, isDue = goOver(request, false), wholeness.hasFound() or isSearchDue()
   for _, finding in ipairs(found) do isDue = isDue or finding.outcome ~= 'lost' end
   return { findings = found, isDue = isDue }
 end
 
 -- { isThorough }: returns { findings, hasStrays }, which tells one caller to look for shards that have lost their store.
 function repair.run(request)
-  local found, partial = goOver(request, true), wholeness.found
-  wholeness.found = {}
+  local found = goOver(request, true)
   -- To look for a key that is partly evicted is to evict the rest.
-  for _, one in pairs(partial) do
+  for _, one in pairs(wholeness.takeFound()) do
     stores.inDatabase(one.db, function() errors.attempt(keys.locate, one.key, namespaces.of(one.key)) end)
   end
   local isDue, evicted = isSearchDue()

@@ -1,6 +1,7 @@
 -- A big key is many keys in Redis, and an allkeys policy evicts them one at a time. Until the sweeper has made such a
 -- key plain, each command first checks that it is whole. If it is not, the rest of it goes too.
 local bitmaps = require('storage.bitmaps')
+local calls = require('common.calls')
 local context = require('context')
 local errors = require('common.errors')
 local garbage = require('storage.garbage')
@@ -13,8 +14,10 @@ local upstream = require('upstream')
 
 local call = redis.call
 
--- `found`: by database and name, the partial keys that a call which may not write has met. The repair evicts them.
-local wholeness = { found = {} }
+local wholeness = {}
+
+-- By database and name, the partial keys that calls which may not write have met: { db, key, generation }.
+local found = {}
 
 -- A larger store is checked again only after Redis has evicted something.
 local MAX_ALWAYS_CHECKED = 32
@@ -76,18 +79,39 @@ local function isWhole(store)
   return true
 end
 
--- The proxy sends the command again, and by then the key is gone.
-wholeness.BEING_EVICTED = { err = 'SHARDLET-SYNC Redis has evicted a part of this key' }
+-- The key may have been replaced since it was found, and then it is another one.
+local function standInFor(key)
+  local partial = found[context.db .. ' ' .. key]
+  if not partial or heads.generationOf(key, call('TYPE', key).ok) ~= partial.generation then return nil end
+  return names.scratch(names.placeOf(key))
+end
 
-local function evict(key, store)
-  if not errors.isError(redis.pcall('DEL', names.scratch(names.placeOf(key)))) then return garbage.evict(key, store) end
-  context.heads[key], wholeness.found[context.db .. ' ' .. key] = nil, { db = context.db, key = key }
+function wholeness.hasFound()
+  return next(found) ~= nil
+end
+
+-- Hands those keys over to the repair, which evicts them.
+function wholeness.takeFound()
+  local taken = found
+  found, calls.standInFor = {}, nil
+  return taken
+end
+
+-- Returns whether the key has gone from Redis. If this call may not write, reads pass over it until the repair comes.
+local function evict(key, store, generation)
+  if not errors.isError(redis.pcall('DEL', names.scratch(names.placeOf(key)))) then
+    garbage.evict(key, store)
+    return true
+  end
+  -- A script's own commands would find the head.
   if context.inScript then errors.refuse('Redis has just evicted a part of this key; try again') end
-  error(wholeness.BEING_EVICTED)
+  found[context.db .. ' ' .. key] = { db = context.db, key = key, generation = generation }
+  context.heads[key], calls.standInFor = nil, standInFor
+  return false
 end
 
 -- As heads.storeOf, for a client's command. Returns the store and the key's physical type, which is 'none' if the
--- key has just been evicted.
+-- key counts as evicted. The third result is true if its head is still there all the same.
 function wholeness.storeOf(key, kind)
   local store, generation = heads.storeOf(key, kind)
   if store then
@@ -99,8 +123,7 @@ function wholeness.storeOf(key, kind)
     if call('SISMEMBER', names.collections(names.placeOf(key)), generation) == 1 then error(errors.LOST_MANIFEST) end
     return nil, kind
   end
-  evict(key, store)
-  return nil, 'none'
+  return nil, 'none', not evict(key, store, generation or store.state.generation)
 end
 
 return wholeness

@@ -65,7 +65,8 @@ describe('under noeviction', () => {
   });
 
   test('writes that fill Redis up are each whole or refused, and stop at the limit', async () => {
-    const redis = await ownRedis(...TINY_SHARDS);
+    // Redis would take 24 KB for each command that the background runs for the first time.
+    const redis = await ownRedis(...TINY_SHARDS, '--latency-tracking', 'no');
     const proxy = await ownProxy(redis.url);
     const client = await ownClient(proxy.port);
     const limit = await leaveRoom(redis.port, 600 * KB);

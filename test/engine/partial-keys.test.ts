@@ -1,5 +1,5 @@
 // Under an allkeys policy a big key is whole or gone, whichever of its physical keys Redis evicts.
-import { beforeEach, expect, test } from 'vitest';
+import { beforeEach, expect, onTestFinished, test } from 'vitest';
 import { lines } from '../faults/fixtures.js';
 import { figureOf } from '../support/figures.js';
 import { manifestOf, packedRedis, partsOf, verdictOf } from '../support/maintenance.js';
@@ -51,6 +51,27 @@ test.for<[string, string, string, string, unknown]>([
   await expect
     .poll(async () => (await physicalKeys(direct)).filter((name) => name.startsWith(manifest)))
     .toEqual([]);
+});
+
+test('reads find a partial key gone, in a pipeline and while Redis takes no writes', async () => {
+  const { direct, reference } = stack;
+  const twin = await stack.twin();
+  await twin.check(['SET', 'ns:1', 'x'], ['SADD', 'other', 'ns:set']);
+  await twin.check(bigSet('ns:whole'));
+  const lost = [(await partsOf(direct, 'ns:set', 'i'))[0], (await partsOf(direct, 'ns:bits', 'b'))[0]];
+  const refuse = (replicas: number) => direct.call('CONFIG', 'SET', 'min-replicas-to-write', replicas);
+  onTestFinished(async () => void (await refuse(0)));
+  await direct.call('DEL', ...lost);
+  await refuse(1);
+  const client = await stack.client();
+  await client.call(...ALLKEYS);
+  const reads = lines(`TYPE ns:set; PTTL ns:set; EXISTS ns:set ns:1; GET ns:1; SCARD ns:set; SMEMBERS ns:set
+    SISMEMBER other ns:set; SUNION ns:set other; SINTERCARD 2 ns:set ns:whole; SDIFF ns:set ns:whole; SSCAN ns:set 0
+    DUMP ns:set; SORT_RO ns:set; ZUNION 2 ns:set other; OBJECT ENCODING ns:set; LLEN ns:set
+    BITCOUNT ns:bits; GETBIT ns:bits 800000; GETBIT ns:bits 1; MGET ns:bits ns:1; STRLEN ns:bits`);
+  expect(await client.callAll(reads)).toEqual(await reference.callAll(reads));
+  await refuse(0);
+  await expect.poll(() => direct.call('EXISTS', 'ns:set', 'ns:bits')).toBe(0);
 });
 
 test('a key whose remainder a client has emptied is whole', async () => {
