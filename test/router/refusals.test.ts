@@ -63,6 +63,7 @@ describe('at maxmemory, a transaction is refused as it is queued', () => {
       'APPEND ns:s x',
       'GET ns:s; HSET ns:big a b',
       'DEL ns:none',
+      'SELECT 0; APPEND ns:s x',
       'COPY ns:s ns:copy DB 1',
     ].map(lines),
     [['EVAL', '#!lua\nreturn 1', 0]],
@@ -116,7 +117,7 @@ test('a rename succeeds though its user has just lost a command that the engine 
   await untilPacked(stack, ['ns:z']);
   await client.callAll(lines('AUTH app secret; TYPE ns:z'));
   await stack.direct.call('ACL', 'SETUSER', 'app', '-zadd');
-  const replies = await oneByOne(client, lines('RENAME ns:z renamed; ZRANGE renamed 0 -1'));
+  const replies = await oneByOne(client, lines('RENAME ns:z ns:y; ZRANGE ns:y 0 -1'));
   expect(replies).toEqual(['OK', ['a', 'b']]);
 });
 

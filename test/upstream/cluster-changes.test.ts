@@ -291,7 +291,7 @@ it('sends writes to packed keys on to the new primary after a planned failover',
     [['COPY', key('e'), key('f')]],
   ];
   const keys = [...'abcde'].map(key);
-  await client.callAll(keys.map((name) => ['SET', name, 'value']));
+  await client.callAll(keys.map((name) => ['SET', name, 'long '.repeat(1000)]));
   // Nothing packs for some seconds after the last test's failover.
   await expect
     .poll(async () => {
@@ -308,7 +308,7 @@ it('sends writes to packed keys on to the new primary after a planned failover',
   await replica.admin.call('CLUSTER', 'FAILOVER');
   await expect.poll(() => primary.admin.info('replication')).toContain('role:slave');
   await primary.admin.call('CLIENT', 'UNPAUSE');
-  expect(await replies).toEqual([[6], [1], ['OK', 'QUEUED', [6]], [6], [1]]);
+  expect(await replies).toEqual([[5001], [1], ['OK', 'QUEUED', [5001]], [5001], [1]]);
 });
 
 // This primary is the one that the proxies were given.
