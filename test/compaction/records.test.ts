@@ -149,7 +149,7 @@ describe('on one server', () => {
 
   async function compactShortStrings() {
     const random = new Random(4);
-    const keys = numbered('ns:', 4000);
+    const keys = numbered('ns:', 8000);
     const writes = keys.map((key): Command => ['SET', key, orderOf(random)]);
     await replace(await stack.client(), { keys, writes, reads: [] });
     await compactNow(stack);
