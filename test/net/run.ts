@@ -42,8 +42,8 @@ class Run {
   private readonly clients = new Map<number, Client>();
   private subscribers?: Subscribers;
   private reads = new Set<string>();
-  /** The keys that commands have named since all were packed. A key that is in use may be unpacked at any moment. */
-  private readonly mayHaveMoved = new Set<string>();
+  /** The keys that commands named before the last packing, and since. A key in use is unpacked in the background. */
+  private named = [new Set<string>(), new Set<string>()];
   private hasEvicted = false;
 
   constructor(
@@ -64,7 +64,7 @@ class Run {
     await this.change(step);
     this.tally.add(`steps: ${step.do}`);
     await this.listen(true);
-    if (step.do === 'pack') this.mayHaveMoved.clear();
+    if (step.do === 'pack') this.named = [this.named[1], new Set()];
   }
 
   private async change(step: Exclude<Step, Send>): Promise<unknown> {
@@ -181,7 +181,7 @@ class Run {
     this.tally.add('replies compared', exchanges.length);
     if (amid) this.tally.add(`steps: amid ${amid.kind}`);
     if (amid?.kind === 'loading' || amid?.kind === 'failover') return this.unheard(() => stage.resume());
-    for (const key of keys) this.mayHaveMoved.add(key);
+    for (const key of keys) this.named[1].add(key);
     const reachesOthers = commands.flat().some((word) => /^(SORT|SWAPDB)/.test(`${word}`));
     await this.listen(reachesOthers, client, exchanges);
   }
@@ -193,7 +193,7 @@ class Run {
     // Big collections that Redis may evict are unpacked in the background.
     const movesAll = movesAny || setup.backgroundCompaction || mode.policy !== 'noeviction';
     const mayHaveMoved = (key: string) =>
-      isInNamespace(key, setup) && (movesAll || this.mayHaveMoved.has(key));
+      isInNamespace(key, setup) && (movesAll || this.named.some((keys) => keys.has(key)));
     if (this.subscribers) this.tally.add('events compared', await this.subscribers.check(messagePatienceMs));
     for (const client of this.clients.values()) {
       if (!client.invalidations) continue;
