@@ -5,12 +5,12 @@ import type { Random } from '../support/differential/random.js';
 import { MENUS } from '../support/differential/recipes.js';
 import { hasOneRightReply, nameOf } from '../support/differential/replies.js';
 import type { Command } from '../support/wire.js';
+import { SMALL_TYPES } from './keys.js';
 import { digestOf, FUNCTIONS, SCRIPTS, TWO_CALLS, WRITES_FIRST } from './lua.js';
 import { NAMING_TWICE, NEWER_COMMANDS, UNPACKING_READS } from './recipes.js';
 import type { Trait } from './traits.js';
 
 export const DATABASES = [0, 1, 2];
-export const SMALL_TYPES = ['hash', 'set', 'zset', 'list'] as const;
 
 const EVERYDAY = Object.values(MENUS).flatMap((menu) => menu.everyday);
 const RARE = Object.values(MENUS).flatMap((menu) => menu.rare);

@@ -5,8 +5,8 @@ import { Random } from '../support/differential/random.js';
 import { AT_EASE, EVENT_FLAGS, EVICTION_POLICIES } from '../support/modes.js';
 import type { ServerName } from '../support/programs.js';
 import type { Command } from '../support/wire.js';
-import { Commands, DATABASES, SMALL_TYPES } from './commands.js';
-import { groupsOf, TAGS } from './keys.js';
+import { Commands, DATABASES } from './commands.js';
+import { groupsOf, SMALL_TYPES, TAGS } from './keys.js';
 import type { Plan, Profile, Send, Setup, Step, Upset } from './plan.js';
 import { drawTraits, type Trait } from './traits.js';
 
@@ -279,5 +279,5 @@ export function planOf(
   };
   const generator = new Generator(random, traits, setup);
   generator.run(rounds);
-  return { setup, steps: generator.steps, traits };
+  return { setup: { ...setup, trained: random.chance(0.8) }, steps: generator.steps, traits };
 }

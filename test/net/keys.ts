@@ -1,6 +1,12 @@
 // The keys of a run. They are few, so that each command meets what earlier ones have left.
 import { type Group, makeGroup, NAMESPACES } from '../support/differential/dataset.js';
+import { Draft } from '../support/differential/draft.js';
+import { Random } from '../support/differential/random.js';
+import type { Command } from '../support/wire.js';
 import type { Setup } from './plan.js';
+
+export const SMALL_TYPES = ['hash', 'set', 'zset', 'list'] as const;
+const CORPUS_SIZE = 48;
 
 /** On a Cluster each group is a slot, and these two begin on different primaries. */
 export const TAGS = ['a', 'b'];
@@ -51,6 +57,21 @@ function smallGroup(index: number, cluster: boolean): Group {
     bitmaps: group.bitmaps.slice(0, 2),
     spares: group.spares.slice(0, 3),
   };
+}
+
+/** Enough keys of each type, named and filled as the group's own are, to train codings on. */
+export function corpusOf(group: Group): Command[] {
+  const random = new Random(1);
+  const draft = new Draft(random, group, false);
+  return Array.from({ length: CORPUS_SIZE }, (_, index) => [
+    ['SET', group.key('doc:', `${5000 + index}`), group.strings[3].value(random)],
+    ...SMALL_TYPES.map((type) =>
+      draft.filling(type, {
+        ...random.pick(group.small[type]),
+        key: group.key('ns:', `small-${type}#${5000 + index}`),
+      }),
+    ),
+  ]).flat();
 }
 
 export function groupsOf({ cluster = false }: Setup): Group[] {

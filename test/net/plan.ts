@@ -16,6 +16,8 @@ export interface Setup {
   /** The namespace is `*`, so that no key is outside it. */
   packsEverything?: boolean;
   backgroundCompaction?: boolean;
+  /** Codings are trained first. The built-in ones leave many of the longer collections plain. */
+  trained?: boolean;
   /** The tests' function library is loaded on Redis itself, and not through a proxy. */
   loadsDirectly?: boolean;
 }

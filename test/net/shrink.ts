@@ -66,8 +66,12 @@ class Shrinker {
     ];
     for (const kinds of slowKinds)
       await this.attempt(this.plan.steps.filter((step) => !kinds.includes(step.do)));
-    const { server, cluster } = this.plan.setup;
-    const isPlainest = await this.attempt(this.plan.steps, cluster ? { server, cluster } : { server });
+    const { server, cluster, trained } = this.plan.setup;
+    const isPlainest = await this.attempt(this.plan.steps, {
+      server,
+      ...(cluster && { cluster }),
+      ...(trained && { trained }),
+    });
     if (!isPlainest) await this.attempt(this.plan.steps, { ...this.plan.setup, workers: 1 } satisfies Setup);
   }
 

@@ -9,7 +9,7 @@ import { type Command, connect, type WireClient } from '../support/wire.js';
 import { PASSWORD } from './client.js';
 import { type Both, onBoth } from './connection.js';
 import { Finding } from './finding.js';
-import { groupsOf, namespacesOf, PROBE } from './keys.js';
+import { corpusOf, groupsOf, namespacesOf, PROBE } from './keys.js';
 import { LIBRARY, SCRIPTS } from './lua.js';
 import type { Setup } from './plan.js';
 
@@ -58,6 +58,15 @@ export class Stage {
     while (this.proxies.length < proxies) this.proxies.push(await startProxy(config));
     await this.resume();
     if (!loadsDirectly) assert.equal(await this.keepers[0].call(...load), 'net');
+    if (this.setup.trained) await this.train();
+  }
+
+  /** The codings outlast the keys that they are trained on, which the oracle never sees. */
+  private async train(): Promise<void> {
+    await this.untilPacking();
+    const corpus = groupsOf(this.setup).flatMap(corpusOf);
+    const keys = corpus.map(([, key]) => key);
+    await this.keepers[0].callAll([...corpus, ['SHARDLET', 'PACK', ...keys], ['DEL', ...keys]]);
   }
 
   portsOf(proxy = 0): Both<number> {
