@@ -61,8 +61,8 @@ class Run {
 
   async take(step: Step): Promise<void> {
     if (step.do === 'send') return this.send(step);
-    await this.change(step);
-    this.tally.add(`steps: ${step.do}`);
+    // Some steps need a Redis that takes writes, and give false where they find none.
+    if ((await this.change(step)) !== false) this.tally.add(`steps: ${step.do}`);
     await this.listen(true);
     if (step.do === 'pack') this.named = [this.named[1], new Set()];
   }
@@ -173,12 +173,17 @@ class Run {
     }
     if (commands.some((command) => nameOf(command) === 'SELECT')) client.db = undefined;
     const keys = keysIn(commands);
-    if (number !== 0) await this.tally.meet(stage.sites, db, keys);
+    // A command that follows a SELECT of its step meets the keys of that database.
+    const selected = commands.find((command) => nameOf(command) === 'SELECT')?.[1];
+    if (number !== 0) await this.tally.meet(stage.sites, Number(selected ?? db), keys);
     const judge = (replies: Reply[], sent = commands) => this.judge(client, sent, replies);
     const exchanges = amid
       ? await sendAmid(amid, { stage, client, commands, judge, tolerate: this.tolerate })
       : await judge(await client.both.subject.ask(commands));
     this.tally.add('replies compared', exchanges.length);
+    const { full, refusal, crowded } = stage.mode;
+    const hardships = [full && 'full', refusal, crowded && 'crowded', stage.isReplica && 'replica'];
+    for (const name of hardships.filter(Boolean)) this.tally.add(`commands while: ${name}`, commands.length);
     if (amid) this.tally.add(`steps: amid ${amid.kind}`);
     if (amid?.kind === 'loading' || amid?.kind === 'failover') return this.unheard(() => stage.resume());
     for (const key of keys) this.named[1].add(key);
