@@ -8,7 +8,7 @@ import { Finding } from './finding.js';
 import { keysIn } from './keys.js';
 import { type Circumstances, refusalOf, type ToleranceName } from './tolerances.js';
 
-export interface Context extends Omit<Circumstances, 'isQueued'> {
+export interface Context extends Omit<Circumstances, 'isQueued' | 'step'> {
   /** Whether Redis has evicted keys in this run. */
   hasEvicted: boolean;
   tolerate(name: ToleranceName): void;
@@ -35,14 +35,14 @@ function refusedAmong(
   for (const [at, command] of commands.entries()) {
     const name = nameOf(command);
     const isQueued = replies[at].value === 'QUEUED';
-    const tolerance = refusalOf(command, canonical(results[at]), { ...context, isQueued });
+    const tolerance = refusalOf(command, canonical(results[at]), { ...context, isQueued, step: commands });
     if (tolerance) context.tolerate(tolerance);
     if (name === 'MULTI') multi = at;
     // A refusal while a transaction is being queued must abort all of it.
     if (tolerance && multi !== undefined && !isQueued) isDoomed = true;
     else if (tolerance) refused.add(at);
     if (multi === undefined || (name !== 'EXEC' && name !== 'DISCARD')) continue;
-    const isUnrun = name === 'DISCARD' || isError(replies[at]);
+    const isUnrun = name === 'DISCARD' || isError(replies[at]) || replies[at].value === null;
     if (isDoomed && isUnrun) for (let index = multi; index <= at; index++) refused.add(index);
     [multi, isDoomed] = [undefined, false];
   }

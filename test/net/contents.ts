@@ -55,7 +55,10 @@ export async function audit(stage: Stage, mayBeGone?: (expires: boolean) => bool
     await keeper.call('SELECT', db);
     const types = await oracle.callAll<string>(keys.map((key) => ['TYPE', key]));
     for (const [at, key] of keys.entries()) {
-      const commands = [['TYPE', key], ['PEXPIRETIME', key], ...READS[types[at]](key)];
+      // The tolerance `unstoredCount`: both sides store the count of a HyperLogLog before its bytes are compared.
+      const isCounter = types[at] === 'string' && (await oracle.call('GETRANGE', key, 0, 3)) === 'HYLL';
+      const counting = isCounter ? [['PFCOUNT', key]] : [];
+      const commands = [['TYPE', key], ['PEXPIRETIME', key], ...counting, ...READS[types[at]](key)];
       const [actual, expected] = await Promise.all([keeper.pipeline(commands), oracle.pipeline(commands)]);
       const isEvicted = actual[0].value === 'none' && mayBeGone?.(expected[1].value !== '-1');
       if (isEvicted) gone += await oracle.call<number>('DEL', key);

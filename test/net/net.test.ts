@@ -10,7 +10,7 @@ import { Tally } from './tally.js';
 import { TOLERANCES } from './tolerances.js';
 
 /** Between them, these have every kind of step. A change to the generator may call for others. */
-const SEEDS = [1];
+const SEEDS = [41, 253, 308, 681];
 const ROUNDS = 16;
 const SHRINKING_SECONDS = 60;
 
@@ -19,7 +19,7 @@ const REACHED = [
   ...['string', 'hash', 'set', 'zset', 'list'].map((type) => `met: small ${type}`),
   ...['string', 'hash', 'set'].map((type) => `met: big ${type}`),
   ...['full', 'NOREPLICAS', 'MISCONF', 'crowded', 'replica'].map((mode) => `commands while: ${mode}`),
-  ...['pause', 'loading', 'failover', 'rules'].map((upset) => `steps: amid ${upset}`),
+  ...['pause', 'loading', 'failover', 'lag', 'rules'].map((upset) => `steps: amid ${upset}`),
   ...['evict', 'expire', 'replace', 'migrate', 'compact', 'lose'].map((step) => `steps: ${step}`),
   'events compared',
   'invalidations compared',

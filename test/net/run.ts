@@ -72,15 +72,13 @@ class Run {
     switch (step.do) {
       case 'connect':
         this.profiles.set(step.client, step);
-        this.clients.get(step.client)?.close();
-        this.clients.delete(step.client);
-        return this.clientOf(step.client);
+        return this.reconnect(step.client);
       case 'pack':
         return stage.pack();
       case 'compact':
         return stage.isAtEase && stage.runTool('compact');
       case 'user':
-        return stage.setUser(step.name, step.rules);
+        return this.setUser(step.name, step.rules);
       case 'set': {
         const { do: _, ...changes } = step;
         await stage.setMode(changes);
@@ -117,6 +115,23 @@ class Run {
       case 'promote':
         return this.unheard(async () => {});
     }
+  }
+
+  private async setUser(name: string, rules: string[]): Promise<void> {
+    const losesChannels = this.stage.rulesOf(name)?.includes('&*') && !rules.includes('&*');
+    await this.stage.setUser(name, rules);
+    for (const [number, client] of [...this.clients]) {
+      if (!losesChannels || client.profile.user !== name || !client.profile.tracking?.includes('BCAST'))
+        continue;
+      this.tolerate('lostChannels');
+      await this.reconnect(number);
+    }
+  }
+
+  private reconnect(number: number): Promise<Client> {
+    this.clients.get(number)?.close();
+    this.clients.delete(number);
+    return this.clientOf(number);
   }
 
   /** Does something whose events and invalidations are not the same twice. Clients connect anew after it. */

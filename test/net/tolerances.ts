@@ -19,7 +19,9 @@ export const TOLERANCES = {
   evictedUnannounced: { page: 'differences', says: 'raises no `evicted`' },
   evictedUncounted: { page: 'differences', says: '`DBSIZE` is an estimate' },
   evictedManifest: { page: 'limits', says: 'Redis has just evicted' },
-  pausedRead: { page: 'differences', says: '`CLIENT PAUSE WRITE`' },
+  watchUnderRefusal: { page: 'differences', says: 'aborts any transaction that writes' },
+  lostChannels: { page: 'differences', says: 'is disconnected if its user loses the right to all channels' },
+  unstoredCount: { page: 'differences', says: '**`PFCOUNT`** does not store its count' },
 } satisfies Record<string, Tolerance>;
 
 export type ToleranceName = keyof typeof TOLERANCES;
@@ -30,6 +32,8 @@ export interface Circumstances {
   hasUser: boolean;
   isQueued: boolean;
   isReplica: boolean;
+  /** All the commands of its step. */
+  step: Command[];
   /** The names of the commands that only read. */
   reads: Set<string>;
 }
@@ -50,6 +54,16 @@ const REFUSALS: Refusal[] = [
     name: 'noRoom',
     reply: /OOM Shardlet: this command needs the key unpacked/,
     applies: (command, { mode, reads }) => mode.full && !reads.has(nameOf(command)),
+  },
+  {
+    name: 'watchUnderRefusal',
+    reply: /^[*_]nil$/,
+    // Any other write aborts the transaction on Redis too.
+    applies: (command, { mode, step }) =>
+      nameOf(command) === 'EXEC' &&
+      (mode.full || mode.refusal !== '') &&
+      step.some((one) => nameOf(one) === 'WATCH') &&
+      step.some((one) => /^(EVAL|EVALSHA|FCALL)$/.test(nameOf(one))),
   },
   {
     name: 'noLink',

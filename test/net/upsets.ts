@@ -24,12 +24,8 @@ interface Sending {
 }
 
 /** A pause only delays replies, so the oracle needs none. */
-async function amidPause(
-  of: string,
-  { stage, client, commands, judge, tolerate }: Sending,
-): Promise<Exchange[]> {
+async function amidPause(of: string, { stage, client, commands, judge }: Sending): Promise<Exchange[]> {
   await stage.sites.subject.everywhere(['CLIENT', 'PAUSE', PAUSE_MS, of]);
-  if (of === 'WRITE') tolerate('pausedRead');
   return judge(await client.both.subject.ask(commands));
 }
 
