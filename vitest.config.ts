@@ -3,7 +3,7 @@ import { BaseSequencer, type TestSpecification } from 'vitest/node';
 
 /** A run ends sooner if none of these is left to run alone at its end. */
 const SLOW_FILES =
-  /\/(differential|lookups|eviction|silent-members|packaging|cluster-changes|cluster|analyze|campaign|backlog|mix)\.test/;
+  /\/(net|differential|lookups|eviction|silent-members|packaging|cluster-changes|cluster|analyze|campaign|backlog|mix)\.test/;
 
 class SlowFirst extends BaseSequencer {
   override async sort(files: TestSpecification[]): Promise<TestSpecification[]> {

@@ -1,6 +1,13 @@
 // Judges the proxy's replies to one step by the oracle's.
 import { describeMismatch, showCommand } from '../support/differential/journal.js';
-import { agrees, canonical, type Exchange, nameOf, sameShape } from '../support/differential/replies.js';
+import {
+  agrees,
+  canonical,
+  type Exchange,
+  items,
+  nameOf,
+  sameShape,
+} from '../support/differential/replies.js';
 import { outcomes } from '../support/differential/twin.js';
 import { type Command, isError, type Reply } from '../support/wire.js';
 import type { Connection } from './connection.js';
@@ -54,6 +61,17 @@ function standIn(command: Command): Command {
   return /^(EXEC|DISCARD)$/.test(nameOf(command)) ? ['UNWATCH'] : ['ECHO', 'refused'];
 }
 
+/** A page of ZSCAN, with each score in the fewest digits that give the same number. */
+function withShortScores(page: Reply): Reply {
+  const [cursor, entries] = items(page);
+  if (!entries) return page;
+  const isScore = ({ value }: Reply, at: number): boolean => at % 2 === 1 && Number.isFinite(Number(value));
+  const value = items(entries).map((item, at) =>
+    isScore(item, at) ? { ...item, value: `${Number(item.value)}` } : item,
+  );
+  return { ...page, value: [cursor, { ...entries, value }] };
+}
+
 function isRight(exchange: Exchange, next: Exchange | undefined, context: Context): boolean {
   const { command, actual, expected } = exchange;
   const name = nameOf(command);
@@ -63,6 +81,13 @@ function isRight(exchange: Exchange, next: Exchange | undefined, context: Contex
   if (name in READ_OF_ALL && !showsChoices) return sameShape(actual, expected);
   // The net pops whole sets.
   if (agrees(name === 'SPOP' ? { ...exchange, command: ['SMEMBERS'] } : exchange, next)) return true;
+  if (
+    name === 'ZSCAN' &&
+    agrees({ command, actual: withShortScores(actual), expected: withShortScores(expected) })
+  ) {
+    context.tolerate('scoreDigits');
+    return true;
+  }
   if (name !== 'DBSIZE' || !context.hasEvicted) return false;
   context.tolerate('evictedUncounted');
   return actual.type === ':';

@@ -22,6 +22,8 @@ import { sendAmid } from './upsets.js';
 /** These end a run that hangs, or a wait for a message that never comes. No run that is right comes near them. */
 const STEP_LIMIT_MS = 90_000;
 const MESSAGE_PATIENCE_MS = 15_000;
+/** What a proxy logs in any run that restarts Redis. */
+const ROUTINE_LOG = /"level":"info"|lost the connection|heartbeat failed|cannot use the replica/;
 const BRIEF_LIFE_MS = 150;
 
 export interface RunOptions {
@@ -289,7 +291,7 @@ export async function runPlan({ setup, steps }: Plan, options: RunOptions = {}):
     const finding =
       error instanceof Finding ? error : new Finding(`error: ${message.split('\n')[0].slice(0, 40)}`, stack);
     const lines = stage.proxies.flatMap((proxy) => proxy.logs().split('\n'));
-    const logs = lines.filter((line) => line && !/"level":(30|"info")/.test(line)).slice(-6);
+    const logs = lines.filter((line) => line && !ROUTINE_LOG.test(line)).slice(-3);
     return {
       tally: run.tally,
       failure: { finding, at, logs: logs.map((line) => line.slice(0, 400)).join('\n') },

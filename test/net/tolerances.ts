@@ -21,6 +21,7 @@ export const TOLERANCES = {
   evictedManifest: { page: 'limits', says: 'Redis has just evicted' },
   watchUnderRefusal: { page: 'differences', says: 'aborts any transaction that writes' },
   lostChannels: { page: 'differences', says: 'is disconnected if its user loses the right to all channels' },
+  scoreDigits: { page: 'differences', says: 'the digits of scores in `ZSCAN`' },
   unstoredCount: { page: 'differences', says: '**`PFCOUNT`** does not store its count' },
 } satisfies Record<string, Tolerance>;
 

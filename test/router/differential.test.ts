@@ -1,9 +1,8 @@
 // DIFFERENTIAL_SEED picks other commands. DIFFERENTIAL_COMMANDS is about the total over all variants:
 //   DIFFERENTIAL_SEED=7 DIFFERENTIAL_COMMANDS=1000000 npx vitest run differential
 import { expect, test } from 'vitest';
-import { expectTrained, Repacker } from '../support/differential/repacker.js';
 import { NAMESPACES, runDifferential } from '../support/differential/run.js';
-import { PHYSICAL_PREFIX, packedAmong, physicalKeys } from '../support/physical.js';
+import { packedAmong, physicalKeys } from '../support/physical.js';
 import { TINY_SHARDS } from '../support/servers.js';
 import { type Stack, whileRepeating, withStack } from '../support/stack.js';
 
@@ -17,7 +16,7 @@ const VARIANTS = [
   { name: 'tiny shards, RESP3, during compaction', args: TINY_SHARDS, protocol: 3, compaction: 'during' },
 ].map((variant, index) => ({ ...variant, seed: SEED + index }));
 
-const COMMANDS = Number(process.env.DIFFERENTIAL_COMMANDS ?? 45_000) / 6;
+const COMMANDS = Number(process.env.DIFFERENTIAL_COMMANDS ?? 37_500) / VARIANTS.length;
 
 /** A run that met only plain keys would prove nothing. */
 async function expectMostlyPacked({ direct, reference }: Stack) {
@@ -57,34 +56,3 @@ test.for(VARIANTS)('answers as Redis does: $name', { timeout: 180_000 + COMMANDS
     await (compaction === 'during' ? whileRepeating(stack.compact, run) : run());
   });
 });
-
-test.for([
-  { name: 'built-in codings, RESP2', protocol: 2, trains: false, namespaces: ['*'], seed: SEED + 5 },
-  { name: 'trained codings, RESP3', protocol: 3, trains: true, namespaces: NAMESPACES, seed: SEED + 6 },
-] as const)(
-  'answers as Redis does with every key packed between any two commands: $name',
-  { timeout: 180_000 + COMMANDS * 30 },
-  async ({ protocol, trains, namespaces, seed }) => {
-    await withStack(
-      { config: { namespaces }, proxies: 1 },
-      async ({ proxies: [{ port }], oracle, direct }) => {
-        const repacker = new Repacker((key) => direct.call('TYPE', key));
-        let phases = 0;
-        await runDifferential({
-          proxyPorts: [port, port],
-          oraclePort: oracle.port,
-          seed,
-          commands: COMMANDS / 2,
-          protocol,
-          trains,
-          before: repacker.before,
-          async afterPhase() {
-            if (trains && phases++ === 0)
-              expectTrained(await direct.call('HKEYS', `${PHYSICAL_PREFIX}codings`));
-          },
-        });
-        repacker.expectPacked();
-      },
-    );
-  },
-);

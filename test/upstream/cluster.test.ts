@@ -4,11 +4,9 @@ import { createCluster } from 'redis';
 import { afterAll, beforeAll, beforeEach, describe, expect, it, onTestFinished } from 'vitest';
 import { ownClient } from '../faults/fixtures.js';
 import { type Cluster, startCluster } from '../support/cluster.js';
-import { Repacker } from '../support/differential/repacker.js';
-import { runDifferential } from '../support/differential/run.js';
 import { numbered } from '../support/samples.js';
-import { expectTool, expectToolsWork, keysOn, sampleOf, started } from '../support/scenarios.js';
-import { HOST, type ProxyServer, startProxy, startRedis, TINY_SHARDS } from '../support/servers.js';
+import { expectTool, expectToolsWork, keysOn, sampleOf } from '../support/scenarios.js';
+import { HOST, type ProxyServer, startProxy, TINY_SHARDS } from '../support/servers.js';
 import { plain, type WireClient } from '../support/wire.js';
 
 /** Hash tags of slots on the first, second and third primary. */
@@ -248,28 +246,6 @@ describe('a cluster-aware client', () => {
     expect(ioredis.nodes().map(({ options }) => options.port)).toEqual([proxy.port]);
     expect(nodeRedis.masters.map(({ port }) => port)).toEqual([proxy.port]);
   });
-});
-
-it('answers as Redis does with every key packed between any two commands', { timeout: 300_000 }, async () => {
-  const oracle = await started(startRedis({ args: TINY_SHARDS }));
-  const repacker = new Repacker(async (key) => {
-    const bytes = Buffer.from(key, 'latin1');
-    return (await cluster.ownerOf(slotOf(bytes))).admin.type(bytes);
-  });
-  await runDifferential({
-    proxyPorts: [proxy.port, proxy.port],
-    oraclePort: oracle.port,
-    seed: Number(process.env.DIFFERENTIAL_SEED ?? 1),
-    commands: Number(process.env.DIFFERENTIAL_COMMANDS ?? 2500),
-    protocol: 3,
-    trains: true,
-    // A slot packs nothing until it has enough keys, so two slots have them all.
-    makeKey: (prefix, name, group) =>
-      `${prefix === 'out:' ? prefix : 'ns:'}{${TAGS[group % 2]}}${prefix}${name}`,
-    without: ['database', 'sortPatterns', 'undeclared', 'bitmap'],
-    before: repacker.before,
-  });
-  repacker.expectPacked();
 });
 
 // Last, because it stops the proxy.

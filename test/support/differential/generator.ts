@@ -32,7 +32,6 @@ export const SCRIPTS = [
 
 const BAD_ARGUMENTS = [...NEAR_INTEGERS, 'nonsense', '9223372036854775808', '-9223372036854775809'];
 const BULK_SIZE = 100;
-const CORPUS_SIZE = 120;
 
 /** Makes steps: short runs of commands that leave a connection as they found it. */
 export class Generator {
@@ -116,22 +115,6 @@ export class Generator {
     if (phase === 'shrink') return [[remove, ...key, ...members]];
     const entries = family === 'set' ? members : members.flatMap((member) => [member, pool.value(random)]);
     return [[add, ...key, ...entries]];
-  }
-
-  /** Enough keys of each type to train codings on. They are in one group, so that a Cluster packs them too. */
-  corpus(): Command[] {
-    const { random } = this;
-    const [group] = this.groups;
-    const draft = new Draft(random, group, false);
-    return Array.from({ length: CORPUS_SIZE }, (_, index) => [
-      ['SET', group.key('doc:', `corpus#${index}`), group.strings[3].value(random)],
-      ...(['hash', 'set', 'zset', 'list'] as const).map((type) =>
-        draft.filling(type, {
-          ...random.pick(group.small[type]),
-          key: group.key('ns:', `corpus-${type}#${index}`),
-        }),
-      ),
-    ]).flat();
   }
 
   private transaction(group: Group, alone: boolean): Command[] {

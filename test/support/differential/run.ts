@@ -5,7 +5,7 @@ import { Draft } from './draft.js';
 import { type Family, Generator, type Phase, SCRIPTS } from './generator.js';
 import { Journal } from './journal.js';
 import { Random } from './random.js';
-import { Twin, type TwinOptions } from './twin.js';
+import { Twin } from './twin.js';
 
 export { NAMESPACES } from './dataset.js';
 
@@ -26,9 +26,6 @@ export interface DifferentialOptions {
   makeKey?: KeyMaker;
   /** A Cluster needs `database`, `sortPatterns` and `undeclared` left out. */
   without?: Family[];
-  before?: TwinOptions['before'];
-  /** Keys to train on are written and packed first. */
-  trains?: boolean;
   /** Called while no command is in flight. */
   afterPhase?(phase: Phase): Promise<void>;
 }
@@ -116,14 +113,13 @@ class Run {
 
 /** Throws at the first difference, with the seed, the command, both replies and the history of its keys. */
 export async function runDifferential(options: DifferentialOptions): Promise<void> {
-  const { seed, protocol, pipelined, before, makeKey = (prefix, name) => prefix + name } = options;
+  const { seed, protocol, pipelined, makeKey = (prefix, name) => prefix + name } = options;
   const journal = new Journal(`seed ${seed}, `);
   const twins = await Promise.all(
     options.proxyPorts.map((port, index) =>
       Twin.connect(port, options.oraclePort, {
         protocol,
         pipelined,
-        before,
         journal,
         name: `client ${index + 1}`,
       }),
@@ -137,11 +133,6 @@ export async function runDifferential(options: DifferentialOptions): Promise<voi
     const hashes = (await twins[0].check(...loads)) as string[];
     const random = new Random(seed);
     const generator = new Generator(random, makeKey, without, hashes);
-    if (options.trains) {
-      const corpus = generator.corpus();
-      await Promise.all([twins[0].subject.pipeline(corpus), twins[0].oracle.pipeline(corpus)]);
-      await twins[0].subject.call('SHARDLET', 'PACK');
-    }
     await new Run(random, generator, twins).phases(options);
   } finally {
     for (const twin of twins) twin.close();

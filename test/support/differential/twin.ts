@@ -50,19 +50,6 @@ export function outcomes(commands: Command[], replies: Reply[]): Reply[] {
   return results;
 }
 
-/** Each command alone, but a transaction's together. */
-function unitsOf(commands: Command[]): Command[][] {
-  const units: Command[][] = [];
-  for (const command of commands) {
-    const last = units.at(-1);
-    const isOpen =
-      last && nameOf(last[0]) === 'MULTI' && !/^(EXEC|DISCARD)$/.test(nameOf(last[last.length - 1]));
-    if (isOpen) last.push(command);
-    else units.push([command]);
-  }
-  return units;
-}
-
 function mirrored(command: Command, actual: Reply): Command {
   if (nameOf(command) !== 'SPOP') return command;
   const popped = actual.type === '$' && actual.value !== null ? [actual] : items(actual);
@@ -76,8 +63,6 @@ export interface TwinOptions {
   pipelined?: boolean;
   journal?: Journal;
   name?: string;
-  /** Called with the proxy's connection before each command, or each transaction, that it is about to get. */
-  before?(subject: WireClient, commands: Command[]): Promise<void>;
 }
 
 /** A connection to a proxy and one to the oracle, which get the same commands and must answer alike. */
@@ -132,13 +117,9 @@ export class Twin {
     const replies: Reply[] = [];
     const timer = setTimeout(() => subject.socket.destroy(new Error('timed out')), REPLY_TIMEOUT_MS);
     try {
-      for (const unit of options.before ? unitsOf(commands) : [commands]) {
-        await options.before?.(subject, unit);
-        if (options.pipelined) subject.writeRaw(unit.map(encode).join(''));
-        for (const command of unit)
-          replies.push(await (options.pipelined ? subject.read() : subject.send(...command)));
-        timer.refresh();
-      }
+      if (options.pipelined) subject.writeRaw(commands.map(encode).join(''));
+      for (const command of commands)
+        replies.push(await (options.pipelined ? subject.read() : subject.send(...command)));
       return replies;
     } catch (error) {
       throw options.journal.failure(options.name, commands[replies.length], `no reply: ${error}`);
@@ -150,7 +131,6 @@ export class Twin {
   /** Follows a cursor to its end on both sides and compares what was seen. `start` is e.g. HSCAN and a key. */
   async checkScan(start: Command, options: Argument[] = []): Promise<void> {
     const command = [...start, 0, ...options];
-    await this.options.before?.(this.subject, [command]);
     const walk = async (client: WireClient): Promise<string[]> => {
       const pages: Reply[] = [];
       for (let cursor = '0'; pages.length < MAX_SCAN_PAGES; ) {
@@ -197,7 +177,6 @@ export class Twin {
     // These are reads that unpack nothing, so they go in one piece.
     await new Twin(this.subject, this.oracle, {
       ...this.options,
-      before: undefined,
       pipelined: true,
     }).checkKeys(keys as string[]);
   }
