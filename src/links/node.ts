@@ -14,7 +14,7 @@ import { Gate } from './pins/gate.js';
 import { Pins } from './pins/pins.js';
 import { Reserve } from './reserve.js';
 
-/** What makes one shared link unlike another. Scripts have links of their own, as they can run for long. */
+/** Clients share a link if they have the same profile. Scripts have links of their own, as they can run for long. */
 export interface Profile {
   identity: Identity;
   db: number;
@@ -169,7 +169,10 @@ export class Node {
     for (const link of this.links) link.destroy();
   }
 
-  /** A restart voids every pin, and no link may be open to notice it. One that is opening has commands that count on pins. */
+  /**
+   * The control connection has closed, so Redis may have restarted and forgotten every pin. An open link would close by
+   * itself. One that is still connecting would reach the new Redis with commands that count on the old pins.
+   */
   private expectRestart(): void {
     this.gate.endLease();
     for (const link of this.links) if (!link.isOpen) link.destroy();
@@ -191,7 +194,7 @@ export class Node {
 
   private openShared(profile: Profile, isDispensable = false): Link {
     const onClose = (_: Link, wasLost: boolean): void => {
-      // Redis closes the connections of a user that is deleted, and the name may be given to another at once.
+      // The user may have been deleted, for which Redis closes its clients. A new link could log in as a new user of that name.
       if (wasLost && profile.identity instanceof User && profile.identity.name !== 'default')
         profile.identity.disconnect();
     };
@@ -203,7 +206,7 @@ export class Node {
     shared.replacing = true;
     const fresh = this.openShared(shared.profile, true);
     const problem = await fresh.opened;
-    // With a password that has since changed, the old link is the only way in.
+    // The new link may have failed because the password has changed. The old one is then kept, stuck or not.
     if (problem && !textOf(problem).startsWith('BUSY')) return;
     shared.replacing = false;
     if (link.retired || link.progress !== seenProgress) {

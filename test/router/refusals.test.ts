@@ -37,8 +37,10 @@ describe('at maxclients', () => {
     await stack.direct.call('SELECT', 1);
     await expectPacked(stack.direct, ['ns:n']).finally(() => stack.direct.call('SELECT', 0));
     await fillUp();
-    const replies = await client.callAll(lines('MULTI; SELECT 1; SELECT 16; INCR ns:n; EXEC'));
-    expect(replies.at(-1)).toEqual(['OK', '-ERR DB index is out of range', 1001]);
+    const replies = await client.callAll(
+      lines('MULTI; SELECT 1; SELECT 16; SELECT 9999999999; INCR ns:n; EXEC'),
+    );
+    expect(replies.at(-1)).toEqual(['OK', ...Array(2).fill(expect.stringContaining('out of range')), 1001]);
   });
 
   test('a write behind a SELECT never lands in the database before', async () => {

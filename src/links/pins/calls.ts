@@ -15,7 +15,7 @@ import { AlreadyPacked, Packed, Packer } from '../../resp/message-pack.js';
 import type { Ticket } from './ticket.js';
 
 const MAX_KEYS_A_CALL = 256;
-/** Writing this much holds Redis for a millisecond or two. */
+/** Writing this much keeps Redis busy for a millisecond or two. */
 const MAX_DECODED_BYTES = 256 * 1024;
 /** To write, a key costs as much as 30 items, and an item as much as 100 bytes. */
 const [ITEMS_A_KEY, BYTES_AN_ITEM] = [30, 100];

@@ -19,6 +19,7 @@ export class IdleTimeout {
       const isActive = last?.bytes !== bytes || client.isBusy || session.isListening;
       if (isActive) this.seen.set(client, { bytes, at: now });
       else if (seconds && now - last.at > seconds * 1000) client.close();
+      // Redis must not close the client's own links while the client itself is not idle.
       if (seconds ? isNudgeDue : isActive) for (const { link } of session.own.values()) link.nudge();
     }
   }

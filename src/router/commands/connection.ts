@@ -180,7 +180,7 @@ export function capabilityStep(): Step {
 export function setReplies(client: Client, frame: Frame): Wait {
   const mode = frame.option(2);
   if (mode === 'off') client.pipeline.silenced = Number.POSITIVE_INFINITY;
-  // It is counted down before each command.
+  // The count is lowered before each command, so 2 silences the next one.
   else if (mode === 'skip') client.pipeline.silenced = Math.max(client.pipeline.silenced, 2);
   else if (mode !== 'on') return client.reply(error('ERR syntax error'));
   else if (client.pipeline.silenced === Number.POSITIVE_INFINITY) client.pipeline.silenced = 0;
@@ -219,7 +219,10 @@ function trackingOptions(frame: Frame): { flags: Set<string>; prefixes: Bytes[];
   return { flags, prefixes, looping: words.filter((word) => word.toLowerCase() !== 'noloop') };
 }
 
-/** Scripts go by their proxy's last heartbeat, so the first client to track waits for the next one of each. */
+/**
+ * Has writes go to plain keys. Other proxies learn of that from their heartbeats, and their scripts would write to packed
+ * keys until then. So the first client to track waits until each proxy has sent one.
+ */
 async function prepareForTracking(session: Session, engine: Engine): Promise<void> {
   const isFirst = !engine.view.plainBecause;
   await session.needPlainKeys('tracking');

@@ -25,7 +25,7 @@ export function refuseLoad(_: Client, frame: Frame): string | undefined {
   return isOurs ? `ERR Shardlet: the library name '${LIBRARY}' is reserved` : undefined;
 }
 
-/** Deletes each of the other libraries, since Shardlet's holds the roster. */
+/** Deletes each of the other libraries, since Shardlet's has the roster. */
 export async function flushStep(_: Client, frame: Frame, node: Node): Promise<Step> {
   if (
     frame.count > 3 ||

@@ -12,7 +12,7 @@ import { digestOf } from '../../rewrite/scripts/program.js';
 import { asIntegers, type Shaper } from '../../rewrite/shapes.js';
 import { fitsLua } from '../routing/ways.js';
 
-/** Newer servers keep only the last 500 scripts that came with EVAL. */
+/** The body is sent again after this many commands, since newer servers keep only the last 500 scripts that came with EVAL. */
 const MAX_COMMANDS_AFTER_BODY = 256;
 
 /** Writes whose replies pass through Lua unchanged. */

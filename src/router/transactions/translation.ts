@@ -56,7 +56,10 @@ export class Translation {
   private readonly toHold: HoldRequest[] = [];
   private readonly slots: Set<number>;
   private open: { batch: Batch; shapers: Shaper[]; db: number } | undefined;
-  /** For each of the client's commands, the part, or the effect of a part, that Redis queues or refuses as it would. */
+  /**
+   * For each of the client's commands, where its QUEUED or refusal comes from: the index of its own part, or, for one
+   * inside a call of the engine, its effect. Redis queues or refuses any part with that effect just as it would the command.
+   */
   private readonly standIns: (number | Effect)[] = [];
   private readonly partWith: Partial<Record<Effect, number>> = {};
   private isBare = false;
@@ -69,7 +72,7 @@ export class Translation {
   constructor(
     private readonly client: Client,
     private readonly queued: Queued<Special>[],
-    /** Nothing needs MULTI but atomicity. */
+    /** No watch and no reply to a queued command depends on MULTI, so one call of the engine may go without it. */
     private readonly mayGoBare: boolean,
   ) {
     const { hub } = client;
@@ -92,7 +95,7 @@ export class Translation {
     const { client, node, queued } = this;
     const { hub, session } = client;
     if (this.slots.size > 1) return error(CROSS_SLOT);
-    // Only the library can swap databases, since it has the pins.
+    // SWAPDB must unpack the keys that any proxy has pinned, and only the loaded library knows of those.
     const swaps = hub.member.served.length > 0 && queued.some(({ command }) => command.rewrite?.mayComeBack);
     if (swaps) await node.gate.renewLease();
     if (swaps && !node.engine.view.isSettled) return UNSETTLED;
@@ -130,7 +133,7 @@ export class Translation {
       permit.include(held);
       held.release();
     }
-    // A link that a restricted user may not be able to leave a transaction on is not for sharing.
+    // A restricted user may be denied EXEC by now, which would leave a shared link inside the transaction.
     if (!hasEngine || this.output.length > MAX_SHARED_BYTES) session.needsOwn = true;
     const hasScript = queued.some(({ command }) => command.runsScript);
     // Redis 7.0 would put the engine's messages for this link in the middle of EXEC's reply.
@@ -263,7 +266,10 @@ export class Translation {
     return this.open.batch;
   }
 
-  /** Calls are costly, so effects share one, as long as each effect still gets a verdict of its own from Redis. */
+  /**
+   * Calls are costly, so commands of different effects share one. But a full Redis queues a `write` and refuses a `grow`,
+   * so the transaction needs one call of each to learn both answers.
+   */
   private mayJoin(batch: Batch, effect: Effect): boolean {
     if (batch.isFull) return false;
     if (batch.effect === 'grow' && effect === 'write') return this.partWith.write !== undefined;
