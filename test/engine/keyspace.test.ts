@@ -194,7 +194,7 @@ test('KEYS lists many keys in short calls, and at one instant', () =>
     for (const some of batchesOf(keys, 1000)) await twin.check(manyStrings(some));
     await stack.compact();
     await twin.check(['SET', 'ns:brief', 1, 'EX', 5000], bigHash('ns:hash'), ['WATCH', 'ns:1']);
-    for (const commands of [[['KEYS', '*']], [['KEYS', 'ns:*7']]]) {
+    for (const commands of [[['KEYS', '*']], [['KEYS', 'ns:*7']], lines('MULTI; GET ns:1; KEYS *9; EXEC')]) {
       await stack.direct.call('CONFIG', 'RESETSTAT');
       await twin.check(...commands);
       expect(await callsOf(stack.direct, 'zrange'), "looks at the sheet's pages").toBeGreaterThan(3);

@@ -15,6 +15,7 @@ import { Batch } from '../../rewrite/batch.js';
 import type { Shaper } from '../../rewrite/shapes.js';
 import type { Client, Special } from '../client/client.js';
 import { stopFollowingMoves } from '../commands/connection.js';
+import { keysStep } from '../commands/keys.js';
 import { agreed, verbatimStep } from '../commands/send.js';
 import type { Step } from '../commands/special.js';
 import { holdFor } from '../pinning/holds.js';
@@ -119,7 +120,8 @@ export class Translation {
     this.output.append(MULTI);
     if (hasEngine) this.guardSlot();
     for (const one of planned) {
-      if (isEngineWay(one.way)) this.addRewritten(one);
+      if (one.command.name === 'keys' && isEngineWay(one.way)) await this.addKeys(one);
+      else if (isEngineWay(one.way)) this.addRewritten(one);
       else if (this.mayComeBack && !changesNothing(one.command)) this.addCarried(one);
       else await this.addPlain(one);
     }
@@ -232,6 +234,14 @@ export class Translation {
     for (const command of commands) this.output.append(command);
     this.standIns.push(this.parts.length);
     this.parts.push({ sent: commands.length, expand: (replies) => [merge(replies)] });
+  }
+
+  private async addKeys(planned: Planned): Promise<void> {
+    const isLater = this.hasCalled || this.open !== undefined;
+    const step = await keysStep(planned.frame, this.node, planned.db, isLater);
+    if (!step) return this.addRewritten(planned);
+    this.addStep(step);
+    this.hasCalled = true;
   }
 
   private addRewritten({ db, frame, command, target, way }: Planned): void {
