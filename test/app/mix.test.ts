@@ -107,7 +107,7 @@ async function memoryOf(redis: WireClient): Promise<number> {
   return infoNumber(info, 'used_memory') + (hasHeaps ? 0 : infoNumber(info, 'used_memory_vm_total'));
 }
 
-test('sessions, a queue, a rate limiter and a page cache take less than two fifths of the memory', {
+test('sessions, a queue, a rate limiter and a page cache take less than a third of the memory', {
   timeout: 400_000,
 }, async () => {
   const keys = ['view:category/0', `sess:${sessionId(0)}`, `rlflx:${addresses[0]}`, 'bull:receipts:1'];
@@ -125,5 +125,5 @@ test('sessions, a queue, a rate limiter and a page cache take less than two fift
   const readings: number[] = [];
   const highestOfLast = async (count: number) =>
     readings.push(await memoryOf(stack.direct)) < count ? Infinity : Math.max(...readings.slice(-count));
-  await expect.poll(() => highestOfLast(30), { interval: 100, timeout: 60_000 }).toBeLessThan(plain * 0.4);
+  await expect.poll(() => highestOfLast(30), { interval: 100, timeout: 60_000 }).toBeLessThan(plain / 3);
 });

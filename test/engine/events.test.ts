@@ -114,7 +114,7 @@ describe('keyspace events', () => {
     });
   });
 
-  test('tell of each expiry once, and before the next write', async () => {
+  test('tell of each expiry once, within a second, and before the next write', async () => {
     await (await stack.twin()).check(notify('E$x'));
     const client = await stack.client();
     const listener = await listen(stack.client, 'PSUBSCRIBE', '__keyevent@0__:*');
@@ -127,6 +127,7 @@ describe('keyspace events', () => {
     const heard = (await listener.readMany(SMALL.length + 1)).map((one) =>
       (plain(one) as string[]).slice(2).join(' '),
     );
+    expect(Date.now()).toBeLessThan(deadline + 1000);
     const [set, ...expired] = ['set ns:1', ...SMALL.map((key) => `expired ${key}`)].map(
       (text) => `__keyevent@0__:${text}`,
     );

@@ -48,7 +48,8 @@ describe('a Cluster under allkeys-lru', () => {
   beforeEach(async () => {
     for (const { admin } of cluster.primaries) await admin.config('RESETSTAT');
     await client.callAll([['FLUSHALL'], ...keys.map((key, id) => ['SET', key, values[id]])]);
-    await expect.poll(() => client.call('SHARDLET', 'PACK').then(() => physical(/^user:/))).toEqual([]);
+    await client.call('SHARDLET', 'PACK');
+    expect(await physical(/^user:/)).toEqual([]);
   });
 
   /** Takes away a primary's keys that match, at the moment at which it evicts another one. */

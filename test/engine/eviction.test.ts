@@ -28,9 +28,8 @@ describe('under noeviction', () => {
     const proxy = await ownProxy(redis.url);
     const sample = new Sample('user:');
     for (const { port } of [proxy, oracle]) await sample.write(port);
-    await expect
-      .poll(() => ask(proxy.port, [['SHARDLET', 'PACK']]).then(() => sample.isPacked(redis.port)))
-      .toBe(true);
+    await ask(proxy.port, [['SHARDLET', 'PACK']]);
+    expect(await sample.isPacked(redis.port)).toBe(true);
     for (const { port } of [redis, oracle]) await setMaxmemory(port, 1);
 
     const { same, client } = await ownTwins(proxy.port, oracle.port);

@@ -48,17 +48,20 @@ async function startReader({ protocol = 2 as 2 | 3, upstream = stack.redis.url }
     return { sent: sent - before.sent, repeated: repeated - before.repeated };
   }
 
+  /** The test's own reads can make a key hot, and a pinned key is not looked up. */
+  const cool = () => twin.subject.call('SHARDLET', 'PACK', '\0none');
+
   /** Repeats the reads until lookups alone have answered them. */
   async function learn(commands: Command[]) {
     const deadline = Date.now() + 45_000;
     let taken = await check(commands);
     while ((taken.sent < commands.length || taken.repeated > 0) && Date.now() < deadline) {
       await sleep(150);
-      // These very reads can make a key busy, and a pinned key is not looked up.
-      await stack.dropPins();
+      await cool();
       taken = await check(commands);
     }
     expect(taken).toEqual({ sent: commands.length, repeated: 0 });
+    await cool();
   }
 
   return { port, twin, counts, check, learn };
@@ -245,10 +248,7 @@ describe('a change by another proxy', () => {
     ['unpacking', lines('COPY ns:hash a; COPY ns:set b; COPY ns:1 c')],
     ['pages', 'compaction'],
   ])('is never missed: %s', async ([, change]) => {
-    // A reader that has pinned the changed keys, as it does those that it reads often, looks none of them up.
-    let repeated = 0;
-    for (let attempt = 0; attempt < 5 && repeated === 0; attempt++) repeated = await readAfter(change);
-    expect(repeated).toBeGreaterThan(0);
+    expect(await readAfter(change)).toBeGreaterThan(0);
   });
 });
 
@@ -303,8 +303,8 @@ test('reads go on when a full Redis refuses transactions, and soon stop asking f
   await stack.direct.call('CONFIG', 'SET', 'maxmemory', 1);
   try {
     const before = await reader.counts();
-    for (let read = 0; read < 100; read++) await reader.twin.check(['GET', `ns:${read}`]);
-    expect((await reader.counts()).repeated - before.repeated).toBeLessThan(30);
+    for (let read = 0; read < 30; read++) await reader.twin.check(['GET', `ns:${read}`]);
+    expect((await reader.counts()).repeated - before.repeated).toBeLessThan(10);
   } finally {
     await stack.direct.call('CONFIG', 'SET', 'maxmemory', 0);
   }

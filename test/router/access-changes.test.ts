@@ -1,8 +1,11 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { beforeEach, expect, test } from 'vitest';
 import { lines, ownClient, ownProxy, ownRedis } from '../faults/fixtures.js';
 import { GuardedServers } from '../faults/guarded.js';
 import { ask } from '../faults/helpers.js';
 
+/** A change that is made past the proxy applies within this time. */
+const PROMISED_MS = 1000;
 const READ = ['GET', 'user:1'];
 
 const servers = new GuardedServers();
@@ -26,17 +29,19 @@ test.each([
   { taken: ['-get'], given: ['+get'] },
   { taken: ['resetkeys', '~other:*'], given: ['~user:*'] },
   { taken: ['resetkeys', '%W~*'], given: ['(~user:1 +get)'] },
-])('$taken takes a right from an open connection, and $given returns it', async ({ taken, given }) => {
-  const { name, client, same } = await activeUser();
-  await servers.administer('ACL', 'SETUSER', name, ...taken);
-  const reads = () => client.callAll([READ, ['HGET', 'user:hash', 1]]);
-  await expect
-    .poll(reads)
-    .toEqual([expect.stringMatching(/^-NOPERM/), expect.stringMatching(/^(field1$|-NOPERM)/)]);
-  await same(READ, ['HGET', 'user:hash', 1], ['SET', 'user:2', 'new']);
-  await servers.administer('ACL', 'SETUSER', name, ...given);
-  await expect.poll(() => client.call(...READ)).toBe('value1');
-});
+])(
+  '$taken takes a right from an open connection within a second, and $given returns it',
+  async ({ taken, given }) => {
+    const { name, client, same } = await activeUser();
+    await servers.administer('ACL', 'SETUSER', name, ...taken);
+    await sleep(PROMISED_MS);
+    expect(await client.call(...READ)).toMatch(/^-NOPERM/);
+    await same(READ, ['HGET', 'user:hash', 1], ['SET', 'user:2', 'new']);
+    await servers.administer('ACL', 'SETUSER', name, ...given);
+    await sleep(PROMISED_MS);
+    expect(await client.call(...READ)).toBe('value1');
+  },
+);
 
 test.each([
   { taken: ['-@read', '-@write'], reason: 'execute the command or subcommand' },

@@ -1,6 +1,6 @@
 // Data, commands and listeners for the tests of keyspace events and of client tracking.
-import { beforeEach, expect } from 'vitest';
-import { expectPacked, packedAmong } from './physical.js';
+import { beforeEach } from 'vitest';
+import { expectPacked } from './physical.js';
 import { bigHash, bigSet, manyStrings, numbered } from './samples.js';
 import { type Stack, useStack } from './stack.js';
 import { type Command, plain, type Value, type WireClient } from './wire.js';
@@ -88,8 +88,8 @@ export function useData(): Stack {
   const stack = useStack();
   beforeEach(async () => {
     await (await stack.twin()).check(notify(''), ...DATA);
-    await expect.poll(() => stack.pack().then(() => packedAmong(stack.direct, SMALL))).toEqual(SMALL);
-    await expectPacked(stack.direct, BIG);
+    await stack.pack();
+    await expectPacked(stack.direct, [...SMALL, ...BIG]);
   });
   return stack;
 }

@@ -50,7 +50,7 @@ export async function packNow(member: Member, nodes: Node[], db: number, keys: B
         keys.length > 0 ? [keys] : namespacedKeys(member, engine, db),
         options,
       );
-    await node.pins.drop();
+    await node.pins.dropForPacking();
     const { packed, busy } = await pack();
     if (busy === 0) return packed;
     // Other proxies have the rest pinned. Asking them takes a heartbeat, so it is done only now.

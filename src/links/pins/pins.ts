@@ -149,11 +149,23 @@ export class Pins {
   }
 
   /** Ends both generations, which leaves only holds. Resolves once the engine has back every ticket that is not in use. */
-  async drop(): Promise<void> {
+  private async drop(): Promise<void> {
     this.droppedAt = Date.now();
     this.wantsDrop = false;
     this.rotate();
     this.rotate();
+    await this.releasing;
+    await this.release();
+  }
+
+  /**
+   * As drop(), for someone who is about to pack. It also waits for the pins that are on their way, and forgets which
+   * keys were about to become hot, as either would leave a key pinned.
+   */
+  async dropForPacking(): Promise<void> {
+    const calls = new Set(this.live.flatMap(({ pins }) => pins.map(({ pending }) => pending)));
+    this.table.cool();
+    await Promise.all([this.drop(), ...calls]);
     await this.releasing;
     await this.release();
   }
@@ -190,7 +202,7 @@ export class Pins {
     const { session, pinEra: era, clusterEpoch } = engine.view;
     if (session === this.live[1].session && era === seen.era && clusterEpoch === seen.clusterEpoch) return;
     this.seen = { era, clusterEpoch };
-    void this.drop().then(() => {
+    void (era === seen.era ? this.drop() : this.dropForPacking()).then(() => {
       engine.pinEra = era;
       if (era !== seen.era) engine.sync().catch(() => {});
     });
