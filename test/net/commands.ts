@@ -108,6 +108,9 @@ export class Commands {
   private draft(recipe: Recipe): { draft: Draft; command: Command; commands: Command[] } {
     const draft = new Draft(this.random, this.group, false);
     const drawn = recipe(draft, this.random);
+    // Redis drops the sign of a zero score when it loads a key, which only one side does in a migration or a resync.
+    if (this.has('cluster') || this.has('replica'))
+      for (const early of draft.before) if (early[0] === 'ZADD' && early[2] === '-0') early[2] = '0';
     // Two servers pop the same members only if they pop all.
     const command = nameOf(drawn) === 'SPOP' ? ['SPOP', drawn[1], 100_000] : drawn;
     return { draft, command, commands: [...draft.before, command, ...draft.after] };

@@ -4,8 +4,8 @@ import { Command, Option } from 'commander';
 import { SERVER_NAMES } from '../support/programs.js';
 import { planOf } from './generator.js';
 import { describePlan, type Plan } from './plan.js';
+import { runPlan } from './play.js';
 import { explain, replayOf, runSeed } from './report.js';
-import { runPlan } from './run.js';
 import { TRAITS } from './traits.js';
 
 const options = new Command('npm run net --')

@@ -2,7 +2,7 @@
 import { Finding } from './finding.js';
 import { type Choices, planOf } from './generator.js';
 import { describePlan, describeStep, type Plan } from './plan.js';
-import { type Result, runPlan } from './run.js';
+import { type Result, runPlan } from './play.js';
 import { shrink } from './shrink.js';
 
 /** While shrinking, a late message can only keep a step that was not needed. */

@@ -13,17 +13,14 @@ import { audit, ejectAndCompare, evict, lose } from './contents.js';
 import { Finding } from './finding.js';
 import { isInNamespace, keysIn } from './keys.js';
 import { Subscribers } from './listeners.js';
-import type { Plan, Profile, Send, Step } from './plan.js';
-import { Stage } from './stage.js';
+import type { Profile, Send, Step } from './plan.js';
+import type { Stage } from './stage.js';
 import { Tally } from './tally.js';
 import type { ToleranceName } from './tolerances.js';
 import { sendAmid } from './upsets.js';
 
-/** These end a run that hangs, or a wait for a message that never comes. No run that is right comes near them. */
-const STEP_LIMIT_MS = 90_000;
+/** This ends a wait for a message that never comes. No run that is right comes near it. */
 const MESSAGE_PATIENCE_MS = 15_000;
-/** What a proxy logs in any run that restarts Redis. */
-const ROUTINE_LOG = /"level":"info"|lost the connection|heartbeat failed|cannot use the replica/;
 const BRIEF_LIFE_MS = 150;
 
 export interface RunOptions {
@@ -32,13 +29,7 @@ export interface RunOptions {
   messagePatienceMs?: number;
 }
 
-export interface Result {
-  tally: Tally;
-  /** The first finding, and the position of its step. The checks at the end come after the last step. */
-  failure?: { finding: Finding; at: number; logs: string };
-}
-
-class Run {
+export class Run {
   readonly tally = new Tally();
   private readonly profiles = new Map<number, Profile>();
   private readonly clients = new Map<number, Client>();
@@ -265,39 +256,5 @@ class Run {
     this.clients.clear();
     this.subscribers?.close();
     this.subscribers = undefined;
-  }
-}
-
-async function inTime(work: Promise<void>): Promise<void> {
-  const done = new AbortController();
-  const limit = sleep(STEP_LIMIT_MS, undefined, { signal: done.signal }).then(() => {
-    throw new Finding('hang', `the step has not ended after ${STEP_LIMIT_MS / 1000} seconds`);
-  });
-  await Promise.race([work, limit]).finally(() => done.abort());
-}
-
-/** Runs a plan on new servers, up to its first finding. */
-export async function runPlan({ setup, steps }: Plan, options: RunOptions = {}): Promise<Result> {
-  const stage = new Stage(setup);
-  const run = new Run(stage, options);
-  let at = 0;
-  try {
-    await run.start();
-    for (; at < steps.length; at++) await inTime(run.take(steps[at]));
-    await inTime(run.finish());
-    return { tally: run.tally };
-  } catch (error) {
-    const { message, stack = '' } = error as Error;
-    const finding =
-      error instanceof Finding ? error : new Finding(`error: ${message.split('\n')[0].slice(0, 40)}`, stack);
-    const lines = stage.proxies.flatMap((proxy) => proxy.logs().split('\n'));
-    const logs = lines.filter((line) => line && !ROUTINE_LOG.test(line)).slice(-3);
-    return {
-      tally: run.tally,
-      failure: { finding, at, logs: logs.map((line) => line.slice(0, 400)).join('\n') },
-    };
-  } finally {
-    run.disconnect();
-    await stage.stop();
   }
 }

@@ -13,6 +13,7 @@ export const TOLERANCES = {
   noRoom: { page: 'differences', says: 'where that would pass `maxmemory`' },
   noLink: { page: 'limits', says: 'ERR Shardlet cannot reach Redis' },
   undeclaredByUser: { page: 'differences', says: 'that the script did not declare' },
+  declaredByUser: { page: 'differences', says: 'declares a packed key, while Redis refuses writes' },
   undeclaredInMulti: { page: 'limits', says: 'and it may not write to unpack it' },
   lateRules: { page: 'limits', says: 'An ACL change made past the proxy applies within a second' },
   movedKey: { page: 'differences', says: 'an extra invalidation when a key is packed or unpacked' },
@@ -75,6 +76,13 @@ const REFUSALS: Refusal[] = [
     name: 'undeclaredByUser',
     reply: /a restricted user's (script|function)/,
     applies: (command, { hasUser }) => hasUser && runsLua(command),
+  },
+  {
+    name: 'declaredByUser',
+    // Redis's own error for a script's write goes on to name the script.
+    reply: /^-"(NOREPLICAS|MISCONF|READONLY) (?!.*script: )/,
+    applies: (command, { hasUser, mode, isReplica }) =>
+      hasUser && runsLua(command) && (mode.refusal !== '' || isReplica),
   },
   {
     name: 'undeclaredInMulti',
