@@ -42,6 +42,9 @@ end
 -- Returns { reply } if the proxy's reply to a read holds. Otherwise returns nil and what the proxy needs: the read,
 -- which is the script's protocol and the words, and from the second step on what its keys hold.
 function answers.find(argv, shadow)
+  -- PFCOUNT may store its count, so Redis denies it to a read-only script whatever its keys hold.
+  local verdict = argv[1] == 'PFCOUNT' and redis.pcall('PFCOUNT', argv[2])
+  if type(verdict) == 'table' and string.find(verdict.err, 'read-only scripts', 1, true) then return { verdict } end
   local read = shadow.protocol .. encode(argv)
   local answer = shadow.told.answers and shadow.told.answers[redis.sha1hex(read)]
   if not answer then return nil, read end

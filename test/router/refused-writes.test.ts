@@ -96,6 +96,12 @@ test.each([2, 3] as const)('streams that get no pins are read as in RESP%i', asy
   );
 });
 
+test('a read-only script is denied PFCOUNT of a packed key, as of any other', async () => {
+  const script = "return redis.pcall('PFCOUNT', KEYS[1])";
+  const reply = await stack.compare(async (open) => (await open()).call('EVAL_RO', script, 1, 'ns:sketch'));
+  expect(reply).toMatch(/^-ERR Write commands/);
+});
+
 test('a write in a watched transaction is refused as by Redis', async () => {
   await refuseWrites();
   await stack.compare(async (open) =>
