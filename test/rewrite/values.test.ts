@@ -125,7 +125,10 @@ test('each read of the server that takes keys has a way that needs no write, and
   const infos = await stack.reference.call<CommandInfo[]>('COMMAND');
   const names = infos
     .flatMap((info) => [info, ...info[9]])
-    .filter(([, , flags, , , , , , keySpecs]) => flags.includes('readonly') && keySpecs.length > 0)
+    .filter(
+      ([, , flags, , , , , , keySpecs]) =>
+        flags.includes('readonly') && keySpecs.some((spec) => !String(spec).includes('not_key')),
+    )
     .filter(([name, , flags]) => !flags.includes('module') && !/^(eval|fcall)/.test(name))
     .map(([name]) => name);
   expect(names.length).toBeGreaterThan(70);
