@@ -64,7 +64,7 @@ function generic.DEL(argv, _, hashes)
     if form == 'head' or form == 'plain' then call(argv[1], key) end
     if form == 'head' then garbage.discard(found) end
     -- A packed value under a plain key, which a client that bypassed the proxy made, must not come back.
-    if form ~= 'none' and namespace then keys.removePacked(key, namespace, hash) end
+    if form ~= 'none' and namespace then errors.ignoring(errors.LOST_PART, keys.removePacked, key, namespace, hash) end
   end
   return count
 end

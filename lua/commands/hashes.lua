@@ -58,7 +58,7 @@ end, 'HSETNX')
 define('add', function(store, argv, hash)
   local field = argv[3]
   local old = entries.get(store, field, hash)
-  if not old and collections.hasRemainder(store) and call('HEXISTS', store.remainder, field) == 1 then
+  if not old and remainders.exists(store) and remainders.has(store, field) then
     local reply = members.runOn(store.remainder, argv)
     return reply, not errors.isError(reply)
   end
@@ -116,9 +116,8 @@ end
 define('write', function(store, argv)
   for index = firstField(argv), #argv, argv[1] == 'HSETEX' and 2 or 1 do moveToRemainder(store, argv[index]) end
   -- HSETEX can ask whether the key exists, so the remainder that stands for it has to.
-  if argv[1] == 'HSETEX' and call('EXISTS', store.remainder) == 0 then moveToRemainder(store, listings.anyField(store)) end
-  store.hasRemainder = nil
-  local reply = members.runOn(store.remainder, argv)
+  if argv[1] == 'HSETEX' and not remainders.exists(store) then moveToRemainder(store, listings.anyField(store)) end
+  local reply = remainders.shrinking(store, members.runOn, store.remainder, argv)
   local isChanged = hasChanged(argv, reply)
   -- A big hash must keep a packed entry, which only a write sees to otherwise.
   if not isChanged and stores.count(store) == 0 then collections.unpack(store, math.huge) end

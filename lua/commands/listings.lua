@@ -7,6 +7,7 @@ local errors = require('common.errors')
 local keys = require('storage.keys')
 local members = require('commands.members')
 local names = require('storage.names')
+local remainders = require('storage.remainders')
 local stores = require('storage.stores')
 local walk = require('storage.walk')
 
@@ -19,6 +20,7 @@ local MAX_JOINED_BYTES = 16384
 local function each(store, withValues, visit)
   walk.all(store, withValues, visit)
   local plain = call(WORDS[store.state.kind].all, store.remainder)
+  if not plain[1] then remainders.checkEmpty(store) end
   for at = 1, #plain, store.state.kind == 'set' and 1 or 2 do visit(plain[at], plain[at + 1]) end
 end
 
@@ -113,6 +115,7 @@ function listings.scan(kind, argv, namespace)
     if withValues then items[#items + 1] = value end
   end
   local function scanRemainder(...)
+    if not remainders.exists(store) then return '0' end
     local reply = call(WORDS[kind].scan, store.remainder, ...)
     for at = 1, #reply[2], kind == 'set' and 1 or 2 do add(reply[2][at], reply[2][at + 1]) end
     return reply[1]

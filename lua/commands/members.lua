@@ -17,8 +17,8 @@ local members = {
 }
 
 local WORDS = {
-  hash = { add = 'HSET', remove = 'HDEL', size = 'HLEN', all = 'HGETALL', random = 'HRANDFIELD', scan = 'HSCAN' },
-  set = { add = 'SADD', remove = 'SREM', size = 'SCARD', all = 'SMEMBERS', random = 'SRANDMEMBER', scan = 'SSCAN' },
+  hash = { add = 'HSET', size = 'HLEN', all = 'HGETALL', random = 'HRANDFIELD', scan = 'HSCAN' },
+  set = { add = 'SADD', size = 'SCARD', all = 'SMEMBERS', random = 'SRANDMEMBER', scan = 'SSCAN' },
 }
 members.WORDS = WORDS
 
@@ -75,13 +75,13 @@ end
 
 -- The value of a field, or false.
 function members.get(store, field, hash)
-  return entries.get(store, field, hash) or collections.hasRemainder(store) and getPlain(store, field)
+  return entries.get(store, field, hash) or remainders.exists(store) and getPlain(store, field)
 end
 
 -- Appends a reply for each word after the key: a hash's value or false, or a set's 1 or 0.
 function members.getEach(store, argv, hashes, replies)
   local get, before, isSet = many.reader(store), #replies - 2, store.state.kind == 'set'
-  local hasRemainder = collections.hasRemainder(store)
+  local hasRemainder = remainders.exists(store)
   for index = 3, #argv do
     local value = get(store, argv[index], hashes[index - 2]) or hasRemainder and getPlain(store, argv[index])
     replies[before + index] = isSet and (value and 1 or 0) or value
@@ -98,7 +98,7 @@ end
 -- Returns 1 for a new field and 0 for one that was there. A field in the remainder stays in it.
 -- `put` is from many.writer, for a caller that has one.
 function members.put(store, field, hash, value, put)
-  if collections.hasRemainder(store) and remainders.has(store, field) then
+  if remainders.exists(store) and remainders.has(store, field) then
     return store.state.kind == 'set' and 0 or call('HSET', store.remainder, field, value)
   end
   local isPacked, existed = (put or entries.put)(store, field, hash, value)
@@ -119,7 +119,7 @@ end
 
 function members.remove(store, field, hash)
   if entries.remove(store, field, hash) then return 1 end
-  return collections.hasRemainder(store) and call(WORDS[store.state.kind].remove, store.remainder, field) or 0
+  return remainders.exists(store) and remainders.has(store, field) and remainders.remove(store, { field }) or 0
 end
 
 -- HDEL and SREM.

@@ -11,6 +11,7 @@ local moves = require('storage.moves')
 local names = require('storage.names')
 local namespaces = require('namespaces')
 local numbers = require('common.numbers')
+local remainders = require('storage.remainders')
 local walk = require('storage.walk')
 
 local call, get = redis.call, members.get
@@ -103,6 +104,7 @@ local function filter(operands, wanted, limit)
   -- Step by step, so that a limit bounds the work.
   local part, position = first.store and 0, 0
   while part and #result ~= limit do part, position = walk.step(first.store, part, position, false, consider) end
+  if first.store and not remainders.exists(first.store) then return result end
   local cursor, seen = '0', {}
   while cursor and #result ~= limit do
     local page = call('SSCAN', first.store and first.store.remainder or first.key, cursor, 'COUNT', 256)

@@ -32,6 +32,13 @@ function errors.twice(run, ...)
   if not pcall(run, ...) then run(...) end
 end
 
+-- Returns what a function does, or nothing if it raises this one error.
+function errors.ignoring(known, run, ...)
+  local succeeded, first, second, third = pcall(run, ...)
+  if succeeded then return first, second, third end
+  if first ~= known.err and not errors.is(first, known) then error(first, 0) end
+end
+
 -- Runs a function, and returns an error that it raises as a reply.
 function errors.attempt(run, ...)
   local succeeded, result = pcall(run, ...)

@@ -98,7 +98,7 @@ local function prepare(key, namespace, hash, mayExist, decoded)
   if kind == 'stream' or kind == 'list' then store, kind, mustBeEvicted = wholeness.storeOf(key, kind) end
   if mustBeEvicted then return 'pending' end
   if store then return prepareHead(key, store) end
-  local value, expiresAt, isUnannounced = keys.getPacked(key, namespace, hash)
+  local value, expiresAt, isUnannounced = (kind == 'none' and keys.getPacked or keys.getHidden)(key, namespace, hash)
   local isMissing, isPacked = kind == 'none' and not value, kind == 'none' and value
   if isMissing then collections.forget(key) end
   -- Redis may have evicted the key along with its shard, and told no client that tracks it. That is made up for at the

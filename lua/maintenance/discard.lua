@@ -1,5 +1,6 @@
 -- For `shardlet discard`, by which the operator gives up what was set aside, and what cannot be read any more.
 local errors = require('common.errors')
+local gaps = require('maintenance.gaps')
 local garbage = require('storage.garbage')
 local names = require('storage.names')
 local places = require('maintenance.places')
@@ -8,7 +9,7 @@ local sweep = require('maintenance.sweep')
 
 local discard = {}
 
--- { store }: one step on a big key's store that has no head, or on a store whose manifest is lost.
+-- { store }: one step on a big key's store that has no head, or on a store that has lost its manifest or other parts.
 function discard.store(request)
   local store, place = errors.attempt(places.need, request), places.placeOf(request.slot)
   if not store or errors.is(store, errors.LOST_MANIFEST) then
@@ -16,7 +17,9 @@ function discard.store(request)
     return { done = true }
   end
   if errors.isError(store) then return store end
-  return { done = not places.isOrphan(store) or garbage.discard(store, sweep.SLICE) }
+  if places.isOrphan(store) then return { done = garbage.discard(store, sweep.SLICE) } end
+  if store.state.lacksParts then gaps.giveUp(store) end
+  return { done = true }
 end
 
 -- { key }: a key that strays.scan has found.

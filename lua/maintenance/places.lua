@@ -110,7 +110,7 @@ end
 function places.list(request)
   return places.step(request, function(store, ref)
     ref.kind, ref.owner, ref.count = store.state.kind, store.state.owner, stores.count(store)
-    ref.hasRecords = store.state.hasRecords
+    ref.hasRecords, ref.lacksParts = store.state.hasRecords, store.state.lacksParts
     ref.namespace, ref.orphan = places.patternOf(store, request.patterns), places.isOrphan(store)
     ref.isAside = ref.orphan and places.isAside(store) or nil
     return true

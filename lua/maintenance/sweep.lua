@@ -4,6 +4,7 @@ local bitmaps = require('storage.bitmaps')
 local checksums = require('storage.checksums')
 local clock = require('common.clock')
 local collections = require('storage.collections')
+local gaps = require('maintenance.gaps')
 local garbage = require('storage.garbage')
 local heads = require('storage.heads')
 local keys = require('storage.keys')
@@ -14,9 +15,9 @@ local names = require('storage.names')
 local namespaces = require('namespaces')
 local pinned = require('storage.pinned')
 local places = require('maintenance.places')
+local remainders = require('storage.remainders')
 local stores = require('storage.stores')
 local upstream = require('upstream')
-local wholeness = require('storage.wholeness')
 
 local call = redis.call
 local sweep = { SLICE = 250 }
@@ -32,21 +33,12 @@ local function hidesFieldExpiry(store)
   end
 end
 
--- What the state of a big key notes, so that a missing head or part can be judged, as it is now: the head's expiry,
--- whether there is a remainder, and the number of a bitmap's pages. A client that Redis serves itself can change the first two.
-local function notesOf(store)
-  local state = store.state
-  if state.kind == 'bitmap' then
-    return heads.expiryOf(store), nil, state.pages or call('ZCARD', bitmaps.layoutOf(store).directory)
-  end
-  local mayBeEvicted = state.hasRemainder and wholeness.mayEvictParts()
-  return heads.expiryOf(store), mayBeEvicted or collections.hasRemainder(store) or nil, nil
-end
-
 local function mayCover(store)
   return not pinned.plain[store.state.owner] and not pinned.isIncomplete
 end
 
+-- A big key's state notes what is needed to judge a missing head or part: the head's expiry, that there is a remainder,
+-- and the number of a bitmap's pages. An earlier release noted none, and a command that Redis runs can change the first.
 local function lacksNotes(store)
   local state = store.state
   for _, sheet in ipairs(state.sheets) do
@@ -54,9 +46,9 @@ local function lacksNotes(store)
   end
   if stores.lacksChecksum(store) then return true end
   if state.kind == 'strings' then return false end
-  local expiresAt, hasRemainder, pageCount = notesOf(store)
-  return expiresAt ~= state.expiresAt or hasRemainder ~= state.hasRemainder or pageCount ~= state.pages
-    or garbage.isExposed(store) and mayCover(store)
+  if heads.expiryOf(store) ~= state.expiresAt or garbage.isExposed(store) and mayCover(store) then return true end
+  if state.kind == 'bitmap' then return not state.pages end
+  return not remainders.isExpected(store) and remainders.exists(store)
 end
 
 -- Brings those notes up to date, and gives data of an earlier release its checksums.
@@ -68,7 +60,12 @@ local function takeNotes(store)
   end
   stores.rewrite(store)
   if state.kind == 'strings' then return end
-  state.expiresAt, state.hasRemainder, state.pages = notesOf(store)
+  state.expiresAt = heads.expiryOf(store)
+  if state.kind == 'bitmap' then
+    state.pages = state.pages or call('ZCARD', bitmaps.layoutOf(store).directory)
+  else
+    remainders.note(store)
+  end
   if mayCover(store) then garbage.cover(store) end
 end
 
@@ -97,8 +94,12 @@ function sweep.survey(request)
     local state, pattern = store.state, places.patternOf(store, request.patterns)
     ref.chore, ref.lanes, ref.sheets = choreOf(store, pattern) or nil, {}, {}
     local isAside = ref.chore == 'aside'
-    if (not ref.chore or ref.chore == 'held') and lacksNotes(store) then ref.chore = 'note' end
-    if pattern and not seen[pattern] and ref.chore ~= 'reclaim' and not isAside then
+    local isInUse = not isAside and ref.chore ~= 'reclaim'
+    local needsNotes = isInUse and (gaps.needsReview(store) or lacksNotes(store))
+    -- A part that is lost may come back at any time.
+    if not ref.chore and state.lacksParts then ref.chore = 'held' end
+    if needsNotes and (not ref.chore or ref.chore == 'held') then ref.chore = 'note' end
+    if pattern and not seen[pattern] and isInUse then
       seen[pattern], holding[#holding + 1] = true, pattern
       ref.unregistered = not ref.slot and call('HGET', names.REGISTRY, pattern) ~= tostring(stores.FORMAT) or nil
     end
@@ -113,13 +114,13 @@ function sweep.survey(request)
       for id, lane in pairs(state.lanes) do
         local left = lane.due and lane.due - clock.now() - audit.lookahead()
         if request.recount or lane.audit or lanes.EXPIRING[id] and (not left or left < 0) then
-          if lanes.EXPIRING[id] or lane.audit or recountsAll then table.insert(ref.lanes, id) end
+          if lanes.EXPIRING[id] or lane.audit or recountsAll and not lane.isShort then table.insert(ref.lanes, id) end
         elseif left then
           ref.waitMs = math.min(ref.waitMs or left, left)
         end
       end
       for _, sheet in ipairs(state.sheets) do
-        if recountsAll or sheet.isEstimate then table.insert(ref.sheets, sheet.id) end
+        if (recountsAll or sheet.isEstimate) and not state.lacksParts then table.insert(ref.sheets, sheet.id) end
       end
     end
     return ref.chore or ref.unregistered or ref.waitMs or ref.lanes[1] or ref.sheets[1]
@@ -141,6 +142,7 @@ function sweep.tend(request)
   if chore == 'reclaim' or chore == 'aside' then return { done = garbage.collect(store, sweep.SLICE) } end
   if pattern then stores.register({ pattern = pattern }) end
   if lacksNotes(store) then takeNotes(store) end
+  gaps.review(store)
   if chore == 'unpack' then
     collections.keepPlain(store.state.owner)
     return { done = collections.unpack(store, sweep.SLICE) }

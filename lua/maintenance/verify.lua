@@ -51,7 +51,7 @@ local function checkAlone(store, field, laterLanes)
 end
 
 local function checkShard(store, lane, index, reply)
-  local shard, id, state = lanes.nameOf(store, lane, index), lane.id, store.state
+  local shard, id, state = lanes.keyOf(store, lane, index), lane.id, store.state
   local deadline = call('PEXPIRETIME', shard)
   if deadline == -2 then return end
   local kind, expires = lanes.SHARDS[id].type, lanes.EXPIRING[id] or false
@@ -147,11 +147,10 @@ local function checkManifest(store, reply)
   reply.parts = { state.kind == 'bitmap' and 'bitmap' or nil }
   for id in pairs(state.lanes) do table.insert(reply.parts, id) end
   for _, sheet in ipairs(state.sheets) do table.insert(reply.parts, sheet.id) end
+  check(not state.lacksParts, 'partial')
   if state.kind == 'strings' then return end
   check(heads.isBare(state.owner) and (state.kind == 'bitmap' or state.draining or stores.count(store) > 0), 'head')
-  -- A hash's remainder also goes when all of its fields expire.
-  local mayHaveExpired = state.kind == 'hash' and upstream.settings.fieldExpiry and upstream.settings.eviction ~= 'all'
-  check(mayHaveExpired or not wholeness.lacksRemainder(store), 'partial')
+  check(not wholeness.lacksRemainder(store), 'partial')
   check(not state.pages or call('ZCARD', bitmaps.layoutOf(store).directory) >= state.pages, 'partial')
   local kind = call('TYPE', store.remainder).ok
   check(kind == 'none' or kind == (state.kind == 'bitmap' and 'string' or state.kind), 'remainder')

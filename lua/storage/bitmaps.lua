@@ -30,6 +30,7 @@ end
 -- The stored runs that touch bytes `first` to `last`, in order: { key, start, finish }, where
 -- the key's byte 0 is byte `start` of the string. With `most`, only so many pages are listed.
 function bitmaps.runs(store, first, last, most)
+  if store.state.lacksParts then error(errors.LOST_PART) end
   local runs, layout = {}, bitmaps.layoutOf(store)
   local plain = store.state.unpaged > 0 and math.min(store.state.unpaged * SIZE, call('STRLEN', store.remainder)) or 0
   if first < plain then runs[1] = { key = store.remainder, start = 0, finish = plain - 1 } end
@@ -42,6 +43,7 @@ end
 
 -- The key that holds a byte, whether or not it exists, and the byte's offset in it.
 function bitmaps.placeOf(store, offset)
+  if store.state.lacksParts then error(errors.LOST_PART) end
   local within = offset % SIZE
   local number = (offset - within) / SIZE
   if number < store.state.unpaged then return store.remainder, offset end
@@ -112,6 +114,7 @@ function bitmaps.absorb(store, budget)
   moves.run({
     write = function()
       local length = call('STRLEN', store.remainder)
+      if length == 0 and state.unpaged > 0 then error(errors.LOST_PART) end
       for number = state.unpaged - 1, unpaged, -1 do
         local first, last = decimal(number * SIZE), decimal((number + 1) * SIZE - 1)
         if length > number * SIZE and call('BITCOUNT', store.remainder, first, last) > 0 then

@@ -42,7 +42,7 @@ local function physicalKeysOf(store)
       local shardNames, stem = {}, nil
       for index = first, math.min(first + calls.PART, lane.shards) - 1 do
         -- Printing a number costs more than EXISTS does, so only every tenth name is printed. The rest change its last digit.
-        if index % 10 == 0 then stem = string.sub(lanes.nameOf(store, lane, index), 1, -2) end
+        if index % 10 == 0 then stem = string.sub(lanes.keyOf(store, lane, index), 1, -2) end
         shardNames[index - first + 1] = stem .. DIGITS[index % 10 + 1]
       end
       count = count + call('EXISTS', unpack(shardNames))
@@ -53,7 +53,7 @@ end
 
 local function recount(store, lane)
   local isList, size, count = lanes.SHARDS[lane.id].type == 'list', 0, 0
-  for index = 0, lane.shards - 1 do size = size + call(isList and 'LLEN' or 'HLEN', lanes.nameOf(store, lane, index)) end
+  for index = 0, lane.shards - 1 do size = size + call(isList and 'LLEN' or 'HLEN', lanes.keyOf(store, lane, index)) end
   local mayMislead = lanes.EXPIRING[lane.id] and (lane.due or 0) < clock.now()
     or not isList and store.state.chunked and size ~= lane.fields
   if not mayMislead or lane.shards > MAX_SHARDS_READ then return isList and size / 2 or size * lane.count / lane.fields end
@@ -113,7 +113,7 @@ function census.bytesOf(store)
   for _, lane in pairs(store.state.lanes) do
     local samples = math.min(lane.shards, SAMPLES)
     for sample = 0, samples - 1 do
-      bytes = bytes + usage(lanes.nameOf(store, lane, math.floor(sample * lane.shards / samples))) * lane.shards / samples
+      bytes = bytes + usage(lanes.keyOf(store, lane, math.floor(sample * lane.shards / samples))) * lane.shards / samples
     end
   end
   return math.floor(bytes)

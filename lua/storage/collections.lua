@@ -49,13 +49,10 @@ function collections.isOwned(store)
   return heads.storeOf(key, call('TYPE', key).ok) == store
 end
 
-function collections.hasRemainder(store)
-  if store.hasRemainder == nil then store.hasRemainder = call('EXISTS', store.remainder) == 1 end
-  return store.hasRemainder
-end
-
 function collections.size(store)
-  return stores.count(store) + call(store.state.kind == 'set' and 'SCARD' or 'HLEN', store.remainder)
+  local plain = call(store.state.kind == 'set' and 'SCARD' or 'HLEN', store.remainder)
+  if plain == 0 then remainders.checkEmpty(store) end
+  return stores.count(store) + plain
 end
 
 -- The size above which a collection that has lost its compact encoding is worth packing.
@@ -127,26 +124,16 @@ function collections.checkRoom(store)
   error({ err = "OOM Shardlet: this command needs the key unpacked, which would pass 'maxmemory'" })
 end
 
--- The state says whether a hash or set has a remainder, or nothing would show that Redis has evicted it.
-local function noteRemainder(store)
-  -- A remainder that this call has seen may have lost its last entry since.
-  if store.hasRemainder then store.hasRemainder = nil end
-  store.state.hasRemainder = collections.hasRemainder(store) or nil
-end
-
-local function drainEntries(store, budget)
-  local done = drain.step(store, budget, remainders.asDestination(store))
-  noteRemainder(store)
-  return done
+local function drainSome(store, budget)
+  if store.state.kind == 'bitmap' then return bitmaps.drain(store, budget / 8) end
+  return drain.step(store, budget, remainders.asDestination(store))
 end
 
 -- Returns whether all has reached the remainder. Raises errors.LOST_PART if what was counted is not there.
 local function drainWhole(store, budget)
   local state = store.state
-  local isBitmap = state.kind == 'bitmap'
-  -- A hash's remainder also goes when all of its fields expire.
-  if (isBitmap or wholeness.mayEvictParts()) and wholeness.lacksRemainder(store) then error(errors.LOST_PART) end
-  if not (isBitmap and bitmaps.drain(store, budget / 8) or not isBitmap and drainEntries(store, budget)) then return false end
+  if state.lacksParts or wholeness.lacksRemainder(store) then error(errors.LOST_PART) end
+  if not drainSome(store, budget) then return false end
   if (state.pages or stores.count(store)) <= 0 then return true end
   -- The part may come back, as from a migration, and then the next attempt must look at every shard again.
   state.draining = nil
@@ -171,7 +158,6 @@ end
 -- Call after each logical write. It lets WATCH fire, and turns a small collection plain again.
 function collections.written(store)
   local key = store.state.owner
-  if store.state.kind ~= 'bitmap' then noteRemainder(store) end
   if store.state.kind ~= 'bitmap' and stores.count(store) <= collections.leastSize() / 8 then
     collections.unpack(store, math.huge)
   elseif context.inScript or pinned.plain[key] or listeners.plainWrites then

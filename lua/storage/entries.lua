@@ -3,6 +3,7 @@
 local clock = require('common.clock')
 local coding = require('storage.coding')
 local crc32 = require('storage.crc32')
+local errors = require('common.errors')
 local lanes = require('storage.lanes')
 local moves = require('storage.moves')
 local numbers = require('common.numbers')
@@ -33,10 +34,24 @@ local LANES = { 'a', 'l', 'x', 'e' }
 -- By a field's length, the lane that last had one. Keys with names alike mostly have values alike.
 local likely = {}
 
+-- As search(), in a store that has lost shards. That one of them could have the field is no error if another lane has it.
+local function searchWhatIsLeft(run, store, field, hash, home, spare)
+  local failure
+  for _, id in ipairs(home == 'i' and { home } or LANES) do
+    local lane = id ~= spare and lanes.occupied(store, id)
+    local found = lane and errors.attempt(run, store, lane, field, hash)
+    if found and not errors.isError(found) then return found, id end
+    failure = failure or found
+  end
+  if failure then error(failure) end
+end
+
 -- Runs shards.read or shards.erase on each lane that may have a field, except the lane `spare`, until one has it.
 -- Returns the result and that lane's id. `home` is the lane from address().
 local function search(run, store, field, hash, home, spare)
-  local byId, first = store.state.lanes, home == 'i' and home or likely[#field] or home
+  local state = store.state
+  if state.lacksParts then return searchWhatIsLeft(run, store, field, hash, home, spare) end
+  local byId, first = state.lanes, home == 'i' and home or likely[#field] or home
   local lane = first ~= spare and byId[first]
   local found = lane and lane.count > 0 and run(store, lane, field, hash)
   if found or home == 'i' then return found, first end

@@ -73,7 +73,7 @@ function garbage.collect(store, budget)
   for _, sheet in ipairs(state.sheets) do budget = deletePages(pages.namesOf(store, sheet), budget) end
   for _, lane in pairs(state.lanes) do
     while lane.shards > 0 and budget > 0 do
-      call('DEL', lanes.nameOf(store, lane, lane.shards - 1))
+      call('DEL', lanes.keyOf(store, lane, lane.shards - 1))
       lane.shards, budget = lane.shards - 1, budget - SHARD_COST
     end
   end

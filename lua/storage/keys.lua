@@ -162,10 +162,15 @@ function keys.asPlain(prefix)
   }
 end
 
+-- The packed value and expiry of a key that exists plain, or nil. Such a key does not need its shard, even if that is lost.
+function keys.getHidden(key, namespace, hash)
+  return errors.ignoring(errors.LOST_PART, keys.getPacked, key, namespace, hash)
+end
+
 -- For a key that exists plain. A packed value of the same name is hidden by it, and must neither be overwritten nor
 -- come back when the plain key goes. So it is set aside.
 function keys.setAsideHidden(key, namespace, hash)
-  local value, expiresAt = keys.getPacked(key, namespace, hash)
+  local value, expiresAt = keys.getHidden(key, namespace, hash)
   if not value then return end
   aside.keep(key, value, expiresAt)
   keys.removePacked(key, namespace, hash, true)

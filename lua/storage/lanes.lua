@@ -1,6 +1,6 @@
 -- A lane is a numbered run of shards that hold one kind of entry. It grows and shrinks by linear hashing: one shard is
--- split, or two are merged, at a time. Its state is { id, count, fields, shards, span, due, audit }, which
--- docs/storage-format.md explains.
+-- split, or two are merged, at a time. Its state is { id, count, fields, shards, span, due, audit, isShort },
+-- which docs/storage-format.md explains.
 local calls = require('common.calls')
 local coding = require('storage.coding')
 local crc32 = require('storage.crc32')
@@ -47,10 +47,18 @@ function lanes.occupied(store, id)
   return lane and lane.count > 0 and lane
 end
 
+-- The name of a shard, for code that only counts or deletes it.
+function lanes.keyOf(store, lane, index)
+  return store.base .. lane.id .. numbers.decimal(index)
+end
+
+-- The name of a shard, for code that reads or writes entries. In a lane that is known to have lost some, a shard that is
+-- absent raises an error: a read must not take it for empty, and a write must not make it anew.
 function lanes.nameOf(store, lane, index)
   local known = store.shardNames[lane.id]
   if known[index] then return known[index] end
   local name = store.base .. lane.id .. numbers.decimal(index)
+  if lane.isShort then return call('EXISTS', name) == 1 and name or error(errors.LOST_PART) end
   return store.isKept and stores.rememberName(known, index, name) or name
 end
 
@@ -197,7 +205,7 @@ function lanes.resize(store, lane, leastFill)
   if mean < 1 then mean = 1 end
   local isTooFull = lane.fields > lane.shards * mean
   local isTooEmpty = lane.shards > 1 and lane.fields <= (lane.shards - 1) * mean * leastFill
-  if not isTooFull and not isTooEmpty or store.state.draining then return false end
+  if not isTooFull and not isTooEmpty or store.state.draining or lane.isShort then return false end
   return errors.attempt(isTooFull and split or merge, store, lane) == true
 end
 

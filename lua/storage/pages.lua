@@ -3,6 +3,7 @@
 -- Its state is { id, before, after, digits, kind, width, base, stamp, count, pagesEnd }.
 -- `digits` is the zero-padded length of an id, or 0. A cell holds `width` bytes: the value itself
 -- (kind 'bytes'), the value less `base` ('integer'), or its place in a vocabulary ('word').
+local errors = require('common.errors')
 local glob = require('glob')
 local manifests = require('storage.manifests')
 local moves = require('storage.moves')
@@ -77,6 +78,11 @@ function pages.decode(sheet, layout, cell)
   return sheet.kind == 'word' and layout.words[number + 1] or format('%d', number + sheet.base)
 end
 
+-- Call for a page that is absent, in a store that is known to have lost parts.
+local function checkUnlisted(layout, number)
+  if call('ZSCORE', layout.directory, format('%d', number)) then error(errors.LOST_PART) end
+end
+
 -- Finds a field's cell on a page that exists. Returns the sheet, its layout, the page, the offset and
 -- the cell's bytes. Of several sheets that could hold the field, the one that does is returned.
 -- The sheet `except`, if given, is passed over.
@@ -99,6 +105,8 @@ function pages.find(store, field, except)
         if not known then stores.rememberName(layout.names, number, page) end
         if cell ~= layout.blank or index == #sheets and not vacancy then return sheet, layout, page, offset, cell end
         vacancy = { sheet, layout, page, offset, cell }
+      elseif store.state.lacksParts then
+        checkUnlisted(layout, number)
       end
     end
   end
@@ -146,6 +154,7 @@ function pages.each(store, sheet, number, slice, visit)
   local size = math.ceil(layout.cells / pages.SLICES)
   local first = slice * size
   local bytes = call('GETRANGE', pages.nameOf(layout, number), first * width, (first + size) * width - 1)
+  if store.state.lacksParts and call('EXISTS', pages.nameOf(layout, number)) == 0 then checkUnlisted(layout, number) end
   if not string.find(bytes, '[^\255]') then return end
   for place = 0, math.floor(#bytes / width) - 1 do
     local cell = sub(bytes, place * width + 1, (place + 1) * width)

@@ -1,5 +1,6 @@
--- Takes a store's counts anew, for a state that comes from a copy. No count may be too low, since a lane or a sheet
--- that counts as empty is not read. Where an exact count would hold Redis up, the sweeper's audit finishes the job.
+-- Takes a store's counts anew, for a state that comes from a copy or whose lost parts were given up. No count may be too
+-- low, since a lane or a sheet that counts as empty is not read. Where an exact count of small keys would hold Redis up,
+-- the sweeper's audit finishes the job. A big key's count is its size, and so is always exact.
 local lanes = require('storage.lanes')
 local pages = require('storage.pages')
 
@@ -8,15 +9,15 @@ local call = redis.call
 local MAX_SHARDS_READ, MAX_PAGES_READ = 256, 32
 
 local function recountLane(store, lane)
-  local kind, isSmall = lanes.SHARDS[lane.id], lane.shards <= MAX_SHARDS_READ
+  local kind, isSmall = lanes.SHARDS[lane.id], lane.shards <= MAX_SHARDS_READ or store.state.kind ~= 'strings'
   local fieldsAnEntry = kind.size and 1 or math.max(lane.fields / math.max(lane.count, 1), 1)
-  lane.count, lane.fields = 0, 0
+  lane.count, lane.fields, lane.isShort = 0, 0, nil
   for index = 0, lane.shards - 1 do
     local count, fields
     if isSmall then
       count, fields = lanes.measure(store, lane, lanes.readShard(store, lane, index))
     else
-      count = call(kind.size or 'LLEN', lanes.nameOf(store, lane, index)) / (kind.size and 1 or 2)
+      count = call(kind.size or 'LLEN', lanes.keyOf(store, lane, index)) / (kind.size and 1 or 2)
       fields = math.ceil(count * fieldsAnEntry)
     end
     lane.count, lane.fields = lane.count + count, lane.fields + fields
@@ -28,7 +29,8 @@ end
 local function recountSheet(store, sheet)
   local layout = pages.layoutOf(store, sheet)
   local listed = call('ZCARD', layout.directory)
-  sheet.count, sheet.filled, sheet.isEstimate = listed * layout.cells, nil, listed > MAX_PAGES_READ or nil
+  local isLarge = listed > MAX_PAGES_READ and store.state.kind == 'strings'
+  sheet.count, sheet.filled, sheet.isEstimate = listed * layout.cells, nil, isLarge or nil
   if sheet.isEstimate then return end
   sheet.count = 0
   for _, number in ipairs(call('ZRANGE', layout.directory, 0, -1)) do
@@ -41,6 +43,7 @@ end
 
 return function(store)
   local state = store.state
+  state.lacksParts = nil
   for _, lane in pairs(state.lanes) do recountLane(store, lane) end
   for _, sheet in ipairs(state.sheets) do recountSheet(store, sheet) end
   -- The copy does not know how far these had come, so scans and walks start again.

@@ -1,7 +1,11 @@
 -- The moves between a big hash's or set's shards and its remainder, the one plain hash or set that has all its other
 -- entries. An entry is in only one of the two.
+-- Redis deletes a hash or set that is empty, so only the note `state.hasRemainder` tells a lost remainder from an empty
+-- one. It is true, or the time until which the remainder is sure to have a field that has not expired.
 local calls = require('common.calls')
+local clock = require('common.clock')
 local entries = require('storage.entries')
+local errors = require('common.errors')
 local moves = require('storage.moves')
 local upstream = require('upstream')
 
@@ -12,20 +16,76 @@ local function isSet(store)
   return store.state.kind == 'set'
 end
 
+-- So many fields are asked for their expiry. The note ends a little before the last of them does, since HTTL rounds.
+local SAMPLED_FIELDS, MARGIN_SECONDS = 8, 2
+
+-- Whether the state says that the remainder must exist now.
+function remainders.isExpected(store)
+  local note = store.state.hasRemainder
+  return note == true or note ~= nil and note > clock.now()
+end
+
+-- Call when the remainder is found to be empty. Raises an error if it should not be.
+function remainders.checkEmpty(store)
+  if remainders.isExpected(store) then error(errors.LOST_PART) end
+end
+
+-- Whether there is a remainder. Raises an error if it was lost.
+function remainders.exists(store)
+  if store.hasRemainder == nil then
+    local exists = call('EXISTS', store.remainder) == 1
+    if not exists then remainders.checkEmpty(store) end
+    store.hasRemainder = exists
+  end
+  return store.hasRemainder
+end
+
+-- What to note of a remainder that exists.
+local function lifeOf(store)
+  if isSet(store) or not upstream.settings.fieldExpiry then return true end
+  local fields, longest = call('HRANDFIELD', store.remainder, SAMPLED_FIELDS), 0
+  for _, seconds in ipairs(fields[1] and call('HTTL', store.remainder, 'FIELDS', #fields, unpack(fields)) or fields) do
+    if seconds == -1 then return true end
+    longest = math.max(longest, seconds)
+  end
+  return clock.now() + (longest - MARGIN_SECONDS) * 1000
+end
+
+-- Notes a remainder that exists and has no note yet. It never takes a note away, which would hide a loss.
+function remainders.note(store)
+  if not remainders.isExpected(store) and remainders.exists(store) then store.state.hasRemainder = lifeOf(store) end
+end
+
+-- Returns run(...), which may take entries out of the remainder or give them an expiry. If anything fails there is no
+-- note, which raises no false alarm, and the sweeper makes a new one.
+function remainders.shrinking(store, run, ...)
+  remainders.exists(store)
+  store.hasRemainder, store.state.hasRemainder = nil, nil
+  local result = run(...)
+  pcall(remainders.note, store)
+  return result
+end
+
+-- Adds entries that do not expire: members, or fields and values in turn.
+local function add(store, items)
+  remainders.exists(store)
+  store.hasRemainder = nil
+  calls.callWith(isSet(store) and 'SADD' or 'HSET', store.remainder, items)
+  store.hasRemainder, store.state.hasRemainder = true, true
+end
+
 function remainders.has(store, field)
   return call(isSet(store) and 'SISMEMBER' or 'HEXISTS', store.remainder, field) == 1
 end
 
-local function remove(store, fields)
-  store.hasRemainder = nil
-  calls.callWith(isSet(store) and 'SREM' or 'HDEL', store.remainder, fields)
+-- Returns how many of the fields were there.
+function remainders.remove(store, fields)
+  return remainders.shrinking(store, calls.callWith, isSet(store) and 'SREM' or 'HDEL', store.remainder, fields)
 end
+local remove = remainders.remove
 
 local OUT_OF_SHARD = {
-  write = function(store, field, _, value)
-    if isSet(store) then call('SADD', store.remainder, field) else call('HSET', store.remainder, field, value) end
-    store.hasRemainder = true
-  end,
+  write = function(store, field, _, value) add(store, { field, not isSet(store) and value or nil }) end,
   remove = entries.remove,
   undo = function(store, field) remove(store, { field }) end,
 }
@@ -44,8 +104,7 @@ function remainders.asDestination(store)
         items[#items + 1] = entry.field
         if withValues then items[#items + 1] = entry.value end
       end
-      store.hasRemainder = nil
-      calls.callWith(withValues and 'HSET' or 'SADD', store.remainder, items)
+      add(store, items)
     end,
     undo = function(drained)
       local fields = {}

@@ -9,6 +9,7 @@ local heads = require('storage.heads')
 local lanes = require('storage.lanes')
 local names = require('storage.names')
 local pages = require('storage.pages')
+local remainders = require('storage.remainders')
 local stores = require('storage.stores')
 local upstream = require('upstream')
 
@@ -38,8 +39,8 @@ function wholeness.mayEvictParts()
 end
 
 function wholeness.lacksRemainder(store)
-  local state = store.state
-  return (state.hasRemainder or (state.unpaged or 0) > 0) and call('EXISTS', store.remainder) == 0
+  local isExpected = remainders.isExpected(store) or (store.state.unpaged or 0) > 0
+  return isExpected and call('EXISTS', store.remainder) == 0
 end
 
 -- The number of pages that a directory lists, or nil if one of them is missing.
@@ -51,17 +52,26 @@ local function pagesOf(layout)
   return #listed
 end
 
--- A write makes an evicted shard anew, so the sizes of the shards are compared with the count.
-local function hasAllParts(store)
+function wholeness.lacksPages(store)
   local state = store.state
-  if state.kind == 'bitmap' then return (pagesOf(bitmaps.layoutOf(store)) or -1) >= (state.pages or 0) end
+  if state.kind == 'bitmap' then return (pagesOf(bitmaps.layoutOf(store)) or -1) < (state.pages or 0) end
   for _, sheet in ipairs(state.sheets) do
-    if (pagesOf(pages.namesOf(store, sheet)) or -1) < math.min(sheet.count, 1) then return false end
+    if (pagesOf(pages.namesOf(store, sheet)) or -1) < math.min(sheet.count, 1) then return true end
   end
-  for id, lane in pairs(state.lanes) do
-    local size = 0
-    for index = 0, lane.shards - 1 do size = size + call(lanes.SHARDS[id].size, lanes.nameOf(store, lane, index)) end
-    if size < lane.fields then return false end
+  return false
+end
+
+-- A write makes a lost shard anew, and a sound one may be empty. So the sizes of the shards are compared with the count.
+function wholeness.isShort(store, lane)
+  local command, size = lanes.SHARDS[lane.id].size, 0
+  for index = 0, lane.shards - 1 do size = size + call(command or 'LLEN', lanes.keyOf(store, lane, index)) end
+  return size < (command and lane.fields or 2 * lane.count)
+end
+
+local function hasAllParts(store)
+  if wholeness.lacksPages(store) then return false end
+  for _, lane in pairs(store.state.lanes) do
+    if wholeness.isShort(store, lane) then return false end
   end
   return true
 end

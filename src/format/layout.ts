@@ -22,6 +22,7 @@ interface State {
   owner: Buffer;
   epoch: number;
   discarded?: true;
+  lacksParts?: true;
   chunked?: true;
   hasRecords?: true;
   lanes: Partial<Record<LaneId, { shards: number; span: number; count: number }>>;
@@ -128,7 +129,8 @@ export class Layout {
     this.kind = text(state.kind);
     this.owner = state.owner;
     this.epoch = state.epoch;
-    this.isReadable = state.format <= STORAGE_FORMAT && !state.discarded && !state.hasRecords;
+    this.isReadable =
+      state.format <= STORAGE_FORMAT && !state.discarded && !state.lacksParts && !state.hasRecords;
     this.lasting = lane('a');
     this.expiring = lane('x');
     this.integers = lane('i');

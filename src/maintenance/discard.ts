@@ -13,6 +13,8 @@ export interface Discards {
   bigKeys: number;
   /** Stores whose manifest is missing or damaged, and has no copy. */
   lostStores: number;
+  /** Stores that have lost a shard, a page or a remainder. Only what those held is given up. */
+  partialStores: number;
   /** Shards, pages and heads that belong to no store that can be read. */
   strays: number;
 }
@@ -35,7 +37,8 @@ export async function discard(member: Member, patienceMs: number, deletes: boole
   const stores = await tour.stores(member.served.map(({ pattern }) => pattern));
   const headless = stores.filter(({ isAside }) => isAside);
   const lost = tour.broken.filter(({ missing, isLost }) => missing || isLost);
-  for (const store of deletes ? [...headless, ...lost] : []) await discardStore(tour, store);
+  const partial = stores.filter(({ lacksParts, orphan }) => lacksParts && !orphan);
+  for (const store of deletes ? [...headless, ...lost, ...partial] : []) await discardStore(tour, store);
 
   const found = await findStrays(member);
   // Shards may belong to a namespace that is not in the registry, and then they are only hidden.
@@ -47,6 +50,7 @@ export async function discard(member: Member, patienceMs: number, deletes: boole
     values: sumOf(hashes, ({ count = 0 }) => count),
     bigKeys: headless.length,
     lostStores: lost.length,
+    partialStores: partial.length,
     strays: strays.length,
   };
 }

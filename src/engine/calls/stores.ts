@@ -29,6 +29,8 @@ export interface StoreSummary extends ListedStore {
   orphan: boolean;
   /** An orphan that is kept, since nothing says why its head is absent. */
   isAside?: true;
+  /** A shard, a page or the remainder is known to be lost. */
+  lacksParts?: true;
 }
 
 export interface BrokenStore extends StoreRef {

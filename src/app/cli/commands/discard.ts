@@ -11,6 +11,7 @@ const LABELS: Record<keyof Discards, string> = {
   values: 'Values that a plain key had hidden',
   bigKeys: 'Big keys whose head is absent',
   lostStores: 'Stores whose manifest is lost',
+  partialStores: 'Stores with lost entries (their other entries stay)',
   strays: 'Physical keys that belong to no store',
 };
 
