@@ -1,4 +1,4 @@
-import { readdirSync, readFileSync } from 'node:fs';
+import { existsSync, readdirSync, readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { COMMAND_PAGE, commandPage, UNLISTED } from '../../scripts/command-page.js';
 import { readers } from '../../src/rewrite/readers/table.js';
@@ -35,4 +35,45 @@ test('docs/limits.md has every error that names Shardlet', () => {
   expect(fixed.length).toBeGreaterThan(20);
   const page = read('docs/limits.md');
   expect(fixed.filter((piece) => !page.includes(piece)).join('\n')).toBe('');
+});
+
+const PAGES = [
+  'README.md',
+  'CHANGELOG.md',
+  ...readdirSync(new URL('docs', ROOT)).map((name) => `docs/${name}`),
+].filter((path) => path.endsWith('.md'));
+
+function anchorsOf(text: string): string[] {
+  return Array.from(text.matchAll(/^#+ (.*)$/gm), ([, title]) =>
+    title
+      .toLowerCase()
+      .replace(/[^\w -]/g, '')
+      .replaceAll(' ', '-'),
+  );
+}
+
+test('every link between pages leads to a file and a heading', () => {
+  const broken = PAGES.flatMap((page) =>
+    Array.from(read(page).matchAll(/\]\((?!https?:)([^)]+)\)/g), ([, link]) => link)
+      .filter((link) => {
+        const target = new URL(link, new URL(page, ROOT));
+        if (!existsSync(target)) return true;
+        return target.hash !== '' && !anchorsOf(readFileSync(target, 'utf8')).includes(target.hash.slice(1));
+      })
+      .map((link) => `${page}: ${link}`),
+  );
+  expect(broken).toEqual([]);
+});
+
+test('the architecture page names only files that exist, and each gate is in its file', () => {
+  const page = read('docs/architecture.md');
+  const files = Array.from(page.matchAll(/`([\w-]+\/[\w/.-]+\.(?:ts|lua))`/g), ([, file]) => file);
+  expect(
+    files.filter((file) => ![file, `src/${file}`].some((path) => existsSync(new URL(path, ROOT)))),
+  ).toEqual([]);
+  const gates = [...page.matchAll(/^\| [^|]+ \| `([\w.]+)`[^|]* \| `((?:src|lua)\/[^`]+)` \|/gm)];
+  expect(gates.length).toBeGreaterThanOrEqual(8);
+  expect(gates.filter(([, name, file]) => !read(file).includes(`${name}(`)).map(([, name]) => name)).toEqual(
+    [],
+  );
 });
