@@ -21,7 +21,10 @@ export class ServedNamespaces {
 
   constructor(private readonly log: Logger) {}
 
-  /** Unlike `list`, this stays true while members rejoin and the roster has yet to hear what they want. */
+  /**
+   * Whether there is a namespace, or has been one. The list of those served is empty for a moment while members
+   * rejoin, and after the last eject a client may still have a cursor that only the engine understands.
+   */
   get hasAny(): boolean {
     return this.hasServed || this.wanted.length > 0;
   }
@@ -46,7 +49,7 @@ export class ServedNamespaces {
     for (const pattern of latest.hasRejoined ? latest.view.served : [])
       if (!this.hasGivenWay(pattern) && !this.has(pattern)) this.newcomers.push(new Glob(pattern));
     const patterns = told.filter((pattern) => !this.hasGivenWay(pattern));
-    this.hasServed = patterns.length > 0 || (this.hasServed && !latest.view.isSettled);
+    this.hasServed ||= patterns.length > 0;
     const isSame = patterns.length === this.list.length && patterns.every((pattern) => this.has(pattern));
     if (isSame) return false;
     this.list = patterns.map((pattern) => new Glob(pattern));

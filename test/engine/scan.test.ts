@@ -1,11 +1,12 @@
 // Redis's guarantee: a full scan returns every entry that was there throughout, and none that never was.
 
-import { describe, expect, test } from 'vitest';
+import { describe, expect, test, vi } from 'vitest';
 import { batchesOf } from '../../src/common/arrays.js';
+import { reload } from '../faults/helpers.js';
 import { Random } from '../support/differential/random.js';
 import { expectPacked, physicalKeys } from '../support/physical.js';
 import { numbered } from '../support/samples.js';
-import { TINY_SHARDS } from '../support/servers.js';
+import { runCli, TINY_SHARDS } from '../support/servers.js';
 import { untilPacked, useStack, withStack } from '../support/stack.js';
 import type { Command, Value, WireClient } from '../support/wire.js';
 
@@ -285,4 +286,38 @@ test('SCAN misses no key whose stub Redis has evicted', () =>
     });
     expect(evicted).toBeGreaterThan(10);
     expect(missed).toEqual([]);
+  }));
+
+test('scans that are under way when eject ends miss nothing', () =>
+  withStack({ proxies: 1 }, async (own) => {
+    const [client, keys, fields] = [await own.client(), numbered('ns:k', 2000), numbered('f', 2000)];
+    await client.callAll([
+      ['MSET', ...pairs(keys)],
+      ['HSET', 'ns:hash', ...pairs(fields)],
+      ['SADD', 'ns:set', ...fields],
+    ]);
+    await untilPacked(own, [...keys, 'ns:hash', 'ns:set']);
+    const scans: [Command, string[]][] = [
+      [['SCAN'], keys],
+      [['HSCAN', 'ns:hash'], fields],
+      [['SSCAN', 'ns:set'], fields],
+    ];
+    const inScript = scans.map(([scan, entries]): [Command, string[]] => [
+      ['EVAL', 'return redis.call(unpack(ARGV))', 0, ...scan],
+      entries,
+    ]);
+    const all = [...scans, ...inScript];
+    const halfway = new Set<Command>();
+    const ejected = vi
+      .waitFor(() => expect(halfway.size).toBe(all.length), { timeout: 45_000 })
+      .then(async () => {
+        reload(own.proxies[0], { namespaces: [] });
+        expect(await runCli(['eject', '--upstream', own.redis.url, 'ns:*'])).toMatchObject({ code: 0 });
+        await expect.poll(() => client.call('SHARDLET', 'STATUS')).not.toContain('ns:*');
+      });
+    const missed = all.map(async ([scan, entries]) =>
+      missedBy(await own.client(), scan, entries, (seen) => seen.size > 1000 && halfway.add(scan) && ejected),
+    );
+    expect((await Promise.all(missed)).map(({ length }) => length)).toEqual(all.map(() => 0));
+    expect(await physicalKeys(own.direct)).toEqual([]);
   }));
