@@ -75,13 +75,17 @@ end
 
 -- The value of a field, or false.
 function members.get(store, field, hash)
-  return entries.get(store, field, hash) or remainders.exists(store) and getPlain(store, field)
+  -- A field of the remainder does not need its shard, which may be lost.
+  local plain = store.state.lacksParts and getPlain(store, field)
+  return plain or entries.get(store, field, hash) or remainders.exists(store) and getPlain(store, field)
 end
 
 -- Appends a reply for each word after the key: a hash's value or false, or a set's 1 or 0.
 function members.getEach(store, argv, hashes, replies)
   local get, before, isSet = many.reader(store), #replies - 2, store.state.kind == 'set'
-  local hasRemainder = remainders.exists(store)
+  local lacksParts = store.state.lacksParts
+  local hasRemainder = not lacksParts and remainders.exists(store)
+  if lacksParts then get = members.get end
   for index = 3, #argv do
     local value = get(store, argv[index], hashes[index - 2]) or hasRemainder and getPlain(store, argv[index])
     replies[before + index] = isSet and (value and 1 or 0) or value

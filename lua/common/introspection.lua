@@ -10,6 +10,12 @@ function introspection.memory()
   return tonumber(string.match(info, 'used_memory:(%d+)')), tonumber(string.match(info, 'maxmemory:(%d+)'))
 end
 
+-- How many keys Redis has evicted since it started, or nil for a user who may not ask.
+function introspection.evictedKeys()
+  local info = redis.pcall('INFO', 'stats')
+  return type(info) == 'string' and tonumber(string.match(info, '\nevicted_keys:(%d+)')) or nil
+end
+
 -- OBJECT ENCODING. Where a managed service blocks that, it is 'hashtable' or nil: a scan takes a compact hash or
 -- set in one step.
 function introspection.encodingOf(key)

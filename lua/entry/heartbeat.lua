@@ -21,8 +21,9 @@ local heartbeat = { OTHER_RELEASE = { err = 'SHARDLET-SYNC another release is lo
 
 local OTHER_PROCESS = { err = 'SHARDLET-SYNC Redis has restarted' }
 
--- Past this share of maxmemory, a change of policy could have Redis evict before the next heartbeat.
-local NEARLY_FULL = 0.9
+-- With less of maxmemory free than this share or these bytes, a change of policy and a burst of writes could have Redis
+-- evict before the next heartbeat.
+local SAFE_SHARE, SAFE_BYTES = 0.1, 32 * 2 ^ 20
 
 -- If a function has run on this server before, there may have been an earlier library, with a roster of its own.
 local commandStats = redis.pcall('INFO', 'commandstats')
@@ -80,7 +81,8 @@ local function takeSettings(settings, view)
   view.policy = string.match(call('INFO', 'memory'), 'maxmemory_policy:(%S+)') or ''
   view.usedMemory, view.maxMemory = introspection.memory()
   settings.eviction = evictionOf(view.policy)
-  settings.isNearlyFull = view.maxMemory > 0 and view.usedMemory > view.maxMemory * NEARLY_FULL or nil
+  local free = view.maxMemory - view.usedMemory
+  settings.isNearlyFull = view.maxMemory > 0 and free < math.max(view.maxMemory * SAFE_SHARE, SAFE_BYTES) or nil
   view.eviction, view.mayEvictParts = settings.eviction, settings.eviction == 'all' or settings.isNearlyFull
   view.clusterEpoch = settings.clustered and string.match(call('CLUSTER', 'INFO'), 'current_epoch:(%d+)') or nil
 end

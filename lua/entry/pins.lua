@@ -71,7 +71,8 @@ local function prepareHead(key, store)
   if (unpacks or store.hasListHead) and budget <= 0 then return 'pending' end
   if not unpacks then
     if store.hasListHead then heads.upgrade(store) end
-    garbage.expose(store, mayWrite)
+    -- WATCH cannot delete the head, and each command of the transaction has a pin of its own.
+    if mode == 'hold' then garbage.expose(store, mayWrite) end
     return 'plain'
   end
   collections.checkRoom(store)

@@ -131,9 +131,7 @@ function audit.sheet(request)
   if not sheet then return { done = true } end
   local state, layout = store.state, pages.layoutOf(store, sheet)
   local version = state.generation .. state.moves
-  if not sheet.filled then
-    sheet.filled = 0
-  end
+  sheet.filled = sheet.filled or 0
   local tally = request.tally or { version = version, filled = sheet.filled, page = 0, count = 0 }
   if tally.version ~= version then return { done = true, inexact = true } end
   local number = pages.next(layout, tally.page)
@@ -144,10 +142,7 @@ function audit.sheet(request)
   end
   local bytes = call('GET', pages.nameOf(layout, number))
   if not bytes then pages.delete(layout, number) end
-  for at = 1, #(bytes or ''), sheet.width do
-    if string.sub(bytes, at, at + sheet.width - 1) ~= layout.blank then tally.count = tally.count + 1 end
-  end
-  tally.page = number + 1
+  tally.page, tally.count = number + 1, tally.count + pages.countIn(layout, bytes or '')
   return { tally = tally }
 end
 

@@ -2,6 +2,7 @@
 local collections = require('storage.collections')
 local copies = require('storage.copies')
 local drain = require('storage.drain')
+local gaps = require('maintenance.gaps')
 local garbage = require('storage.garbage')
 local glob = require('glob')
 local introspection = require('common.introspection')
@@ -29,6 +30,8 @@ function eject.drain(request)
   if store and places.isOrphan(store) then return { done = garbage.collect(store, sweep.SLICE), left = 0 } end
   if not store or places.patternOf(store, { pattern }) ~= pattern then return { done = true, left = 0 } end
   stores.register({ pattern = pattern })
+  -- With no proxy running, nothing else would notice a lost shard before its store is gone.
+  if not store.state.draining and gaps.needsReview(store) then gaps.review(store) end
   local used, most = introspection.memory()
   if most > 0 and used >= most then return { full = true } end
   local done

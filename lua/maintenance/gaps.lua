@@ -4,6 +4,7 @@
 local bitmaps = require('storage.bitmaps')
 local census = require('storage.census')
 local clock = require('common.clock')
+local introspection = require('common.introspection')
 local lanes = require('storage.lanes')
 local pages = require('storage.pages')
 local recount = require('storage.recount')
@@ -20,7 +21,7 @@ local LASTING_LANES = { 'a', 'l', 'i' }
 local SAMPLES_OF_SMALL_KEYS, SAMPLES_OF_BIG_KEY = 256, 32
 -- With fewer entries to a shard than this, an empty one is no surprise.
 local LEAST_MEAN = 8
--- A review asks for the size of every shard. So a store then rests, for this long for each of its shards.
+-- Where a part is absent, the size of every shard is asked for. So a store then rests, for this long for each of its shards.
 local REST_A_SHARD_MS, MAX_RESTING = 20, 1024
 local restingUntil, restingCount = {}, 0
 -- The generations of the stores that need a review.
@@ -67,22 +68,7 @@ end
 -- Redis may have evicted small keys under an earlier policy, and an audit then corrects the counts. A big key is whole or gone.
 local function mayBeEvicted(store)
   if upstream.settings.eviction == 'all' then return true end
-  return store.state.kind == 'strings' and not store.state.lacksParts
-    and not string.find(call('INFO', 'stats'), '\nevicted_keys:0')
-end
-
--- A cheap look, which writes nothing. Returns whether gaps.review may have something to note, or a note to take back.
-function gaps.needsReview(store)
-  local state = store.state
-  local isDue
-  if upstream.settings.eviction == 'all' then
-    isDue = state.lacksParts
-  elseif (restingUntil[state.generation] or 0) <= clock.now() then
-    local looksLost = hasAbsentPart(store) and not mayBeEvicted(store)
-    isDue = looksLost ~= (state.lacksParts == true)
-  end
-  due[state.generation] = isDue or nil
-  return isDue
+  return store.state.kind == 'strings' and not store.state.lacksParts and introspection.evictedKeys() ~= 0
 end
 
 local function rest(state)
@@ -92,23 +78,37 @@ local function rest(state)
   restingUntil[state.generation], restingCount = clock.now() + shards * REST_A_SHARD_MS, restingCount + 1
 end
 
--- Notes which parts are lost, if a look has asked for that.
-function gaps.review(store)
-  local state = store.state
-  if not due[state.generation] then return end
-  due[state.generation] = nil
-  rest(state)
-  local isExcused = mayBeEvicted(store)
-  local lacksParts = not isExcused and (wholeness.lacksRemainder(store) or wholeness.lacksPages(store))
+-- Returns whether any part is lost, and the set of the lanes that are short of entries.
+local function findLosses(store)
+  local isShort = {}
+  if mayBeEvicted(store) then return nil, isShort end
   for _, id in ipairs(LASTING_LANES) do
-    local lane = state.lanes[id]
-    if lane then
-      lane.isShort = not isExcused and wholeness.isShort(store, lane) or nil
-      -- A name that is remembered would pass by the check in lanes.nameOf, and a recount would hide the loss.
-      if lane.isShort then store.shardNames[id], lane.audit, lacksParts = {}, nil, true end
-    end
+    local lane = store.state.lanes[id]
+    isShort[id] = lane and wholeness.isShort(store, lane) or nil
   end
-  state.lacksParts = lacksParts or nil
+  return (next(isShort) or wholeness.lacksRemainder(store) or wholeness.lacksPages(store)) and true or nil, isShort
+end
+
+-- Writes nothing. Returns whether gaps.review has a loss to note, or a note to take back.
+function gaps.needsReview(store)
+  local state = store.state
+  if upstream.settings.eviction == 'all' and not state.lacksParts then return false end
+  if due[state.generation] then return true end
+  local isResting = (restingUntil[state.generation] or 0) > clock.now()
+  if isResting or not (state.lacksParts or hasAbsentPart(store)) then return false end
+  rest(state)
+  local lacksParts, isShort = findLosses(store)
+  local hasChanged = lacksParts ~= state.lacksParts
+  for id, lane in pairs(state.lanes) do hasChanged = hasChanged or lane.isShort ~= isShort[id] end
+  due[state.generation] = hasChanged or nil
+  return hasChanged
+end
+
+-- Notes which parts are lost, if gaps.needsReview has asked for that.
+function gaps.review(store)
+  if not due[store.state.generation] then return end
+  wholeness.noteLosses(store, findLosses(store))
+  due[store.state.generation] = nil
 end
 
 -- For the operator: takes what is left of a store for all of it.

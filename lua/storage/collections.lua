@@ -132,7 +132,7 @@ end
 -- Returns whether all has reached the remainder. Raises errors.LOST_PART if what was counted is not there.
 local function drainWhole(store, budget)
   local state = store.state
-  if state.lacksParts or wholeness.lacksRemainder(store) then error(errors.LOST_PART) end
+  wholeness.checkKnownLosses(store)
   if not drainSome(store, budget) then return false end
   if (state.pages or stores.count(store)) <= 0 then return true end
   -- The part may come back, as from a migration, and then the next attempt must look at every shard again.

@@ -44,10 +44,14 @@ function heads.storeOf(key, kind)
   return store
 end
 
+-- What to note of a reply to PEXPIRETIME. Lua's numbers are exact up to 2^53.
+local function noteOf(expiresAt)
+  return expiresAt > 0 and math.min(expiresAt, 2 ^ 53) or nil
+end
+
 -- The head's expiry, as the state notes it in `expiresAt`. By that note storage.garbage knows that an absent head has expired.
 function heads.expiryOf(store)
-  local expiresAt = call('PEXPIRETIME', store.state.owner)
-  return expiresAt > 0 and math.min(expiresAt, 2 ^ 53) or nil
+  return noteOf(call('PEXPIRETIME', store.state.owner))
 end
 
 -- `expiresAt` is what PEXPIRETIME gave for the key in its old form.
@@ -64,7 +68,7 @@ end
 local UNDER_HEAD = {
   write = function(store, expiresAt, draft) writeHead(draft, store, expiresAt) end,
   point = function(isNew, store, expiresAt)
-    store.state.expiresAt = isNew and expiresAt > 0 and math.min(expiresAt, 2 ^ 53) or nil
+    store.state.expiresAt = isNew and noteOf(expiresAt) or nil
   end,
   remove = function(store, expiresAt, draft)
     if expiresAt ~= NO_KEY then

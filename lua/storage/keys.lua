@@ -44,8 +44,7 @@ function keys.getPacked(key, namespace, hash, forWrite)
   local field = sub(key, namespace.fieldAt)
   local value, expiresAt, hasExpired = entries.get(store, field, hash, forWrite)
   if not hasExpired or not listeners.plainWrites then return value, expiresAt end
-  local isReadOnly = errors.isError(redis.pcall('DEL', names.scratch(store.place)))
-  if isReadOnly then return nil, nil, true end
+  if not names.mayWriteIn(store.place) then return nil, nil, true end
   entries.remove(store, field, hash)
   if call('EXISTS', key) == 0 then events.announce(key, 'expired', 'x') end
 end

@@ -92,6 +92,11 @@ function names.scratch(place)
   return place .. 'scratch'
 end
 
+-- Whether the running call may write. A write that changes nothing finds out.
+function names.mayWriteIn(place)
+  return not errors.isError(redis.pcall('DEL', names.scratch(place)))
+end
+
 -- Whether a place is wholly on this node. Redis is asked once in a call, and denies a script a missing key, such as a
 -- place's own name, exactly when the slot is elsewhere or is migrating. Of a migration that was left half done, only
 -- the members know. Opening a store checks this by itself: ask only to skip a place, or before touching other keys.

@@ -145,6 +145,15 @@ function pages.next(layout, number)
   return tonumber(call('ZRANGEBYSCORE', layout.directory, numbers.decimal(number), '+inf', 'LIMIT', 0, 1)[1] or '')
 end
 
+-- The number of entries in a page's bytes.
+function pages.countIn(layout, bytes)
+  local blank, count = layout.blank, 0
+  for at = 1, #bytes, #blank do
+    if sub(bytes, at, at + #blank - 1) ~= blank then count = count + 1 end
+  end
+  return count
+end
+
 -- A page is read in this many slices, which keeps each step short.
 pages.SLICES = 16
 

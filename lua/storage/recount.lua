@@ -34,10 +34,7 @@ local function recountSheet(store, sheet)
   if sheet.isEstimate then return end
   sheet.count = 0
   for _, number in ipairs(call('ZRANGE', layout.directory, 0, -1)) do
-    local bytes = call('GET', layout.stem .. number) or ''
-    for at = 1, #bytes, sheet.width do
-      if string.sub(bytes, at, at + sheet.width - 1) ~= layout.blank then sheet.count = sheet.count + 1 end
-    end
+    sheet.count = sheet.count + pages.countIn(layout, call('GET', layout.stem .. number) or '')
   end
 end
 

@@ -76,6 +76,23 @@ local function hasAllParts(store)
   return true
 end
 
+-- Notes what maintenance.gaps has found. `isShort` is a set of the ids of lanes.
+function wholeness.noteLosses(store, lacksParts, isShort)
+  store.state.lacksParts = lacksParts
+  for id, lane in pairs(store.state.lanes) do
+    lane.isShort = isShort[id]
+    -- A name that is remembered would pass by the check in lanes.nameOf, and a recount would hide the loss.
+    if lane.isShort then store.shardNames[id], lane.audit = {}, nil end
+  end
+end
+
+-- Raises errors.LOST_PART if a big key has lost its remainder, or if a part that was noted as lost has not come back.
+function wholeness.checkKnownLosses(store)
+  local lacksParts = store.state.lacksParts
+  if wholeness.lacksRemainder(store) or lacksParts and not hasAllParts(store) then error(errors.LOST_PART) end
+  if lacksParts then wholeness.noteLosses(store, nil, {}) end
+end
+
 local function isWhole(store)
   if wholeness.lacksRemainder(store) then return false end
   local parts = store.state.pages or stores.count(store) / 64
@@ -109,7 +126,7 @@ end
 
 -- Returns whether the key has gone from Redis. If this call may not write, reads pass over it until the repair comes.
 local function evict(key, store, generation)
-  if not errors.isError(redis.pcall('DEL', names.scratch(names.placeOf(key)))) then
+  if names.mayWriteIn(names.placeOf(key)) then
     garbage.evict(key, store)
     return true
   end

@@ -2,6 +2,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
 import { discard } from '../../dist/maintenance/discard.js';
+import { eject } from '../../dist/maintenance/eject.js';
 import { unpaced } from '../../dist/maintenance/pace.js';
 import { sweep } from '../../dist/maintenance/sweep.js';
 import { lines, ownClient, ownProxy } from '../faults/fixtures.js';
@@ -67,7 +68,39 @@ test('a lost part gives an error until it is back or given up, and the rest can 
   await expectSound(redis.url);
 });
 
+test('eject does not pass over a lost shard', async () => {
+  const { redis, direct } = await packedRedis();
+  await direct.call('DEL', (await partsOf(direct, 'json:*', 'a'))[0]);
+  const options = { configured: [], patienceMs: 0, onProgress() {} };
+  const ejecting = () => asMember(redis.url, [], (member) => eject(member, ['json:*'], options));
+  await expect(ejecting()).rejects.toThrow('is missing');
+  await asMember(redis.url, [], (member) => discard(member, 0, true));
+  await ejecting();
+  await expectSound(redis.url);
+});
+
 const stack = useStack({ proxies: 1 });
+
+test('a key that could not be unpacked stays readable, and is whole once its shard is back', async () => {
+  const { direct, redis } = stack;
+  const twin = await stack.twin();
+  const client = await stack.client();
+  await twin.check(bigHash('ns:hash'));
+  const [shard, other] = await partsOf(direct, 'ns:hash', 'a');
+  const [[lost], kept] = await direct.callAll<string[]>([shard, other].map((part) => ['HKEYS', part]));
+  await direct.call('MOVE', shard, 1);
+  expect(await client.call('COPY', 'ns:hash', 'copy')).toBe(LOST);
+  await expect.poll(() => client.call('HGET', 'ns:hash', lost)).toBe(LOST);
+  await twin.check(['HMGET', 'ns:hash', ...kept], ['HGET', 'ns:hash', kept[0]]);
+  await direct.callAll([
+    ['SELECT', 1],
+    ['MOVE', shard, 0],
+    ['SELECT', 0],
+  ]);
+  await expect.poll(() => client.call('HGET', 'ns:hash', 'none')).toBe(null);
+  await twin.check(['HGETALL', 'ns:hash']);
+  await expectSound(redis.url);
+});
 
 test('a shard that clients have emptied is not lost', async () => {
   const twin = await stack.twin();

@@ -45,7 +45,8 @@ test.for<[string, string, string, string, unknown]>([
   const part = kind ? (await partsOf(direct, key, kind))[0] : manifest;
   // The second heartbeat tells the proxy that it can look these up by itself.
   await client.callAll(lines('SISMEMBER ns:set 1; HGET ns:hash f1'));
-  await fill(300 * KB);
+  // That is most of this Redis, but one burst of writes can take it.
+  await fill(8192 * KB);
   await direct.callAll([ALLKEYS, ['DEL', part]]);
   expect(await client.call(...lines(command)[0])).toBe(reply);
   await expect

@@ -17,6 +17,7 @@ import {
   verdictOf,
 } from '../support/maintenance.js';
 import { physicalKeys } from '../support/physical.js';
+import { bigSet } from '../support/samples.js';
 import { runCli } from '../support/servers.js';
 import { usePackedStack } from '../support/stack.js';
 import type { Command, WireClient } from '../support/wire.js';
@@ -101,6 +102,16 @@ describe('behind a proxy', () => {
     await direct.callAll(lines('SELECT 1; MOVE ns:hash 0; SELECT 0'));
     await a.check(['HGETALL', 'ns:hash']);
     await expectSound(redis.url);
+  });
+
+  test('keeps the store of a head that goes away while it is watched', async () => {
+    const { direct, redis } = stack;
+    const client = await stack.client();
+    await client.callAll([bigSet('ns:huge', 10_001), ['WATCH', 'ns:huge']]);
+    await direct.call('MOVE', 'ns:huge', 1);
+    await sweepOnce(redis.url);
+    await direct.callAll(lines('SELECT 1; MOVE ns:huge 0; SELECT 0'));
+    expect(await client.call('SCARD', 'ns:huge')).toBe(10_001);
   });
 
   test('sets aside the packed values that a direct client has hidden, until the operator discards them', async () => {
