@@ -32,9 +32,15 @@ local function sourcesFor(place, pattern)
   return sources
 end
 
+-- Whether a key that Redis has is a client's. A big key that reads have found partly evicted has gone for clients,
+-- though its head stays until a call may write.
+local function isLogical(key)
+  return not names.isPhysical(key) and calls.nameFor(key) == key
+end
+
 local function addPlain(found, candidates, wantedType)
   for _, key in ipairs(candidates) do
-    if not names.isPhysical(key) and (not wantedType or keys.typeOf(keys.locate(key, namespaces.of(key))) == wantedType) then
+    if isLogical(key) and (not wantedType or keys.typeOf(keys.locate(key, namespaces.of(key))) == wantedType) then
       found[#found + 1] = key
     end
   end
@@ -143,12 +149,12 @@ function keyspace.RANDOMKEY()
     end
     local fields = chosen and walk.randomFields(chosen.store)
     local key = not chosen and call('RANDOMKEY') or fields and fields[1] and chosen.prefix .. fields[math.random(#fields)]
-    if key and not names.isPhysical(key) then return key end
+    if key and isLogical(key) then return key end
   end
   -- Nearly all keys are shards, of collections or of expired strings.
   local generation = call('SRANDMEMBER', names.collections(names.PREFIX))
   local store = generation and stores.ofGeneration(generation, names.PREFIX)
-  if store and collections.isOwned(store) then return store.state.owner end
+  if store and collections.isOwned(store) and isLogical(store.state.owner) then return store.state.owner end
   return keyspace.KEYS({ 'KEYS', '*' })[1] or false
 end
 

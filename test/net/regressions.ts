@@ -27,6 +27,15 @@ export const REGRESSIONS: Record<string, Plan> = {
       send(1, 0, 'MULTI; SELECT 1; INCR id:1; EXEC'),
     ],
   },
+  'KEYS, just after Redis has evicted a part of a big key': {
+    setup: { tinyShards: true },
+    steps: [
+      send(0, 0, `SADD ns:big ${Array.from({ length: 3000 }, (_, index) => `member${index}`).join(' ')}`),
+      { do: 'pack' },
+      send(1, 0, 'SCARD ns:big'),
+      { do: 'evict', policy: 'allkeys-random', bytes: 2000 },
+    ],
+  },
   'RENAME by a user who has just lost the command that unpacks the key': {
     setup: {},
     steps: [

@@ -35,6 +35,6 @@ export class Tally {
 
   /** Whether enough of the keys that commands met were packed. Some never are, such as those in no namespace. */
   get hasMetPackedKeys(): boolean {
-    return this.met('small') > 0 && this.met('small') + this.met('big') > this.met('plain') / 5;
+    return this.met('small') + this.met('big') > this.met('plain') / 5;
   }
 }

@@ -14,6 +14,7 @@ export const TOLERANCES = {
   noLink: { page: 'limits', says: 'ERR Shardlet cannot reach Redis' },
   undeclaredByUser: { page: 'differences', says: 'that the script did not declare' },
   declaredByUser: { page: 'differences', says: 'declares a packed key, while Redis refuses writes' },
+  mixedByUser: { page: 'limits', says: 'a restricted user cannot mix' },
   undeclaredInMulti: { page: 'limits', says: 'and it may not write to unpack it' },
   lateRules: { page: 'limits', says: 'An ACL change made past the proxy applies within a second' },
   movedKey: { page: 'differences', says: 'an extra invalidation when a key is packed or unpacked' },
@@ -83,6 +84,11 @@ const REFUSALS: Refusal[] = [
     reply: /^-"(NOREPLICAS|MISCONF|READONLY) (?!.*script: )/,
     applies: (command, { hasUser, mode, isReplica }) =>
       hasUser && runsLua(command) && (mode.refusal !== '' || isReplica),
+  },
+  {
+    name: 'mixedByUser',
+    reply: /a restricted user cannot mix/,
+    applies: (command, { hasUser }) => hasUser && nameOf(command) === 'EXEC',
   },
   {
     name: 'undeclaredInMulti',
