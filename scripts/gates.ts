@@ -51,6 +51,13 @@ const GATES: Gate[] = [
   },
   {
     advice:
+      'A changed state is saved. Assign to it, since storage.snapshots would miss a key that rawset adds.',
+    pattern: /\brawset\(/,
+    within: 'lua',
+    only: ['lua/storage/snapshots.lua'],
+  },
+  {
+    advice:
       'A changed state is saved. Call stores.closeAll, which saves the open stores before it drops them.',
     pattern: /context\.reset\(/,
     within: 'lua',

@@ -8,7 +8,6 @@
 -- the engine need not look at its bytes. That holds for a field that needs no encoding, together with any value that
 -- follows it, and in a set for an integer. Only a symbol table may still shorten the value.
 local calls = require('common.calls')
-local clock = require('common.clock')
 local coding = require('storage.coding')
 local commands = require('commands.table')
 local context = require('context')
@@ -27,12 +26,12 @@ local attempt, handlers = errors.attempt, commands.handlers
 handlers.VALUES, values.onRecord = values.VALUES, keys.onPacked
 
 local function runAll(batch)
-  local results, now = {}, clock.now()
+  local results = {}
   for at = 4, #batch, 5 do
     local namespace, slot, words, hash = namespaces.byPattern[batch[at]], batch[at + 1], batch[at + 2], batch[at + 3]
     local run = runs[words[1]]
     context.place = slot and names.placeOfSlot(slot)
-    usage.note(words[1], hash, now)
+    usage.note(words[1], hash)
     if slot and not names.isStable(context.place) then
       for _ = 1, run and #hash or 1 do results[#results + 1] = names.UNSTABLE end
     elseif run then

@@ -93,9 +93,8 @@ local function registered(told)
   local patterns, format = setOf(told), stores.FORMAT
   for db in string.gmatch(upstream.settings.clustered and '' or call('INFO', 'keyspace'), 'db(%d+):') do
     call('SELECT', db)
-    for pattern in pairs(copies.fieldsOf(names.REGISTRY)) do
-      local own = copies.get(names.REGISTRY, pattern)
-      if own then patterns[pattern], format = true, math.max(format, tonumber(own) or 0) end
+    for pattern, own in pairs(copies.getAll(names.REGISTRY)) do
+      patterns[pattern], format = true, math.max(format, tonumber(own) or 0)
     end
   end
   return patterns, format

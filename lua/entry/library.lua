@@ -74,12 +74,18 @@ function library.batch(args, mayWrite)
   return results
 end
 
+-- By the name of a call, its function.
+local called = {}
+
 local function run(name, request, mayWrite)
   if not WHILE_IDLE[name] then lastWorkAt = nil end
   context.db, coding.offered = request.db or 0, request.codes or {}
   if context.db ~= 0 then redis.call('SELECT', context.db) end
-  local module, member = string.match(name, '^(.*)%.(.*)$')
-  return stores.saving(mayWrite, events.internal, require(module)[member], request)
+  if not called[name] then
+    local module, member = string.match(name, '^(.*)%.(.*)$')
+    called[name] = require(module)[member]
+  end
+  return stores.saving(mayWrite, events.internal, called[name], request)
 end
 
 -- Arguments: the member, the name of a call in src/engine/calls, and MessagePack of its request.

@@ -26,8 +26,9 @@ local IS_USE = setmetatable({ TYPE = false, TTL = false, PTTL = false, EXPIRETIM
 end })
 
 -- Takes a command's name, and the hash of its key's field or a list of them.
-function usage.note(name, hashes, now)
+function usage.note(name, hashes)
   if not hashes or not IS_USE[name] then return end
+  local now = clock.now()
   if type(hashes) == 'number' then
     usedAt[hashes % BUCKETS] = now
     return

@@ -53,8 +53,9 @@ end
 local function repairField(what, key, field)
   local copy = names.copyOf(key)
   if not hasTurn() and call('HEXISTS', key, field) + call('HEXISTS', copy, field) == 2 then return end
-  local value, own = copies.get(key, field), call('HGET', key, field)
-  if value and own == value and call('HGET', copy, field) == checksums.seal(value, field) then return end
+  local own = call('HGET', key, field)
+  if own and call('HGET', copy, field) == checksums.seal(own, field) then return end
+  local value = copies.get(key, field)
   note(what, not value and 'lost' or own == value and 'copied' or 'restored')
   if value and mends then copies.put(key, field, value) end
 end

@@ -19,6 +19,18 @@ function copies.get(key, field)
   return (string.sub(sealed, at) == string.sub(expected, at) or string.sub(sealed, 1, at - 1) == value) and value
 end
 
+-- The values that copies.get gives, by field. Where a hash and its copy agree, no checksum needs to be worked out.
+function copies.getAll(key)
+  local own, copied, values = call('HGETALL', key), call('HGETALL', names.copyOf(key)), {}
+  for at = 1, #own, 2 do values[own[at]] = own[at + 1] end
+  for at = 1, #copied, 2 do
+    local field = copied[at]
+    local agrees = values[field] == string.sub(copied[at + 1], 1, -checksums.SEAL_BYTES - 1)
+    if not agrees and not names.isPhysical(field) then values[field] = copies.get(key, field) or nil end
+  end
+  return values
+end
+
 function copies.put(key, field, value)
   call('HSET', names.copyOf(key), field, checksums.seal(value, field))
   call('HSET', key, field, value)

@@ -88,6 +88,11 @@ function entries.get(store, field, hash, forWrite)
   return value, expiresAt
 end
 
+-- The hash of a field, for a caller that was given none and needs it several times.
+function entries.hashOf(store, field)
+  return (select(2, address(store, field)))
+end
+
 -- Whether there is an entry, even one that has expired or cannot be decoded.
 function entries.has(store, field, hash)
   local stored, _, hasExpired = read(store, field, hash)
@@ -116,8 +121,8 @@ local function fits(field, stored, value)
   return chunks <= shards.MAX_CHUNKS and (#stored + chunks * (#field + 7)) * 1.12 <= #value + #field + 48
 end
 
-local function isInShard(store, field, hash)
-  return search(shards.read, store, address(store, field, hash)) or stubs.has(store, field, hash)
+local function isInShard(store, field, hash, isNew)
+  return not isNew and search(shards.read, store, address(store, field, hash)) or stubs.has(store, field, hash)
 end
 
 -- The ends of two moves, once an entry has been written to a lane. Its old value may be in another lane, or in a cell.
@@ -138,7 +143,8 @@ local FROM_CELL = {
 -- Returns whether the entry is now packed and, if so, whether there was one before. If it is not packed, any old one is
 -- still there, for the caller to remove once it has written the value plain.
 -- An entry or a stub in a shard moves to a page only by compaction, which scans rely on.
-function entries.put(store, field, hash, value, expiresAt)
+-- A caller that has just found no entry with entries.has passes `isNew`, which spares a second search.
+function entries.put(store, field, hash, value, expiresAt, isNew)
   local state, isRecord = store.state, type(value) == 'table'
   local isTooLong = not isRecord and #value > entries.MAX_VALUE_BYTES or #field > MAX_FIELD_BYTES
   if state.draining or isTooLong then return false end
@@ -146,7 +152,7 @@ function entries.put(store, field, hash, value, expiresAt)
   if state.sheets[1] then sheet, layout, page, offset, old = pages.find(store, field) end
   local isInCell = sheet and old ~= layout.blank
   local cell = sheet and not (isRecord or expiresAt or sheet.retired) and pages.encode(sheet, layout, value)
-  if cell and (isInCell or not isInShard(store, field, hash)) then
+  if cell and (isInCell or not isInShard(store, field, hash, isNew)) then
     pages.write(store, sheet, page, offset, cell, isInCell and 0 or 1)
     return true, isInCell
   end
@@ -162,9 +168,9 @@ function entries.put(store, field, hash, value, expiresAt)
   if isRecord and math.max(#stored, #field) > upstream.settings.value then id = expiresAt and 'e' or 'l' end
   local byId = state.lanes
   local lane = byId[id] or lanes.open(store, id)
-  local mayMove = isInCell or byId.x or byId.l or byId.e
+  local mayMove = not isNew and (isInCell or byId.x or byId.l or byId.e)
   if mayMove then moves.checkRights() end
-  local written, replaced = shards.write(store, lane, field, hash, stored, expiresAt)
+  local written, replaced = shards.write(store, lane, field, hash, stored, expiresAt, isNew)
   if replaced or not written or not mayMove then return written, replaced end
   if not isInCell then return true, moves.finish(FROM_LANE, store, lane, field, hash, home) end
   moves.finish(FROM_CELL, store, lane, field, hash, sheet, page, offset, layout.blank)

@@ -18,13 +18,29 @@ local heads = {}
 local NO_KEY = -2
 local POINTER = '^' .. names.PREFIX .. '(' .. string.rep('%x', 10) .. ')$'
 
--- The generation that a key of this physical type names, if it looks like a head.
-function heads.generationOf(key, kind)
+-- By key, the generation that its head last named. Listing a stream's groups takes four times as long as confirming one.
+local lastNamed, lastNamedCount = {}, 0
+local MAX_REMEMBERED, LONGEST_REMEMBERED = 512, 256
+
+local function readGeneration(key, kind)
   local pointer = kind == 'list' and call('LINDEX', key, 0)
   for _, group in ipairs(kind == 'stream' and call('XINFO', 'GROUPS', key) or lists.NONE) do
     if names.isPhysical(group[2]) then pointer = group[2] end
   end
   return pointer and #pointer == 14 and string.match(pointer, POINTER) or nil
+end
+
+-- The generation that a key of this physical type names, if it looks like a head.
+function heads.generationOf(key, kind)
+  if kind ~= 'stream' or #key > LONGEST_REMEMBERED then return readGeneration(key, kind) end
+  local last = lastNamed[key]
+  if last and not redis.pcall('XINFO', 'CONSUMERS', key, names.PREFIX .. last).err then return last end
+  local generation = readGeneration(key, kind)
+  if lastNamedCount == MAX_REMEMBERED then lastNamed, lastNamedCount = {}, 0 end
+  -- The same name may stand for several keys, in different databases or in turn. Then no guess is worth an error.
+  if last == nil and generation then lastNamed[key], lastNamedCount = generation, lastNamedCount + 1 end
+  if last then lastNamed[key] = false end
+  return generation
 end
 
 -- Whether a key that names a store holds nothing else.

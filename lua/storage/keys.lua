@@ -196,7 +196,7 @@ function keys.rewrite(store, key, field, hash, value, expiresAt)
 end
 
 local TO_PACKED = {
-  write = function(_, store, field, hash, value, expiresAt) return (entries.put(store, field, hash, value, expiresAt)) end,
+  write = function(_, ...) return (entries.put(...)) end,
   remove = function(key) deletePlain(key, 'p') end,
   undo = function(_, store, field, hash) entries.remove(store, field, hash) end,
   isOldThere = function(key) return call('EXISTS', key) == 1 end,
@@ -205,8 +205,10 @@ local TO_PACKED = {
 -- Packs a plain key, given its value as a string or a record. Returns whether that fitted.
 function keys.swap(store, key, namespace, hash, value)
   local field, expiresAt = sub(key, namespace.fieldAt), call('PEXPIRETIME', key)
-  keys.setAsideHidden(key, namespace, hash)
-  if not moves.run(TO_PACKED, key, store, field, hash, value, expiresAt > 0 and expiresAt or nil) then return false end
+  hash = hash or entries.hashOf(store, field)
+  local isNew = errors.attempt(entries.has, store, field, hash) == false
+  if not isNew then keys.setAsideHidden(key, namespace, hash) end
+  if not moves.run(TO_PACKED, key, store, field, hash, value, expiresAt > 0 and expiresAt or nil, isNew) then return false end
   stubs.remove(store, field, hash)
   keys.onPacked(key, namespace, hash)
   local needsAnnouncingSoon = listeners.plainWrites and expiresAt > 0 and expiresAt - clock.now() < keys.MIN_TTL_MS * 0.9

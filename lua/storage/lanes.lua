@@ -57,7 +57,7 @@ end
 function lanes.nameOf(store, lane, index)
   local known = store.shardNames[lane.id]
   if known[index] then return known[index] end
-  local name = store.base .. lane.id .. numbers.decimal(index)
+  local name = store.base .. lane.id .. (index == 0 and '0' or numbers.decimal(index))
   if lane.isShort then return call('EXISTS', name) == 1 and name or error(errors.LOST_PART) end
   return store.isKept and stores.rememberName(known, index, name) or name
 end

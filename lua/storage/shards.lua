@@ -155,8 +155,8 @@ local function writeChunks(store, lane, shard, field, value)
   return true, old and 0 or 1, count - oldCount
 end
 
-local function writeToList(shard, field, value)
-  local index = valueIndex(shard, field)
+local function writeToList(shard, field, value, isNew)
+  local index = not isNew and valueIndex(shard, field)
   local oldWeight = index and lanes.weightOf(call('LINDEX', shard, indexes[index])) or 0
   if index then call('LSET', shard, indexes[index], value) else call('RPUSH', shard, field, value) end
   return true, index and 0 or 1, lanes.weightOf(value) - oldWeight
@@ -176,14 +176,14 @@ local function establish(store, lane, shard, deadline)
   if lane.count == 1 and lane.id ~= 's' then stores.save(store) end
 end
 
--- Returns whether the shard had room and, if so, whether the field was there before.
-function shards.write(store, lane, field, hash, value, expiresAt)
+-- Returns whether the shard had room and, if so, whether the field was there before. `isNew` is as for entries.put.
+function shards.write(store, lane, field, hash, value, expiresAt, isNew)
   local shard, index = shardOf(store, lane, hash)
   local kind, written, entries, fields = SHARDS[lane.id], true, 0, 0
   local deadline = expiresAt and expiresAt + (listeners.plainWrites and shards.ANNOUNCING_MS or GRACE_MS)
   local mayLackDeadline = deadline and not lanes.outlast(shard, deadline)
   if kind == LIST then
-    written, entries, fields = writeToList(shard, field, value)
+    written, entries, fields = writeToList(shard, field, value, isNew)
   elseif kind == HASH and (store.state.chunked or #value > upstream.settings.value) then
     written, entries, fields = writeChunks(store, lane, shard, field, value)
   elseif (kind == SET and call('SADD', shard, field) or call('HSET', shard, field, value)) == 1 then

@@ -9,6 +9,7 @@ local errors = require('common.errors')
 local losses = require('storage.losses')
 local manifests = require('storage.manifests')
 local names = require('storage.names')
+local snapshots = require('storage.snapshots')
 local states = require('storage.states')
 local upstream = require('upstream')
 
@@ -23,6 +24,8 @@ local parsed, parsedCount, parsedWeight = {}, 0, 0
 local MAX_WEIGHT, MAX_WEIGHT_FOR_NAMES = 131072, 8192
 -- A parsed store takes kilobytes.
 local MAX_PARSED = 512
+-- Taking a snapshot costs more than a save, so it pays only for a store that is written to again and again.
+local SAVES_BEFORE_SNAPSHOT = 4
 
 -- Whether the running call may write. If FUNCTION KILL ends the call it stays true, and the next call empties the cache.
 local mayChange = false
@@ -84,6 +87,11 @@ local function parse(key, place, stored)
   if not state then return nil end
   if state.format > stores.FORMAT then errors.refuse('this data has a newer storage format; upgrade Shardlet') end
   local store = wrap(key, place, state, stored)
+  local rowSnapshot = isRow and mayChange and not context.inScript and states.snapshotOfRow(state)
+  if rowSnapshot then
+    store.rowSnapshot = rowSnapshot
+    return store
+  end
   -- stores.save compares with `unchanged`. A map may be encoded in another order than it was stored in, so it is encoded
   -- again here if this call or a later one may compare it. A Cluster's row has one order, and is spared that.
   local mayBeCompared = store.isKept or context.inScript or mayChange and not isRow
@@ -129,11 +137,10 @@ local function writeState(key, stored)
   redis.call('HSET', key, 'state', stored)
 end
 
--- Writes a store's state if it differs from what Redis has. The end of the call does that by itself. Call this only
--- where the next write would otherwise put data where the saved state does not lead.
-function stores.save(store)
+-- Returns whether it wrote.
+local function writeIfDifferent(store, hasNoNewKeys)
   local state = store.state
-  local bytes, isRow = states.encode(state)
+  local bytes, isRow = states.encode(state, hasNoNewKeys)
   if bytes == store.unchanged then return end
   -- The cache must not give the new state for the old bytes, even if the write fails.
   if store.bytes then parsed[store.bytes] = nil end
@@ -148,13 +155,35 @@ function stores.save(store)
   if fitsAgain then errors.attempt(drafts.replace, store.key, store.place, writeState, stored) end
   store.bytes, store.unchanged = stored, bytes
   if store.isKept then parsed[stored] = store end
+  return true
+end
+
+-- Writes a store's state if it differs from what Redis has. The end of the call does that by itself. Call this only
+-- where the next write would otherwise put data where the saved state does not lead.
+function stores.save(store)
+  if store.rowSnapshot then
+    local isSame, hasNoNewKeys = states.compareRow(store.state, store.rowSnapshot)
+    if isSame then return end
+    store.rowSnapshot = nil
+    writeIfDifferent(store, hasNoNewKeys)
+    return
+  end
+  local snapshot = store.snapshot
+  local changed = snapshot and snapshots.whatChanged(snapshot)
+  if changed == 'nothing' then return end
+  -- A snapshot stands for what Redis has, so none may be left if the write fails.
+  store.snapshot = nil
+  local copyMayLag = writeIfDifferent(store) and changed ~= 'counts' and manifests.hasCopy(store)
   -- The write has been made, so it must not fail for the sake of the copy. The repair finds one that is out of date.
-  if manifests.hasCopy(store) then errors.attempt(updateCopy, store) end
+  if copyMayLag and errors.attempt(updateCopy, store) then return end
+  if not store.isKept or context.inScript then return end
+  store.saves = changed and 0 or (store.saves or 0) + 1
+  store.snapshot = changed and snapshot or store.saves % SAVES_BEFORE_SNAPSHOT == 0 and snapshots.take(store.state) or nil
 end
 
 -- Has the manifest and its copy written anew when the call ends, even if the state has not changed.
 function stores.rewrite(store)
-  store.unchanged, store.copiedFields = nil, nil
+  store.unchanged, store.snapshot, store.rowSnapshot, store.copiedFields = nil, nil, nil, nil
 end
 
 -- Whether an earlier release wrote the state, so that it has no checksum.
@@ -173,7 +202,10 @@ end
 -- One store that cannot be saved does not keep the others from it.
 local function saveOpened()
   local failure
-  for _, store in pairs(context.stores) do failure = store and errors.attempt(errors.twice, stores.save, store) or failure end
+  for _, store in pairs(context.stores) do
+    -- Nothing later would make up for a save that fails, so it is tried twice.
+    if store and not pcall(stores.save, store) then failure = errors.attempt(stores.save, store) or failure end
+  end
   if failure then error(failure) end
 end
 

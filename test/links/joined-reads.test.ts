@@ -38,7 +38,8 @@ test('reads and writes in turn take a few calls', async () => {
   await stack.direct.call('CONFIG', 'RESETSTAT');
   await twin.exchange(inTurn);
   // Each batch reads the manifest of the big hash once, and finds it by its head.
-  const calls = await callsOf(stack.direct, 'xinfo.groups');
+  const calls =
+    (await callsOf(stack.direct, 'xinfo.groups')) + (await callsOf(stack.direct, 'xinfo.consumers'));
   expect(calls).toBeGreaterThan(0);
   expect(calls).toBeLessThan(20);
 });
