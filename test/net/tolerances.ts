@@ -3,6 +3,7 @@
 import { nameOf } from '../support/differential/replies.js';
 import type { Mode } from '../support/modes.js';
 import type { Command } from '../support/wire.js';
+import { TWO_CALLS } from './lua.js';
 
 interface Tolerance {
   page: 'differences' | 'limits';
@@ -14,6 +15,7 @@ export const TOLERANCES = {
   noLink: { page: 'limits', says: 'ERR Shardlet cannot reach Redis' },
   undeclaredByUser: { page: 'differences', says: 'that the script did not declare' },
   declaredByUser: { page: 'differences', says: 'declares a packed key, while Redis refuses writes' },
+  readAfterRefusal: { page: 'limits', says: 'needs its keys unpacked, and this script may not write' },
   mixedByUser: { page: 'limits', says: 'a restricted user cannot mix' },
   undeclaredInMulti: { page: 'limits', says: 'and it may not write to unpack it' },
   lateRules: { page: 'limits', says: 'An ACL change made past the proxy applies within a second' },
@@ -84,6 +86,13 @@ const REFUSALS: Refusal[] = [
     reply: /^-"(NOREPLICAS|MISCONF|READONLY) (?!.*script: )/,
     applies: (command, { hasUser, mode, isReplica }) =>
       hasUser && runsLua(command) && (mode.refusal !== '' || isReplica),
+  },
+  {
+    name: 'readAfterRefusal',
+    reply:
+      /^.{1,3}"(NOREPLICAS|MISCONF|READONLY|OOM) .*needs its keys unpacked, and this script may not write/,
+    applies: (command, { mode, isReplica }) =>
+      command[1] === TWO_CALLS && (mode.full || mode.refusal !== '' || isReplica),
   },
   {
     name: 'mixedByUser',
