@@ -25,6 +25,16 @@ local values = require('commands.values')
 local attempt, handlers = errors.attempt, commands.handlers
 handlers.VALUES, values.onRecord = values.VALUES, keys.onPacked
 
+-- The engine runs as a user who could run everything when the proxy last looked, which is under a second ago. Redis's
+-- error for a command that it has lost since would speak of a script that the client never sent.
+local function reworded(reply)
+  local text = errors.isError(reply) and reply.err or ''
+  if string.find(text, '^ERR ACL failure in script') or string.find(text, '^ERR The user executing the script') then
+    return { err = 'NOPERM Shardlet: this user has no permissions to run the commands that packed keys need' }
+  end
+  return reply
+end
+
 local function runAll(batch)
   local results = {}
   for at = 4, #batch, 5 do
@@ -40,6 +50,7 @@ local function runAll(batch)
       results[#results + 1] = attempt(handlers[words[1]], words, namespace, hash) or false
     end
   end
+  for at = 1, errors.wasCaught and #results or 0 do results[at] = reworded(results[at]) end
   return results
 end
 
@@ -68,5 +79,6 @@ local function answer(batch)
 end
 
 return function(bytes, mayWrite)
-  return stores.saving(mayWrite, answer, cmsgpack.unpack(bytes))
+  local results = stores.saving(mayWrite, answer, cmsgpack.unpack(bytes))
+  return results.err and reworded(results) or results
 end

@@ -21,18 +21,21 @@ export class SpareConnection {
     // Whatever ends the control connection, such as a failover, ends this one too.
     this.control.once('close', close);
     // An error needs no log here: the connection's commands reject, and their callers report why.
-    let isRefused = false;
-    redis.on('error', ({ message }) => {
-      isRefused ||= /^(WRONGPASS|NOAUTH)/.test(message);
-    });
+    redis.on('error', () => {});
     redis.once('end', () => {
       this.control.off('close', close);
       this.opening = undefined;
     });
-    // After the password has changed, the control connection is the only one that is still logged in.
-    return redis.connect().then(
-      () => redis,
-      (cause) => (isRefused ? this.control : Promise.reject(cause)),
-    );
+    try {
+      await redis.connect();
+      // At `maxclients`, Redis accepts a connection and only then turns it away. No user can be denied HELLO.
+      await redis.call('HELLO');
+      return redis;
+    } catch (cause) {
+      close();
+      // Redis has no room, or the password has changed. The control connection is still logged in, and has to do.
+      if (this.control.status !== 'ready') throw cause;
+      return this.control;
+    }
   }
 }

@@ -1,9 +1,11 @@
 import type net from 'node:net';
+import { bytesOfText } from '../common/bytes.js';
 import { readingInto } from '../common/reading.js';
 import { stats } from '../common/stats.js';
 import { isError, textOf } from '../resp/replies.js';
 import { encodeCommand, error, type Word } from '../resp/values.js';
 import { Delivery } from './delivery.js';
+import type { Keyless } from './keyless.js';
 import { flushOutputs } from './output.js';
 import type { Gate } from './pins/gate.js';
 import { NO_KEYS, type Permit } from './pins/permit.js';
@@ -132,6 +134,11 @@ export class Link {
     return new Promise((resolve, reject) =>
       this.send(permit, new Question(commands, count, resolve, () => reject(new LinkLost()))),
     );
+  }
+
+  /** As ask(), for commands that need no permit. */
+  tell(commands: Keyless, count = 1): Promise<Buffer> {
+    return this.ask(NO_KEYS, commands, count);
   }
 
   /** Writes before other clients are read. A large request that waited would reach V8's old space, which is slow to free. */
@@ -277,7 +284,7 @@ export class Link {
   }
 
   private outageReply(cause?: Error): Buffer {
-    return error(`ERR Shardlet ${this.options.unreachable(cause).message}`);
+    return error(bytesOfText(`ERR Shardlet ${this.options.unreachable(cause).message}`));
   }
 
   private close(): void {

@@ -1,13 +1,11 @@
 import { bytesOfText } from '../common/bytes.js';
 import type { Member } from '../engine/member.js';
-import { encodeCommand } from '../resp/values.js';
 import type { Primary } from '../upstream/topology.js';
 import type { Identity, User } from './identity.js';
+import { PING } from './keyless.js';
 import { Node } from './node.js';
-import { NO_KEYS } from './pins/permit.js';
 
 const WATCH_INTERVAL_MS = 50;
-const PING = encodeCommand(['PING']);
 
 /** A node for each primary, kept in step with the topology. */
 export class NodeSet {
@@ -61,9 +59,7 @@ export class NodeSet {
 
   /** Before a new namespace is packed, commands that were routed without it must have ended or been pinned. */
   async settleCommands(): Promise<void> {
-    await Promise.allSettled(
-      this.all.flatMap((node) => node.busyLinks).map((link) => link.ask(NO_KEYS, PING)),
-    );
+    await Promise.allSettled(this.all.flatMap((node) => node.busyLinks).map((link) => link.tell(PING)));
     await Promise.all(this.all.map((node) => node.blocked.pinAgain()));
   }
 

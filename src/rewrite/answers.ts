@@ -1,3 +1,4 @@
+import { bytesOfText } from '../common/bytes.js';
 import { messageOf } from '../common/failure.js';
 import type { Codings } from '../engine/codings.js';
 import type { Engine } from '../engine/engine.js';
@@ -110,7 +111,7 @@ export class Answerer extends RecordDecoder {
       if (items.endOf(items.count - 1) > LARGE_RECORD_BYTES) this.observer?.sawLarge(frame);
       reader.answer(out, items, frame, this.protocol);
     } catch (cause) {
-      out.append(error(`ERR Shardlet: ${messageOf(cause)}`));
+      out.append(error(`ERR Shardlet: ${bytesOfText(messageOf(cause))}`));
     }
   }
 }

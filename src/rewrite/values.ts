@@ -1,6 +1,6 @@
 // The general way to answer a read, which never writes. One read-only call of the engine returns what each of the
 // command's keys holds, and a reader works out the reply. lua/commands/values.lua is the other half.
-import { bufferOf } from '../common/bytes.js';
+import { bufferOf, bytesOfText } from '../common/bytes.js';
 import { messageOf } from '../common/failure.js';
 import type { Engine } from '../engine/engine.js';
 import type { Dialect } from '../engine/server-settings.js';
@@ -102,7 +102,9 @@ export class ValuesRead {
         ? error(WRONG_TYPE)
         : reader.answer(values, question);
     } catch (cause) {
-      return error(cause instanceof Rejection ? cause.message : `ERR Shardlet: ${messageOf(cause)}`);
+      return error(
+        cause instanceof Rejection ? cause.message : `ERR Shardlet: ${bytesOfText(messageOf(cause))}`,
+      );
     }
   };
 

@@ -2,6 +2,7 @@ import { expect, test } from 'vitest';
 import { ownClient, untilBlocked } from '../faults/fixtures.js';
 import { metricsOf } from '../support/figures.js';
 import { started } from '../support/scenarios.js';
+import { scratchDir } from '../support/scratch.js';
 import { freePort, startProxy, startRedis } from '../support/servers.js';
 
 async function setUp() {
@@ -62,4 +63,13 @@ test('latency counts requests that queue behind a slow one, and not those that b
   await direct.call('CLIENT', 'UNPAUSE');
   await Promise.all(replies);
   expect(await count()).toBe(before + replies.length);
+});
+
+test('an error that names the server is in UTF-8', async () => {
+  const path = `${scratchDir()}/最.sock`;
+  const redis = await started(startRedis({ args: ['--unixsocket', path] }));
+  const proxy = await started(startProxy({ upstream: `unix://${path}`, namespaces: ['ns:*'] }));
+  await redis.kill();
+  const reply = await (await ownClient(proxy.port)).call<string>('PING');
+  expect(Buffer.from(reply, 'latin1').toString()).toContain('最.sock');
 });

@@ -52,7 +52,9 @@ test.each([
   await same(...lines('MULTI; HSET user:hash 1 new; SET user:2 new'));
   await servers.administer('ACL', 'SETUSER', name, ...taken);
   // Until the proxy has read the new rules, Redis refuses this inside the engine, in other words.
-  await expect.poll(() => watcher.client.call('HSET', 'user:hash', 1, 'new')).toMatch(/^-NOPERM/);
+  await expect
+    .poll(() => watcher.client.call('HSET', 'user:hash', 1, 'new'))
+    .toMatch(/^-NOPERM (?!Shardlet)/);
 
   const [actual, expected] = [await client.call('EXEC'), await oracle.call<unknown[]>('EXEC')];
   expect(actual).toEqual(Array(2).fill(expect.stringMatching(new RegExp(`^-NOPERM .*${reason}$`))));

@@ -1,6 +1,8 @@
 // Answers stay Redis's own while it refuses something: a connection, a write, or a user's command.
+import { hash } from 'node:crypto';
+import { mkdirSync, rmSync } from 'node:fs';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { lines, ownClient, ownRedis } from '../faults/fixtures.js';
+import { lines, ownClient, ownProxy, ownRedis } from '../faults/fixtures.js';
 import { serverAnswers } from '../support/features.js';
 import { figureOf } from '../support/figures.js';
 import { expectPacked } from '../support/physical.js';
@@ -43,6 +45,16 @@ describe('at maxclients', () => {
     expect(replies.at(-1)).toEqual(['OK', ...Array(2).fill(expect.stringContaining('out of range')), 1001]);
   });
 
+  test('a proxy that has never unpacked a key or shared a link still runs a transaction', async () => {
+    await (await stack.client()).callAll(lines('SELECT 1; SET ns:n 1000; SHARDLET PACK ns:n'));
+    const proxy = await ownProxy(stack.redis.url, { namespaces: ['ns:*'], backgroundCompaction: false });
+    const client = await ownClient(proxy.port);
+    await client.call('CLIENT', 'ID');
+    await fillUp();
+    const replies = await oneByOne(client, lines('MULTI; SELECT 1; INCR ns:n; EXEC'));
+    expect(replies).toEqual(['OK', 'QUEUED', 'QUEUED', ['OK', 1001]]);
+  });
+
   test('a write behind a SELECT never lands in the database before', async () => {
     const client = await stack.client();
     await client.call('SET', 'other', 'kept');
@@ -59,6 +71,8 @@ describe('at maxmemory, a transaction is refused as it is queued', () => {
     tracking: 'CLIENT TRACKING ON',
     watching: 'WATCH ns:other',
   };
+  const FLAGGED = '#!lua\nreturn 1';
+  const LIBRARY = "#!lua name=app\nredis.register_function('grows', function() return 1 end)";
   const TRANSACTIONS = [
     ...[
       'SET ns:new 1',
@@ -68,7 +82,9 @@ describe('at maxmemory, a transaction is refused as it is queued', () => {
       'SELECT 0; APPEND ns:s x',
       'COPY ns:s ns:copy DB 1',
     ].map(lines),
-    [['EVAL', '#!lua\nreturn 1', 0]],
+    [['EVAL', FLAGGED, 0]],
+    [['EVALSHA', hash('sha1', FLAGGED), 0]],
+    [['FCALL', 'grows', 0]],
     [['SET', 'ns:large', 'x'.repeat(2 ** 20)]],
   ];
 
@@ -77,6 +93,10 @@ describe('at maxmemory, a transaction is refused as it is queued', () => {
     await untilPacked(stack, ['ns:s', 'ns:big']);
     await stack.compare(async (open) => {
       const [client, admin] = [await open(0, 3), await open()];
+      await admin.callAll([
+        ['EVAL', FLAGGED, 0],
+        ['FUNCTION', 'LOAD', 'REPLACE', LIBRARY],
+      ]);
       await client.callAll(lines(setup));
       const results = [];
       for (const queued of TRANSACTIONS) {
@@ -113,17 +133,64 @@ test.for([
   await stack.compare(async (open) => oneByOne(await open(), [['AUTH', 'sorter', 'secret'], ...sorts]));
 });
 
-test('a rename succeeds though its user has just lost a command that the engine needs for it', async () => {
-  const client = await stack.client();
-  await client.callAll(lines('ZADD ns:z 1 a 2 b; ACL SETUSER app reset on >secret ~* &* +@all'));
-  await untilPacked(stack, ['ns:z']);
-  await client.callAll(lines('AUTH app secret; TYPE ns:z'));
-  await stack.direct.call('ACL', 'SETUSER', 'app', '-zadd');
-  const replies = await oneByOne(client, lines('RENAME ns:z ns:y; ZRANGE ns:y 0 -1'));
-  expect(replies).toEqual(['OK', ['a', 'b']]);
+describe('for a user who has just lost a right, past the proxy', () => {
+  async function logIn(): Promise<WireClient> {
+    const client = await stack.client();
+    await client.callAll(
+      lines('ZADD ns:z 1 a 2 b; SET ns:n 1000; ACL SETUSER app reset on >secret ~* &* +@all'),
+    );
+    await untilPacked(stack, ['ns:z', 'ns:n']);
+    await client.callAll(lines('AUTH app secret; TYPE ns:z'));
+    return client;
+  }
+
+  /** The proxy is stopped meanwhile, so that it has the command before it can have read the new rules. */
+  async function sendAfter(rule: string, client: WireClient, command: string): Promise<unknown> {
+    stack.proxies[0].signal('SIGSTOP');
+    await stack.direct.call('ACL', 'SETUSER', 'app', rule);
+    const reply = client.call(...command.split(' '));
+    stack.proxies[0].signal('SIGCONT');
+    return reply;
+  }
+
+  test('a rename succeeds though the engine needed that right', async () => {
+    const client = await logIn();
+    expect(await sendAfter('-zadd', client, 'RENAME ns:z ns:y')).toBe('OK');
+    expect(await client.call('ZRANGE', 'ns:y', 0, -1)).toEqual(['a', 'b']);
+  });
+
+  test('a command that the user may no longer run is not repeated as Shardlet', async () => {
+    expect(await sendAfter('-@write', await logIn(), 'RENAME ns:z ns:y')).toMatch(/^-NOPERM/);
+    expect(await (await stack.client()).call('EXISTS', 'ns:z')).toBe(1);
+  });
+
+  test('a write runs once though the user may no longer call functions', async () => {
+    expect(await sendAfter('-@scripting', await logIn(), 'INCR ns:n')).toBe(1001);
+  });
+
+  test.for(['-hset', '-hget', '-get', '-@list', '-@hash'])(
+    'after %s a write runs, or is refused whole',
+    async (rule) => {
+      const reply = await sendAfter(rule, await logIn(), 'INCR ns:n');
+      expect(String(reply)).toMatch(/^(1001$|-NOPERM Shardlet: this user has no)/);
+      expect(await (await stack.client()).call('GET', 'ns:n')).toBe(reply === 1001 ? '1001' : '1000');
+    },
+  );
+
+  test('a queued command does not run when Redis denies MULTI', async () => {
+    const client = await logIn();
+    await client.call('MULTI');
+    await sendAfter('-@transaction', client, 'INCR ns:n');
+    expect(await (await stack.client()).call('GET', 'ns:n')).toBe('1000');
+  });
 });
 
-test('SWAPDB by a user who may not publish raises no event for the keys that it unpacks', async () => {
+test.for([
+  'SWAPDB 0 1',
+  'MULTI; PUBSUB NUMPAT; SWAPDB 0 1; EXEC',
+  'WATCH other; MULTI; SWAPDB 0 1; EXEC',
+  'CLIENT TRACKING ON; MULTI; SWAPDB 0 1; EXEC',
+])('a user who may not publish raises no event for the keys that it unpacks: %s', async (swap) => {
   const [client, subscriber] = [await stack.client(), await stack.client()];
   await client.callAll(lines('SELECT 1; SET ns:n 1; SHARDLET PACK; SELECT 0; APPEND ns:n x'));
   await client.callAll(
@@ -131,8 +198,27 @@ test('SWAPDB by a user who may not publish raises no event for the keys that it 
   );
   onTestFinished(async () => void (await stack.direct.call('CONFIG', 'SET', 'notify-keyspace-events', '')));
   await subscriber.call('PSUBSCRIBE', '__keyevent@*');
-  await client.callAll(lines('AUTH app secret; SWAPDB 0 1; SET last 1'));
+  const replies = await client.callAll(lines(`AUTH app secret; ${swap}; SET last 1; GET ns:n`));
+  expect(replies.at(-1)).toBe('1');
   expect(String(plain(await subscriber.read()))).toMatch(/:set,last$/);
+});
+
+test('a restricted NOLOOP client hears of a write that shares a turn with its own', async () => {
+  const [tracker, writer] = [await stack.client(0, 3), await stack.client(0, 3)];
+  await writer.callAll([bigHash('ns:mine'), bigHash('ns:theirs')]);
+  await untilPacked(stack, ['ns:mine', 'ns:theirs']);
+  await writer.callAll(lines('ACL SETUSER app reset on >secret ~ns:* &* +@all; AUTH app secret'));
+  await writer.callAll(lines('HSET ns:mine a 0; HSET ns:theirs a 0'));
+  await tracker.callAll(lines('AUTH app secret; CLIENT TRACKING ON BCAST NOLOOP'));
+  stack.proxies[0].signal('SIGSTOP');
+  tracker.write(['HSET', 'ns:mine', 'a', 1]);
+  const written = writer.call('HSET', 'ns:theirs', 'a', 1);
+  stack.proxies[0].signal('SIGCONT');
+  await written;
+  await writer.call('SET', 'ns:last', 1);
+  let heard = '';
+  while (!heard.includes('ns:last')) heard += plain(await tracker.read());
+  expect(heard).toContain('ns:theirs');
 });
 
 test('CLIENT CACHING NO is spent on a command that the proxy answers itself', async () => {
@@ -142,27 +228,55 @@ test('CLIENT CACHING NO is spent on a command that the proxy answers itself', as
   expect((await client.send('PING')).type).toBe('>');
 });
 
-test('WAIT counts no replica that lacks a write, when Redis has begun to refuse writes', async () => {
-  await configure([stack.direct], 'min-replicas-to-write', 0);
-  const replica = await ownRedis('--replicaof', '127.0.0.1', String(stack.redis.port), '--appendonly', 'yes');
-  await (await ownClient(replica.port)).call('CONFIG', 'SET', 'appendfsync', 'always');
-  const [client, queuing, restricted] = [await stack.client(), await stack.client(), await stack.client()];
-  await restricted.callAll(lines('ACL SETUSER app reset on >secret ~ns:* +@all; AUTH app secret'));
-  await expect.poll(() => stack.direct.call('INFO', 'replication')).toContain('state=online');
-  expect(await (await stack.client()).callAll(lines('SET ns:a 0; WAIT 1 0'))).toEqual(['OK', 1]);
-
-  replica.signal('SIGSTOP');
-  for (const writer of [client, queuing, restricted]) expect(await writer.call('SET', 'ns:a', 1)).toBe('OK');
-  await stack.direct.call('CONFIG', 'SET', 'min-replicas-to-write', 2);
-  await queuing.call('CLIENT', 'ID');
-  expect((await queuing.callAll(lines('MULTI; WAIT 1 50; EXEC'))).at(-1)).toEqual([0]);
-  for (const waiter of [client, restricted]) {
-    expect(await waiter.call('WAIT', 1, 50)).toBe(0);
-    if (hasWaitAof) expect(await waiter.call('WAITAOF', 0, 1, 50)).toEqual([0, 0]);
-  }
-
-  const waiting = [client, restricted].map((waiter) => waiter.call('WAIT', 1, 0));
-  replica.signal('SIGCONT');
-  expect(await Promise.all(waiting)).toEqual([1, 1]);
-  if (hasWaitAof) expect(await client.call('WAITAOF', 0, 1, 0)).toEqual([0, 1]);
+test('WAIT answers after a connection that had earlier writes has closed', async () => {
+  const replies = await oneByOne(await stack.client(), lines('CLIENT ID; SET other 1; RESET; WAIT 0 0'));
+  expect(replies.at(-1)).toBe(0);
 });
+
+const WRITE_REFUSALS = {
+  NOREPLICAS: () => configure([stack.direct], 'min-replicas-to-write', 2),
+  async MISCONF() {
+    // A snapshot cannot take the place of a folder.
+    const snapshot = `${stack.redis.dir}/dump.rdb`;
+    rmSync(snapshot, { force: true });
+    mkdirSync(snapshot);
+    await configure([stack.direct], 'save', '3600 1');
+    onTestFinished(() => rmSync(snapshot, { recursive: true }));
+    await stack.direct.call('BGSAVE');
+  },
+};
+
+test.for(Object.entries(WRITE_REFUSALS))(
+  'WAIT counts no replica that lacks a write, under %s',
+  async ([refusal, refuse]) => {
+    const replica = await ownRedis(
+      '--replicaof',
+      '127.0.0.1',
+      String(stack.redis.port),
+      '--appendonly',
+      'yes',
+    );
+    await (await ownClient(replica.port)).call('CONFIG', 'SET', 'appendfsync', 'always');
+    const [client, queuing, restricted] = [await stack.client(), await stack.client(), await stack.client()];
+    await restricted.callAll(lines('ACL SETUSER app reset on >secret ~ns:* +@all; AUTH app secret'));
+    await expect.poll(() => stack.direct.call('INFO', 'replication')).toContain('state=online');
+    expect(await (await stack.client()).callAll(lines('SET ns:a 0; WAIT 1 0'))).toEqual(['OK', 1]);
+
+    replica.signal('SIGSTOP');
+    for (const writer of [client, queuing, restricted])
+      expect(await writer.call('SET', 'ns:a', 1)).toBe('OK');
+    await refuse();
+    await expect.poll(async () => String(await stack.direct.call('DEL', 'none'))).toMatch(refusal);
+    await queuing.call('CLIENT', 'ID');
+    expect((await queuing.callAll(lines('MULTI; WAIT 1 50; EXEC'))).at(-1)).toEqual([0]);
+    for (const waiter of [client, restricted]) {
+      expect(await waiter.call('WAIT', 1, 50)).toBe(0);
+      if (hasWaitAof) expect(await waiter.call('WAITAOF', 0, 1, 50)).toEqual([0, 0]);
+    }
+
+    const waiting = [client, restricted].map((waiter) => waiter.call('WAIT', 1, 0));
+    replica.signal('SIGCONT');
+    expect(await Promise.all(waiting)).toEqual([1, 1]);
+    if (hasWaitAof) expect(await client.call('WAITAOF', 0, 1, 0)).toEqual([0, 1]);
+  },
+);

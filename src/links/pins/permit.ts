@@ -95,5 +95,5 @@ function addLacking(present: readonly Ticket[], wanted: readonly Ticket[]): read
   return [...present, ...lacking];
 }
 
-/** For commands that touch no key: they name none, or Redis only checks them and does not run them. */
+/** For commands that touch no key. Outside this folder, use Link.tell() or sendAlone(), whose types see to that. */
 export const NO_KEYS = new Permit('outside', NO_TICKETS, undefined);

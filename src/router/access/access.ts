@@ -1,7 +1,7 @@
-import { bufferOf } from '../../common/bytes.js';
+import { bufferOf, bytesOfText } from '../../common/bytes.js';
 import { messageOf } from '../../common/failure.js';
+import { vouchedKeyless } from '../../links/keyless.js';
 import { type Link, LinkLost } from '../../links/link.js';
-import { NO_KEYS } from '../../links/pins/permit.js';
 import type { Frame } from '../../resp/frame.js';
 import { isError, Marker, splitReplies, textOf } from '../../resp/replies.js';
 import { bulk, error } from '../../resp/values.js';
@@ -92,7 +92,7 @@ export function judge(client: Client, frames: Frame[]): Promise<(Buffer | undefi
   if (!client.session.user.dependsOnDatabase) return judgeIn(client, frames, 0);
   return judgeByDatabase(client, frames).catch((cause) => {
     if (cause instanceof LinkLost) throw cause;
-    return frames.map(() => unchecked(messageOf(cause)));
+    return frames.map(() => unchecked(bytesOfText(messageOf(cause))));
   });
 }
 
@@ -118,7 +118,7 @@ async function judgeIn(client: Client, frames: Frame[], db: number): Promise<(Bu
   const start = Buffer.concat([bulk('ACL'), bulk('DRYRUN'), bulk(session.user.name)]);
   const questions = frames.flatMap((frame) => [bufferOf(`*${frame.count + 3}\r\n`), start, frame.body]);
   const link = linkIn(client, db);
-  return splitReplies(await link.ask(NO_KEYS, Buffer.concat(questions), frames.length)).map(
+  return splitReplies(await link.tell(vouchedKeyless(Buffer.concat(questions)), frames.length)).map(
     (reply, index) => {
       if (isError(reply)) return unchecked(textOf(reply));
       if (reply[0] !== Marker.status) return denial(client, textOf(reply));

@@ -1,6 +1,6 @@
+import type { Keyless } from '../../links/keyless.js';
 import type { Link } from '../../links/link.js';
 import type { Node } from '../../links/node.js';
-import { NO_KEYS } from '../../links/pins/permit.js';
 import { isError } from '../../resp/replies.js';
 import { error } from '../../resp/values.js';
 
@@ -13,7 +13,7 @@ export class PasswordChecker {
   constructor(private readonly nodes: { home: Node }) {}
 
   /** Redis's error for an AUTH command, or undefined if it is accepted. */
-  check(auth: Buffer): Promise<Buffer | undefined> {
+  check(auth: Keyless): Promise<Buffer | undefined> {
     // The link closes if the last user to pass is deleted, and a check has no effect to repeat.
     const verdict = this.last
       .then(() => this.ask(auth).catch(() => this.ask(auth)))
@@ -23,12 +23,12 @@ export class PasswordChecker {
     return verdict;
   }
 
-  private ask(auth: Buffer): Promise<Buffer> {
+  private ask(auth: Keyless): Promise<Buffer> {
     if (!this.link || this.link.retired || this.node !== this.nodes.home) {
       this.link?.retire();
       this.node = this.nodes.home;
       this.link = this.node.open(undefined, [], { onClose: () => {} });
     }
-    return this.link.ask(NO_KEYS, auth);
+    return this.link.tell(auth);
   }
 }

@@ -3,11 +3,11 @@ import type { Redis } from 'ioredis';
 import { type Bytes, bufferOf, bytesOfText } from '../../common/bytes.js';
 import { isReplyError } from '../../engine/errors.js';
 import { type Identity, type Reach, type Selector, User } from '../../links/identity.js';
-import { encodeCommand } from '../../resp/values.js';
+import { keyless } from '../../links/keyless.js';
 import type { Catalog } from '../../rewrite/catalog.js';
 import type { PasswordChecker } from './passwords.js';
 
-const NO_PASSWORD = encodeCommand(['AUTH', 'default', '']);
+const NO_PASSWORD = keyless(['AUTH', 'default', '']);
 const MAX_PASSWORDS = 4;
 const REACHES: Reach[] = ['restricted', 'broad', 'full'];
 

@@ -1,8 +1,9 @@
 import { type Bytes, bufferOf } from '../../common/bytes.js';
 import { stats } from '../../common/stats.js';
 import { decodeReply, encodeCall } from '../../engine/calls/table.js';
+import { keyless } from '../../links/keyless.js';
 import type { Link } from '../../links/link.js';
-import { NO_KEYS, type Permit } from '../../links/pins/permit.js';
+import type { Permit } from '../../links/pins/permit.js';
 import { contentOf, isError, splitReplies } from '../../resp/replies.js';
 import { encodeCommand, type Word } from '../../resp/values.js';
 
@@ -51,8 +52,7 @@ export class NoLoop {
   prepare(mayUnpack: boolean): void {
     if (this.tracksAllReads || mayUnpack === this.isSuspended) return;
     this.isSuspended = mayUnpack;
-    this.link
-      .ask(NO_KEYS, encodeCommand(mayUnpack ? this.command : [...this.command, 'NOLOOP']))
-      .catch(() => {});
+    const options = [...this.command.slice(1), ...(mayUnpack ? [] : ['NOLOOP'])];
+    this.link.tell(keyless(['CLIENT', ...options])).catch(() => {});
   }
 }

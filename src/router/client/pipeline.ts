@@ -65,7 +65,14 @@ export class Pipeline {
     const { session } = this.owner;
     // CLIENT CACHING covers one command, so each command of a tracking client is a call of its own.
     if (session.isTracking) [segment.isSealed, batch.declared] = [true, []];
-    if (session.needsOwn) batch.lastWords = session.broadcasts?.tags ?? [];
+    const tags = session.needsOwn ? session.broadcasts?.tags : undefined;
+    if (!tags?.length) return segment;
+    // The tag marks every write of the call as this client's own, so on a shared link the call takes no other.
+    if (!session.owns(link)) {
+      segment.isSealed = true;
+      if (segment.requests.length > 0) return this.segmentOn(link, carrier);
+    }
+    batch.lastWords = tags;
     return segment;
   }
 

@@ -4,19 +4,17 @@ import type { PlainReason } from '../../engine/heartbeat.js';
 import type { Member } from '../../engine/member.js';
 import { markedName } from '../../engine/roll-call.js';
 import type { User } from '../../links/identity.js';
+import { PING } from '../../links/keyless.js';
 import { type Link, LinkLost, PASSWORD_CHANGED } from '../../links/link.js';
 import type { Node, Profile } from '../../links/node.js';
-import { NO_KEYS } from '../../links/pins/permit.js';
 import { elementsOf } from '../../resp/replies.js';
-import { array, encodeCommand, type Protocol, type Word } from '../../resp/values.js';
+import { array, type Protocol, type Word } from '../../resp/values.js';
 import type { Users } from '../access/users.js';
 import type { Broadcasts } from './events.js';
 import type { NoLoop } from './noloop.js';
 import { Pushes } from './pushes.js';
 import { Mirrors, type OwnLink } from './subscribing.js';
 import type { UsedLinks } from './used-links.js';
-
-const PING = encodeCommand(['PING']);
 
 /** What Redis would remember of a client's connection, and the links that stand in for it. */
 export class Session {
@@ -140,6 +138,11 @@ export class Session {
     return link;
   }
 
+  owns(link: Link): boolean {
+    for (const own of this.own.values()) if (own.link === link) return true;
+    return false;
+  }
+
   ownLink(node: Node): OwnLink {
     this.needsOwn = true;
     return (
@@ -198,7 +201,7 @@ export class Session {
   /** Call for a command that the proxy answers itself. Redis would otherwise leave the next read untracked in its place. */
   spendOptOut(): void {
     this.hasOptedOut = false;
-    for (const { link } of this.own.values()) link.ask(NO_KEYS, PING).catch(() => {});
+    for (const { link } of this.own.values()) link.tell(PING).catch(() => {});
   }
 
   /** Has Redis drop a blocked command. If none was blocked, later commands go on new links. */

@@ -1,6 +1,5 @@
 import { createHash, randomInt } from 'node:crypto';
 import { needsSync } from '../../engine/errors.js';
-import { NO_KEYS } from '../../links/pins/permit.js';
 import type { Frame } from '../../resp/frame.js';
 import { elementsOf, isError, numberOf, textOf } from '../../resp/replies.js';
 import { array, bulk, error, integer, map, nil, verbatim, type Word } from '../../resp/values.js';
@@ -10,6 +9,7 @@ import { SLOT_COUNT } from '../../upstream/locator.js';
 import { type Client, errorReply } from '../client/client.js';
 import { Attempts } from '../retrying/attempts.js';
 import { KEYS_A_CALL } from './keys.js';
+import { withoutKeys } from './send.js';
 import { ownAddress } from './server.js';
 import type { Wait } from './special.js';
 
@@ -176,7 +176,7 @@ export const keysInSlot = walking(async (client, frame) => {
   const slot = countIn(frame.word(2)) ?? SLOT_COUNT;
   const most = frame.count === 3 ? 0 : countIn(frame.word(3));
   if (slot > LAST_SLOT || most === undefined)
-    return client.session.link(client.hub.nodes.home).ask(NO_KEYS, frame.bytes);
+    return client.session.link(client.hub.nodes.home).tell(withoutKeys(client, frame));
   return frame.count === 3
     ? sizeOf(client, slot, slot)
     : array((await keysIn(client, slot, slot, '*')).slice(0, most));

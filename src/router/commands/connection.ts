@@ -3,11 +3,11 @@ import type { Bytes } from '../../common/bytes.js';
 import type { Engine } from '../../engine/engine.js';
 import { markedName } from '../../engine/roll-call.js';
 import { LEASE_MS } from '../../format/names.js';
+import { type Keyless, type KeylessWords, keyless } from '../../links/keyless.js';
 import { LinkLost } from '../../links/link.js';
-import { NO_KEYS } from '../../links/pins/permit.js';
 import type { Frame } from '../../resp/frame.js';
 import { isError } from '../../resp/replies.js';
-import { encodeCommand, error, OK, type Protocol, status, type Word } from '../../resp/values.js';
+import { encodeCommand, error, OK, type Protocol, status } from '../../resp/values.js';
 import { countIn } from '../../rewrite/key-specs.js';
 import { type Client, errorReply } from '../client/client.js';
 import { Broadcasts } from '../client/events.js';
@@ -15,7 +15,7 @@ import { NoLoop } from '../client/noloop.js';
 import { Session } from '../client/session.js';
 import { followEngine } from '../client/subscribing.js';
 import { getNameStep, nameReply, setNameStep } from './names.js';
-import { agreed, homeOf, sendAlone } from './send.js';
+import { agreed, homeOf, sendAlone, withoutKeys } from './send.js';
 import type { Step, Wait } from './special.js';
 
 const POLL_MS = 25;
@@ -34,16 +34,16 @@ function isPrintable(name: Bytes): boolean {
 }
 
 /** Gives a command to each link of the client's own, and returns the first reply. */
-async function tellOwnLinks(client: Client, words: Word[]): Promise<Buffer | undefined> {
+async function tellOwnLinks(client: Client, words: KeylessWords): Promise<Buffer | undefined> {
   const replies = await Promise.all(
-    [...client.session.own.values()].map(({ link }) => link.ask(NO_KEYS, encodeCommand(words))),
+    [...client.session.own.values()].map(({ link }) => link.tell(keyless(words))),
   );
   return replies.find(isError) ?? replies[0];
 }
 
 /** Returns Redis's error, or undefined once the client is the user. */
 async function logIn(client: Client, words: Bytes[]): Promise<Buffer | undefined> {
-  const refusal = await client.hub.passwords.check(encodeCommand(['AUTH', ...words]));
+  const refusal = await client.hub.passwords.check(keyless(['AUTH', ...words]));
   if (refusal) return refusal;
   try {
     const user = await client.hub.users.admit(
@@ -97,7 +97,7 @@ export async function hello(client: Client, frame: Frame): Promise<void> {
     ])) ??
     (await client.hub.nodes.home
       .sharedLink({ ...session.profile(), protocol })
-      .ask(NO_KEYS, encodeCommand(['HELLO', protocol])));
+      .tell(keyless(['HELLO', protocol])));
   if (!isError(reply)) {
     session.name = name ?? session.name;
     session.speak(protocol);
@@ -118,7 +118,7 @@ export function select(client: Client, frame: Frame): Wait {
   const { session } = client;
   const db = countIn(frame.word(1));
   // Redis says what is wrong with it, and changes nothing.
-  if (db === undefined) return sendAlone(client, session.link(homeOf(client)), frame.bytes);
+  if (db === undefined) return sendAlone(client, session.link(homeOf(client)), withoutKeys(client, frame));
   return client.settle().then(async () => {
     const reply = (await tellOwnLinks(client, ['SELECT', db])) ?? (await selectOnSharedLink(client, db));
     if (!isError(reply)) session.select(db);
@@ -142,7 +142,7 @@ export function quit(client: Client): Wait {
 }
 
 /** A client on shared links has its name and library kept here. One with a link of its own has them there too. */
-function remember(client: Client, command: Buffer, change: () => void): Wait {
+function remember(client: Client, command: Keyless, change: () => void): Wait {
   const own = client.session.own.get(homeOf(client));
   change();
   return own ? sendAlone(client, own.link, command) : client.reply(OK);
@@ -151,7 +151,7 @@ function remember(client: Client, command: Buffer, change: () => void): Wait {
 export function setName(client: Client, frame: Frame): Wait {
   const name = frame.word(2);
   if (!isPrintable(name)) return client.reply(BAD_NAME);
-  return remember(client, setNameStep(client, frame).commands[0], () => {
+  return remember(client, withoutKeys(client, frame, setNameStep(client, frame).commands[0]), () => {
     client.session.name = name;
   });
 }
@@ -161,15 +161,15 @@ export function getName(client: Client, frame: Frame): Wait {
   const own = session.own.get(homeOf(client));
   if (!own) return client.reply(nameReply(client, session.name));
   const { merge } = getNameStep(client, frame);
-  return sendAlone(client, own.link, frame.bytes, 1, (reply) => merge([reply]));
+  return sendAlone(client, own.link, withoutKeys(client, frame), 1, (reply) => merge([reply]));
 }
 
 export function setInfo(client: Client, frame: Frame): Wait {
   const { session } = client;
   const attribute = frame.option(2);
   if (!/^lib-(name|ver)$/.test(attribute) || !isPrintable(frame.word(3)))
-    return sendAlone(client, session.link(homeOf(client)), frame.bytes);
-  return remember(client, frame.bytes, () => session.info.set(attribute, frame.word(3)));
+    return sendAlone(client, session.link(homeOf(client)), withoutKeys(client, frame));
+  return remember(client, withoutKeys(client, frame), () => session.info.set(attribute, frame.word(3)));
 }
 
 /** A capability changes what Redis sends. With `redirect`, a replica would name its primary's address. */
@@ -189,10 +189,10 @@ export function setReplies(client: Client, frame: Frame): Wait {
 
 export async function setCaching(client: Client, frame: Frame): Promise<void> {
   const { session } = client;
-  const { bytes } = frame;
+  const bytes = withoutKeys(client, frame);
   const optsOut = frame.option(2) === 'no';
   await client.settle();
-  const reply = await session.ownLink(homeOf(client)).link.ask(NO_KEYS, bytes);
+  const reply = await session.ownLink(homeOf(client)).link.tell(bytes);
   session.hasOptedOut = false;
   client.reply(reply);
   session.hasOptedOut = optsOut;
@@ -242,12 +242,12 @@ export async function setTracking(client: Client, frame: Frame): Promise<void> {
   const { flags, prefixes, looping } = trackingOptions(frame);
   const isOn = frame.option(2) === 'on';
   const wasOn = session.plainReasons.has('tracking');
-  const { bytes } = frame;
+  const bytes = withoutKeys(client, frame);
   await client.settle();
   const node = homeOf(client);
   const own = session.ownLink(node);
   const failure = isOn && (await prepareForTracking(session, node.engine).then(() => undefined, errorReply));
-  const reply = failure || (await own.link.ask(NO_KEYS, bytes));
+  const reply = failure || (await own.link.tell(bytes));
   if (!isError(reply)) {
     session.isTracking = isOn && !flags.has('bcast');
     session.optsIn = isOn && flags.has('optin');

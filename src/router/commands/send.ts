@@ -1,4 +1,5 @@
 import { stats } from '../../common/stats.js';
+import { type Keyless, vouchedKeyless } from '../../links/keyless.js';
 import type { Link } from '../../links/link.js';
 import type { Node } from '../../links/node.js';
 import { NO_KEYS } from '../../links/pins/permit.js';
@@ -10,8 +11,15 @@ import { type Client, errorReply, type Special } from '../client/client.js';
 import { route } from '../routing/route.js';
 import type { Step, Wait } from './special.js';
 
+/** A client's command, or the commands that stand for it, to be sent with no permit. Throws if it names a key. */
+export function withoutKeys({ hub }: Client, frame: Frame, commands = frame.bytes): Keyless {
+  const command = hub.catalog.find(frame);
+  if (command && command.keysOf(frame).length > 0) throw new Error(`${command.name} needs a permit`);
+  return vouchedKeyless(commands);
+}
+
 /** Sends commands that touch no key, in the client's order. */
-export function sendAlone(client: Client, link: Link, commands: Buffer, count = 1, shaper?: Shaper): Wait {
+export function sendAlone(client: Client, link: Link, commands: Keyless, count = 1, shaper?: Shaper): Wait {
   if (client.pipeline.admits(link, -1, client.hub.clustered ? '' : undefined))
     return void client.pipeline.enqueue(link, NO_KEYS, commands, count, shaper);
   return client.settle().then(() => sendAlone(client, link, commands, count, shaper));
@@ -38,11 +46,8 @@ async function runStep(client: Client, frame: Frame, special: Special, node: Nod
   } catch (cause) {
     return errorReply(cause);
   }
-  return step.merge(
-    splitReplies(
-      await client.session.link(node).ask(NO_KEYS, Buffer.concat(step.commands), step.commands.length),
-    ),
-  );
+  const commands = withoutKeys(client, frame, Buffer.concat(step.commands));
+  return step.merge(splitReplies(await client.session.link(node).tell(commands, step.commands.length)));
 }
 
 /** Routes a command as any other, but away from other clients. */

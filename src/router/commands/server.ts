@@ -2,7 +2,6 @@ import type { Bytes } from '../../common/bytes.js';
 import { bytesOfText } from '../../common/bytes.js';
 import { databasesOf } from '../../engine/databases.js';
 import { register } from '../../engine/registry.js';
-import { NO_KEYS } from '../../links/pins/permit.js';
 import type { Frame } from '../../resp/frame.js';
 import { elementsOf, textOf } from '../../resp/replies.js';
 import { frameOf } from '../../resp/requests.js';
@@ -11,7 +10,7 @@ import type { Command, CommandInfo } from '../../rewrite/command.js';
 import { edited } from '../../rewrite/shapes.js';
 import { judge } from '../access/access.js';
 import { type Client, errorReply } from '../client/client.js';
-import { verbatimStep } from './send.js';
+import { verbatimStep, withoutKeys } from './send.js';
 import type { Step } from './special.js';
 
 /** The address by which this client reached the proxy. */
@@ -80,13 +79,11 @@ export async function afterFlush(client: Client): Promise<void> {
 /** A command that stops a busy script. Any link in use may be stuck behind it, and a busy Redis refuses SELECT. */
 export async function interrupt(client: Client, frame: Frame, command: Command): Promise<void> {
   const { hub, session } = client;
-  const { bytes } = frame;
+  const bytes = withoutKeys(client, frame);
   const nodes = command.name === 'shutdown' ? [hub.nodes.home] : hub.nodes.all;
   await client.settle();
   const links = nodes.map((node) => node.open({ ...session.profile(), db: 0 }, [], { onClose: () => {} }));
-  const replies = await Promise.all(
-    links.map((link) => link.ask(NO_KEYS, bytes).finally(() => link.destroy())),
-  );
+  const replies = await Promise.all(links.map((link) => link.tell(bytes).finally(() => link.destroy())));
   client.reply(replies.find((reply) => !textOf(reply).startsWith('NOTBUSY')) ?? replies[0]);
 }
 

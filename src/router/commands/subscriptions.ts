@@ -1,6 +1,5 @@
 import type { Bytes } from '../../common/bytes.js';
 import { stats } from '../../common/stats.js';
-import { NO_KEYS } from '../../links/pins/permit.js';
 import type { Frame } from '../../resp/frame.js';
 import { elementsOf, isError, numberOf, textOf } from '../../resp/replies.js';
 import { array, bulk, error, integer, nil } from '../../resp/values.js';
@@ -12,7 +11,7 @@ import { confirm, eventTopics, followEngine, type OwnLink, type Topics } from '.
 import { bounce } from '../retrying/again.js';
 import { REDIRECTED } from '../retrying/redirects.js';
 import { CROSS_SLOT, Target } from '../routing/target.js';
-import { homeOf, verbatimStep } from './send.js';
+import { homeOf, sendAlone, verbatimStep, withoutKeys } from './send.js';
 import type { Step } from './special.js';
 
 const RESERVED_CHANNEL = 'ERR Shardlet: this channel name is reserved';
@@ -104,17 +103,15 @@ export function channelsStep(_: Client, frame: Frame): Step {
 }
 
 export async function monitor(client: Client, frame: Frame): Promise<void> {
-  const { bytes } = frame;
+  const bytes = withoutKeys(client, frame);
   await client.settle();
   const { link, pushes } = client.session.ownLink(homeOf(client));
   // Redis does not answer a second time.
   if (pushes.isMonitoring) return;
   pushes.isMonitoring = true;
-  const slot = client.pipeline.open(bytes);
-  slot.shaper = (reply) => {
+  await sendAlone(client, link, bytes, 1, (reply) => {
     pushes.isMonitoring = !isError(reply);
     return reply;
-  };
-  link.send(NO_KEYS, slot);
+  });
   await client.settle();
 }

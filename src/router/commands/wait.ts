@@ -1,14 +1,15 @@
 // WAIT and WAITAOF count the replicas that have the last write of their own connection, and a client's writes went over
 // shared links. So the connection that waits first makes a write of its own, which is later than all of those. If Redis
 // refuses that write, the links that the client has used are asked instead, over and over, in a form that cannot block.
+
 import { randomInt } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Bytes } from '../../common/bytes.js';
 import { encodeCall } from '../../engine/calls/table.js';
 import { keyInSlot } from '../../format/slots.js';
+import { type KeylessWords, keyless, PING, vouchedKeyless } from '../../links/keyless.js';
 import { type Link, LinkLost } from '../../links/link.js';
 import type { Node } from '../../links/node.js';
-import { NO_KEYS } from '../../links/pins/permit.js';
 import type { Frame } from '../../resp/frame.js';
 import { elementsOf, isError, Marker, numberOf, splitReplies } from '../../resp/replies.js';
 import { frameOf } from '../../resp/requests.js';
@@ -19,7 +20,6 @@ import type { Step } from './special.js';
 
 const POLL_MS = 10;
 const MORE_REPLICAS_THAN_ANY = 2 ** 30;
-const PING = encodeCommand(['PING']);
 const UNKNOWN = error(
   'ERR Shardlet: replicas cannot be counted, because Redis refuses writes and a connection that had earlier ones has closed',
 );
@@ -39,14 +39,14 @@ function least(replies: Buffer[]): Buffer {
 }
 
 /** The same command, but waiting only for this many replicas and for this long. */
-function waitingFor(frame: Frame, replicas: number, timeoutMs: number): Frame {
-  return frameOf([frame.slice(0), ...(frame.count === 4 ? [0] : []), replicas, timeoutMs]);
+function waitingFor(frame: Frame, replicas: number, timeoutMs: number): KeylessWords {
+  return frame.count === 4 ? ['WAITAOF', 0, replicas, timeoutMs] : ['WAIT', replicas, timeoutMs];
 }
 
 /** The present counts of some links. With no replica to wait for, Redis answers at once. */
 function askEach(links: Link[], frame: Frame): Promise<Buffer[]> {
-  const { bytes } = waitingFor(frame, 0, 0);
-  return Promise.all(links.map((link) => link.ask(NO_KEYS, bytes)));
+  const bytes = keyless(waitingFor(frame, 0, 0));
+  return Promise.all(links.map((link) => link.tell(bytes)));
 }
 
 /** Redis 7.0 counts from a connection's last command, whether or not that wrote. */
@@ -69,9 +69,14 @@ async function askBehindWrite(
 ): Promise<{ reply: Buffer; isSure: boolean }> {
   const write = countsFromAnyCommand(node)
     ? PING
-    : encodeCommand(encodeCall(node.engine.memberId, 'entry.requests.touch', { key: scratchKeyOn(node) }));
+    : encodeCommand([
+        'FCALL',
+        ...encodeCall(node.engine.memberId, 'entry.requests.touch', { key: scratchKeyOn(node) }),
+      ]);
   link.mayBlock = true;
-  const [written, reply] = splitReplies(await link.ask(NO_KEYS, Buffer.concat([write, frame.bytes]), 2));
+  const [written, reply] = splitReplies(
+    await link.tell(vouchedKeyless(Buffer.concat([write, frame.bytes])), 2),
+  );
   return { reply, isSure: !isError(written) };
 }
 
@@ -91,10 +96,7 @@ async function waitOnLink(client: Client, link: Link, node: Node, frame: Frame):
     if (isError(present) || Date.now() >= deadline) return present;
     if (countsIn(present).every((count, at) => count >= numbers[at])) return present;
     // Replicas report once a second, or at once when a client blocks to wait for them.
-    await Promise.all([
-      link.ask(NO_KEYS, waitingFor(frame, MORE_REPLICAS_THAN_ANY, 1).bytes),
-      sleep(POLL_MS),
-    ]);
+    await Promise.all([link.tell(keyless(waitingFor(frame, MORE_REPLICAS_THAN_ANY, 1))), sleep(POLL_MS)]);
     if (client.isClosed) throw new LinkLost();
   }
 }
@@ -136,6 +138,8 @@ export async function waitStep(client: Client, frame: Frame, node: Node): Promis
   if (countsFromAnyCommand(node)) return verbatimStep(frame);
   await client.settle();
   const used = client.usedLinks.on(node);
-  const others = used ? await askEach(used, frame) : [await waitOn(client, node, waitingFor(frame, 0, 0))];
+  const others = used
+    ? await askEach(used, frame)
+    : [await waitOn(client, node, frameOf(waitingFor(frame, 0, 0)))];
   return verbatimStep(frame, (reply) => least([reply, ...others]));
 }

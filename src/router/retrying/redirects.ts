@@ -10,6 +10,13 @@ export const DEMOTED = /^(READONLY |ERR Can not run script with write flag on re
 export const LOST_RIGHTS =
   /^(ERR ACL failure in script|ERR The user executing the script|NOPERM Shardlet: this user has no)/;
 
+/** As above, but Redis has turned the whole call away, so none of its commands has run. */
+export const LOST_FCALL = /^NOPERM .* to run the 'fcall(_ro)?' command/;
+
+export function hasLostRights(reason: string): boolean {
+  return LOST_RIGHTS.test(reason) || LOST_FCALL.test(reason);
+}
+
 /**
  * Whether another attempt may get what a command waited for, such as its pins. `primaries` are those from before the
  * wait: a call to one that has left the topology since was cut short as its connection closed.

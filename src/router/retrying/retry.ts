@@ -1,20 +1,22 @@
 import { stats } from '../../common/stats.js';
 import { needsSync } from '../../engine/errors.js';
+import { keyless } from '../../links/keyless.js';
 import { LinkLost } from '../../links/link.js';
-import { NO_KEYS } from '../../links/pins/permit.js';
 import { GUESSED_WRONG, type ReplySlot } from '../../links/reply-queue.js';
 import type { Frame } from '../../resp/frame.js';
 import { isError, splitReplies, textOf } from '../../resp/replies.js';
 import { type RequestReader, readerOf } from '../../resp/requests.js';
 import { encodeCommand, error } from '../../resp/values.js';
+import type { Command } from '../../rewrite/command.js';
+import { judge, needsCheck } from '../access/access.js';
 import type { Client } from '../client/client.js';
 import { perform } from '../routing/dispatch.js';
 import { Target } from '../routing/target.js';
 import { GAVE_UP, NOT_RERUN, Rerun, SLOT_MOVING } from '../scripts/reruns.js';
 import { Attempts } from './attempts.js';
-import { DEMOTED, LOST_RIGHTS, REDIRECTED } from './redirects.js';
+import { DEMOTED, hasLostRights, REDIRECTED } from './redirects.js';
 
-const CACHING = encodeCommand(['CLIENT', 'CACHING', 'YES']);
+const CACHING = keyless(['CLIENT', 'CACHING', 'YES']);
 const ASKING = encodeCommand(['ASKING']);
 const CODE_LOST = error(
   'ERR Shardlet: the command was not run, because Redis had just lost its code; send it again',
@@ -43,6 +45,16 @@ async function hasBecomeRestricted({ hub, session }: Client): Promise<boolean> {
   return session.user.reach === 'restricted';
 }
 
+/** The next attempt may run as Shardlet, and the user's rights may have shrunk since the first. Redis checks a script. */
+async function denialOf(
+  client: Client,
+  frame: Frame,
+  command: Command | undefined,
+): Promise<Buffer | undefined> {
+  if (!command || command.runsScript || !needsCheck(client, frame, command)) return undefined;
+  return (await judge(client, [frame]))[0];
+}
+
 async function retryOne(client: Client, frame: Frame, firstReason: string): Promise<Buffer[]> {
   const attempts = new Attempts(client);
   const command = client.hub.catalog.find(frame);
@@ -50,15 +62,16 @@ async function retryOne(client: Client, frame: Frame, firstReason: string): Prom
   let reason: string | undefined = firstReason;
   try {
     for (;;) {
-      if (LOST_RIGHTS.test(reason) && !(await hasBecomeRestricted(client))) return [error(reason)];
+      if (hasLostRights(reason) && !(await hasBecomeRestricted(client))) return [error(reason)];
       const settled = rerun?.note(reason)
         ? await rerun.prepare(reason)
         : ((await attempts.next(reason)) ?? (await followAsk(client, frame, reason)));
       if (settled) return [settled];
       // The first attempt may have spent the client's CLIENT CACHING YES. Tracking a key too many does no harm.
-      if (client.session.optsIn) await client.session.link(client.hub.nodes.home).ask(NO_KEYS, CACHING);
+      if (client.session.optsIn) await client.session.link(client.hub.nodes.home).tell(CACHING);
       const replies = await client.capture(async () => {
-        await perform(client, frame, command);
+        const denial = await denialOf(client, frame, command);
+        await (denial ? client.reply(denial) : perform(client, frame, command));
         await client.pipeline.landing();
         if (client.pipeline.replies.lost) throw new LinkLost();
         reason = client.pipeline.replies.head?.bounce;

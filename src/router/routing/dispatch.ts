@@ -1,11 +1,12 @@
 import { messageOf } from '../../common/failure.js';
+import { vouchedKeyless } from '../../links/keyless.js';
 import type { Frame } from '../../resp/frame.js';
 import { MAX_NAME_BYTES } from '../../rewrite/catalog.js';
 import type { Command } from '../../rewrite/command.js';
 import { judgeAhead, malformedReply, needsCheck, unauthenticatedReply } from '../access/access.js';
 import { isSortDenial } from '../access/sorting.js';
 import { type Client, errorReply, type Special } from '../client/client.js';
-import { runSpecial, sendAlone } from '../commands/send.js';
+import { runSpecial, sendAlone, withoutKeys } from '../commands/send.js';
 import type { Wait } from '../commands/special.js';
 import { queue, reject } from '../transactions/transaction.js';
 import { route } from './route.js';
@@ -89,8 +90,9 @@ function enforce(client: Client, frame: Frame, command: Command<Special> | undef
 export function perform(client: Client, frame: Frame, command: Command<Special> | undefined): Wait {
   const { session, transaction } = client;
   if (frame.end - frame.start > MAX_SHARED_BYTES) session.needsOwn = true;
+  // Redis refuses any other command from a subscriber, so that needs no pins.
   if (session.subscribedOn && !WHILE_SUBSCRIBED.test(command?.name ?? ''))
-    return sendAlone(client, session.subscribedOn, frame.bytes);
+    return sendAlone(client, session.subscribedOn, vouchedKeyless(frame.bytes));
   if (!command) return performUnknown(client, frame);
   if (transaction && (command.special?.inTransaction !== 'runs' || command.flags.has('no_multi')))
     return queue(client, transaction, frame, command);
@@ -107,5 +109,5 @@ function performUnknown(client: Client, frame: Frame): Wait {
   }
   // A server may run a command that it does not list, such as that of a module loaded a moment ago.
   if (!client.hub.catalog.container(frame)) client.session.needsOwn = true;
-  return sendAlone(client, client.session.link(client.hub.nodes.home), frame.bytes);
+  return sendAlone(client, client.session.link(client.hub.nodes.home), withoutKeys(client, frame));
 }

@@ -19,22 +19,25 @@ import type { Client } from '../client/client.js';
 import { BLOCKING, ENGINE, type Kind, LOOKUPS } from '../client/order.js';
 import type { Pipeline } from '../client/pipeline.js';
 import { Pinning } from '../pinning/pinning.js';
-import { DEMOTED, LOST_RIGHTS, REDIRECTED } from '../retrying/redirects.js';
+import { DEMOTED, LOST_FCALL, LOST_RIGHTS, REDIRECTED } from '../retrying/redirects.js';
 import { repeatable } from './repeat.js';
 import type { Target } from './target.js';
 import type { Way } from './ways.js';
 
 const NOT_RUN_BY_ENGINE = /^(SHARDLET-SYNC|ERR Function not found|TRYAGAIN Shardlet)/;
 const anyOf = (...patterns: RegExp[]): RegExp => new RegExp(patterns.map(({ source }) => source).join('|'));
-const RETRIED = { server: NOT_RUN_BY_ENGINE, cluster: anyOf(NOT_RUN_BY_ENGINE, DEMOTED) };
-const RETRIED_RENAME = {
-  server: anyOf(RETRIED.server, LOST_RIGHTS),
-  cluster: anyOf(RETRIED.cluster, LOST_RIGHTS),
-};
+const retried = (...more: RegExp[]): { server: RegExp; cluster: RegExp } => ({
+  server: anyOf(NOT_RUN_BY_ENGINE, ...more),
+  cluster: anyOf(NOT_RUN_BY_ENGINE, DEMOTED, ...more),
+});
+const RETRIED_AS_SHARDLET = retried();
+const RETRIED_AS_USER = retried(LOST_FCALL);
+const RETRIED_RENAME = retried(LOST_FCALL, LOST_RIGHTS);
 
 /** The errors after which a command for the engine is sent again. A rename that has failed has changed nothing. */
 function retriedErrors({ hub, session }: Client, { rewrite }: Command): RegExp {
-  const patterns = rewrite?.renames && session.user.reach !== 'restricted' ? RETRIED_RENAME : RETRIED;
+  const asUser = rewrite?.renames ? RETRIED_RENAME : RETRIED_AS_USER;
+  const patterns = session.user.reach === 'restricted' ? RETRIED_AS_SHARDLET : asUser;
   return hub.clustered ? patterns.cluster : patterns.server;
 }
 

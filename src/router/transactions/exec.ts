@@ -1,9 +1,9 @@
 import { bufferOf } from '../../common/bytes.js';
 import { needsSync } from '../../engine/errors.js';
+import { EMPTY_TRANSACTION } from '../../links/keyless.js';
 import { LinkLost } from '../../links/link.js';
-import { NO_KEYS } from '../../links/pins/permit.js';
 import { elementsOf, isError, Marker, numberOf, splitReplies, textOf } from '../../resp/replies.js';
-import { array, encodeCommand, error, nil, QUEUED } from '../../resp/values.js';
+import { array, error, nil, QUEUED } from '../../resp/values.js';
 import { isUnchecked, judge } from '../access/access.js';
 import type { Client } from '../client/client.js';
 import { persist } from '../retrying/attempts.js';
@@ -18,7 +18,6 @@ import { unwatch } from './watch.js';
 
 const ABORTED = error('EXECABORT Transaction discarded because of previous errors.');
 const CODE_LOST = abortedBy(error('Shardlet: Redis had just lost its code; send the transaction again'));
-const EMPTY_TRANSACTION = Buffer.concat([encodeCommand(['MULTI']), encodeCommand(['EXEC'])]);
 /** Stands for a result that is on its way to the client by itself. */
 const SENT = bufferOf('+\r\n');
 
@@ -26,7 +25,7 @@ const SENT = bufferOf('+\r\n');
 async function abortion({ hub, session }: Client): Promise<Buffer> {
   if (session.user.reach === 'restricted') return ABORTED;
   const [, executed] = splitReplies(
-    await hub.nodes.home.sharedLink(session.profile()).ask(NO_KEYS, EMPTY_TRANSACTION, 2),
+    await hub.nodes.home.sharedLink(session.profile()).tell(EMPTY_TRANSACTION, 2),
   );
   return isError(executed) ? executed : ABORTED;
 }
@@ -74,7 +73,7 @@ function rehearseAll(client: Client, queued: Queued[]): Promise<Buffer[]> {
   return Promise.all(
     queued.map(({ frame, command }) => {
       const { link, commands, verdictOf } = rehearsalOf(client, frame, command);
-      return link.ask(NO_KEYS, commands, 3).then(verdictOf);
+      return link.tell(commands, 3).then(verdictOf);
     }),
   );
 }

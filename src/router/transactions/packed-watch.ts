@@ -1,16 +1,16 @@
 // WATCH normally unpacks its keys, so that Redis sees each change to them. While Redis refuses or pauses writes, the
 // keys stay packed, and the watch is kept in two ways. A transaction that only reads runs, and counts if the keys are
 // still the same afterwards. Any other is rejected by Redis as it is queued or, if writes have resumed, aborts.
+
 import type { Bytes } from '../../common/bytes.js';
+import { EMPTY_TRANSACTION } from '../../links/keyless.js';
 import type { Node } from '../../links/node.js';
-import { NO_KEYS } from '../../links/pins/permit.js';
 import { Marker, numberOf, splitReplies } from '../../resp/replies.js';
-import { encodeCommand, nil } from '../../resp/values.js';
+import { nil } from '../../resp/values.js';
 import type { Client } from '../client/client.js';
 import { onlyReads } from '../routing/ways.js';
 import type { PackedKeys, Queued, Watch } from './state.js';
 
-const EMPTY_TRANSACTION = Buffer.concat([encodeCommand(['MULTI']), encodeCommand(['EXEC'])]);
 /** The fingerprints of keys whose changes Redis sees, as long as they are pinned. */
 const SEEN_BY_REDIS = /^(plain|head|none)$/;
 
@@ -50,7 +50,7 @@ export async function checkAfterwards(
   client.watch = undefined;
   try {
     const result = Buffer.concat(await client.capture(() => execute().then(() => client.settle())));
-    const [, executed] = splitReplies(await client.session.link(node).ask(NO_KEYS, EMPTY_TRANSACTION, 2));
+    const [, executed] = splitReplies(await client.session.link(node).tell(EMPTY_TRANSACTION, 2));
     let isUnchanged = executed[0] === Marker.array && numberOf(executed) === 0 && permit.isCurrent;
     for (const { db, keys, fingerprints } of packed)
       isUnchanged &&= String(await fingerprintsOf(node, db, keys).catch(() => [])) === String(fingerprints);

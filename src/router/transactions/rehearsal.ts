@@ -1,7 +1,11 @@
 // Redis refuses some commands as it queues them, as when it is full or a replica. The proxy keeps a transaction until
-// EXEC, so it learns of that by a rehearsal: MULTI, the command and DISCARD, on a shared link. Nothing runs.
+// EXEC, so it learns of that by a rehearsal: MULTI, the command and DISCARD, on a shared link. Nothing runs,
+// unless the user has just lost the right to MULTI. So a command that could do harm then is replaced by a stand-in.
+
 import { keyInSlot } from '../../format/slots.js';
+import { type Keyless, vouchedKeyless } from '../../links/keyless.js';
 import type { Link } from '../../links/link.js';
+import type { Node } from '../../links/node.js';
 import type { Frame } from '../../resp/frame.js';
 import { isError, splitReplies, textOf } from '../../resp/replies.js';
 import { encodeCommand, QUEUED, type Word } from '../../resp/values.js';
@@ -10,6 +14,7 @@ import type { Client } from '../client/client.js';
 import { REDIRECTED } from '../retrying/redirects.js';
 import { Target } from '../routing/target.js';
 import { MAX_SHARED_BYTES } from '../routing/ways.js';
+import { hasBody } from '../scripts/programs.js';
 
 const MULTI = encodeCommand(['MULTI']);
 const DISCARD = encodeCommand(['DISCARD']);
@@ -18,20 +23,45 @@ const MAX_SHEBANG_BYTES = 256;
 export interface Rehearsal {
   link: Link;
   /** Three commands. */
-  commands: Buffer;
+  commands: Keyless;
   /** What the client is told of its command, given their replies: QUEUED, or Redis's refusal. */
   verdictOf(replies: Buffer): Buffer;
 }
 
+/** Whether the command, if it ran, could change data that has no pin, or the link that other clients share. */
+function couldDoHarm({ name, flags, runsScript }: Command): boolean {
+  return flags.has('write') || flags.has('module') || runsScript || /^(select$|client\|)/.test(name);
+}
+
+/** Redis judges a script by the flags in its first line, and a function by those that it was registered with. */
+function standInForCall(frame: Frame, command: Command, node: Node, missing: Word): Word[] {
+  const source = hasBody(command)
+    ? frame.slice(1).toString('latin1', 0, MAX_SHEBANG_BYTES)
+    : command.name.startsWith('evalsha')
+      ? node.scripts.cached(frame, false)?.source
+      : undefined;
+  // With a negative number of keys, Redis looks the name up as it queues the call, but would never run it.
+  if (source === undefined) return [command.calledAs, frame.slice(1), -1];
+  const [shebang = ''] = /^#!.*\n/.exec(source) ?? [];
+  return [command.name.endsWith('_ro') ? 'EVAL_RO' : 'EVAL', shebang, 1, missing];
+}
+
 /** A command that Redis refuses in the same states as this one, and that would change nothing even if it ran. */
-function standInFor(frame: Frame, command: Command, hashSlot: number): Word[] {
-  const missing = keyInSlot(Math.max(hashSlot, 0));
-  // A script's first line has its flags.
-  const start = command.name === 'eval' ? frame.slice(1).toString('latin1', 0, MAX_SHEBANG_BYTES) : '';
-  const [shebang] = /^#!.*\n/.exec(start) ?? [];
-  if (shebang) return ['EVAL', shebang, 1, missing];
-  if (command.flags.has('denyoom')) return ['SET', missing, '', 'XX'];
-  return [command.flags.has('write') ? 'DEL' : 'EXISTS', missing];
+function standInFor(frame: Frame, command: Command, node: Node, hashSlot: number): Word[] {
+  const missing = keyInSlot(hashSlot >= 0 ? hashSlot : (node.engine.primary.slots[0]?.[0] ?? 0));
+  const { flags } = command;
+  if (command.runsScript) return standInForCall(frame, command, node, missing);
+  if (flags.has('denyoom')) return ['SET', missing, '', 'XX'];
+  if (flags.has('write')) return ['DEL', missing];
+  return flags.has('loading') ? ['TIME'] : ['EXISTS', missing];
+}
+
+/** Redis may know a script only in its wrapped form. If this proxy lacks the source too, it asks the engine for it. */
+export function findScript({ hub }: Client, frame: Frame, command: Command): Promise<unknown> | undefined {
+  if (!command.name.startsWith('evalsha') || !hub.member.hasNamespaces) return undefined;
+  const scripts = hub.commands.scriptsOf(hub.nodes.at(new Target().read(hub, frame, command).slot));
+  // If that fails, so does the rehearsal or EXEC, with Redis's reason.
+  return scripts.cached(frame, false) ? undefined : scripts.find(frame.option(1)).catch(() => {});
 }
 
 export function rehearsalOf({ hub, session }: Client, frame: Frame, command: Command): Rehearsal {
@@ -39,16 +69,17 @@ export function rehearsalOf({ hub, session }: Client, frame: Frame, command: Com
   // A restricted user may lack DISCARD, and Shardlet's credentials never carry a client's own command.
   const isRestricted = session.user.reach === 'restricted';
   const identity = isRestricted ? hub.users.own : session.user;
-  const needsStandIn = isRestricted || frame.end - frame.start > MAX_SHARED_BYTES;
+  const needsStandIn = isRestricted || couldDoHarm(command) || frame.end - frame.start > MAX_SHARED_BYTES;
   const node = hub.nodes.at(slot);
   const link = node.sharedLink({ ...session.profile(), identity });
-  const hashSlot = slot >= 0 ? slot : (node.engine.primary.slots[0]?.[0] ?? 0);
-  const rehearsed = needsStandIn ? encodeCommand(standInFor(frame, command, hashSlot)) : frame.bytes;
+  const rehearsed = needsStandIn ? encodeCommand(standInFor(frame, command, node, slot)) : frame.bytes;
   return {
     link,
-    commands: Buffer.concat([MULTI, rehearsed, DISCARD]),
+    commands: vouchedKeyless(Buffer.concat([MULTI, rehearsed, DISCARD])),
     verdictOf(replies) {
-      const [, reply, discarded] = splitReplies(replies);
+      const [begun, reply, discarded] = splitReplies(replies);
+      // Redis has no room for the shared link, but the transaction may go on the client's own.
+      if (isError(begun)) return begun.includes('max number of clients') ? QUEUED : begun;
       // The link may have been left inside the transaction.
       if (isError(discarded)) link.destroy();
       if (!isError(reply) || REDIRECTED.test(textOf(reply))) return QUEUED;

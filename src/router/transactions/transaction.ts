@@ -7,8 +7,8 @@ import { sendAlone } from '../commands/send.js';
 import type { Wait } from '../commands/special.js';
 import { again } from '../retrying/again.js';
 import { CROSS_SLOT, RESERVED, Target } from '../routing/target.js';
-import { rehearsalOf } from './rehearsal.js';
-import type { Transaction } from './state.js';
+import { findScript, rehearsalOf } from './rehearsal.js';
+import type { Queued, Transaction } from './state.js';
 import { unwatch } from './watch.js';
 import { passWhole } from './whole.js';
 
@@ -75,8 +75,16 @@ export function queue(
   }
   transaction.bytes += frame.end - frame.start;
   if (transaction.bytes > MAX_QUEUED_BYTES) return void client.close();
-  transaction.queued.push({ frame: frame.keep(), command });
+  const queued = { frame: frame.keep(), command };
+  transaction.queued.push(queued);
   if (transaction.isWhole) return undefined;
+  const finding = findScript(client, queued.frame, command);
+  return finding
+    ? finding.then(() => rehearse(client, transaction, queued))
+    : rehearse(client, transaction, queued);
+}
+
+function rehearse(client: Client, transaction: Transaction<Special>, { frame, command }: Queued): Wait {
   const { link, commands, verdictOf } = rehearsalOf(client, frame, command);
   return sendAlone(client, link, commands, 3, (replies) => {
     const verdict = verdictOf(replies);

@@ -1,11 +1,12 @@
 import { isReplyError } from '../../engine/errors.js';
+import { keyless } from '../../links/keyless.js';
 import type { Node } from '../../links/node.js';
 import { Unstable } from '../../links/pins/calls.js';
 import type { HoldRequest } from '../../links/pins/gate.js';
-import { NO_KEYS, type Permit } from '../../links/pins/permit.js';
+import type { Permit } from '../../links/pins/permit.js';
 import type { Frame } from '../../resp/frame.js';
 import { isError } from '../../resp/replies.js';
-import { encodeCommand, error, OK } from '../../resp/values.js';
+import { error, OK } from '../../resp/values.js';
 import type { Command } from '../../rewrite/command.js';
 import type { Client } from '../client/client.js';
 import type { Wait } from '../commands/special.js';
@@ -16,7 +17,7 @@ import { eventsNeedPlainKeys } from '../routing/ways.js';
 import { notePacked } from './packed-watch.js';
 import type { PackedKeys } from './state.js';
 
-const UNWATCH = encodeCommand(['UNWATCH']);
+const UNWATCH = keyless(['UNWATCH']);
 
 /** Drops the client's watches and then answers. */
 export function unwatch(client: Client, reply = OK): Wait {
@@ -24,7 +25,7 @@ export function unwatch(client: Client, reply = OK): Wait {
   client.forgetWatch();
   if (!isWatching) return client.reply(reply);
   return client.settle().then(async () => {
-    await Promise.all([...client.session.own.values()].map(({ link }) => link.ask(NO_KEYS, UNWATCH)));
+    await Promise.all([...client.session.own.values()].map(({ link }) => link.tell(UNWATCH)));
     client.reply(reply);
   });
 }
