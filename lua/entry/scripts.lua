@@ -58,4 +58,26 @@ function scripts.expectUnmarkedWrites(request)
   listeners.unmarkedUntil = clock.now() + request.forMs
 end
 
+-- By id, the changes of clients' function libraries that are under way.
+local changes = {}
+
+-- { id, isWrapping, forMs }: a proxy reads a library before it wraps it, so no other change may come between the two.
+-- Clients' changes need not wait for each other. The turn ends by itself, in case its proxy is killed.
+function scripts.beginLibraryChange(request)
+  for id, change in pairs(changes) do
+    if change.endsAt < clock.now() then
+      changes[id] = nil
+    elseif change.isWrapping or request.isWrapping then
+      return { mustWait = true }
+    end
+  end
+  changes[request.id] = { isWrapping = request.isWrapping, endsAt = clock.now() + request.forMs }
+  return { mustWait = false }
+end
+
+-- { id }
+function scripts.endLibraryChange(request)
+  changes[request.id] = nil
+end
+
 return scripts

@@ -39,6 +39,9 @@ local function decode(bytes, at)
   return marker == '%' and { map = items } or marker == '~' and { set = items } or items, after
 end
 
+-- How many random picks this run has made. Each is a read of its own, or a loop would get one pick over and over.
+local picks = 0
+
 -- Returns { reply } if the proxy's reply to a read holds. Otherwise returns nil and what the proxy needs: the read,
 -- which is the script's protocol and the words, and from the second step on what its keys hold.
 function answers.find(argv, shadow)
@@ -46,6 +49,7 @@ function answers.find(argv, shadow)
   local verdict = argv[1] == 'PFCOUNT' and redis.pcall('PFCOUNT', argv[2])
   if type(verdict) == 'table' and string.find(verdict.err, 'read-only scripts', 1, true) then return { verdict } end
   local read = shadow.protocol .. encode(argv)
+  if string.find(argv[1], 'RAND', 1, true) then read, picks = read .. picks, picks + 1 end
   local answer = shadow.told.answers and shadow.told.answers[redis.sha1hex(read)]
   if not answer then return nil, read end
   local words = { 'VALUES', answer.request }

@@ -5,7 +5,8 @@
 --   declared     The keys of the call.
 --   keepsToSlot  On a Cluster, the script's flags confine it to one slot. Its wrapped form is not confined, since the
 --                codings are in another slot, so the rule is applied here.
---   hasWritten   Whether it has written already, if it started with the binding of src/rewrite/scripts/binding.ts.
+--   hasWritten   Whether it must not be run again: it has written already under the short binding of
+--                src/rewrite/scripts/binding.ts, or it is a function whose library keeps state.
 local told, declared, keepsToSlot, hasWritten = ...
 local real, shadow, prefixes = redis, nil, nil
 

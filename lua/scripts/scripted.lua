@@ -50,12 +50,11 @@ local function readPacked(argv, key, value, shadow)
 end
 
 -- Makes a key plain for a command. Returns { answered = { reply } } instead if the proxy has answered the command.
-local function unpackKey(argv, shadow, key, store)
+local function unpackKey(argv, shadow, key)
   local answered, read, held
   if not facts[argv[1]].writes then answered, read, held = answers.find(argv, shadow) end
   if answered then return { answered = answered } end
-  unpacking.allow(argv, shadow, key, store, read, held)
-  keys.unpack(key)
+  unpacking.unpack(argv, shadow, key, read, held)
 end
 
 -- Unpacks a key as far as the command needs. Returns the command's reply if that is known with no more ado.
@@ -70,8 +69,12 @@ local function prepare(argv, key, shadow)
   local isHandled = commands.handlers[name] and not facts[name].mayReachFar
   local failure = not isHandled and facts[name].isListed and exemptions.failureOn(argv, key, found)
   if failure then return failure end
-  local needsItPlain = not isHandled and not facts[name].isIn(known.leavesHeads[keys.typeOf(form, found)])
-  if needsItPlain and not exemptions.isOnlyDestination(argv, key) then return unpackKey(argv, shadow, key, found) end
+  local kind = keys.typeOf(form, found)
+  -- SORT's handler would unpack its source without asking.
+  local isSorted = name == 'SORT' and key == argv[2] and kind == 'set'
+  if isSorted then return unpackKey(argv, shadow, key) end
+  local needsItPlain = not isHandled and not facts[name].isIn(known.leavesHeads[kind])
+  if needsItPlain and not exemptions.isOnlyDestination(argv, key) then return unpackKey(argv, shadow, key) end
   local renames = string.find(name, '^RENAME') and key == argv[2] and key ~= argv[3]
   local upgrades = not isHandled and found.hasListHead
   if renames or upgrades then unpacking.allow(argv, shadow, key, renames and found) end
@@ -96,7 +99,7 @@ local function run(argv, named, shadow)
   local function beforeUnpacking(key, store) unpacking.allow(argv, shadow, key, store) end
   if handler then return handler(argv, namespaces.of(named[1]), nil, beforeUnpacking) or false end
   local key, db = reach.otherDatabase(argv)
-  if db then stores.inDatabase(db, function() keys.unpack(key) end) end
+  if db then stores.inDatabase(db, function() unpacking.unpack(argv, shadow, key) end) end
   context.heads = {}
 end
 

@@ -4,8 +4,10 @@ local context = require('context')
 local errors = require('common.errors')
 local events = require('storage.events')
 local facts = require('scripts.facts')
+local keys = require('storage.keys')
 local listeners = require('listeners')
 local names = require('storage.names')
+local namespaces = require('namespaces')
 local stores = require('storage.stores')
 
 local unpacking = {}
@@ -53,6 +55,15 @@ function unpacking.allow(argv, shadow, key, store, read, held)
   if not unpacking.denialOf(key, true) then return end
   if hasNoEffect then giveUp() end
   errors.refuse(argv[1] .. ' needs its keys unpacked, and this script may not write')
+end
+
+-- Makes a key plain for a command of the script, if it is packed and unpacking.allow lets it.
+function unpacking.unpack(argv, shadow, key, read, held)
+  local namespace = namespaces.of(key)
+  local form, found, expiresAt = keys.locate(key, namespace)
+  if form ~= 'packed' and form ~= 'head' then return end
+  unpacking.allow(argv, shadow, key, form == 'head' and found, read, held)
+  keys.unpackLocated(key, namespace, nil, form, found, expiresAt)
 end
 
 return unpacking

@@ -1,10 +1,14 @@
 // Clients' function libraries, which proxies replace in Redis with a wrapped form that contains the original.
 import type { Redis } from 'ioredis';
 import { type Bytes, bufferOf } from '../common/bytes.js';
+import { messageOf } from '../common/failure.js';
 import { LIBRARY } from '../format/names.js';
 
 /** The second line of a wrapped library starts with this. The numbers are the lengths of what stands around its code. */
 const MARK = /^(#![^\n]*\n)--\[\[wrapped by Shardlet (\d+) (\d+)\]\]/;
+
+/** No library has this name, except inside the transaction of wouldLoad. */
+const TRIAL = `${LIBRARY}_trial`;
 
 export interface ListedLibrary {
   name: Bytes;
@@ -50,12 +54,38 @@ export async function readLibrary(redis: Redis, name: Bytes): Promise<ListedLibr
   return (await listLibraries(redis, 'LIBRARYNAME', name, 'WITHCODE')).find((listed) => listed.name === name);
 }
 
+/** Whether Redis accepts a library's code, going by a trial under another name. Nothing stays loaded. */
+export async function wouldLoad(redis: Redis, source: Bytes): Promise<boolean> {
+  const trial = bufferOf(source.replace(/^[^\n]*/, `#!lua name=${TRIAL}`));
+  const results = await redis
+    .multi()
+    .call('FUNCTION', 'LOAD', trial)
+    .call('FUNCTION', 'DELETE', TRIAL)
+    .exec();
+  const failure = results?.[0][0];
+  // Redis compares names with those of other libraries last, and an earlier version of this one may have them.
+  return !failure || /^ERR Function \w+ already exists$/.test(failure.message);
+}
+
+/** Resolves once a pause of writes has ended, and clients' paused changes have run. */
+export async function untilWritable(redis: Redis): Promise<void> {
+  await redis.call('FUNCTION', 'DELETE', TRIAL).catch((cause) => {
+    if (!messageOf(cause).includes('not found')) throw cause;
+  });
+}
+
 /**
- * Replaces a library with another form of the same original. Redis cannot make that depend on what is there, so the
- * same transaction reads what it replaces. If somebody has just changed or deleted the library, that is put back.
+ * Replaces a library with another form of it, if it still has this code. Redis cannot make a load depend on what is
+ * there, so this looks just before, and again in the transaction that loads. What a direct client has changed between
+ * the two looks is put back.
  */
-export async function replaceLibrary(redis: Redis, name: Bytes, form: Bytes): Promise<void> {
-  let expected: Bytes | undefined = originalOf(form);
+export async function replaceLibrary(
+  redis: Redis,
+  { name, code }: Pick<ListedLibrary, 'name' | 'code'>,
+  form: Bytes,
+): Promise<void> {
+  if ((await readLibrary(redis, name))?.code !== code) return;
+  let expected: Bytes | undefined = code;
   let wanted: Bytes | undefined = form;
   for (;;) {
     const change: (string | Buffer)[] = wanted ? ['LOAD', 'REPLACE', bufferOf(wanted)] : ['DELETE', name];
@@ -67,13 +97,13 @@ export async function replaceLibrary(redis: Redis, name: Bytes, form: Bytes): Pr
     const [[unlisted, listed], [failure]] = results as [Error | null, unknown][];
     if (unlisted || failure) throw unlisted ?? failure;
     const found = librariesIn(listed).find((library) => library.name === name)?.code;
-    if ((found && originalOf(found)) === expected) return;
-    [expected, wanted] = [wanted && originalOf(wanted), found];
+    if (found === expected) return;
+    [expected, wanted] = [wanted, found];
   }
 }
 
 /** Gives each wrapped library its own text back. */
 export async function unwrapLibraries(redis: Redis): Promise<void> {
-  for (const { name, code } of await listLibraries(redis, 'WITHCODE'))
-    if (MARK.test(code)) await replaceLibrary(redis, name, originalOf(code));
+  for (const library of await listLibraries(redis, 'WITHCODE'))
+    if (MARK.test(library.code)) await replaceLibrary(redis, library, originalOf(library.code));
 }

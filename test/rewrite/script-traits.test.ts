@@ -1,5 +1,6 @@
 import { expect, test } from 'vitest';
 import type { KnownCommands } from '../../src/engine/bundle.js';
+import { keepsState } from '../../src/rewrite/scripts/state.js';
 import { traitsOf } from '../../src/rewrite/scripts/traits.js';
 
 const known = { oneKey: ' GET SET HSCAN ', farReaching: ' KEYS COPY ', askedOfProxy: '' } as KnownCommands;
@@ -57,4 +58,24 @@ test.for([
   [`redis.call('DUMP', KEYS[1]) ${' '.repeat(40_000)}`, '*:*'],
 ])('what a script may unpack, %#', ([source, unpacks]) => {
   expect(traitsOf(source, known).unpacks).toBe(unpacks);
+});
+
+test.for([
+  ['local n = 0', 'n = n + 1', true],
+  ['local n = 0', 'local a a, n = 1, 2', true],
+  ['local n = 0', 'if args[1] then local n = 1 end n = 2', true],
+  ['local seen = {}', 'seen[keys[1]].at = 1', true],
+  ['local seen = {}', 'table.insert(seen, 1)', true],
+  ['local seen = {}', 'local alias = seen alias.x = 1', true],
+  ['local o = {} function o:add() self.n = 1 end', 'o:add()', true],
+  ['local n = 0 n = 1', 'local n = n n = n + 1 return { n = n, [1] = n == 1 }', false],
+  [
+    'local most = { a = 1 }',
+    "local out = {} for i = 1, most.a do out[i] = 'n = 1' end table.sort(out)",
+    false,
+  ],
+  ['', 'table.remove(args, 1) keys[1] = 1', false],
+] as const)('after `%s`, whether `%s` keeps state is %s', ([loading, body, expected]) => {
+  const registration = `redis.register_function{ flags = {}, callback = function(keys, args) ${body} end }`;
+  expect(keepsState(`${loading} ${registration}`)).toBe(expected);
 });

@@ -1,5 +1,5 @@
 import { Redis } from 'ioredis';
-import { beforeEach, describe, expect, onTestFinished, test } from 'vitest';
+import { beforeEach, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { replaceLibrary } from '../../dist/engine/client-libraries.js';
 import { lines, ownClient, ownProxy, ownRedis } from '../faults/fixtures.js';
 import { expectPacked } from '../support/physical.js';
@@ -10,13 +10,12 @@ import type { Command, Value, WireClient } from '../support/wire.js';
 const stack = usePackedStack({ args: TINY_SHARDS });
 
 const LIBRARY = `#!lua name=app
-local calls = 0
 local function relay(_, args) return redis.call(unpack(args)) end
 redis.register_function('relay', relay)
 redis.register_function{ function_name = 'Peek', callback = relay, flags = { 'no-writes' }, description = 'Reads.' }
 redis.register_function{ function_name = 'tidy', callback = relay, flags = { 'allow-oom' } }
 redis.register_function('move', function(keys) return redis.call('MOVE', keys[1], 1) end)
-redis.register_function('count', function(keys, args) calls = calls + 1 return { calls, #keys, #args } end)
+redis.register_function('count', function(keys, args) return { #keys, #args } end)
 redis.register_function('fail', function() error('no') end)
 redis.register_function('echo', function(_, args) redis.call('INCR', 'ns:1') return { err = args[1] } end)`;
 
@@ -73,10 +72,10 @@ describe('a function of a library that was loaded directly', () => {
     await directly(...lines('FCALL global 0 PING')[0]);
   });
 
-  test('keeps its state, and is the same to a direct caller', async () => {
+  test('is the same to a direct caller', async () => {
     await stack.a.check(...lines('FCALL count 1 ns:1 a b; FCALL count 0'));
     await directly('FCALL', 'count', 1, 'other', 'a');
-    expect(await stack.b.check(['FCALL', 'count', 0])).toEqual([[4, 0, 0]]);
+    expect(await stack.b.check(['FCALL', 'count', 0])).toEqual([[0, 0]]);
   });
 
   test("gives Redis's errors, under its own name", async () => {
@@ -164,11 +163,20 @@ test.for([2, 3] as const)(
 test('wrapping does not undo a change that was made since the library was read', async () => {
   const redis = new Redis(stack.redis.port, HOST);
   onTestFinished(() => redis.disconnect());
-  await replaceLibrary(redis, 'app', reading('stale'));
-  expect(await storedCode(stack.direct)).toBe(LIBRARY);
-  await directly('FUNCTION', 'DELETE', 'app');
-  await replaceLibrary(redis, 'app', reading('stale'));
-  expect(await storedCode(stack.direct)).toBe(null);
+  const multi = redis.multi.bind(redis);
+  for (const [change, left] of [
+    [load(reading('newer')), reading('newer')],
+    [['FUNCTION', 'DELETE', 'app'], null],
+  ] as const) {
+    await directly(...load(LIBRARY));
+    // The change comes after the last look, just ahead of the transaction that loads.
+    vi.spyOn(redis, 'multi').mockImplementationOnce(() => {
+      void redis.call('FUNCTION', ...change.slice(1).map(String));
+      return multi();
+    });
+    await replaceLibrary(redis, { name: 'app', code: LIBRARY }, reading('stale'));
+    expect(await storedCode(stack.direct)).toBe(left);
+  }
 });
 
 test("a replica's proxy has a library wrapped on the primary", async () => {

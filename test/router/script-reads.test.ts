@@ -104,6 +104,17 @@ test("the proxy's answer to a read is not used once the script has changed the k
   await twin.check(['EVAL', script, 0]);
 });
 
+test('each random pick of a packed key is made anew', async () => {
+  const twin = await packedTwin();
+  const script = `local seen, count = {}, 0
+    for _ = 1, 100 do
+      local member = redis.call('SRANDMEMBER', 's')
+      count, seen[member] = count + (seen[member] and 0 or 1), true
+    end
+    return count`;
+  expect(await twin.check(['EVAL_RO', script, 0])).toEqual([3]);
+});
+
 test.for(["'HGET', 'h', 'a'", "'SINTER', 's', 's2'"])(
   'a script that has only run %s can be killed',
   async (read) => {

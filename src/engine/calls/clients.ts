@@ -33,6 +33,11 @@ export const clientCalls = {
   'entry.scripts.find': reads<{ digest: Bytes }, ScriptRecord>(),
   'entry.scripts.promote': reads<{ digest: Bytes; most: number }, { isPromoted?: boolean }>(),
   'entry.scripts.expectUnmarkedWrites': reads<{ forMs: number }>(),
+  'entry.scripts.beginLibraryChange': reads<
+    { id: Bytes; isWrapping: boolean; forMs: number },
+    { mustWait?: boolean }
+  >(),
+  'entry.scripts.endLibraryChange': reads<{ id: Bytes }>(),
   'entry.scripts.flush': reads<Nothing>(),
   'maintenance.adopt.reserveForIndex': reads<{ prefixes: Bytes[] }>(),
 };

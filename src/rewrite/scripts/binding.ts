@@ -32,6 +32,8 @@ export interface PreludeArguments {
   told: string;
   declared: string;
   keepsToSlot: string;
+  /** Makes the prelude treat it from the start as one that has written, and so never give up. */
+  runsOnce?: boolean;
 }
 
 /**
@@ -70,11 +72,11 @@ export function guardedGlobals(text: Bytes): string[] {
  * if they are a command that it spells out, on one plain key. Any other starts the prelude, which sets FINISH.
  */
 export function bindingFor(text: Bytes, { source, known }: Prelude, given: PreludeArguments): string {
-  const { told, declared, keepsToSlot } = given;
+  const { told, declared, keepsToSlot, runsOnce = false } = given;
   const { code, strings } = skeletonOf(text) ?? {};
   const passesRedisOn = /\b(redis|server)\b/.test(code?.replace(MEMBER, '') ?? '');
   if (!code || passesRedisOn || guardedGlobals(text).length > 0 || !onlyReadsKeys(code))
-    return `local redis, ${FINISH}, ${GLOBALS} = (${source})(${told}, ${declared}, ${keepsToSlot});`;
+    return `local redis, ${FINISH}, ${GLOBALS} = (${source})(${told}, ${declared}, ${keepsToSlot}, ${runsOnce});`;
   const isIn = (list: string, name: string): boolean => list.includes(` ${name.toUpperCase()} `);
   // A scan is left to the prelude, which looks at its cursor.
   const names = [...new Set(strings)].filter((name) => /^(?![hs]scan)\w+$/i.test(name));
@@ -93,7 +95,7 @@ export function bindingFor(text: Bytes, { source, known }: Prelude, given: Prelu
   );
   // The last byte of `told` says whether a declared key may be packed, in which case the prelude starts at once.
   return `local shardlet_api, ${FINISH}, ${GLOBALS} do
-    local told, full, sure, prefixes, hasWritten = ${told}
+    local told, hasWritten, full, sure, prefixes = ${told}, ${runsOnce}
     local function pick(name, key, more)
       if full then return full end
       local writes = ${isSimple(true)}

@@ -4,12 +4,14 @@ import { functionFor } from '../../engine/bundle.js';
 import { markedAsWrapped } from '../../engine/client-libraries.js';
 import { LIBRARY } from '../../format/names.js';
 import { bindingFor, ENDING, GLOBALS, guardedGlobals, type Prelude } from './binding.js';
+import { keepsState } from './state.js';
 import { asFunction, runnerOpeningFor, splitFlags } from './wrapping.js';
 
 /** What `redis` has while a library loads, beside register_function. Asking for anything else is an error then. */
 const WHILE_LOADING =
   'log LOG_DEBUG LOG_VERBOSE LOG_NOTICE LOG_WARNING REDIS_VERSION REDIS_VERSION_NUM'.split(' ');
 const ON_VALKEY = ['SERVER_NAME', 'VALKEY_VERSION', 'VALKEY_VERSION_NUM'];
+const OPTION = /\b(function_name|callback|flags|description)\b/gi;
 
 /** The start of any twin's name. Clients can call no function whose name starts with the library's. */
 export const TWIN_PREFIX = new RegExp(`${LIBRARY}_twin_[\\da-f]{8}_`);
@@ -31,12 +33,13 @@ export function wrappedLibrary(source: Bytes, prelude: Prelude, isValkey: boolea
       ? `if globals then ${guarded} = ${guarded.map((name) => `get(globals, '${name}')`)} end`
       : '';
   const given = { told: 'argument', declared: 'declared', keepsToSlot: 'keepsToSlot' };
+  const spellings = `{ ${[...new Set(code.match(OPTION))].map((option) => `'${option}'`)} }`;
   const bind =
-    `function(${Object.values(given)}) ${bindingFor(code, prelude, given)} ` +
+    `function(${Object.values(given)}) ${bindingFor(code, prelude, { ...given, runsOnce: keepsState(code) })} ` +
     `return redis, function(reply) ${ENDING} end, ${GLOBALS} end`;
   const start =
     `local shardlet_start = (${functionFor('scripts.library')})` +
-    `('${twinPrefixFor(prelude)}', ${prelude.isClustered}, ${loading}, ${bind}) ` +
+    `('${twinPrefixFor(prelude)}', ${prelude.isClustered}, ${loading}, ${spellings}, ${bind}) ` +
     `local ${['redis', 'server', ...guarded]} ` +
     `shardlet_start(function(api, globals, get) redis, server = api, api ${setGuarded} end) ` +
     'return (function(...) ';

@@ -17,7 +17,7 @@ export interface Form {
   id: Bytes;
   /** A script's text, for when Redis may not have it. A function has none. */
   text?: () => Bytes;
-  /** The argument of the runner that scripts share, as a word of a command. */
+  /** A word that goes before the proxy's own argument: for the runner that scripts share, the code to run. */
   argument?: Buffer;
 }
 

@@ -13,6 +13,8 @@ export interface Traits {
   asksProxy?: true;
   /** Its flags say that it writes nothing. */
   isReadOnly?: boolean;
+  /** Its library keeps state in Lua variables, so it cannot be run again to have a read answered. */
+  keepsState?: boolean;
 }
 
 /** Reading takes time by the square of the size at worst. */
@@ -96,8 +98,11 @@ function operandsIn(words: string, isFirstOnly: boolean): string {
 }
 
 /** The code with no comments, single spaces, and each string as its quoted index among `strings`. */
-export function skeletonOf(source: Bytes): { code: string; strings: string[] } | undefined {
-  if (source.length > MAX_READ_BYTES) return undefined;
+export function skeletonOf(
+  source: Bytes,
+  maxBytes = MAX_READ_BYTES,
+): { code: string; strings: string[] } | undefined {
+  if (source.length > maxBytes) return undefined;
   const strings: string[] = [];
   const code = source
     .replace(COMMENT_OR_STRING, (text) =>

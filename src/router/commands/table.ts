@@ -135,8 +135,18 @@ export const specials: ReadonlyMap<string, Special> = new Map([
   ...each('function|list', { note: HIDES_LIBRARY, step: listings.listStep }),
   ...each('function|stats', { note: HIDES_LIBRARY, step: listings.statsStep }),
   ...each('function|dump', { note: HIDES_LIBRARY, step: listings.dumpStep }),
-  ...each('function|load', { note: HIDES_LIBRARY, refusal: functions.refuseLoad, everywhere: agreed }),
-  ...each('function|delete', { note: HIDES_LIBRARY, refusal: functions.refuseDelete, everywhere: agreed }),
+  ...each('function|load', {
+    note: HIDES_LIBRARY,
+    refusal: functions.refuseLoad,
+    step: functions.loadStep,
+    everywhere: agreed,
+  }),
+  ...each('function|delete', {
+    note: HIDES_LIBRARY,
+    refusal: functions.refuseDelete,
+    step: functions.deleteStep,
+    everywhere: agreed,
+  }),
   ...each('function|flush', { note: HIDES_LIBRARY, step: functions.flushStep, everywhere: agreed }),
   ...each('function|restore', {
     ...restoreFunctions,

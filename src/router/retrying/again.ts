@@ -9,7 +9,7 @@ import { NEEDS_PLAIN_KEY } from '../../rewrite/readers/reader.js';
 import { judgeAgain } from '../access/access.js';
 import { type Client, errorReply } from '../client/client.js';
 import type { Wait } from '../commands/special.js';
-import { mayWrite } from '../routing/ways.js';
+import { mayWrite, onlyReads } from '../routing/ways.js';
 import { isWorthRetrying, REDIRECTED } from './redirects.js';
 
 const REPLICA_CUT_OFF =
@@ -55,7 +55,8 @@ export function bounce(client: Client, frame: Frame, reason: string): undefined 
 /** The reply to a command whose keys could not be unpacked. A read must not get an error that is meant for writes. */
 export function unpackingError(cause: unknown, command?: Command): Buffer {
   const reason = messageOf(cause);
-  const isReadRefused = command !== undefined && !mayWrite(command) && /^(NOREPLICAS|MISCONF) /.test(reason);
+  const isRead = command !== undefined && (!mayWrite(command) || onlyReads(command));
+  const isReadRefused = isRead && /^(NOREPLICAS|MISCONF) /.test(reason);
   const isOnReplica = !command?.flags.has('write') && reason.startsWith('READONLY');
   if (!isReadRefused && !isOnReplica) return errorReply(cause);
   stats.refusedCommands++;

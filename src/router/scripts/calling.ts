@@ -2,12 +2,14 @@
 // keys ready, and send it. After any wait it starts again, since pins and namespaces may have changed.
 import { messageOf } from '../../common/failure.js';
 import { stats } from '../../common/stats.js';
+import { replyError } from '../../engine/errors.js';
 import type { Node } from '../../links/node.js';
 import type { Permit } from '../../links/pins/permit.js';
 import type { Frame } from '../../resp/frame.js';
 import { error } from '../../resp/values.js';
 import type { Command } from '../../rewrite/command.js';
-import { Twin } from '../../rewrite/scripts/functions.js';
+import { NEEDS_PLAIN_KEY } from '../../rewrite/readers/reader.js';
+import { Twin, UnderOwnName } from '../../rewrite/scripts/functions.js';
 import type { Program } from '../../rewrite/scripts/program.js';
 import { Script, UnknownScript } from '../../rewrite/scripts/scripts.js';
 import { toldWord } from '../../rewrite/scripts/told.js';
@@ -57,7 +59,7 @@ export function runProgram(client: Client, frame: Frame, command: Command): Wait
   if (!needsPrelude(client, frame)) return route(client, frame, command);
   if (target.isReserved) return client.refuse(RESERVED);
   if (target.isCrossSlot) return client.reply(error(CROSS_SLOT));
-  const program = rerunOf(client)?.wasMissing ? undefined : cachedProgram(frame, command, node);
+  const program = rerunOf(client)?.wasMissing ? undefined : cachedProgram(client, frame, command, node);
   if (program) return prepare(client, frame, command, { program, node });
   const finding = findProgram(client, frame, command, node);
   return again(client, frame, command, finding, async (_, kept) => {
@@ -85,14 +87,15 @@ function prepare(client: Client, frame: Frame, command: Command, call: Call): Wa
   const { program, node } = call;
   const isRestricted = session.user.reach === 'restricted';
   // To pin a key is to write, so a call that only reads asks for pins only once its keys are hot.
-  const staysPacked = onlyReads(command, program) && !isRestricted;
+  const staysPacked = onlyReads(command, program) && !isRestricted && !program.traits.keepsState;
   const permit = node.gate.admit(session.db, frame, target, client.now, staysPacked && !session.isTracking);
   if (!permit) return after(node.gate.renewLease(), client, frame, command, call);
   const wantsPins = !staysPacked && !call.goesUnpinned && !(program instanceof UnknownScript);
   const way = wayOfScript(client, permit.cover, program.traits.keepsToKeys === true, wantsPins);
   if (way === 'pin') {
     const pinning = pin(client, node, [{ db: session.db, frame, command, target }]).catch((cause) => {
-      if (isRestricted || !WRITES_REFUSED.test(messageOf(cause))) throw cause;
+      if (!WRITES_REFUSED.test(messageOf(cause))) throw cause;
+      if (isRestricted) throw refusalToStart(command, program, cause);
       call.goesUnpinned = true;
     });
     return after(pinning, client, frame, command, call);
@@ -108,6 +111,14 @@ function prepare(client: Client, frame: Frame, command: Command, call: Call): Wa
   }
   node.gate.noteGrowth(frame, command);
   return send(client, frame, command, call, permit);
+}
+
+/** A restricted user's prelude cannot read a packed key, so its call ends where Redis refuses to have one unpacked. */
+function refusalToStart(command: Command, program: Program, cause: unknown): unknown {
+  if (onlyReads(command, program)) return replyError(NEEDS_PLAIN_KEY);
+  const declaresWrites = !(program instanceof Script) || program.source.startsWith('#!');
+  // Redis would not have started that one either. A script with no flags may or may not write.
+  return declaresWrites ? cause : replyError(`${messageOf(cause)} ${NEEDS_PLAIN_KEY.replace('ERR ', '')}`);
 }
 
 /** Passes on as it is a script that keeps to its keys, which are all plain. */
@@ -134,7 +145,7 @@ function mayGiveUp(client: Client, frame: Frame, command: Command, call: Call): 
   const { hub, session } = client;
   const { program, node } = call;
   const { usedMemory, maxMemory, eviction, plainBecause } = node.engine.view;
-  if (session.user.reach === 'restricted') return false;
+  if (session.user.reach === 'restricted' || program.traits.keepsState) return false;
   // A cache is always nearly full, and makes room for a write.
   const mayBeFull = eviction === 'none' && maxMemory > 0 && usedMemory > maxMemory * 0.9;
   const mayNotWrite = onlyReads(command, program) || call.goesUnpinned || mayBeFull;
@@ -170,9 +181,10 @@ function send(client: Client, frame: Frame, command: Command, call: Call, permit
   // A script goes by its digest, and with its text only once Redis has turned out not to have it.
   const wasMissing = rerun?.wasMissing === true;
   const sendsText = wasMissing && form.text !== undefined && !command.name.startsWith('evalsha');
-  const isKnown =
-    program instanceof Twin ? program.library !== undefined : !(program instanceof UnknownScript);
-  const mayBeMissing = isKnown && (!wasMissing || program instanceof Twin);
+  const isUnknown =
+    program instanceof Twin ? program.library === undefined : program instanceof UnknownScript;
+  const mayBeMissing =
+    !isUnknown && !(program instanceof UnderOwnName) && (!wasMissing || program instanceof Twin);
   stats.rewrittenCommands++;
   if (program instanceof Script) node.scripts.noteCall(program);
   const bytes = program.callFor(frame, command, told, sendsText);

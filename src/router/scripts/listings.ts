@@ -1,11 +1,11 @@
 // FUNCTION LIST, STATS and DUMP show the libraries as clients gave them: no wrapping, no twins and none of Shardlet's.
-import { bufferOf } from '../../common/bytes.js';
+import { type Bytes, bufferOf } from '../../common/bytes.js';
 import { listLibraries, originalOf } from '../../engine/client-libraries.js';
 import { LIBRARY } from '../../format/names.js';
 import type { Node } from '../../links/node.js';
 import type { Frame } from '../../resp/frame.js';
-import { elementsOf, Marker, textOf } from '../../resp/replies.js';
-import { array, bulk, integer } from '../../resp/values.js';
+import { elementsOf, isError, Marker, textOf } from '../../resp/replies.js';
+import { array, bulk, encodeCommand, integer } from '../../resp/values.js';
 import { Writer } from '../../resp/writer.js';
 import { writeChecksum } from '../../rewrite/readers/dump.js';
 import { TWIN_PREFIX } from '../../rewrite/scripts/libraries.js';
@@ -71,20 +71,38 @@ export async function statsStep(_: Client, frame: Frame, node: Node): Promise<St
   );
 }
 
-/** Redis's own payload gives the version. */
-export async function dumpStep(_: Client, frame: Frame, node: Node): Promise<Step> {
-  const libraries = await listLibraries(node.engine.primary.control, 'WITHCODE');
-  return verbatimStep(frame, (reply) => {
-    const out = new Writer(256);
-    for (const { code } of libraries) {
-      const original = bufferOf(originalOf(code));
-      const start = Buffer.from([LIBRARY_OPCODE, LONG_STRING, 0, 0, 0, 0]);
-      start.writeUInt32BE(original.length, 2);
-      out.append(start);
-      out.append(original);
-    }
-    out.append(bufferOf(textOf(reply)).subarray(-VERSION_BYTES - CHECKSUM_BYTES, -CHECKSUM_BYTES));
-    writeChecksum(out);
-    return bulk(out.bytes);
-  });
+/** A payload of libraries as clients gave them. Redis's own payload gives the version. */
+function payloadOf(codes: Bytes[], own: Buffer): Buffer {
+  const out = new Writer(256);
+  for (const code of codes) {
+    const original = bufferOf(originalOf(code));
+    const start = Buffer.from([LIBRARY_OPCODE, LONG_STRING, 0, 0, 0, 0]);
+    start.writeUInt32BE(original.length, 2);
+    out.append(start);
+    out.append(original);
+  }
+  out.append(bufferOf(textOf(own)).subarray(-VERSION_BYTES - CHECKSUM_BYTES, -CHECKSUM_BYTES));
+  writeChecksum(out);
+  return bulk(out.bytes);
+}
+
+/** The client lists the libraries itself if it surely may, so that a transaction dumps what it has just loaded. */
+export async function dumpStep({ session }: Client, frame: Frame, node: Node): Promise<Step> {
+  if (session.user.reach === 'restricted') {
+    const libraries = await listLibraries(node.engine.primary.control, 'WITHCODE');
+    return verbatimStep(frame, (own) =>
+      payloadOf(
+        libraries.map(({ code }) => code),
+        own,
+      ),
+    );
+  }
+  const codesIn = (listed: Buffer): Bytes[] =>
+    elementsOf(listed).flatMap((entry) =>
+      nameIn(entry) === LIBRARY ? [] : textOf(elementsOf(entry).at(-1) as Buffer),
+    );
+  return {
+    commands: [frame.bytes, encodeCommand(['FUNCTION', 'LIST', 'WITHCODE'])],
+    merge: ([own, listed]) => [own, listed].find(isError) ?? payloadOf(codesIn(listed), own),
+  };
 }

@@ -7,7 +7,7 @@ import { frameOf } from '../../resp/requests.js';
 import { nil } from '../../resp/values.js';
 import type { Command } from '../../rewrite/command.js';
 import { countAt } from '../../rewrite/key-specs.js';
-import { functionNameIn } from '../../rewrite/scripts/functions.js';
+import { functionNameIn, Twin, UnderOwnName } from '../../rewrite/scripts/functions.js';
 import type { Form, Program } from '../../rewrite/scripts/program.js';
 import type { Client } from '../client/client.js';
 import { Target } from '../routing/target.js';
@@ -39,8 +39,21 @@ export function mayWriteUnmarked({ session: { user }, now }: Client, { engine, s
   return !mayPublish && engine.view.plainBecause !== undefined && now >= scripts.expectsUnmarkedUntil;
 }
 
-export function cachedProgram(frame: Frame, command: Command, node: Node): Program | undefined {
-  return callsFunction(command) ? node.functions.cached(frame) : node.scripts.cached(frame, hasBody(command));
+/** Whether the user's ACL may allow a function by its name, as `+fcall|name` does, and so deny its twin. */
+function namesFunctions({ session: { user } }: Client): boolean {
+  if (user.reach !== 'restricted') return false;
+  return user.selectorsByNode.flat().some(({ commands }) => /\+fcall(_ro)?\|/i.test(commands));
+}
+
+export function cachedProgram(
+  client: Client,
+  frame: Frame,
+  command: Command,
+  node: Node,
+): Program | undefined {
+  if (!callsFunction(command)) return node.scripts.cached(frame, hasBody(command));
+  // Only a missing twin shows that a library is no longer wrapped, so a call under another name looks each time.
+  return namesFunctions(client) ? undefined : node.functions.cached(frame);
 }
 
 /** Asks Redis about the program that a call names. Unset for a script that does not compile. */
@@ -56,7 +69,9 @@ export async function findProgram(
   const name = functionNameIn(frame);
   // The client's earlier commands may load or delete the library.
   await client.settle();
-  return node.functions.find(name);
+  const program = await node.functions.find(name);
+  if (!(program instanceof Twin && namesFunctions(client))) return program;
+  return new UnderOwnName(program);
 }
 
 /** Counts a read of each of these keys, which are given as a database and a name in turn. A hot one gets a pin. */
@@ -73,7 +88,8 @@ function warm(client: Client, node: Node, listed: Buffer[]): void {
 }
 
 /** The client's reply, from Redis's to a call of a form of the program. */
-export function replyOf(client: Client, node: Node, program: Program, form: Form, reply: Buffer): Buffer {
+export function replyOf(client: Client, node: Node, program: Program, form: Form, given: Buffer): Buffer {
+  const reply = program instanceof UnderOwnName ? program.unmarked(given, client.session.protocol) : given;
   if (reply[0] !== Marker.array || !hasAt(reply, SHORT_HEADER_BYTES, DECODED))
     return program.shape(reply, form);
   const [, decoded, own] = elementsOf(reply);

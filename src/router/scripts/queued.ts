@@ -1,18 +1,26 @@
 // Scripts and functions inside a transaction, where nothing can be sent again.
-import { bufferOf } from '../../common/bytes.js';
 import type { Node } from '../../links/node.js';
 import type { Frame } from '../../resp/frame.js';
 import { isError, textOf } from '../../resp/replies.js';
-import { encodeCommand, error } from '../../resp/values.js';
+import { error } from '../../resp/values.js';
 import type { Command } from '../../rewrite/command.js';
 import { functionNameIn, Twin } from '../../rewrite/scripts/functions.js';
 import { digestOf, type Program } from '../../rewrite/scripts/program.js';
 import { digestIn, Script, UnknownScript } from '../../rewrite/scripts/scripts.js';
 import { type Run, toldOf, toldWord } from '../../rewrite/scripts/told.js';
 import type { Client } from '../client/client.js';
+import { flushStep, libraryNamesIn } from '../commands/functions.js';
 import { verbatimStep } from '../commands/send.js';
 import type { Step } from '../commands/special.js';
-import { cachedProgram, callsFunction, findProgram, hasBody, mayWriteUnmarked, replyOf } from './programs.js';
+import {
+  cachedProgram,
+  callsFunction,
+  findProgram,
+  hasBody,
+  mayWriteUnmarked,
+  needsPrelude,
+  replyOf,
+} from './programs.js';
 import { GAVE_UP, NOT_RERUN } from './reruns.js';
 import { unpackAhead } from './unpacking.js';
 
@@ -34,29 +42,25 @@ export class QueuedPrograms {
   /** After SCRIPT FLUSH, the digests of the scripts that have been loaded since. */
   private loadedSinceFlush: Set<string> | undefined;
   private readonly libraryChanges = new Set<string>();
+  private readonly loadedLibraries: string[] = [];
   /** By name. A library may have changed since it was cached, so each function is looked at, but only once. */
   private readonly functions = new Map<string, Program | undefined>();
 
   constructor(
     private readonly client: Client,
     private readonly node: Node,
-    private readonly queued: { command: Command }[],
+    private readonly queued: { frame: Frame; command: Command }[],
   ) {}
 
   /** Call with each command that is no call. Returns its step if it needs another than its usual one. */
-  follow(frame: Frame, { name }: Command): Step | undefined {
-    const { hub } = this.client;
+  async follow(frame: Frame, { name }: Command): Promise<Step | undefined> {
     if (name === 'script|flush') this.loadedSinceFlush = new Set();
     if (name === 'script|load') this.loadedSinceFlush?.add(digestOf(frame.slice(2)));
-    if (/^function\|(load|delete|flush|restore)$/.test(name)) this.libraryChanges.add(name);
-    if (name !== 'function|load' || !hub.member.hasNamespaces) return undefined;
-    // There is no later chance to wrap a library that the same transaction calls.
-    const source = frame.word(frame.count - 1);
-    if (!this.queued.some(({ command }) => callsFunction(command)) || !/^#!.*\n/.test(source))
-      return undefined;
-    hub.commands.scriptsOf(this.node);
-    const words = [...frame.slices(0).slice(0, -1), bufferOf(this.node.functions.wrapped(source))];
-    return { commands: [encodeCommand(words)], merge: ([reply]) => reply };
+    if (/^function\|(load|delete|flush|restore)$/.test(name)) await this.noteLibraryChange(name);
+    if (name === 'function|load') this.loadedLibraries.push(...libraryNamesIn(frame));
+    return name === 'function|flush'
+      ? flushStep(this.client, frame, this.node, this.loadedLibraries)
+      : undefined;
   }
 
   async stepFor(frame: Frame, command: Command, db: number, hasBigKeys: boolean): Promise<Step> {
@@ -87,11 +91,19 @@ export class QueuedPrograms {
     return { commands: [program.callFor(frame, command, told, sendsText)], merge };
   }
 
+  /** Wrapping would wait for the transaction's own turn to change libraries, so its functions are looked at before. */
+  private async noteLibraryChange(name: string): Promise<void> {
+    for (const { frame, command } of this.queued)
+      if (callsFunction(command) && needsPrelude(this.client, frame)) await this.functionIn(frame, command);
+    this.libraryChanges.add(name);
+  }
+
   private async scriptIn(frame: Frame, command: Command): Promise<Program | undefined> {
     const { client, node, loadedSinceFlush } = this;
     if (hasBody(command)) loadedSinceFlush?.add(digestIn(frame, true));
     else if (loadedSinceFlush?.has(frame.option(1)) === false) return new UnknownScript('', false);
-    const script = cachedProgram(frame, command, node) ?? (await findProgram(client, frame, command, node));
+    const script =
+      cachedProgram(client, frame, command, node) ?? (await findProgram(client, frame, command, node));
     // The flush takes away the form with a prelude of its own, and SCRIPT LOAD brings back only the shared one.
     if (loadedSinceFlush && script instanceof Script) script.form = script.shared;
     return script;
@@ -100,7 +112,8 @@ export class QueuedPrograms {
   private async functionIn(frame: Frame, command: Command): Promise<Program | undefined> {
     const { client, node, functions } = this;
     const name = functionNameIn(frame);
+    if (this.libraryChanges.size > 0) return node.functions.twinOfAny(name);
     if (!functions.has(name)) functions.set(name, await findProgram(client, frame, command, node));
-    return this.libraryChanges.size > 0 ? node.functions.twinOfAny(name) : functions.get(name);
+    return functions.get(name);
   }
 }

@@ -223,7 +223,7 @@ export class Translation {
     this.programs ??= new QueuedPrograms(client, node, this.queued);
     const step = isScript
       ? await this.programs.stepFor(frame, command, db, way !== 'pass' && opensShards)
-      : (this.programs.follow(frame, command) ?? (await special?.step?.(client, frame, node)));
+      : ((await this.programs.follow(frame, command)) ?? (await special?.step?.(client, frame, node)));
     this.addStep(step ?? verbatimStep(frame));
     if (command.name === 'script|flush') this.standalone?.forget();
   }
