@@ -182,6 +182,13 @@ const GATES: Gate[] = [
     // `analyze` reads a server that no proxy runs on.
     only: ['src/app/background/runner.ts', 'src/maintenance/pace.ts', 'src/analyze/reader.ts'],
   },
+  {
+    advice:
+      "A client's script unpacks a key only if it may write and should not give up. Call unpacking.unpack.",
+    pattern: /keys\.(unpack|locateUnpacked)/,
+    within: 'lua/scripts',
+    only: ['lua/scripts/unpacking.lua'],
+  },
 ];
 
 const ROOT = fileURLToPath(new URL('..', import.meta.url));
