@@ -70,6 +70,11 @@ export class Client extends Connection {
     return this.isWaiting || this.pipeline.isInFlight || this.socket.writableLength > 0;
   }
 
+  /** Its user may run everything, and no verdict is left over from before that was so. */
+  get needsNoCheck(): boolean {
+    return this.session.user.reach === 'full' && this.verdicts.isEmpty;
+  }
+
   reply(bytes: Buffer): undefined {
     // Inside a transaction, CLIENT CACHING lasts until the end.
     if (this.session.hasOptedOut && !this.transaction) this.session.spendOptOut();

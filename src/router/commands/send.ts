@@ -14,7 +14,9 @@ import type { Step, Wait } from './special.js';
 /** A client's command, or the commands that stand for it, to be sent with no permit. Throws if it names a key. */
 export function withoutKeys({ hub }: Client, frame: Frame, commands = frame.bytes): Keyless {
   const command = hub.catalog.find(frame);
-  if (command && command.keysOf(frame).length > 0) throw new Error(`${command.name} needs a permit`);
+  // Some releases of the search module declare the name of an index as a key.
+  const hasKeys = command && command.name !== 'ft.create' && command.keysOf(frame).length > 0;
+  if (hasKeys) throw new Error(`${command.name} needs a permit`);
   return vouchedKeyless(commands);
 }
 

@@ -64,7 +64,7 @@ function authorize(client: Client, frame: Frame, command: Command<Special> | und
   const { session } = client;
   if (!session.authenticated && !command?.flags.has('no_auth'))
     return reject(client, frame, unauthenticatedReply(client, frame));
-  if (session.user.reach === 'full' && client.verdicts.isEmpty) return perform(client, frame, command);
+  if (client.needsNoCheck) return perform(client, frame, command);
   // A verdict would be stale by the time that a blocked command before this one has ended.
   if (client.pipeline.mayBlock) return dispatchLater(client, frame.keep());
   client.verdicts.dropIfStale(client.now);

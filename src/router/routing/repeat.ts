@@ -12,9 +12,8 @@ const MAX_BYTES = 16 * 1024;
 const RESERVED_BYTE = 0xff;
 
 /** The command, if the next one like it may skip dispatch(): it has one key, and needs no check of its user. */
-export function repeatable({ session, pipeline, verdicts }: Client, command: Command): Command | undefined {
+export function repeatable({ needsNoCheck, pipeline }: Client, command: Command): Command | undefined {
   const isOrdinary = command.hasOneKey && !command.isBlocking && !command.special;
-  const needsNoCheck = session.user.reach === 'full' && verdicts.isEmpty;
   return isOrdinary && needsNoCheck && pipeline.silenced === 0 ? command : undefined;
 }
 

@@ -30,6 +30,16 @@ async function abortion({ hub, session }: Client): Promise<Buffer> {
   return isError(executed) ? executed : ABORTED;
 }
 
+/** Redis words a denial at EXEC otherwise than one as the command is queued. */
+function lateReasonFor(denial: string): string {
+  if (/access (a|one of the) key/.test(denial)) return 'no permission to touch the specified keys';
+  if (/access (a|one of the) channel/.test(denial))
+    return 'no permission to access one of the channels used as arguments';
+  return denial.endsWith('access database')
+    ? 'no permission'
+    : 'no permission to execute the command or subcommand';
+}
+
 /** Redis checks each command again at EXEC, and runs those that are still allowed. */
 async function lateDenials(client: Client, queued: Queued[]): Promise<(Buffer | undefined)[]> {
   const denials =
@@ -41,16 +51,9 @@ async function lateDenials(client: Client, queued: Queued[]): Promise<(Buffer | 
         );
   return denials.map((denial) => {
     if (!denial || !textOf(denial).startsWith('NOPERM')) return denial;
-    const reason = /access (a|one of the) key/.test(textOf(denial))
-      ? 'no permission to touch the specified keys'
-      : /access (a|one of the) channel/.test(textOf(denial))
-        ? 'no permission to access one of the channels used as arguments'
-        : textOf(denial).endsWith('access database')
-          ? 'no permission'
-          : 'no permission to execute the command or subcommand';
     return error(
       'NOPERM ACLs rules changed between the moment the transaction was accumulated and the EXEC call. ' +
-        `This command is no longer allowed for the following reason: ${reason}`,
+        `This command is no longer allowed for the following reason: ${lateReasonFor(textOf(denial))}`,
     );
   });
 }

@@ -10,8 +10,7 @@ import { MAX_SHARED_BYTES, mayWrite, readsPacked, unpacksForReads, wayOf } from 
 const target = new Target();
 
 /** Whether the proxy has no stake in a transaction of this client's but its keys. */
-function needsOnlyPins({ hub, session, pipeline, watch, verdicts }: Client): boolean {
-  const needsNoCheck = session.user.reach === 'full' && verdicts.isEmpty;
+function needsOnlyPins({ hub, needsNoCheck, pipeline, watch }: Client): boolean {
   return needsNoCheck && !hub.clustered && !watch && pipeline.silenced === 0;
 }
 
