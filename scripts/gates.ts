@@ -31,6 +31,34 @@ const GATES: Gate[] = [
     ],
   },
   {
+    advice: 'Redis meets only pinned keys. Send a command that has none with Link.tell or sendAlone.',
+    pattern: /\bNO_KEYS\b/,
+    within: 'src',
+    only: [
+      'src/links/link.ts',
+      'src/links/pins/permit.ts',
+      // The first takes only the type Keyless, the second has just counted the keys, and the third sends channels.
+      'src/router/commands/send.ts',
+      'src/router/routing/route.ts',
+      'src/router/client/subscribing.ts',
+    ],
+  },
+  {
+    advice: "Redis meets only pinned keys. Call keyless, or withoutKeys for a client's command.",
+    pattern: /\bvouchedKeyless\(|\bas Keyless\b/,
+    within: 'src',
+    only: [
+      'src/links/keyless.ts',
+      'src/router/commands/send.ts',
+      // Redis only checks these: under ACL DRYRUN, and from a subscriber.
+      'src/router/access/access.ts',
+      'src/router/routing/dispatch.ts',
+      // These write only to a key that no client can name.
+      'src/router/commands/wait.ts',
+      'src/router/transactions/rehearsal.ts',
+    ],
+  },
+  {
     advice: 'Redis meets only pinned keys. The gate checks the lease and split slots when it gives a permit.',
     pattern: /\bleaseUntil\b|\bsplitSlots\b/,
     within: 'src/router',
