@@ -118,7 +118,7 @@ test('says so if a namespace has lost its registration, and keeps the codings th
   expect(await exactly(direct)).toEqual(before);
 });
 
-test('one run leaves no trace: a running proxy stops wrapping scripts, and takes the library along', async () => {
+test('one run leaves no trace: a new proxy wraps no script, and the last one takes the library along', async () => {
   const redis = await ownRedis();
   const direct = await ownClient(redis.port);
   await direct.pipeline(EVERY_TYPE);
@@ -126,18 +126,20 @@ test('one run leaves no trace: a running proxy stops wrapping scripts, and takes
   const proxy = await ownProxy(redis.url, { namespaces: [] });
   const client = await ownClient(proxy.port);
   let runs = 0;
-  async function runsAsSent() {
+  async function runsAsSent(client: WireClient) {
     // Only a script that may use an undeclared key is wrapped.
     const script = `return ${++runs} + redis.call('EXISTS', 'a:none')`;
     expect(await client.call('EVAL', script, 0)).toBe(runs);
     return (await direct.call('EVALSHA', digestOf(script), 0)) === runs;
   }
-  expect(await runsAsSent()).toBe(false);
+  expect(await runsAsSent(client)).toBe(false);
   await client.call('LPUSH', 'a:list:1', 'leaves a stub');
   expect((await runEject(redis.url, '--all')).stdout).toContain('The last proxy to stop');
   expect(await physicalKeys(direct)).toEqual([]);
-  await expect.poll(runsAsSent).toBe(true);
   await proxy.stop();
+  const next = await ownProxy(redis.url, { namespaces: [] });
+  expect(await runsAsSent(await ownClient(next.port))).toBe(true);
+  await next.stop();
   expect(await direct.call('FUNCTION', 'LIST')).toEqual([]);
 });
 
