@@ -12,8 +12,11 @@ import { NAMESPACES, PREFIXES, Rig, USER } from './rig.js';
 /** Lets clients get back to work between two faults, however late the run is. */
 const MIN_CALM_MS = 100;
 
-/** What Redis says of a write in the modes that the faults put it in. */
-const REFUSALS = /^-(OOM|NOREPLICAS|MISCONF) /;
+/**
+ * What Redis says of a write in the modes that the faults put it in, and what docs/limits.md gives for the moment after
+ * a user's rules have changed on Redis itself.
+ */
+const REFUSALS = /^-(OOM|NOREPLICAS|MISCONF|NOPERM Shardlet: this user has no permissions) /;
 
 export interface Plan {
   seed: number;

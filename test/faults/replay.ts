@@ -55,7 +55,11 @@ const result = await runCampaign({
     console.log(`FOUND: ${inspect(error)}`);
     return {
       counts: {},
-      kind: `campaign: ${error.message.split('\n')[0].replace(/\d+/g, 'N').slice(0, 60)}`,
+      kind: `campaign: ${error.message
+        .split('\n')[0]
+        .replace(/^.*: -/, '')
+        .replace(/\d+/g, 'N')
+        .slice(0, 60)}`,
     };
   },
 );
