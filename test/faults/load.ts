@@ -166,6 +166,9 @@ async function outcomeOf(client: WireClient, request: Request, refusals?: RegExp
     assert.match(String(error), /connection closed|ECONNRESET|EPIPE/, `${request.name}: ${error}`);
     return { kind: 'unknown' };
   }
+  // If one command of a transaction is refused, none of the others may have had an effect either.
+  if (Array.isArray(reply) && reply.some((one) => isErrorText(one) && refusals?.test(one)))
+    return { kind: 'refused' };
   if (!isErrorText(reply)) return { kind: 'replied', reply };
   if (!refusals?.test(reply)) assert.match(reply, OUTAGE_ERROR, `${request.name}: ${reply}`);
   return { kind: 'refused' };
