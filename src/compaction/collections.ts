@@ -7,7 +7,7 @@ import type { ValueTable } from '../format/value-table.js';
 import { slotAt } from './keyspace.js';
 import type { Location, Pass } from './pass.js';
 import { codesField } from './recode.js';
-import { entriesOf, type Step, sampleStore, shareFor, take } from './sample.js';
+import { describe, entriesOf, type Step, sampleStore, shareFor, take } from './sample.js';
 import { finish, labelOf, resume, tighten } from './store.js';
 import { bytesOf, chooseTable, setTable, tableField, tableFor } from './tables.js';
 
@@ -16,6 +16,11 @@ const MIN_SAVING = 1500;
 /** With a head, a command on an entry of the remainder is slower, so a head must save this share. */
 export const MIN_SAVED_SHARE = 0.05;
 const FIRST_FIELDS = 96;
+
+/** The schedule knows a key by one name with or without its head, so that a pass which stopped in between is followed up. */
+function nameOf(db: number, key: Bytes): string {
+  return `${db} key ${key}`;
+}
 
 /** The entries of a plain key, or else of the store's remainder, and how many each step has passed. */
 export async function* plainEntries(
@@ -62,7 +67,7 @@ function finishCollection(pass: Pass, location: Location, { kind, key }: BigKey)
 
 /** Gives a head to a plain key if that pays, and packs it. */
 export async function adoptCollection(pass: Pass, database: Location, big: BigKey): Promise<void> {
-  const name = `${database.ref.db} key ${big.key}`;
+  const name = nameOf(database.ref.db, big.key);
   if (!pass.schedule.isDue(name, { plain: big.size, packed: 0, churn: 0 })) return;
   await pass.attempt(name, async () => (big.pinned ? pass.notePin() : adopt(pass, database, big)));
 }
@@ -76,7 +81,7 @@ async function adopt(pass: Pass, database: Location, big: BigKey): Promise<void>
   });
   if (kind === 'string') {
     const generation = await pass.write(database, 'maintenance.adopt.bitmap', { key, kind });
-    if (generation) await pass.repeat(locationOf(generation), 'maintenance.refine.bitmap', {});
+    if (generation) await fill(pass, locationOf(generation), big);
     return;
   }
   const share = shareFor(size);
@@ -88,18 +93,35 @@ async function adopt(pass: Pass, database: Location, big: BigKey): Promise<void>
   const first = loose.filter((_, index) => savings[index] > 0).slice(0, FIRST_FIELDS);
   const request = { key, kind, ...tableField(table), ...offer(first, table) };
   const generation = await pass.write(database, 'maintenance.adopt.collection', request);
-  if (!generation) return;
-  await absorb(pass, locationOf(generation), big, table);
-  await finishCollection(pass, locationOf(generation), big);
+  if (generation) await fill(pass, locationOf(generation), big, table);
+}
+
+/** Packs the rest of a key that has just been given its head. */
+async function fill(pass: Pass, location: Location, big: BigKey, table?: ValueTable): Promise<void> {
+  pass.visited.add(location.ref.generation);
+  if (big.kind === 'string') await pass.repeat(location, 'maintenance.refine.bitmap', {});
+  else {
+    await absorb(pass, location, big, table);
+    await finishCollection(pass, location, big);
+  }
+  // If a client has unpacked the key between two steps, the later ones have found no store, and so met no pin.
+  if (!(await describe(pass, location))) pass.notePin();
 }
 
 /** Refines a collection that has a head, and takes in what fits of its remainder. */
 export async function refineCollection(pass: Pass, location: Location, stats: StoreStats): Promise<void> {
   const { db, owner, remainder, count, churn } = stats;
-  // The name is that of the plain key, so that a pass which was stopped while it gave the key a head is followed up.
-  const name = `${db} key ${owner}`;
+  const name = nameOf(db, owner);
   const isDue = pass.schedule.isDue(name, { plain: remainder, packed: count, churn });
+  pass.visited.add(stats.generation);
   if (isDue || pass.owesWork(stats)) await pass.attempt(name, () => refine(pass, location, stats));
+}
+
+/** Packs the rest of a collection if a proxy or another compactor has given it its head during this pass. */
+export async function refineIfNew(pass: Pass, location: Location, stats: StoreStats): Promise<void> {
+  const isNew = stats.pattern === undefined && !pass.visited.has(stats.generation);
+  if (isNew && (stats.remainder > 0 || stats.unfinished))
+    await pass.attempt(nameOf(stats.db, stats.owner), () => refine(pass, location, stats));
 }
 
 async function refine(pass: Pass, location: Location, stats: StoreStats): Promise<void> {

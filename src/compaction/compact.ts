@@ -2,11 +2,12 @@
 import { groupBy, sumOf } from '../common/arrays.js';
 import type { Bytes } from '../common/bytes.js';
 import { keyspaceOf } from '../common/info.js';
+import { swapsOf } from '../engine/databases.js';
 import type { Engine } from '../engine/engine.js';
 import type { Member } from '../engine/member.js';
 import { databasesOf } from '../maintenance/places.js';
 import { Skips } from '../maintenance/skips.js';
-import { adoptCollection, refineCollection } from './collections.js';
+import { adoptCollection, refineCollection, refineIfNew } from './collections.js';
 import { plainKeys } from './keyspace.js';
 import { type CompactOptions, type Location, Pass, type Surveyed } from './pass.js';
 import { PlannerThread } from './planner-thread.js';
@@ -23,6 +24,8 @@ export interface Compacted {
   postponed: boolean;
   /** Some keys stayed as they were, because clients were using them. */
   leftBusyKeys: boolean;
+  /** Some data was out of reach: its slot moved, its database was swapped, or its namespace stopped packing. */
+  missedData: boolean;
   /** No dictionary holds anything that a client had deleted when the pass began. */
   purged: boolean;
   /** The errors of keys and stores that had to be left out. */
@@ -39,6 +42,24 @@ async function markOf({ primary, view }: Engine): Promise<string> {
   const persistence = await primary.control.info('persistence');
   const counters = persistence.match(/^rdb_(changes_since_last_save|last_save_time):\d+/gm);
   return JSON.stringify([primary.name, counters, view.packing]);
+}
+
+/**
+ * A text that changes when data may have slipped past a pass. Its steps cannot tell: one that comes to a slot which has
+ * moved, a swapped database or a namespace that does not pack finds nothing to do.
+ */
+async function reachOf({ engines }: Member): Promise<string> {
+  const primaries = engines.map(({ primary, view }) => [
+    primary.name,
+    primary.slots,
+    view.session,
+    view.packing,
+  ]);
+  return JSON.stringify([primaries, await swapsOf(engines[0])]);
+}
+
+function packsAllWanted({ engines, wanted }: Member): boolean {
+  return engines.every(({ view }) => wanted.every((pattern) => view.packing.includes(pattern)));
 }
 
 async function keyCountOf({ engine, ref }: Location): Promise<number> {
@@ -73,6 +94,9 @@ async function packAll(pass: Pass, member: Member, engines: Engine[], databases:
   }
   for (const strings of namespaces.values()) await strings.compact();
   for (const [database, count] of counts) await packRecords(pass, member, database, count);
+  // The background leaves this to its next pass.
+  if (pass.options.background) return;
+  for await (const { location, stats } of survey(pass, engines)) await refineIfNew(pass, location, stats);
 }
 
 /** Returns whether it has purged all dictionaries. */
@@ -90,16 +114,20 @@ async function runPass(pass: Pass, member: Member, engines: Engine[], purges: bo
   await reviewRecords(pass, member, engines, dbs);
   for (const own of groupBy(databases, ({ engine }) => engine).values()) await relocateShards(pass, own);
   if (!purge) return false;
-  const isComplete = await purge.isComplete(await surveyAll(pass, engines, hasDictionaries));
-  return isComplete && !pass.hasMissedStores && pass.skips.count === 0;
+  const isComplete = await purge.isComplete(await surveyAll(pass, engines, hasDictionaries, 'served'));
+  return isComplete && pass.skips.count === 0;
 }
 
 /** Whether a tool should go over the data again, after this many passes. */
-function owesAnother(pass: Pass, purged: boolean, passes: number): boolean {
+function owesAnother(
+  pass: Pass,
+  { purged, missedData }: Pick<Compacted, 'purged' | 'missedData'>,
+  passes: number,
+): boolean {
   // A proxy that chose its coding before the purge began may have packed a key with it since.
   const mayPurgeMore = !purged && !pass.postponed && pass.skips.count === 0;
   if (pass.busyBigKeys > 0) return passes < MAX_PASSES.forBigKeys;
-  return (pass.busySmallKeys > 0 || mayPurgeMore) && passes < MAX_PASSES.forSmallKeys;
+  return (pass.busySmallKeys > 0 || mayPurgeMore || missedData) && passes < MAX_PASSES.forSmallKeys;
 }
 
 /**
@@ -118,6 +146,7 @@ export async function compact(member: Member, options: CompactOptions): Promise<
     changed: 0,
     postponed: false,
     leftBusyKeys: false,
+    missedData: false,
     purged,
     problems: skips.problems,
   };
@@ -125,17 +154,24 @@ export async function compact(member: Member, options: CompactOptions): Promise<
     const engines = member.engines.filter((engine) => engine.view.packing.length > 0);
     const mustPurge = purges && !outcome.purged;
     if (mustPurge) schedule.unsettle();
+    outcome.missedData = !background && !packsAllWanted(member);
     if (engines.length === 0 || !schedule.begin((await Promise.all(engines.map(markOf))).join()))
       return outcome;
+    const reach = await reachOf(member);
     if (!background) await Promise.all(engines.map((engine) => engine.dropPins()));
     const planner = new PlannerThread(engines[0].limits.value);
     const pass = new Pass(options, planner, schedule, skips);
     const hasPurged = await runPass(pass, member, engines, mustPurge).finally(() => planner.close());
     schedule.end(pass);
+    await member.sync();
+    const hasSlipped = pass.hasMissedStores || reach !== (await reachOf(member));
+    outcome.missedData ||= hasSlipped || engines.length < member.engines.length;
+    if (outcome.missedData) schedule.lookAtEverything();
     outcome.changed += pass.changed;
-    outcome.purged ||= hasPurged && engines.length === member.engines.length;
+    outcome.purged ||= hasPurged && !outcome.missedData;
     outcome.postponed = pass.postponed;
     outcome.leftBusyKeys = pass.busyBigKeys + pass.busySmallKeys > 0;
-    if (background || !owesAnother(pass, outcome.purged || !purges, passes)) return outcome;
+    if (background || !owesAnother(pass, { ...outcome, purged: outcome.purged || !purges }, passes))
+      return outcome;
   }
 }

@@ -67,6 +67,8 @@ export class Pass {
   hasMissedStores = false;
   /** The ids of the symbol tables that hold something which a client has deleted. Each store must replace its own. */
   readonly outdatedTables = new Set<Bytes>();
+  /** The generations of the big collections that this pass has come to. */
+  readonly visited = new Set<string | undefined>();
   /** A step of the present `attempt` was refused, as its key is pinned. */
   private hasMetPin = false;
 

@@ -31,6 +31,7 @@ export class Membership {
   /** The session on this server's roster. On a replica, the view's session has that of the primary's roster too. */
   private session = '';
   private isLeaving = false;
+  private hasLeft = false;
   private readonly rollCall: RollCall;
   private readonly beats = new FreshRuns(() => this.beat());
 
@@ -71,6 +72,9 @@ export class Membership {
   }
 
   private async beat(): Promise<void> {
+    // A heartbeat that was under way may have said goodbye already. The roster would take another for that of a member
+    // which it has lost along with its pins, and stop all packing.
+    if (this.hasLeft) return;
     const { source, server } = this;
     if (source?.engine) source.engine.pinEra = this.pinEra;
     if (!this.isLeaving) await source?.beat();
@@ -92,6 +96,7 @@ export class Membership {
     const roll = this.view.callsRoll && (await this.rollCall.call());
     const heartbeat = await this.speaker.heartbeat();
     const sentAt = Date.now();
+    const leaving = this.isLeaving;
     const reply = await this.caller.send('entry.heartbeat.sync', {
       ...heartbeat,
       revision: REVISION,
@@ -102,8 +107,9 @@ export class Membership {
       leaseMs: LEASE_MS,
       roll,
       pinEra: this.pinEra,
-      leaving: this.isLeaving,
+      leaving,
     });
+    this.hasLeft = leaving;
     refuseNewerFormat(reply.format);
     this.takeReply(reply, await this.fenceAbsent(reply, roll));
     this.speaker.onView();

@@ -4,8 +4,8 @@ import type { Bytes } from '../common/bytes.js';
 import { Failure } from '../common/failure.js';
 import { formatBytes } from '../common/format.js';
 import { Glob } from '../common/glob.js';
-import { infoField } from '../common/info.js';
 import type { StoreSummary } from '../engine/calls/stores.js';
+import { swapsOf } from '../engine/databases.js';
 import type { Member } from '../engine/member.js';
 import { REGISTRY } from '../format/names.js';
 import { slotOf } from '../format/slots.js';
@@ -154,21 +154,16 @@ async function tidyUp(tour: Tour): Promise<void> {
   }
 }
 
-/** It changes with each SWAPDB. A Cluster has none. */
-async function swapsOf({ engines: [{ primary }] }: Member): Promise<string> {
-  return infoField(await primary.control.info('commandstats'), 'cmdstat_swapdb');
-}
-
 async function ejectOne(tour: Tour, pattern: Bytes, { onProgress }: EjectOptions): Promise<Ejection> {
   let entries = 0;
   let wasPacked = false;
   // A swap of databases can hide a store from a pass. Not every server counts swaps, so one more pass follows the last.
   for (let unregistered = false; ; ) {
     await awaitUnwanted(tour.member, pattern);
-    const swaps = await swapsOf(tour.member);
+    const swaps = await swapsOf(tour.member.engines[0]);
     const stores = await storesToDrain(tour, pattern);
     const hasData = stores.some(({ orphan }) => !orphan);
-    const isLast = !hasData && swaps === (await swapsOf(tour.member));
+    const isLast = !hasData && swaps === (await swapsOf(tour.member.engines[0]));
     wasPacked ||= hasData;
     const total = entries + sumOf(stores, ({ count, orphan }) => (orphan ? 0 : count));
     for (const store of stores) {

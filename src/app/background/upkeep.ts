@@ -14,7 +14,8 @@ const SEARCH_SHARE = 0.1;
 
 export function repairJobs(engine: Engine, log: Logger): Job[] {
   const repairer = new Repairer(engine, log);
-  let mayHaveStrays = false;
+  /** The repairs that may have left strays, and how many of them a whole search has come after. */
+  let [repairs, searchedAfter] = [0, 0];
   const repairing: Job = {
     name: 'repair',
     engine,
@@ -24,7 +25,7 @@ export function repairJobs(engine: Engine, log: Logger): Job[] {
     share: FULL_SPEED,
     isDue: () => engine.view.served.length > 0,
     async run() {
-      if (await repairer.run()) mayHaveStrays = true;
+      if (await repairer.run()) repairs++;
     },
   };
   const searching: Job = {
@@ -32,14 +33,15 @@ export function repairJobs(engine: Engine, log: Logger): Job[] {
     engine,
     everyMs: TICK_MS,
     share: () => SEARCH_SHARE,
-    isDue: () => mayHaveStrays,
+    isDue: () => searchedAfter < repairs,
     async run({ pace, skips }) {
-      mayHaveStrays = false;
+      const repairsAtStart = repairs;
       // Only streams are looked into. To look into every list for a head of format 1 would make all lists seem in use.
       for await (const strays of straysOn(engine, ['stream'])) {
         await skips.attemptBatch(strays, mend);
         await pace();
       }
+      searchedAfter = repairsAtStart;
     },
   };
   return [repairing, searching];

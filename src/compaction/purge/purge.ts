@@ -14,6 +14,7 @@ import { Families, keyPrefixesOf } from '../records/families.js';
 import { describe } from '../sample.js';
 import { refineSheets } from '../sheets.js';
 import { labelOf, weedStubs } from '../store.js';
+import { isPacking } from '../survey.js';
 import { type Seeker, seekInNamespace, seekInStore } from './live-data.js';
 import { PieceSearch } from './pieces.js';
 
@@ -52,9 +53,11 @@ export class Purge {
     }
   }
 
-  /** Whether nothing outdated is left, given the stores as they are after the pass. */
-  async isComplete(stores: Surveyed[]): Promise<boolean> {
+  /** Whether nothing outdated is left in the namespaces that pack, given all served stores after the pass. */
+  async isComplete(served: Surveyed[]): Promise<boolean> {
     const { outdatedTables } = this.pass;
+    const stores = served.filter(isPacking);
+    const outOfReach = new Set(served.flatMap((store) => (isPacking(store) ? [] : store.stats.codings)));
     // Until a store is recoded, it also has its previous table.
     const keepsTable = ({ stats }: Surveyed): boolean =>
       stats.previousTableId !== undefined || outdatedTables.has(stats.tableId ?? '');
@@ -64,7 +67,7 @@ export class Purge {
       // On a Cluster, a proxy may have copied a name back while it was being deleted from one copy after another.
       const revived = (this.deletedFamilies.get(db) ?? []).filter((name) => families.names.includes(name));
       await families.delete(revived);
-      isComplete &&= families.retired.size === 0;
+      isComplete &&= [...families.retired].every((id) => outOfReach.has(id));
     }
     return isComplete;
   }

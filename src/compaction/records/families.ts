@@ -149,8 +149,8 @@ export class Families {
     const fields = await this.onCodings((codings) => codings.list(this.db));
     this.choices.clear();
     this.retired.clear();
-    for (const name of fields.keys())
-      if (name.startsWith('retired:')) this.retired.add(name.slice('retired:'.length));
+    // A SWAPDB can put a mark in a database that does not have its coding. Such a mark counts for nothing.
+    for (const name of fields.keys()) if (fields.has(`retired:${name}`)) this.retired.add(name);
     this.names = [...fields.keys()].filter((name) => name.startsWith('family:'));
     for (const name of this.names) {
       const choice: Choice = JSON.parse(fields.get(name) as Bytes);

@@ -8,7 +8,7 @@ import { deleteUnusedCodings, patiently } from '../../maintenance/codings.js';
 import { keysByNamespace } from '../keyspace.js';
 import { ahead, type Location, type Pass, type Surveyed } from '../pass.js';
 import { tighten } from '../store.js';
-import { surveyAll } from '../survey.js';
+import { isPacking, surveyAll } from '../survey.js';
 import { Families } from './families.js';
 import { RecordPacker } from './packer.js';
 import { RecordReview } from './review.js';
@@ -77,12 +77,14 @@ export async function reviewRecords(
 ): Promise<void> {
   const { background, patienceMs = 0 } = pass.options;
   const ofSmallKeys = ({ stats }: Surveyed): boolean => stats.pattern !== undefined;
-  const all = await surveyAll(pass, engines, ofSmallKeys);
+  const listAll = (): Promise<Surveyed[]> => surveyAll(pass, engines, ofSmallKeys, 'served');
+  const all = await listAll();
+  const packing = all.filter(isPacking);
   let hasReviewed = false;
   for (const db of dbs) {
     let families: Families | undefined;
     for (const namespace of member.served) {
-      const stores = all.filter(({ stats }) => stats.db === db && stats.pattern === namespace.pattern);
+      const stores = packing.filter(({ stats }) => stats.db === db && stats.pattern === namespace.pattern);
       if (stores.length === 0) continue;
       families ??= await new Families(member, db, patienceMs).load();
       const { retired } = families;
@@ -101,7 +103,7 @@ export async function reviewRecords(
       });
     }
   }
-  const latest = hasReviewed ? await surveyAll(pass, engines, ofSmallKeys) : all;
+  const latest = hasReviewed ? await listAll() : all;
   const used = new Set(latest.flatMap(({ stats }) => stats.codings));
   const mayBeUnused = (id: string, chosenAt: number): boolean =>
     !used.has(id) && (!background || Date.now() - chosenAt > FRESH_CODING_MS);

@@ -75,7 +75,8 @@ export class RecordReview {
       );
     let taken = await this.sample(sampleBytes, 1 / FULL_TO_FIRST);
     const growth = Math.min(FULL_TO_FIRST, weightOf(taken.seen));
-    if (!taken.isAll && (families.retired.size > 0 || toTrain(taken, growth).length > 0))
+    const usesRetired = this.stores.some(({ stats }) => stats.codings.some((id) => families.retired.has(id)));
+    if (!taken.isAll && (usesRetired || toTrain(taken, growth).length > 0))
       taken = await this.sample(sampleBytes, 1);
     for (const [name, group] of toTrain(taken))
       await families.train(name, group, weightOf(taken.seen), this.pass.planner);

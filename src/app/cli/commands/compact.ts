@@ -104,10 +104,12 @@ async function run(
 }
 
 /** What the pass had to leave, and why. */
-function caveatsOf({ postponed, leftBusyKeys, purged }: Report): string[] {
+function caveatsOf({ postponed, leftBusyKeys, missedData, purged }: Report): string[] {
   return [
     postponed && 'Some entries were left as they are, because clients kept scanning. Run it again later.',
     leftBusyKeys && 'Some keys were left as they are, because clients were using them. Run it again later.',
+    missedData &&
+      'Some data was missed, because slots or databases moved or packing was paused. Run it again later.',
     !purged && 'A dictionary may still hold pieces of deleted data. Run it again.',
   ].filter((line) => line !== false);
 }
