@@ -12,6 +12,7 @@ local hints = require('entry.hints')
 local listeners = require('listeners')
 local lists = require('common.lists')
 local members = require('commands.members')
+local names = require('storage.names')
 local records = require('storage.records')
 local roster = require('entry.roster')
 local scans = require('entry.scans')
@@ -20,6 +21,8 @@ local stores = require('storage.stores')
 local library = {}
 
 local UNKNOWN_MEMBER = { err = 'SHARDLET-SYNC this proxy is not on the roster' }
+-- In the words of Redis's own refusal of a whole call, after which the proxy repeats the commands as Shardlet.
+local LOST_KEYS = { err = "NOPERM Shardlet: this user has no permissions to run the 'fcall' command" }
 local HEARTBEAT = 'entry.heartbeat.sync'
 -- An idle proxy makes these calls too, so they do not count as work.
 local WHILE_IDLE = { ['maintenance.leases.claim'] = true, ['maintenance.repair.check'] = true }
@@ -68,6 +71,8 @@ function library.batch(args, mayWrite)
   if not caller then return UNKNOWN_MEMBER end
   -- A standby has the batch's reads, and runs them only if Redis has refused the batch.
   if serial and not mayWrite and caller.lastSerial == serial then return 0 end
+  -- A user who has just been confined to some keys could still write the plain ones, and would fail half way.
+  if mayWrite and not redis.acl_check_cmd('HSET', names.PREFIX, '', '') then return LOST_KEYS end
   local isAnnounced = mayWrite and listeners.plainWrites
   local results = isAnnounced and events.writing(tag, batch, args[2], true) or batch(args[2], mayWrite)
   if serial then caller.lastSerial = not results.err and serial end

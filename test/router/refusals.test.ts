@@ -147,7 +147,7 @@ describe('for a user who has just lost a right, past the proxy', () => {
   /** The proxy is stopped meanwhile, so that it has the command before it can have read the new rules. */
   async function sendAfter(rule: string, client: WireClient, command: string): Promise<unknown> {
     stack.proxies[0].signal('SIGSTOP');
-    await stack.direct.call('ACL', 'SETUSER', 'app', rule);
+    await stack.direct.call('ACL', 'SETUSER', 'app', ...rule.split(' '));
     const reply = client.call(...command.split(' '));
     stack.proxies[0].signal('SIGCONT');
     return reply;
@@ -162,6 +162,12 @@ describe('for a user who has just lost a right, past the proxy', () => {
   test('a command that the user may no longer run is not repeated as Shardlet', async () => {
     expect(await sendAfter('-@write', await logIn(), 'RENAME ns:z ns:y')).toMatch(/^-NOPERM/);
     expect(await (await stack.client()).call('EXISTS', 'ns:z')).toBe(1);
+  });
+
+  test('a write to several keys runs whole though the user is now confined to those', async () => {
+    const client = await logIn();
+    await stack.direct.call('SET', 'ns:plain', 1);
+    expect(await sendAfter('resetkeys ~ns:*', client, 'DEL ns:plain ns:n')).toBe(2);
   });
 
   test('a write runs once though the user may no longer call functions', async () => {
