@@ -10,9 +10,6 @@
 local prefix, isClustered, loading, spellings, bind = ...
 local use
 
--- Redis's error for a missing twin makes the proxy call again, so a function must not seem to give it.
-local NOT_FOUND = 'ERR Function not found'
-
 local function twinOf(callback, keepsToSlot)
   return function(keys, args)
     -- The function may change its table of keys.
@@ -20,9 +17,7 @@ local function twinOf(callback, keepsToSlot)
     for index = 1, #keys do declared[index] = keys[index] end
     local api, finish, ownGlobals = bind(table.remove(args), declared, keepsToSlot)
     use(api, ownGlobals and ownGlobals(), rawget)
-    local reply = callback(keys, args)
-    if type(reply) == 'table' and rawget(reply, 'err') == NOT_FOUND then reply = { err = prefix .. NOT_FOUND } end
-    return finish(reply)
+    return finish((callback(keys, args)))
   end
 end
 

@@ -121,9 +121,11 @@ local function ownGlobals()
   return own
 end
 
--- Takes the script's reply when it has ended, and returns the one to send.
+-- Takes the script's reply when it has ended, and returns the one to send. An error goes in the envelope of shadow.finish,
+-- so that the proxy cannot take it for Redis's word that the script has not run.
 local function finish(reply)
-  if shadow then return shadow.finish(reply) end
+  if shadow then reply = shadow.finish(reply) end
+  if type(reply) == 'table' and rawget(reply, 'err') then return { { ok = 'SHARDLET-DECODED' }, {}, reply } end
   return reply
 end
 

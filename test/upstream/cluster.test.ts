@@ -34,6 +34,19 @@ async function writePacked(): Promise<void> {
   expect(await keysOn(cluster.primaries)).not.toContain('ns:{a}1');
 }
 
+it('a script runs once if its own error looks like one of a call that has not run', async () => {
+  const scripts = [
+    "redis.call('INCR', KEYS[1]) return { err = 'TRYAGAIN later' }",
+    "redis.call('INCR', KEYS[1] .. '') return { err = 'MOVED 1 elsewhere' }",
+    "redis.call('INCR', KEYS[1] .. '') return { err = 'NOSCRIPT No matching script.' }",
+    "redis.call('INCR', KEYS[1] .. '') error({ err = 'NOSCRIPT No matching script.' })",
+  ];
+  for (const [at, script] of scripts.entries()) {
+    expect(await client.call('EVAL', script, 1, 'ns:runs')).toContain(/err = '(.*)'/.exec(script)?.[1]);
+    expect(await client.call('GET', 'ns:runs')).toBe(String(at + 1));
+  }
+});
+
 describe('routing', () => {
   it('answers a pipeline over all primaries in order', async () => {
     const commands = scattered.flatMap((key, at) => [

@@ -113,5 +113,8 @@ export function bindingFor(text: Bytes, { source, known }: Prelude, given: Prelu
     .replace('@PRELUDE', () => source);
 }
 
-/** Lua statements that end a run with the local `reply`. */
-export const ENDING = `if ${FINISH} then return ${FINISH}(reply) end return reply`;
+/** Lua statements that end a run with the local `reply`. If the prelude has not started, they do what its `finish` would. */
+export const ENDING =
+  `if ${FINISH} then return ${FINISH}(reply) end ` +
+  "if type(reply) == 'table' and rawget(reply, 'err') then return { { ok = 'SHARDLET-DECODED' }, {}, reply } end " +
+  'return reply';

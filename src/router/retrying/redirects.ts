@@ -3,7 +3,8 @@ import { messageOf } from '../../common/failure.js';
 import { Unstable } from '../../links/pins/calls.js';
 import type { Primary, Topology } from '../../upstream/topology.js';
 
-export const REDIRECTED = /^(MOVED|ASK|TRYAGAIN) /;
+/** In the words of Redis and of Shardlet only, since a script that has written may end with a `TRYAGAIN` of its own. */
+export const REDIRECTED = /^((MOVED|ASK) \d+ |TRYAGAIN( ?$| Multiple keys request| Shardlet: ))/;
 /** A call of the engine declares no key. So a primary that has failed over does not redirect it, but refuses it thus. */
 export const DEMOTED = /^(READONLY |ERR Can not run script with write flag on readonly replica)/;
 /** The engine ran as a user whose rights have shrunk since the proxy last read them, which is under a second ago. */

@@ -23,7 +23,11 @@ export const NOT_RERUN = error(
 );
 export const SLOT_MOVING = error('TRYAGAIN Shardlet: the slot is elsewhere or is migrating');
 
-const MISSING = { script: /^NOSCRIPT No matching script/, function: /^ERR Function not found$/ };
+/** An error that a script has raised goes on to name the script. */
+const MISSING = {
+  script: /^NOSCRIPT No matching script(?!.* script: )/,
+  function: /^ERR Function not found$/,
+};
 /** Each run repeats the work of all the reads before, so after some runs it is cheaper to unpack keys. */
 const MAX_RUNS_FOR_ANSWERS = 16;
 const MAX_RUNS = 1000;
