@@ -170,6 +170,22 @@ describe('for a user who has just lost a right, past the proxy', () => {
     expect(await sendAfter('resetkeys ~ns:*', client, 'DEL ns:plain ns:n')).toBe(2);
   });
 
+  test('a transaction with a script and a write to a big hash runs whole or not at all', async () => {
+    const client = await logIn();
+    const script = ['EVAL', "return redis.call('INCR', KEYS[1])", 1, 'ns:n'];
+    const transaction = [['MULTI'], script, ['HINCRBY', 'ns:hash', 'f0', 1], ['EXEC']];
+    await client.callAll([bigHash('ns:hash'), ...transaction]);
+    stack.proxies[0].signal('SIGSTOP');
+    await stack.direct.call('ACL', 'SETUSER', 'app', 'resetkeys', '~ns:*');
+    const replies = client.callAll(transaction);
+    stack.proxies[0].signal('SIGCONT');
+    const result = (await replies)[3];
+    expect(String(result)).toMatch(/^(1002,2$|-EXECABORT .*rights have just changed)/);
+    expect(await (await stack.client()).callAll(lines('GET ns:n; HGET ns:hash f0'))).toEqual(
+      Array.isArray(result) ? ['1002', '2'] : ['1001', '1'],
+    );
+  });
+
   test('a write runs once though the user may no longer call functions', async () => {
     expect(await sendAfter('-@scripting', await logIn(), 'INCR ns:n')).toBe(1001);
   });

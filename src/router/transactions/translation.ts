@@ -33,6 +33,9 @@ const MULTI = encodeCommand(['MULTI']);
 const EXEC = encodeCommand(['EXEC']);
 /** Redis queues or refuses this just as it would any other read. */
 const ANY_READ = encodeCommand(['DBSIZE']);
+const RIGHTS_CHANGED = error(
+  "EXECABORT Transaction discarded because of: Shardlet: this user's rights have just changed; send it again",
+);
 const UNSETTLED = error('SHARDLET-SYNC a proxy has yet to rejoin the roster');
 
 /** Some of a transaction's commands: how many Redis gets, and how their replies become the client's. */
@@ -63,6 +66,8 @@ export class Translation {
    */
   private readonly standIns: (number | Effect)[] = [];
   private readonly partWith: Partial<Record<Effect, number>> = {};
+  /** The index of the guard's part, if there is one. */
+  private guard: number | undefined;
   private isBare = false;
   private standalone: Standalone | undefined;
   private programs: QueuedPrograms | undefined;
@@ -118,7 +123,7 @@ export class Translation {
     this.mayComeBack = firstCall !== undefined && planned.every(failsWithCalls);
     if (!this.mayComeBack && !swaps) this.standalone = new Standalone();
     this.output.append(MULTI);
-    if (hasEngine) this.guardSlot();
+    if (hasEngine) this.addGuard(firstCall !== undefined && !this.mayComeBack);
     for (const one of planned) {
       if (one.command.name === 'keys' && isEngineWay(one.way)) await this.addKeys(one);
       else if (isEngineWay(one.way)) this.addRewritten(one);
@@ -170,6 +175,8 @@ export class Translation {
     const queueReplies = this.standIns.map(
       (part) => verdicts[typeof part === 'number' ? part : (this.partWith[part] as number)],
     );
+    const isGuardDenied = this.guard !== undefined && textOf(verdicts[this.guard]).startsWith('NOPERM');
+    if (isGuardDenied && !queueReplies.some(isError)) return { queueReplies, result: RIGHTS_CHANGED };
     if (executed[0] !== Marker.array || numberOf(executed) < 0)
       return { queueReplies, result: redirection ?? executed };
     this.results = this.divide(elementsOf(executed), (part, own) => part.expand(own));
@@ -198,11 +205,16 @@ export class Translation {
     });
   }
 
-  /** A key that is always missing makes Redis turn the whole transaction away while its slot migrates. */
-  private guardSlot(): void {
+  /**
+   * Names a key of Shardlet's that is always missing. Redis then turns the whole transaction away while its slot
+   * migrates, or if the user has just been confined to some keys. In that case the engine's calls would fail, and
+   * `isMixed` says that other writes would run without them.
+   */
+  private addGuard(isMixed: boolean): void {
     const [slot] = this.slots;
     const needsShards = this.planned.some(({ command, target }) => target.inNamespace || command.runsScript);
-    if (slot !== undefined && needsShards) this.addUnseen(encodeCommand(['EXISTS', keyInSlot(slot)]));
+    const isNeeded = this.client.hub.clustered ? slot !== undefined && needsShards : isMixed;
+    if (isNeeded) this.guard = this.addUnseen(encodeCommand(['EXISTS', keyInSlot(slot ?? 0)]));
   }
 
   /** Adds a command whose result the client does not get. Returns its part's index. */
