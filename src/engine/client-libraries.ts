@@ -3,6 +3,7 @@ import type { Redis } from 'ioredis';
 import { type Bytes, bufferOf } from '../common/bytes.js';
 import { messageOf } from '../common/failure.js';
 import { LIBRARY } from '../format/names.js';
+import { fieldOf } from './pairs.js';
 
 /** The second line of a wrapped library starts with this. The numbers are the lengths of what stands around its code. */
 const MARK = /^(#![^\n]*\n)--\[\[wrapped by Shardlet (\d+) (\d+)\]\]/;
@@ -25,10 +26,6 @@ export function markedAsWrapped(header: Bytes, before: Bytes, code: Bytes, after
 export function originalOf(stored: Bytes): Bytes {
   const [mark, header, before, after] = MARK.exec(stored) ?? [];
   return mark ? header + stored.slice(mark.length + Number(before), -Number(after)) : stored;
-}
-
-function fieldOf<T>(pairs: unknown[], name: string): T {
-  return pairs[pairs.findIndex((word, at) => at % 2 === 0 && String(word) === name) + 1 || pairs.length] as T;
 }
 
 function librariesIn(reply: unknown): ListedLibrary[] {

@@ -2,17 +2,11 @@
 import type { Redis } from 'ioredis';
 import type { Bytes } from '../common/bytes.js';
 import { isDenied, isReplyError } from './errors.js';
+import { fieldOf } from './pairs.js';
 
 /** A module can be loaded at any time, so the server is asked again this often. It must be less than `RESERVED_MS` in lua/storage/indexes.lua. */
 const RECHECK_MS = 10_000;
 const EVERY_KEY: Bytes[] = [''];
-
-/** The value after a name, in a list of names and values. */
-function fieldOf(list: unknown, name: string): unknown {
-  if (!Array.isArray(list)) return undefined;
-  const at = list.findIndex((item, index) => index % 2 === 0 && String(item) === name);
-  return at < 0 ? undefined : list[at + 1];
-}
 
 function prefixesOf(info: unknown): Bytes[] {
   const definition = fieldOf(info, 'index_definition');

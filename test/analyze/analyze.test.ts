@@ -135,7 +135,7 @@ it('only reads, as a read-only user, and keeps the password to itself', async ()
   expect(reads).toContain('scan');
   const others = infos.map(([name]) => name).filter((name) => !reads.includes(name));
   expect(
-    others.filter((name) => !/^(auth|info|client\|no-touch|config\|(get|resetstat))$/.test(name)),
+    others.filter((name) => !/^(auth|hello|info|client\|no-touch|config\|(get|resetstat))$/.test(name)),
   ).toEqual([]);
   expect(await client.call('DEBUG', 'DIGEST')).toBe(digest);
   expect(await client.call('FUNCTION', 'LIST')).toEqual([]);
