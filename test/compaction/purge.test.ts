@@ -2,13 +2,11 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
-import { compact } from '../../dist/compaction/compact.js';
 import { Coding } from '../../dist/format/codings/coding.js';
-import { unpaced } from '../../dist/maintenance/pace.js';
 import { ownClient, ownProxy } from '../faults/fixtures.js';
 import { times } from '../faults/helpers.js';
 import { startCluster } from '../support/cluster.js';
-import { compactNow, manifestFields, pagesIn } from '../support/compaction.js';
+import { compactNow, compactWithoutPurging, manifestFields, pagesIn } from '../support/compaction.js';
 import { Random } from '../support/differential/random.js';
 import { document } from '../support/documents.js';
 import { asMember, pack } from '../support/maintenance.js';
@@ -42,7 +40,7 @@ const note = (secret: string): string => `{"mail":"${secret}@example.com","state
 
 interface Case {
   name: string;
-  /** Orders for each customer. */
+  /** Orders for each customer. With too few, whether a secret pays for its place in a coding depends on their order. */
   each: number;
   write(order: Order): Command;
   forget(order: Order): Command;
@@ -53,13 +51,13 @@ interface Case {
 const CASES: Case[] = [
   {
     name: 'values, in a coding',
-    each: 30,
+    each: 90,
     write: ({ secret, id }) => ['HSET', `ns:${id}`, 'mail', `${secret}@example.com`, 'state', 'shipped'],
     forget: ({ id }) => ['DEL', `ns:${id}`],
   },
   {
     name: 'overwritten values, in a coding',
-    each: 30,
+    each: 90,
     write: ({ secret, id }) => ['RPUSH', `ns:${id}`, 'the order has been shipped', note(secret)],
     forget: ({ id }) => ['LSET', `ns:${id}`, 1, note(SECRETS[GONE])],
   },
@@ -114,12 +112,6 @@ async function sendToBoth(client: WireClient, commands: Command[]): Promise<void
   await Promise.all([client, stack.reference].map((one) => one.pipeline(commands)));
 }
 
-/** Packs what the deletions have left plain, and tidies up, but purges nothing. */
-function compactWithoutPurging(): Promise<unknown> {
-  const options = { background: false, purges: false, pace: unpaced, onProgress() {} };
-  return asMember(stack.redis.url, ['ns:*'], (member) => compact(member, options));
-}
-
 describe('one compact removes', () => {
   test.for(CASES)('$name', async ({ each, write, forget, inManifests = /^$/ }) => {
     const { all, deleted } = ordersOf(each);
@@ -127,7 +119,7 @@ describe('one compact removes', () => {
     await compactNow(stack);
     expect((await manifestFields(stack.direct)).join()).toMatch(inManifests);
     await sendToBoth(await stack.client(), deleted.map(forget));
-    await compactWithoutPurging();
+    await compactWithoutPurging(stack);
     expect(await leaks()).not.toEqual([]);
     const before = await storedBytes(stack.direct);
 

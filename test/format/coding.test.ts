@@ -3,6 +3,7 @@ import {
   ALL_BYTES,
   awkward,
   compactNow,
+  compactWithoutPurging,
   expectHeld,
   HOLDERS,
   logLineOf,
@@ -13,7 +14,7 @@ import {
   write,
 } from '../support/compaction.js';
 import { Random } from '../support/differential/random.js';
-import { physicalKeys, storedBytes } from '../support/physical.js';
+import { PHYSICAL_PREFIX, physicalKeys, storedBytes } from '../support/physical.js';
 import { useStack } from '../support/stack.js';
 
 const stack = useStack({ proxies: 1 });
@@ -94,14 +95,21 @@ describe.each(HOLDERS)('in $name', (holder) => {
     const rewrite = async (value: () => string) => {
       const pairs = pairsOf(1000, (id) => [`f${id * 1000}`, value()]);
       await write(client, holder, pairs);
-      await compactNow(stack);
+      // A purge would replace any table that has a piece of an overwritten value.
+      await compactWithoutPurging(stack);
       await expectHeld(client, holder, pairs);
       return manifestFields(stack.direct);
     };
     expect(await rewrite(() => orderOf(random))).toEqual(['table1']);
     expect(await rewrite(() => orderOf(random))).toEqual(['table1']);
     expect(await rewrite(() => logLineOf(random))).toEqual(['table2']);
-    expect(await storedBytes(stack.direct)).toBeLessThan(1000 * 25);
+    // A namespace's manifest, which has the table, is kept twice. That cost does not grow with the entries.
+    const copyBytes = await stack.direct.call<number | null>(
+      'MEMORY',
+      'USAGE',
+      `${PHYSICAL_PREFIX}copy:n:ns:*`,
+    );
+    expect((await storedBytes(stack.direct)) - (copyBytes ?? 0)).toBeLessThan(1000 * 25);
     expect(await rewrite(() => random.text(20, ALL_BYTES))).toEqual([]);
   });
 

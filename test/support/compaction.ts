@@ -30,6 +30,14 @@ export function compactNow(
   });
 }
 
+/** A pass that packs and tidies up as `serve` does between two purges, and so keeps dictionaries that still pay. */
+export function compactWithoutPurging({ redis }: { redis: { url: string } }): Promise<void> {
+  return asMember(redis.url, ['ns:*'], async (member) => {
+    await compact(member, { background: false, purges: false, pace: async () => {}, onProgress() {} });
+    await expectUndamaged(member);
+  });
+}
+
 export async function expectUndamaged(member: Member): Promise<void> {
   expect((await verify(member, () => {})).problems).toEqual([]);
 }
