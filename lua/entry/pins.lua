@@ -37,7 +37,7 @@ local MAX_WATCHED_ENTRIES, MAX_WATCHED_BYTES = 10000, 8 * 2 ^ 20
 local MAX_DECODED_BYTES, MAX_HANDED_BYTES = 64, 65536
 
 -- The request of the running call, and what the call has spent so far.
-local mode, types, words, mayFail, mayWrite, isForRead
+local mode, types, words, mayFail, mayWrite, isForRead, isForWrite
 local budget, unpackedKeys, unpackedBytes, decodedBytes, handedBytes
 
 -- Returns a record in the form that the proxy decodes, or nil if it has its items or is short enough for Lua.
@@ -69,6 +69,8 @@ local function prepareHead(key, store)
   if errors.isError(failure) and not string.find(failure.err, 'script') then return failure end
   local unpacks = mustUnpack(key, store)
   if (unpacks or store.hasListHead) and budget <= 0 then return 'pending' end
+  -- The note that a client may have replaced the head must be in Redis before the command is, to outlast a restart.
+  if isForWrite and not mayWrite and not store.state.exposed then return 'pending' end
   if not unpacks then
     if store.hasListHead then heads.upgrade(store) end
     -- WATCH cannot delete the head, and each command of the transaction has a pin of its own.
@@ -131,7 +133,7 @@ local function pinAll(request, isWriting)
   local db, named, slots, decoded = request.database, request.keys, request.slots, request.decoded or lists.NONE
   mode, types, words, mayFail, mayWrite = request.mode, request.types or lists.NONE, request.words, request.mayFail, isWriting
   budget, unpackedKeys, unpackedBytes, decodedBytes, handedBytes = mayWrite and SLICE or 0, 0, 0, 0, 0
-  context.db, isForRead = db, request.isForRead
+  context.db, isForRead, isForWrite = db, request.isForRead, request.isForWrite
   room.forget()
   -- A database that does not exist has no packed key, and Redis will reject the command that names it.
   local hasDatabase = db == 0 or not errors.isError(redis.pcall('SELECT', db))

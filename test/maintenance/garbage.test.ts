@@ -50,6 +50,7 @@ describe('behind a proxy', () => {
     ['COPY from another database', lines('SELECT 1; SET ns:1 x; COPY ns:1 ns:hash DB 0 REPLACE')],
     ['a store of nothing', lines('ZUNIONSTORE ns:hash 1 ns:none')],
     ['a transaction', lines('MULTI; BITOP NOT ns:hash ns:1; DEL ns:hash; EXEC')],
+    ['a store in a transaction', lines('MULTI; ZUNIONSTORE ns:hash 1 ns:none; EXEC')],
     ['a script', [script("return redis.call('ZUNIONSTORE', 'ns:hash', 1, 'none')")]],
     [
       'a script that declares it',
@@ -61,6 +62,9 @@ describe('behind a proxy', () => {
   ])('frees a big key that has gone by %s', async ([, commands]) => {
     const manifest = await manifestOf(stack.direct, 'ns:hash');
     await stack.a.check(...commands);
+    // The sweeper's reason must be in Redis by now, or a restart would leave the store set aside.
+    const state = await stack.direct.call<string | null>('HGET', manifest, 'state');
+    if (state !== null) expect(state).toMatch(/exposed|discarded|expiresAt/);
     await expect.poll(() => keysOfStore(stack.direct, manifest)).toEqual([]);
   });
 

@@ -1,4 +1,5 @@
 // Judges the proxy's replies to one step by the oracle's.
+import { isDeepStrictEqual } from 'node:util';
 import { describeMismatch, showCommand } from '../support/differential/journal.js';
 import {
   agrees,
@@ -72,6 +73,15 @@ function withShortScores(page: Reply): Reply {
   return { ...page, value: [cursor, { ...entries, value }] };
 }
 
+/** Whether two replies to SORT ALPHA have the same texts, and in the same order as far as Redis compares them. */
+function differsInTies({ actual, expected }: Exchange): boolean {
+  const compared = (reply: Reply): string[] => items(reply).map(({ value }) => `${value}`.split('\0')[0]);
+  return (
+    isDeepStrictEqual(compared(actual), compared(expected)) &&
+    agrees({ command: ['SMEMBERS'], actual, expected })
+  );
+}
+
 function isRight(exchange: Exchange, next: Exchange | undefined, context: Context): boolean {
   const { command, actual, expected } = exchange;
   const name = nameOf(command);
@@ -86,6 +96,10 @@ function isRight(exchange: Exchange, next: Exchange | undefined, context: Contex
     agrees({ command, actual: withShortScores(actual), expected: withShortScores(expected) })
   ) {
     context.tolerate('scoreDigits');
+    return true;
+  }
+  if (/^SORT/.test(name) && command.at(-1) === 'ALPHA' && differsInTies(exchange)) {
+    context.tolerate('sortedTies');
     return true;
   }
   if (name !== 'DBSIZE' || !context.hasEvicted) return false;

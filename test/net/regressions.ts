@@ -36,6 +36,18 @@ export const REGRESSIONS: Record<string, Plan> = {
       { do: 'evict', policy: 'allkeys-random', bytes: 2000 },
     ],
   },
+  'SORT of a sorted set whose long members are equal up to a zero byte': {
+    setup: {},
+    steps: [
+      send(
+        0,
+        0,
+        `ZADD ns:tied ${Array.from({ length: 8 }, (_, n) => `${n} \0${'x'.repeat(70)}${n}`).join(' ')}`,
+      ),
+      { do: 'pack' },
+      send(1, 0, 'SORT_RO ns:tied ALPHA'),
+    ],
+  },
   'RENAME by a user who has just lost the command that unpacks the key': {
     setup: {},
     steps: [

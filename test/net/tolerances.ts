@@ -26,6 +26,7 @@ export const TOLERANCES = {
   watchUnderRefusal: { page: 'differences', says: 'aborts any transaction that writes' },
   lostChannels: { page: 'differences', says: 'is disconnected if its user loses the right to all channels' },
   scoreDigits: { page: 'differences', says: 'the digits of scores in `ZSCAN`' },
+  sortedTies: { page: 'differences', says: 'takes texts that are equal up to a zero byte for a tie' },
   unstoredCount: { page: 'differences', says: '**`PFCOUNT`** does not store its count' },
 } satisfies Record<string, Tolerance>;
 

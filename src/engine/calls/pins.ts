@@ -31,6 +31,8 @@ export interface PinCall extends Renewal {
   words?: Bytes[];
   /** An error that the command is bound to give fails the pin, and is given in the command's place. */
   mayFail?: boolean;
+  /** The command writes, and so may replace a head that the hold leaves in place. */
+  isForWrite?: boolean;
   /** For each key, false, or the record that an earlier call handed over, with its items if it could be decoded. */
   decoded?: (false | (HandedRecord & { items?: AlreadyPacked }))[];
 }

@@ -25,7 +25,8 @@ export class Unstable extends Error {}
 
 /** The command for which keys are held. The engine leaves a big key packed if that only replaces it, or can only fail on it. */
 export interface Purpose {
-  words: Bytes[];
+  /** Absent if Lua cannot run the command. */
+  words?: Bytes[];
   writes: boolean;
   /** Its error can be given in its place. */
   mayFail: boolean;
@@ -118,6 +119,7 @@ async function send(
     types,
     words: purpose?.words,
     mayFail: purpose?.mayFail,
+    isForWrite: purpose?.writes,
     decoded: decoded.some(Boolean) ? decoded : undefined,
   });
 }

@@ -31,15 +31,16 @@ function purposeOf(
   { frame, command }: Wanted,
   { engine }: Node,
   isAlone: boolean,
-): Purpose | undefined {
+): Purpose {
+  const writes = command.flags.has('write');
   const isCallableFromLua = !command.runsScript && !command.isRenamed && !command.flags.has('module');
-  if (command.unpacksTypes.length === 0 || !isCallableFromLua || !fitsLua(frame)) return undefined;
+  if (command.unpacksTypes.length === 0 || !isCallableFromLua || !fitsLua(frame))
+    return { writes, mayFail: false };
   const words = Array.from({ length: frame.count }, (_, at) => frame.word(at));
   // Redis refuses BLOCK in Lua. COUNT takes its place, since a command that fails does so before it would block.
   for (const at of command.isBlocking ? optionsIn(frame, 1, ['block']) : [])
     if (at < command.keysOf(frame)[0] && countAt(frame, at + 1) !== undefined) words[at] = 'COUNT';
   words[0] = command.engineName.toString('latin1');
-  const writes = command.flags.has('write');
   const { maxMemory, usedMemory } = engine.view;
   const isRefused =
     (writes && engine.isReplica) || (command.effect === 'grow' && maxMemory > 0 && usedMemory > maxMemory);
