@@ -8,11 +8,16 @@ import { memory } from './memory/section.js';
 import { speed } from './speed/section.js';
 import { pin } from './support/machine.js';
 import { Report } from './support/report.js';
-import type { Section } from './support/section.js';
+import type { Section, Settings } from './support/section.js';
 import { sweep } from './sweep/section.js';
+import { churn } from './traffic/churn.js';
+import { CONTENDERS } from './traffic/stand.js';
+import { steady } from './traffic/steady.js';
 import { web } from './web/section.js';
 
 const SECTIONS: Record<string, Section> = {
+  steady,
+  churn,
   applications: applicationsSection,
   memory,
   caches,
@@ -24,13 +29,10 @@ const SECTIONS: Record<string, Section> = {
 const FULL = { scale: 1, rounds: 3 };
 const QUICK = { scale: 0.1, rounds: 1 };
 
-interface Flags {
+interface Flags extends Partial<Omit<Settings, 'wants'>> {
   only?: string[];
   all?: boolean;
   quick?: boolean;
-  write?: boolean;
-  scale?: number;
-  rounds?: number;
   seconds: number;
 }
 
@@ -80,7 +82,25 @@ await program
   .option('--scale <factor>', 'multiply the size of the data', positive)
   .option('--rounds <count>', `alternating runs of each contender (default: ${FULL.rounds})`, positive)
   .option('--seconds <time>', 'length of one timed run', positive, 0.25)
-  .addOption(new Option('--write', 'put the results in docs/benchmarks.md').conflicts(['only', 'quick']))
+  .addOption(
+    new Option('--write', 'put the results in docs/benchmarks.md').conflicts([
+      'only',
+      'quick',
+      'through',
+      'together',
+      'profile',
+    ]),
+  )
+  .optionsGroup('Open-loop load (steady, churn):')
+  .option('--warm-up <seconds>', 'load that is not measured', positive)
+  .option('--duration <seconds>', 'load that is measured', positive)
+  .option('--rate <commands>', 'commands a second to each contender', positive)
+  .addOption(new Option('--through <names...>', 'only these contenders').choices(CONTENDERS))
+  .option(
+    '--together',
+    'all contenders at once, on any core: good for CPU on a busy machine, not for latency',
+  )
+  .option('--profile', "break Redis's time down by command and by call of the engine")
   .addHelpText('after', `\nCases:\n${caseList.join('\n')}`)
   .action(runSections)
   .parseAsync()

@@ -29,7 +29,7 @@ export function keyCount(families: KeyFamily[]): number {
   return families.reduce((sum, { rows }) => sum + rows.length, 0);
 }
 
-function argumentsOf(type: KeyFamily['type'], value: Value): Bytes[] {
+export function argumentsOf(type: KeyFamily['type'], value: Value): Bytes[] {
   let items: (string | number)[] = [value as string | string[]].flat();
   if (type === 'hash') items = Object.entries(value as Fields).flat();
   if (type === 'zset') items = (value as Scored).flatMap(([member, score]) => [score, member]);
@@ -52,7 +52,7 @@ export function writeOf(family: KeyFamily, index: number, stored?: Bytes): Comma
   return ttl ? [...command, 'PXAT', String(expiryOf(ttl, index))] : command;
 }
 
-function sortedPairs(reply: Reply): Reply {
+export function sortedPairs(reply: Reply): Reply {
   return (reply as Bytes[]).flatMap((item, at, all) => (at % 2 ? [] : `${item}=${all[at + 1]}`)).sort();
 }
 

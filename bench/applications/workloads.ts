@@ -135,13 +135,23 @@ export function documentRows(): Rows {
   return [...features(compat, '')];
 }
 
+export function placeRows(): Rows {
+  return cities.map(({ cityId, name, country, featureCode, adminCode, population, loc }) => {
+    const [longitude, latitude] = loc.coordinates;
+    return [
+      cityId,
+      { name, country, feature: featureCode, region: adminCode, population, longitude, latitude },
+    ];
+  });
+}
+
 export const APPLICATIONS = [
   ...['documents', 'quakes', 'sessions', 'fragments', 'places', 'strikes'],
   ...['accounts', 'followers', 'tags', 'timelines', 'activity'],
 ];
 
 /** Real data never grows past its real size. */
-function realAt(scale: number): (prefix: string, type: KeyFamily['type'], rows: Rows) => KeyFamily {
+export function realAt(scale: number): (prefix: string, type: KeyFamily['type'], rows: Rows) => KeyFamily {
   return (prefix, type, rows) => ({ prefix, type, rows: rows.slice(0, Math.ceil(rows.length * scale)) });
 }
 
@@ -151,13 +161,6 @@ export function applications(scale: number): Record<string, KeyFamily> {
   const agents = userAgents();
   const words = vocabulary();
   const quakes: { id: string }[] = JSON.parse(read('vega-datasets/data/earthquakes.json')).features;
-  const places: Rows = cities.map(({ cityId, name, country, featureCode, adminCode, population, loc }) => {
-    const [longitude, latitude] = loc.coordinates;
-    return [
-      cityId,
-      { name, country, feature: featureCode, region: adminCode, population, longitude, latitude },
-    ];
-  });
   const real = realAt(scale);
   const madeUp = (
     prefix: string,
@@ -194,7 +197,7 @@ export function applications(scale: number): Record<string, KeyFamily> {
       ),
       ttl: 3600,
     },
-    places: real('place:', 'hash', places),
+    places: real('place:', 'hash', placeRows()),
     strikes: real('strike:', 'hash', [...readCsv('vega-datasets/data/birdstrikes.csv').entries()]),
     accounts: madeUp('account:', 'hash', 50_000, () => account(agents)),
     followers: madeUp('followers:', 'set', 30_000, () => [

@@ -1,13 +1,9 @@
 // Load that redis-benchmark cannot send: several commands an operation, skewed keys, or each key once.
 import { once } from 'node:events';
-import { connect, type Socket } from 'node:net';
-import { Failure } from '../../src/common/failure.js';
-import { HOST } from '../../test/support/servers.js';
+import type { Socket } from 'node:net';
 import { type Command, encode } from './connection.js';
 import type { Job } from './load.js';
-
-const [ARRAY, BULK, MINUS, CR, LF, ZERO] = Buffer.from('*$-\r\n0');
-const READ_BUFFER = Buffer.allocUnsafe(256 * 1024);
+import { countingConnection } from './reply-counter.js';
 
 /** Operations that are encoded beforehand, since the load shares its core with Redis. */
 export interface Trace {
@@ -30,43 +26,6 @@ export function traceOf(operations: Iterable<Command[]>): Trace {
   return { frames: Buffer.concat(parts), offsets, commandsEach };
 }
 
-/** Counts RESP2 replies without building them. */
-class ReplyCounter {
-  /** Values still to come, the items of open arrays included. */
-  pending = 0;
-  private marker = 0;
-  private size = 0;
-  private bulkBytes = 0;
-
-  /** Stops at an error reply, and returns its text. */
-  feed(bytes: Buffer, length: number): string | undefined {
-    for (let at = 0; at < length; ) {
-      if (this.bulkBytes > 0) {
-        const skipped = Math.min(this.bulkBytes, length - at);
-        at += skipped;
-        this.bulkBytes -= skipped;
-        if (this.bulkBytes === 0) this.pending--;
-        continue;
-      }
-      const byte = bytes[at++];
-      if (this.marker === 0) {
-        if (byte === MINUS) return bytes.toString('latin1', at, length).split('\r')[0];
-        this.marker = byte;
-        this.size = 0;
-      } else if (byte === LF) this.endLine();
-      else if (byte === MINUS) this.size = Number.NEGATIVE_INFINITY;
-      else if (byte !== CR) this.size = this.size * 10 + byte - ZERO;
-    }
-    return undefined;
-  }
-
-  private endLine(): void {
-    if (this.marker === BULK && this.size >= 0) this.bulkBytes = this.size + 2;
-    else this.pending += (this.marker === ARRAY ? Math.max(this.size, 0) : 0) - 1;
-    this.marker = 0;
-  }
-}
-
 /** As in redis-benchmark, a connection sends `depth` operations and waits for all of them. The trace loops. */
 export function replay(
   port: number,
@@ -82,23 +41,16 @@ export function replay(
     let unsent = operations;
 
     function open(): { socket: Socket; send(): void } {
-      const counter = new ReplyCounter();
-      let sentAt = 0;
-      const callback = (received: number): boolean => {
-        const error = counter.feed(READ_BUFFER, received);
-        if (error !== undefined) socket.destroy(new Failure(`Error reply: ${error}`));
-        else if (counter.pending === 0) {
-          latencies.push(performance.now() - sentAt);
-          send();
-        }
-        return true;
-      };
-      const socket = connect({ host: HOST, port, noDelay: true, onread: { buffer: READ_BUFFER, callback } });
-      socket.on('end', () => socket.destroy(new Failure('The server closed the connection')));
+      let [sentAt, awaited] = [0, 0];
+      const socket = countingConnection(port, (replies) => {
+        if (replies < awaited) return;
+        latencies.push(performance.now() - sentAt);
+        send();
+      });
       function send(): void {
         const count = Math.min(depth, unsent, length - next);
         if (count === 0) return void socket.destroy();
-        counter.pending = count * commandsEach;
+        awaited += count * commandsEach;
         sentAt = performance.now();
         socket.write(frames.subarray(offsets[next], offsets[next + count]));
         unsent -= count;

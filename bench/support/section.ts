@@ -7,6 +7,13 @@ export interface Settings {
   /** The length of one timed run. */
   seconds: number;
   write?: boolean;
+  /** The rest is for open-loop load. Each section has its own defaults. */
+  warmUp?: number;
+  duration?: number;
+  rate?: number;
+  through?: string[];
+  together?: boolean;
+  profile?: boolean;
   wants(caseName: string): boolean;
 }
 

@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { sumOf } from '../../src/common/arrays.js';
 import type { Bytes } from '../../src/common/bytes.js';
 import { Failure } from '../../src/common/failure.js';
 import { infoNumber } from '../../src/common/info.js';
@@ -83,9 +84,10 @@ export async function flush({ primaries }: Upstream): Promise<void> {
 }
 
 /** `used_memory` as it is now, less the buffers of connections. */
-export async function dataMemory({ port }: SingleUpstream): Promise<number> {
-  const info = await ask<Bytes>(port, 'INFO', 'memory');
-  return infoNumber(info, 'used_memory') - infoNumber(info, 'mem_clients_normal');
+export async function dataMemory({ primaries }: Upstream): Promise<number> {
+  const infos = await Promise.all(primaries.map(({ port }) => ask<Bytes>(port, 'INFO', 'memory')));
+  const total = (field: string): number => sumOf(infos, (info) => infoNumber(info, field));
+  return total('used_memory') - total('mem_clients_normal') - total('mem_cluster_links');
 }
 
 async function settledMemoryOf({ port }: Primary): Promise<number> {
