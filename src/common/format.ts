@@ -18,3 +18,8 @@ export function formatCount(count: number): string {
 export function formatRate(rate: number): string {
   return rate < 10 ? String(Number(rate.toPrecision(2))) : formatCount(rate);
 }
+
+/** A time by Date.now(), in UTC and to the second. */
+export function formatTime(ms: number): string {
+  return `${new Date(ms).toISOString().slice(0, 19)}Z`;
+}

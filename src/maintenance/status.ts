@@ -5,61 +5,21 @@ import type { PlainCount } from '../engine/calls/inspection.js';
 import type { StoreSummary } from '../engine/calls/stores.js';
 import type { Engine } from '../engine/engine.js';
 import type { Member } from '../engine/member.js';
-import { VALUE_TYPES, type ValueType } from '../format/items.js';
+import { VALUE_TYPES } from '../format/items.js';
 import { columns, printable } from './display.js';
+import type { Facts, FailingJob, NamespaceState, NamespaceStatus, SetAside } from './facts.js';
 import { type Progress, progressOf } from './lease.js';
-import { describeMemory, type Memory, readMemory } from './memory.js';
+import { describeMemory, readMemory } from './memory.js';
+import { type Notice, noticesOf } from './notices.js';
 import { unpaced } from './pace.js';
 import { databasesOf, nameOf, stepsOver } from './places.js';
 import { totalOf, type Weight, weigh } from './weigh.js';
 
-export type NamespaceState = 'packing' | 'waiting' | 'retired';
+export type { FailingJob };
 
-export interface KeyCount {
-  type: ValueType;
-  packed: number;
-  plain: number;
-}
-
-export interface NamespaceStatus {
-  /** As text for display. */
-  pattern: string;
-  state: NamespaceState;
-  /** Unless it is packing: what keeps its keys plain, and what to do about that. */
-  hindrance?: string;
-  /** Packed small keys, and the packed fields and members of big hashes and sets. */
-  entries: number;
-  /** Big hashes, sets and bitmaps that are packed. */
-  collections: number;
-  /** This and the rest are estimated from samples. */
-  keys: KeyCount[];
-  bytes: number;
-  plainBytes: number;
-  ratio: number | undefined;
-}
-
-/** What is kept although no client can reach it: packed values that were hidden, and big keys whose head is absent. */
-export interface SetAside {
-  values: number;
-  bigKeys: number;
-}
-
-/** A background job that keeps failing. Its error may name a key, so only the log has that. */
-export interface FailingJob {
-  job: string;
-  /** By Date.now(). */
-  since: number;
-}
-
-/** The status page shows this with no login, so it must hold no key and no value. */
-export interface Status extends Memory {
-  namespaces: NamespaceStatus[];
-  /** What the eviction policy keeps plain. */
-  evictionAdvice: string | undefined;
-  background: Progress | undefined;
-  setAside: SetAside;
-  /** Those of the proxy that was asked. A tool has none. */
-  failingJobs: FailingJob[];
+/** The one state that the page, `shardlet status` and the metrics show. */
+export interface Status extends Facts {
+  notices: Notice[];
 }
 
 export function stateOf(member: Member, pattern: Bytes): NamespaceState {
@@ -156,7 +116,7 @@ export async function readStatus(member: Member, failingJobs: FailingJob[] = [])
     surveys.map(({ live }) => live),
   );
   const progress = await progressOf(member.engines[0], 'compact');
-  return {
+  const facts: Facts = {
     ...(await readMemory(member.engines)),
     namespaces,
     evictionAdvice: evictionAdviceOf(member),
@@ -168,6 +128,7 @@ export async function readStatus(member: Member, failingJobs: FailingJob[] = [])
     // After its first word, a phase names what it works on, which may be a key.
     background: progress && { ...progress, phase: progress.phase.split(' ', 1)[0] },
   };
+  return { ...facts, notices: noticesOf(facts) };
 }
 
 /** A small namespace can take more than its plain keys would, as its first shards cost the same as full ones. */
@@ -177,15 +138,6 @@ export function savedPercent({ bytes, plainBytes }: NamespaceStatus): number | u
 
 export function describeProgress({ phase, done, total }: Progress): string {
   return `${phase}, ${formatCount(done)} of ${formatCount(total)}`;
-}
-
-export function describeSetAside({ values, bigKeys }: SetAside): string | undefined {
-  if (values + bigKeys === 0) return undefined;
-  return `Set aside, because something has changed Redis past the proxy: hidden values ${formatCount(values)}, big keys ${formatCount(bigKeys)}. Run shardlet verify to see which.`;
-}
-
-function describeFailingJob({ job, since }: FailingJob): string {
-  return `The background job "${job}" has been failing since ${new Date(since).toISOString().slice(0, 19)}Z. The log says why.`;
 }
 
 export const SAMPLING_NOTE = 'Bytes and keys by type are estimated from samples.';
@@ -227,17 +179,12 @@ export function describeStatus(status: Status): string {
     ...(namespaces.length > 0
       ? columns([NAMESPACE_HEADINGS, ...namespaces.map(namespaceRow)], 2)
       : ['No namespace is in use. Run shardlet analyze to see which keys are worth packing.']),
-    ...namespaces.map(({ pattern, hindrance }) => hindrance && `${pattern}: ${hindrance}`),
     ...(byType.length > 0 ? ['', ...columns([KEY_HEADINGS, ...byType], 2), SAMPLING_NOTE] : []),
     '',
     `Redis uses ${describeMemory(status)}.`,
-    describeSetAside(status.setAside),
-    status.memoryFull,
-    status.memoryAdvice,
-    status.evictionAdvice,
     saved > 0 ? `Packing saves about ${formatBytes(saved)}.` : undefined,
     `Background compaction: ${background ? describeProgress(background) : 'not running'}.`,
-    ...status.failingJobs.map(describeFailingJob),
+    ...status.notices.map(({ text }) => text),
   ]
     .filter((line) => line !== undefined)
     .join('\n');

@@ -49,6 +49,10 @@ const status: Status = {
     },
   ],
   background: { phase: 'packing', done: 1, total: 4 },
+  notices: [
+    { kind: 'not_packing', text: 'new:*: It <b>waits</b>.' },
+    { kind: 'resident_memory', text: 'Redis holds more than it uses.' },
+  ],
 };
 
 let browser: Browser;

@@ -1,5 +1,6 @@
 import { AggregatorRegistry } from 'prom-client';
 import { type Latency, latencyBounds, type Snapshot, statistics, statNames } from '../../common/stats.js';
+import { NOTICE_LEVELS } from '../../maintenance/notices.js';
 import type { Status } from '../../maintenance/status.js';
 
 interface Value {
@@ -58,6 +59,14 @@ function storageMetrics(status: Status): Metric[] {
       value === undefined ? [] : { labels: { namespace: pattern }, value },
     );
   return [
+    gauge(
+      'notice',
+      '1 while the page shows a notice of this kind',
+      Object.entries(NOTICE_LEVELS).map(([kind, level]) => ({
+        labels: { kind, level },
+        value: Number(status.notices.some((notice) => notice.kind === kind)),
+      })),
+    ),
     gauge('redis_used_bytes', 'Memory that Redis uses', single(status.usedMemory)),
     gauge('redis_resident_bytes', 'Memory that Redis holds', single(status.residentMemory)),
     gauge('redis_max_bytes', 'The maxmemory of Redis, or 0', single(status.maxMemory)),

@@ -1,12 +1,12 @@
 import { formatBytes, formatCount, formatRate } from '../../common/format.js';
 import type { Stats } from '../../common/stats.js';
+import type { NamespaceStatus } from '../../maintenance/facts.js';
+import { NOTICE_LEVELS } from '../../maintenance/notices.js';
 import {
   describeProgress,
-  describeSetAside,
   KEY_HEADINGS,
   keyRows,
   NAMESPACE_HEADINGS,
-  type NamespaceStatus,
   namespaceRow,
   SAMPLING_NOTE,
   type Status,
@@ -79,23 +79,13 @@ ${background && html`<p>Compacting: ${describeProgress(background)}</p>`}</secti
 ${byType.length > 0 ? html`<section id="keys"><h2>Keys by type</h2>${table(KEY_HEADINGS, byType)}<p>${SAMPLING_NOTE}</p></section>` : ''}`;
 }
 
-/** Namespaces that are held back by the same thing share a notice. */
 function noticesOf({ status, problem }: Reading): Html[] {
   if (!status) return [html`<p class="notice" role="alert">${problem}</p>`];
-  const { namespaces, memoryFull, memoryAdvice, evictionAdvice } = status;
-  const hindrances = new Set(namespaces.flatMap(({ hindrance }) => hindrance ?? []));
-  return [
-    ...[memoryFull, describeSetAside(status.setAside)].flatMap((text) =>
-      text ? html`<p class="notice" role="alert">${text}</p>` : [],
-    ),
-    ...[...hindrances].map((text) => {
-      const patterns = namespaces.filter(({ hindrance }) => hindrance === text).map(({ pattern }) => pattern);
-      return html`<p class="notice" role="alert"><code>${patterns.join(', ')}</code>: ${text}</p>`;
-    }),
-    ...[memoryAdvice, evictionAdvice].flatMap((text) =>
-      text ? html`<p class="notice advice" role="note">${text}</p>` : [],
-    ),
-  ];
+  return status.notices.map(({ kind, text }) =>
+    NOTICE_LEVELS[kind] === 'advice'
+      ? html`<p class="notice advice" role="note">${text}</p>`
+      : html`<p class="notice" role="alert">${text}</p>`,
+  );
 }
 
 /** It ends with the present rate, which no sample holds yet. */

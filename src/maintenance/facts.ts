@@ -1,0 +1,53 @@
+// What is known of the data and of the proxies. status.ts reads it, and notices.ts draws the conclusions.
+import type { ValueType } from '../format/items.js';
+import type { Progress } from './lease.js';
+import type { Memory } from './memory.js';
+
+export type NamespaceState = 'packing' | 'waiting' | 'retired';
+
+export interface KeyCount {
+  type: ValueType;
+  packed: number;
+  plain: number;
+}
+
+export interface NamespaceStatus {
+  /** As text for display. */
+  pattern: string;
+  state: NamespaceState;
+  /** Unless it is packing: what keeps its keys plain, and what to do about that. */
+  hindrance?: string;
+  /** Packed small keys, and the packed fields and members of big hashes and sets. */
+  entries: number;
+  /** Big hashes, sets and bitmaps that are packed. */
+  collections: number;
+  /** This and the rest are estimated from samples. */
+  keys: KeyCount[];
+  bytes: number;
+  plainBytes: number;
+  ratio: number | undefined;
+}
+
+/** What is kept although no client can reach it: packed values that were hidden, and big keys whose head is absent. */
+export interface SetAside {
+  values: number;
+  bigKeys: number;
+}
+
+/** A background job that keeps failing. Its error may name a key, so only the log has that. */
+export interface FailingJob {
+  job: string;
+  /** By Date.now(). */
+  since: number;
+}
+
+/** The status page shows this with no login, so it must hold no key and no value. */
+export interface Facts extends Memory {
+  namespaces: NamespaceStatus[];
+  /** What the eviction policy keeps plain. */
+  evictionAdvice: string | undefined;
+  background: Progress | undefined;
+  setAside: SetAside;
+  /** Those of the proxy that was asked. A tool has none. */
+  failingJobs: FailingJob[];
+}
