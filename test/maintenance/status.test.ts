@@ -148,6 +148,11 @@ test('shows a pattern so that it cannot act on a terminal', async () => {
 
 test('explains each form, and shows no value and no physical name', async () => {
   const { redis, direct } = await packedRedis();
+  // These are too long for a symbol table, which does about as well as a coding on the shorter documents.
+  const document = (id: string) =>
+    `{"user": ${id}, "plan": "professional", "note": "${'nothing new, '.repeat(12)}"}`;
+  await direct.pipeline(numbered('', 300).map((id) => ['SET', `doc:${id}`, document(id)]));
+  await pack(redis.url, ['doc:*']);
   await direct.callAll([
     ['XADD', 'ns:stream', '*', 'f', 'v'],
     ['SET', 'ns:brief', 'x', 'EX', 50],
@@ -158,7 +163,7 @@ test('explains each form, and shows no value and no physical name', async () => 
   const explanations = {
     'land:2':
       /^namespace: land:\*\ntype: string\nform: a cell.*\ncoding: vocabulary\npage: 0\nbytes: 1 stored/,
-    [`json:${digestOf('7').slice(0, 9)}-`]: /a record .* lasting keys\ncoding: trained\nshard: \d+ of \d+/,
+    'doc:7': /a record .* lasting keys\ncoding: trained\nshard: \d+ of \d+/,
     [`ns:x${digestOf('7').slice(0, 7)}-`]: /expiring strings\ncoding: none/,
     'ns:hash': /type: hash\nform: a head with shards\n.*700 packed, 1 in the remainder/s,
     'ns:bitmap': /a head with pages\nlength: 1,000,001\npages: 2/,
