@@ -20,12 +20,19 @@ const MAX_WAIT_MS = 10_000;
  */
 const MAX_CACHE_PATIENCE_MS = 20_000;
 const CACHE_WAIT_SHARE = 0.1;
-const FULL_CACHE_SHARE = 0.8;
+/** Beyond this share of `maxmemory`, memory counts for more than Redis's time. */
+const NEARLY_FULL_SHARE = 0.8;
+/** The most that keys may take which stay plain because they tend to come back. */
+const MAX_STAY_BYTES = 128 * 2 ** 20;
 /** In a cache, packing counts as futile while less than a tenth of the last 512 or so keys got smaller by it. */
 const LEAST_YIELD = 0.1;
 const YIELD_KEYS = 512;
 /** While it is futile only this share of the keys is tried, since each try makes a key look recently used to Redis. */
 const FUTILE_SHARE = 1 / 256;
+
+export function isNearlyFull({ view: { usedMemory, maxMemory } }: Engine): boolean {
+  return maxMemory > 0 && usedMemory > maxMemory * NEARLY_FULL_SHARE;
+}
 
 interface Outcome {
   packed: number;
@@ -79,14 +86,21 @@ export class Backlog {
 
   /** Keys should be packed without waiting for them to go idle. */
   get isUrgent(): boolean {
-    const isNearlyFull = this.dueBytes > (this.budget * 3) / 4 || this.size > MAX_KEYS / 2;
-    return isNearlyFull && this.onDue !== undefined && !this.isFutile;
+    const isLong = this.dueBytes > (this.budget * 3) / 4 || this.size > MAX_KEYS / 2;
+    return isLong && this.onDue !== undefined && !this.isFutile;
   }
 
   /** What the keys that are new in one generation of pins may take. */
   get generationBytes(): number {
     // A full cache allows more. Keys packed early would only be unpacked again, and evicting colder ones makes room too.
     return this.onDue ? (this.isFullCache ? 2 * this.budget : this.budget / 4) : Number.POSITIVE_INFINITY;
+  }
+
+  /** What the keys that tend to come back may take while they stay plain. Where nothing packs, no key needs a stay. */
+  get stayBytes(): number {
+    const { usedMemory, maxMemory } = this.engine.view;
+    if (!this.onDue || isNearlyFull(this.engine)) return 0;
+    return maxMemory === 0 ? MAX_STAY_BYTES : Math.min((maxMemory - usedMemory) / 4, MAX_STAY_BYTES);
   }
 
   /** Redis would soon refuse writes, so writers of further keys wait for room. */
@@ -107,7 +121,7 @@ export class Backlog {
     const now = Date.now();
     const earnedMs = (now - this.notedAt) * CACHE_WAIT_SHARE;
     [this.patienceMs, this.notedAt] = [Math.min(this.patienceMs + earnedMs, MAX_CACHE_PATIENCE_MS), now];
-    this.isFullCache = eviction !== 'none' && maxMemory > 0 && usedMemory > maxMemory * FULL_CACHE_SHARE;
+    this.isFullCache = eviction !== 'none' && isNearlyFull(this.engine);
     this.isFutile = eviction !== 'none' && this.yield < LEAST_YIELD;
     const mayWait = !this.isFutile && (!this.isFullCache || this.patienceMs > 0);
     this.isTight = mayWait && packing.length > 0 && maxMemory > 0 && share < MAX_PLAIN_BYTES;

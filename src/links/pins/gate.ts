@@ -98,9 +98,17 @@ export class Gate implements Conditions {
 
   /**
    * The permit for a command, by the pins that its keys have now. Undefined means that the lease must be renewed first.
-   * With `warms`, a key that has no pin counts as used, and gets one once it is hot. This allocates nothing.
+   * With `warms`, a key that has no pin counts as used, and gets one once it is hot. With `writes`, the
+   * keys count as written, which decides how long they stay plain. This allocates nothing.
    */
-  admit(db: number, frame: Frame, target: Keys, now: number, warms = false): Permit | undefined {
+  admit(
+    db: number,
+    frame: Frame,
+    target: Keys,
+    now: number,
+    warms = false,
+    writes = false,
+  ): Permit | undefined {
     const { pins } = this;
     const { served } = this.member;
     if (!this.hasLease(now)) return undefined;
@@ -114,7 +122,7 @@ export class Gate implements Conditions {
     for (let at = 0; at < keys.length; at++) {
       const namespace = at === 0 ? target.namespace : namespaceAt(served, frame, keys[at]);
       if (!namespace) continue;
-      const pin = pins.find(db, frame, keys[at], warms ? namespace : undefined);
+      const pin = pins.find(db, frame, keys[at], warms ? namespace : undefined, 1, writes);
       if (at === 0) this.firstPin = pin;
       if (!pin) permit = none;
       else if (pin.isBig && permit === plain) permit = big;

@@ -49,7 +49,7 @@ export class Generation extends Ticket {
 
 /** The long generations of one primary, and what they keep plain. */
 export class LongGenerations {
-  /** Oldest first. One that is being renewed for the last time is no longer among them. */
+  /** Oldest first. */
   private all: Generation[] = [];
   private pins = 0;
   private bytes = 0;
@@ -58,18 +58,22 @@ export class LongGenerations {
 
   constructor(private readonly begin: (termMs: number) => Generation) {}
 
-  /** About how many keys they keep plain. A key that is being renewed counts twice. */
+  /** About how many keys they keep plain. */
   get size(): number {
     return this.pins;
   }
 
+  hasRoom(mostBytes: number): boolean {
+    return this.pins < MAX_LONG_PINS && this.bytes < mostBytes;
+  }
+
   /** Counts a pin in the generation that suits the rest of its stay. Undefined if that is short, or there is no room. */
   admit(pin: Pin, now: number, mostBytes: number): Generation | undefined {
-    if (!pin.staysAfter(now + SLACK_MS)) return undefined;
-    if (this.pins >= MAX_LONG_PINS || this.bytes + pin.size > mostBytes) return undefined;
+    const leftMs = pin.staysUntil - now;
+    if (leftMs < SLACK_MS || !this.hasRoom(mostBytes - pin.size)) return undefined;
     // Only a renewal finds that a big key has become small again, so such a key gets the shortest term.
     const terms = pin.isBig ? LONG_TERMS_MS.slice(-1) : LONG_TERMS_MS;
-    const termMs = terms.find((ms) => pin.staysAfter(now + ms - SLACK_MS)) as number;
+    const termMs = terms.find((ms) => ms <= leftMs + SLACK_MS) as number;
     let generation = this.open.get(termMs);
     if (
       !generation ||

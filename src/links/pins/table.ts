@@ -30,8 +30,11 @@ export class Pin {
   isUsed = false;
   /** Words added to it since the engine last looked at its size. */
   added = 0;
-  /** An estimate of what it takes in Redis. */
+  /** An estimate of what has been unpacked or written since it was taken or renewed. */
   bytes = 0;
+  /** The second of its last write, and the time until which it has earned to stay plain. */
+  writtenAt = 0;
+  staysUntil = 0;
   next: Pin | undefined = undefined;
 
   constructor(
@@ -39,6 +42,8 @@ export class Pin {
     readonly key: Bytes,
     readonly hash: number,
     readonly namespace: Glob,
+    /** An estimate of what the key takes in Redis. It is 0 until the engine has pinned it. */
+    public size = 0,
   ) {}
 }
 

@@ -88,7 +88,8 @@ function prepare(client: Client, frame: Frame, command: Command, call: Call): Wa
   const isRestricted = session.user.reach === 'restricted';
   // To pin a key is to write, so a call that only reads asks for pins only once its keys are hot.
   const staysPacked = onlyReads(command, program) && !isRestricted && !program.traits.keepsState;
-  const permit = node.gate.admit(session.db, frame, target, client.now, staysPacked && !session.isTracking);
+  const warms = staysPacked && !session.isTracking;
+  const permit = node.gate.admit(session.db, frame, target, client.now, warms, !staysPacked);
   if (!permit) return after(node.gate.renewLease(), client, frame, command, call);
   const wantsPins = !staysPacked && !call.goesUnpinned && !(program instanceof UnknownScript);
   const way = wayOfScript(client, permit.cover, program.traits.keepsToKeys === true, wantsPins);

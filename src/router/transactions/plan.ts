@@ -122,7 +122,7 @@ function admitAll(
   let pinned: Permit | undefined;
   for (const one of planned) {
     const warms = spared.has(one) && !client.session.isTracking;
-    const admitted = gate.admit(one.db, one.frame, one.target, client.now, warms);
+    const admitted = gate.admit(one.db, one.frame, one.target, client.now, warms, mayWrite(one.command));
     if (!admitted) throw new Unstable();
     if (admitted.cover === 'none' && !spared.has(one)) return false;
     // Within one turn, the permits of all pinned keys stand for the same pins.

@@ -49,7 +49,8 @@ export function passWhole(client: Client, multi: Frame, mayPin = true): boolean 
     if (command.special || target.read(hub, frame, command).isReserved) break;
     staysPacked &&= readsPacked(client, frame, command);
     hasWrites ||= mayWrite(command);
-    const admitted = node.gate.admit(db, frame, target, now, staysPacked && !session.isTracking);
+    const warms = staysPacked && !session.isTracking;
+    const admitted = node.gate.admit(db, frame, target, now, warms, mayWrite(command));
     if (!admitted) break;
     const way = wayOf(client, db, frame, command, admitted.cover, node);
     if (admitted.cover === 'none' && readsPacked(client, frame, command)) keysToRead += target.keys.length;
