@@ -12,9 +12,10 @@ import { specialFor } from '../router/commands/table.js';
 import { Hub } from '../router/hub/hub.js';
 import { Topology } from '../upstream/topology.js';
 import { Background } from './background/background.js';
+import type { Health } from './health.js';
 
 export interface Server {
-  isReady(): boolean;
+  health(): Health;
   status(): Promise<Status>;
   /** Applies what can change while running. If it throws, the old config is still in force. */
   reload(config: Config): Promise<void>;
@@ -43,7 +44,6 @@ export async function startServer(initial: Config, log: Logger): Promise<Server>
     () => config.backgroundCompaction,
     () => hub.nodes.all,
   );
-  let isDraining = false;
 
   const leave = async (): Promise<void> => {
     void background.stop();
@@ -63,11 +63,10 @@ export async function startServer(initial: Config, log: Logger): Promise<Server>
   background.start();
 
   return {
-    isReady: () =>
-      !isDraining &&
-      member.engines.every(
-        (engine) => engine.primary.control.status === 'ready' && Date.now() < engine.leaseUntil,
-      ),
+    health: () => ({
+      canServe: member.engines.some(({ primary, leaseUntil }) => !primary.outage && Date.now() < leaseUntil),
+      outages: topology.primaries.flatMap(({ outage }) => outage ?? []),
+    }),
     status,
     async reload(next) {
       await member.want(next.namespaces);
@@ -75,7 +74,6 @@ export async function startServer(initial: Config, log: Logger): Promise<Server>
       Object.assign(config, next);
     },
     async drain() {
-      isDraining = true;
       await Promise.all([listener.drain(), background.handOver()]);
       await leave();
     },

@@ -1,12 +1,28 @@
+import { formatTime } from './format.js';
+
 /** An error that the user can act on. It is shown as its message alone, with no stack. */
 export class Failure extends Error {}
 
-/** There is no connection to a server. The message says which, since when and why, and holds no key. */
+/** A server that cannot be used at present. None of this holds a key, so the status page can show it. */
+export interface Outage {
+  server: string;
+  /** By Date.now(). */
+  since: number;
+  reason: string;
+}
+
+export function describeOutage({ server, since, reason }: Outage): string {
+  return `cannot reach Redis at ${server} since ${formatTime(since)}: ${reason}`;
+}
+
+/** There is no connection to a server. */
 export class Unreachable extends Failure {
-  constructor(server: string, since: Date | undefined, reason: string) {
-    super(
-      `cannot reach Redis at ${server}${since ? ` since ${since.toISOString().slice(0, 19)}Z` : ''}: ${reason}`,
-    );
+  constructor(
+    outage: Outage,
+    /** The server is one primary of a Cluster, so the others may still be serving. */
+    readonly isClusterNode: boolean,
+  ) {
+    super(describeOutage(outage));
   }
 }
 

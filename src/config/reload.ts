@@ -7,6 +7,7 @@ export const reloadableSettings: readonly (keyof Config)[] = [
   'protectedMode',
   'backgroundCompaction',
   'migrationTimeoutSeconds',
+  'drainSeconds',
   'logLevel',
   'maxClients',
   'maxBulkBytes',

@@ -45,6 +45,7 @@ export function configSchema(folder: string) {
     protectedMode: boolean.default(true),
     backgroundCompaction: boolean.default(true),
     migrationTimeoutSeconds: wholeNumber(1, 86_400).default(30),
+    drainSeconds: wholeNumber(0, 3600).optional(),
     logLevel: oneOf('debug', 'info', 'warn', 'error', 'silent').default('info'),
     maxClients: wholeNumber(1, 1_000_000).default(20_000),
     maxBulkBytes: wholeNumber(1, 2048 * MIB).default(DEFAULT_BULK_BYTES),

@@ -97,7 +97,9 @@ export class Engine {
 
   /** Resolves after a heartbeat that starts after this call. */
   sync(): Promise<void> {
-    return this.membership.sync();
+    const { primary, membership } = this;
+    if (primary.control.status === 'ready') return membership.sync();
+    return primary.tryAgain().then(() => membership.sync());
   }
 
   /** Call on any sign that Redis has restarted or has lost the library. */

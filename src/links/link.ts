@@ -1,11 +1,13 @@
 import type net from 'node:net';
-import { bytesOfText } from '../common/bytes.js';
+import type { Unreachable } from '../common/failure.js';
 import { readingInto } from '../common/reading.js';
 import { stats } from '../common/stats.js';
+import { isReplyError } from '../engine/errors.js';
 import { isError, textOf } from '../resp/replies.js';
 import { encodeCommand, error, type Word } from '../resp/values.js';
 import { Delivery } from './delivery.js';
 import type { Keyless } from './keyless.js';
+import { outageReply } from './outage.js';
 import { flushOutputs } from './output.js';
 import type { Gate } from './pins/gate.js';
 import { NO_KEYS, type Permit } from './pins/permit.js';
@@ -32,7 +34,7 @@ export interface Position {
 
 export interface LinkOptions {
   dial(onread: net.OnReadOpts): net.Socket;
-  unreachable(cause?: Error): Error;
+  unreachable(cause?: Error): Unreachable;
   /** Commands that set the connection up. Each is sent with nothing else in flight. */
   setup: Word[][];
   /** If Redis refuses the password: a link that is logged in already, and what is left to set up on it. */
@@ -45,14 +47,19 @@ export interface LinkOptions {
   onClose: (link: Link, wasOpen: boolean) => void;
 }
 
-/** The link closed with a command under way. */
+/** Why a link cannot be used: Redis's error reply, or that Redis is out of reach. */
+export type Problem = Buffer | Unreachable;
+
+/** The link closed with a command under way, or Redis is out of reach. Either closes the client. */
 export class LinkLost extends Error {}
 
 /** A connection to Redis. It gathers requests, writes about once a turn, and hands out the replies in order. */
 export class Link {
-  /** Resolves once the link is set up, or with the error reply that stopped it. */
-  readonly opened: Promise<Buffer | undefined>;
+  /** Resolves once the link is set up, or with what stopped it. */
+  readonly opened: Promise<Problem | undefined>;
   isOpen = false;
+  /** The id by which Redis knows the connection, once it is set up. */
+  clientId: string | undefined = undefined;
   /** It takes no new clients: it has closed, or will once it is idle. */
   retired = false;
   /** A command on it may wait for ever. */
@@ -80,7 +87,7 @@ export class Link {
   private session = '';
   private isClosed = false;
   private ending = false;
-  private problem: Buffer | undefined;
+  private problem: Problem | undefined;
 
   constructor(private readonly options: LinkOptions) {
     stats.links++;
@@ -170,14 +177,14 @@ export class Link {
   private listen(): void {
     const { socket } = this;
     socket.on('error', (cause) => {
-      if (socket === this.socket) this.problem ??= this.outageReply(cause);
+      if (socket === this.socket) this.problem ??= this.options.unreachable(cause);
     });
     socket.on('close', () => socket === this.socket && this.close());
   }
 
-  private async setUp(): Promise<Buffer | undefined> {
+  private async setUp(): Promise<Problem | undefined> {
     let problem = await this.runSetup(this.options.setup);
-    if (problem && textOf(problem).startsWith('WRONGPASS')) {
+    if (Buffer.isBuffer(problem) && textOf(problem).startsWith('WRONGPASS')) {
       const fallback = this.isClosed ? undefined : this.options.fallback?.();
       if (fallback) this.takeOver(fallback.link);
       problem = fallback ? await this.runSetup(fallback.setup) : PASSWORD_CHANGED;
@@ -194,14 +201,15 @@ export class Link {
   }
 
   /** Returns the first error. */
-  private async runSetup(commands: Word[][]): Promise<Buffer | undefined> {
+  private async runSetup(commands: Word[][]): Promise<Problem | undefined> {
     for (const words of commands) {
       const reply = await new Promise<Buffer | undefined>((resolve) => {
         const segment = new Segment(undefined);
         segment.add(new Question(encodeCommand(words), 1, resolve, () => resolve(undefined)), NO_KEYS);
         this.write([segment]);
       });
-      if (!reply || isError(reply)) return reply ?? this.problem ?? this.outageReply();
+      if (!reply || isError(reply)) return reply ?? this.problem ?? this.options.unreachable();
+      if (words[0] === 'HELLO') this.clientId = /\nid\r\n:(\d+)/.exec(reply.toString('latin1'))?.[1];
     }
     return undefined;
   }
@@ -236,7 +244,7 @@ export class Link {
     this.lastSenders = this.senders || this.lastSenders;
     this.batched = this.senders = 0;
     if (this.isClosed) {
-      const reply = this.problem ?? this.outageReply();
+      const reply = replyTo(this.problem ?? this.options.unreachable());
       for (const { requests } of segments) failAll(requests, reply);
       flushOutputs();
       return;
@@ -253,14 +261,17 @@ export class Link {
     const { gate } = this.options;
     const { session } = this;
     // While a script keeps Redis busy, the roster stands still and SCRIPT KILL must get through.
-    const isHeard = await gate.renewLease().then(
-      () => true,
-      (cause) => cause.message.startsWith('BUSY'),
+    const problem = await gate.renewLease().then(
+      () => undefined,
+      (cause): Problem | undefined => {
+        if (cause.message.startsWith('BUSY')) return undefined;
+        return isReplyError(cause) ? error(cause.message) : this.options.unreachable(cause);
+      },
     );
-    if (isHeard && gate.session === session) {
+    if (!problem && gate.session === session) {
       this.leaseEnd = gate.leaseEnd;
     } else {
-      this.problem ??= isHeard ? STALLED : this.outageReply();
+      this.problem ??= problem ?? STALLED;
       this.destroy();
       this.close();
     }
@@ -283,10 +294,6 @@ export class Link {
     if (this.retired && this.isIdle) this.destroy();
   }
 
-  private outageReply(cause?: Error): Buffer {
-    return error(bytesOfText(`ERR Shardlet ${this.options.unreachable(cause).message}`));
-  }
-
   private close(): void {
     if (this.isClosed) return;
     const wasLost = !this.retired && !this.ending;
@@ -298,6 +305,11 @@ export class Link {
     if (this.isOpen) this.flush();
     flushOutputs();
   }
+}
+
+/** Undefined if the client must be closed instead. */
+export function replyTo(problem: Problem): Buffer | undefined {
+  return Buffer.isBuffer(problem) ? problem : outageReply(problem);
 }
 
 function failAll(requests: readonly Request[], reply: Buffer | undefined, isCounted = true): void {

@@ -69,7 +69,7 @@ export class Node {
     this.backlog = new Backlog(engine);
     this.pins = new Pins(engine, member.codings, this.backlog);
     this.gate = new Gate(member, engine, this.pins);
-    this.blocked = new BlockedCommands(this.gate);
+    this.blocked = new BlockedCommands(this.gate, engine.primary.control);
     this.scripts = new Scripts(engine);
     this.functions = new Functions(engine, this.scripts);
     this.databases = new Databases(engine);
@@ -207,7 +207,7 @@ export class Node {
     const fresh = this.openShared(shared.profile, true);
     const problem = await fresh.opened;
     // The new link may have failed because the password has changed. The old one is then kept, stuck or not.
-    if (problem && !textOf(problem).startsWith('BUSY')) return;
+    if (problem && !(Buffer.isBuffer(problem) && textOf(problem).startsWith('BUSY'))) return;
     shared.replacing = false;
     if (link.retired || link.progress !== seenProgress) {
       fresh.destroy();

@@ -3,6 +3,7 @@ import type { Asker } from '../lookup/answers.js';
 import { isError, textOf } from '../resp/replies.js';
 import type { Shaper } from '../rewrite/shapes.js';
 import type { Evidence } from './hits.js';
+import { NODE_DOWN } from './outage.js';
 import type { Permit } from './pins/permit.js';
 import { NO_TICKETS, stopUsing } from './pins/ticket.js';
 import type { Request } from './segment.js';
@@ -69,7 +70,8 @@ export class ReplySlot implements Request, Asker {
 
   fail(reply?: Buffer): void {
     if (reply && this.bounces(reply)) return;
-    if (!reply) {
+    // A client that is owed no later reply loses nothing with its connection, and so sees what it would of that node.
+    if (!reply || (reply === NODE_DOWN && !this.next && this.queue.hasNoMoreInput())) {
       this.queue.lose(this);
       this.land();
       return;
@@ -145,6 +147,8 @@ export class ReplyQueue {
     readonly write: (bytes: Buffer) => void,
     /** Called when nothing is in flight any more. */
     readonly onLanded: () => void,
+    /** Whether the client has sent nothing beyond the commands that have slots here. */
+    readonly hasNoMoreInput: () => boolean = () => false,
   ) {}
 
   open(buffer: Buffer, start: number, end: number, muted: boolean): ReplySlot {

@@ -1,4 +1,4 @@
-import { Failure, messageOf } from '../common/failure.js';
+import { Failure, messageOf, Unreachable } from '../common/failure.js';
 import { isReplyError } from '../engine/errors.js';
 
 /** With more bad keys than this in one batch, the fault is their store's, and the batch fails as a whole. */
@@ -11,6 +11,7 @@ const SERVER_REFUSAL =
 
 /** Whether an error is about the data that a step met, so that steps on other data may well succeed. */
 function concernsData(error: unknown): boolean {
+  if (error instanceof Unreachable) return false;
   return error instanceof Failure || (isReplyError(error) && !SERVER_REFUSAL.test(error.message));
 }
 

@@ -2,12 +2,15 @@ import net from 'node:net';
 import tls from 'node:tls';
 import { Redis } from 'ioredis';
 import type { Logger } from 'pino';
-import { Failure, messageOf, Unreachable } from '../common/failure.js';
+import { Failure, messageOf, type Outage, Unreachable } from '../common/failure.js';
 import { type Credentials, type Endpoint, nameOf } from '../config/address.js';
 
 const CONNECT_TIMEOUT_MS = 5000;
 const RECONNECT_DELAY_MS = 100;
 const KEEP_ALIVE_MS = 15_000;
+/** A server that has been asked something, and has said nothing for this long, counts as hung. */
+const HUNG_MS = 3000;
+const NO_ANSWER = 'it does not answer';
 
 export type SlotRange = [first: number, last: number];
 
@@ -23,17 +26,27 @@ export class Server {
   readonly control: Redis;
   slots: readonly SlotRange[] = [];
   importing: number[] = [];
+  isClusterNode = false;
   private readonly tls: tls.ConnectionOptions | undefined;
+  private readonly log: Logger;
   private readonly firstAttempt: Promise<unknown>;
-  /** The error that began the present outage, and when that was. */
-  private outage: unknown;
-  private lostAt: Date | undefined;
+  /** Why the last attempt to connect failed. */
+  private failure: unknown;
+  /** When the present outage began, and when the server last sent anything. Both are by Date.now(). */
+  private lostAt: number | undefined;
+  private heardAt = 0;
+  /** Redis's own error, while it is loading its data. */
+  private loading: string | undefined;
+  private loggedReason: string | undefined;
+  private readonly awaitingAttempt: (() => void)[] = [];
+  private isClosed = false;
 
   constructor(
     readonly endpoint: Endpoint,
     access: ServerAccess,
   ) {
     this.name = nameOf(endpoint);
+    this.log = access.log;
     // Node sends no server name unless told to, and an IP address is not a valid one.
     const servername = 'host' in endpoint && !net.isIP(endpoint.host) ? endpoint.host : undefined;
     this.tls = access.tls && { ...access.tls, servername: access.tls.servername ?? servername };
@@ -55,14 +68,34 @@ export class Server {
     });
     this.firstAttempt = new Promise((resolve) => this.control.once('ready', resolve).once('close', resolve));
     this.limitHandshake();
-    this.trackOutages(access.log);
-    this.explainFailures();
+    this.trackOutages();
+    this.explainFailures(this.control);
+  }
+
+  get isUp(): boolean {
+    return this.control.status === 'ready' || this.loading !== undefined;
+  }
+
+  get outage(): Outage | undefined {
+    const { name: server, control, heardAt } = this;
+    if (control.status !== 'ready')
+      return { server, since: this.lostAt ?? Date.now(), reason: this.reason() };
+    const isHung = control.commandQueue.length > 0 && Date.now() - heardAt > HUNG_MS;
+    return isHung ? { server, since: heardAt, reason: NO_ANSWER } : undefined;
+  }
+
+  async tryAgain(): Promise<void> {
+    // A client of a Cluster has other primaries to go on with, and must not wait behind this one.
+    if (this.control.status === 'ready' || this.isClosed || this.isClusterNode) return;
+    const attempt = new Promise<void>((resolve) => this.awaitingAttempt.push(resolve));
+    if (this.loading) this.control.info('server', 'persistence').catch(() => {});
+    await attempt;
   }
 
   /** Waits for the first attempt to connect, and throws a Failure if the server is not connected now. */
   async reached(): Promise<void> {
     await this.firstAttempt;
-    if (this.control.status !== 'ready') throw new Failure(this.describeOutage());
+    if (this.control.status !== 'ready') throw new Failure(this.describeFailure());
   }
 
   /** A new connection. It can be written to at once; nothing has been sent on it. */
@@ -80,60 +113,108 @@ export class Server {
 
   /** An error that says why a connection failed. Give the `cause` for any connection but `control`. */
   unreachable(cause?: unknown): Unreachable {
-    if (this.control.status !== 'ready') this.lostAt ??= new Date();
-    return new Unreachable(this.name, this.lostAt, this.reason(cause));
+    const outage = this.outage ?? { server: this.name, since: Date.now(), reason: this.reason(cause) };
+    // Clients see only that their connection has closed, so the log must have the reason.
+    if (cause && !this.outage) this.logReason(outage.reason, 'a connection to Redis failed');
+    return new Unreachable(outage, this.isClusterNode);
   }
 
   close(): void {
+    this.isClosed = true;
     this.control.disconnect();
+    this.endAttempt();
   }
 
   /** With no connection, ioredis rejects a command with words about its own queues. This puts the true reason in. */
-  private explainFailures(): void {
-    const send = this.control.sendCommand.bind(this.control);
-    this.control.sendCommand = (command, stream) => {
+  private explainFailures(redis: Redis): Redis {
+    const [send, duplicate] = [redis.sendCommand.bind(redis), redis.duplicate.bind(redis)];
+    redis.sendCommand = (command, stream) => {
       const { reject } = command;
-      command.reject = (error) => reject(error.name === 'ReplyError' ? error : this.unreachable());
+      command.reject = (error) => {
+        if (error.name === 'ReplyError') reject(error);
+        else
+          reject(
+            this.loading
+              ? Object.assign(new Error(this.loading), { name: 'ReplyError' })
+              : this.unreachable(),
+          );
+      };
+      // ioredis polls INFO, and holds other commands back, until Redis has loaded its data.
+      if (redis === this.control && redis.status === 'connect' && command.name === 'info')
+        command.promise.then((info) => this.noteLoading(String(info))).catch(() => {});
       return send(command, stream);
     };
+    redis.duplicate = ((options) => this.explainFailures(duplicate(options))) as Redis['duplicate'];
+    return redis;
+  }
+
+  private noteLoading(info: string): void {
+    if (!/^loading:1/m.test(info) || this.control.status !== 'connect') return;
+    const product = /^server_mode:/m.test(info) ? 'Valkey' : 'Redis';
+    this.loading = `LOADING ${product} is loading the dataset in memory`;
+    this.endAttempt();
   }
 
   /** Gives up on a peer that accepts and then says nothing. One that is loading its data keeps answering. */
   private limitHandshake(): void {
     this.control.on('connect', () => {
       const { stream } = this.control;
-      stream.setTimeout(CONNECT_TIMEOUT_MS, () => stream.destroy(new Error('it does not answer')));
+      stream.setTimeout(CONNECT_TIMEOUT_MS, () => stream.destroy(new Error(NO_ANSWER)));
     });
     this.control.on('ready', () => this.control.stream.setTimeout(0));
   }
 
-  /** Logs when the server is lost and when it is back. For one that was never reached, reached() throws instead. */
-  private trackOutages(log: Logger): void {
-    let state: 'new' | 'up' | 'down' = 'new';
-    this.control.on('error', (error) => {
-      if (!(error instanceof Unreachable)) this.outage ??= error;
+  /** Keeps the reason for an outage up to date, as a Redis that was down may come back loading, or with a password. */
+  private trackOutages(): void {
+    const { control } = this;
+    let [hasBeenUp, isLost] = [false, false];
+    let firstError: unknown;
+    control.on('error', (error) => {
+      if (!(error instanceof Unreachable)) this.failure = firstError ??= error;
     });
-    this.control.on('reconnecting', () => {
-      if (state !== 'up') return;
-      state = 'down';
-      this.lostAt ??= new Date();
-      log.warn({ upstream: this.name, reason: this.reason() }, 'lost the connection to Redis');
+    control.on('connect', () =>
+      control.stream.on('data', () => {
+        this.heardAt = Date.now();
+      }),
+    );
+    control.on('close', () => {
+      [this.failure, firstError, this.loading] = [firstError, undefined, undefined];
+      this.lostAt ??= Date.now();
+      this.endAttempt();
     });
-    this.control.on('ready', () => {
-      if (state === 'down') log.info({ upstream: this.name }, 'connected to Redis again');
-      state = 'up';
-      this.outage = this.lostAt = undefined;
+    // For a server that was never reached, reached() throws instead.
+    control.on('reconnecting', () => {
+      if (!hasBeenUp) return;
+      if (!isLost) this.loggedReason = undefined;
+      this.logReason(this.reason(), isLost ? 'Redis is still out of reach' : 'lost the connection to Redis');
+      isLost = true;
+    });
+    control.on('ready', () => {
+      if (hasBeenUp) this.log.info({ upstream: this.name }, 'connected to Redis again');
+      [hasBeenUp, isLost, this.loggedReason] = [true, false, undefined];
+      firstError = this.failure = this.lostAt = this.loading = undefined;
+      this.endAttempt();
     });
   }
 
-  private reason(error = this.outage): string {
+  private endAttempt(): void {
+    for (const resolve of this.awaitingAttempt.splice(0)) resolve();
+  }
+
+  private logReason(reason: string, message: string): void {
+    if (reason !== this.loggedReason) this.log.warn({ upstream: this.name, reason }, message);
+    this.loggedReason = reason;
+  }
+
+  private reason(error = this.failure): string {
+    if (this.loading) return 'it is loading its data';
     // A name with several addresses fails with one error for each, and no message of its own.
     const cause = error instanceof AggregateError ? error.errors[0] : error;
     // OpenSSL wraps its reason in error codes and source lines.
     return cause?.library ? cause.reason : messageOf(cause ?? 'it closed the connection');
   }
 
-  private describeOutage(): string {
+  private describeFailure(): string {
     const reason = this.reason();
     if (reason.startsWith('NOAUTH')) return `Redis at ${this.name} needs a password, and the URL gives none.`;
     if (reason.startsWith('WRONGPASS')) return `Redis at ${this.name} refused the user name or password.`;
@@ -142,7 +223,7 @@ export class Server {
     if (/cert/i.test(reason)) {
       return `TLS with Redis at ${this.name} failed: ${reason}. Check the certificates in upstreamTls.`;
     }
-    const hungUp = this.outage === undefined || /ECONNRESET|EPIPE/.test(reason);
+    const hungUp = this.failure === undefined || /ECONNRESET|EPIPE/.test(reason);
     const hint = this.tls ? 'a client certificate, name one in upstreamTls' : 'TLS, use rediss://';
     return `Cannot reach Redis at ${this.name}: ${reason}.${hungUp ? ` If it expects ${hint}.` : ''}`;
   }

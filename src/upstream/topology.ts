@@ -2,7 +2,7 @@ import type net from 'node:net';
 import tls from 'node:tls';
 import type { Redis } from 'ioredis';
 import type { Logger } from 'pino';
-import { Failure, messageOf } from '../common/failure.js';
+import { Failure, messageOf, type Outage, type Unreachable } from '../common/failure.js';
 import { FreshRuns } from '../common/fresh-runs.js';
 import { type Credentials, type Endpoint, parseUpstream, type Upstream } from '../config/address.js';
 import type { Config } from '../config/schema.js';
@@ -24,7 +24,13 @@ export interface Primary {
    */
   readonly control: Redis;
   /** Says that a connection failed, since when the server has been away, and why. */
-  unreachable(cause?: unknown): Error;
+  unreachable(cause?: unknown): Unreachable;
+  /** It answers, if only to say that it is loading its data. */
+  readonly isUp: boolean;
+  /** Set while it is away, loading or hung. */
+  readonly outage: Outage | undefined;
+  /** If `control` is not ready, waits for its next attempt, so that nobody is turned away from a Redis that is back. */
+  tryAgain(): Promise<void>;
   /** The slots that it owns, as inclusive ranges. A single server has all, and a node that is importing its first has none. */
   readonly slots: readonly [number, number][];
   /** The slots that it is importing. */
@@ -153,6 +159,7 @@ export class Topology {
     this.owners.fill(this.current[0]);
     for (const [server, slots] of layout) {
       server.slots = slots;
+      server.isClusterNode = this.isCluster;
       for (const [first, last] of slots) this.owners.fill(server, first, last + 1);
     }
     this.servers.closeAllBut(this.current);

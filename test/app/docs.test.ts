@@ -30,11 +30,9 @@ test('docs/limits.md has every error that names Shardlet', () => {
   const source = ['src/links', 'src/router', 'src/rewrite', 'lua'].flatMap(sourcesIn).join('\n');
   const errors = /(['"`])([A-Z]+ Shardlet.*?)\1|context\.refuse\((['"])(.*?)\3/g;
   const pieces = [...source.matchAll(errors)].flatMap((found) => (found[2] ?? found[4]).split(/\$\{.*?\}/));
-  // The reason that follows the colon varies.
-  const fixed = pieces.map((piece) => piece.replace(/(cannot reach Redis:).*/, '$1'));
-  expect(fixed.length).toBeGreaterThan(20);
+  expect(pieces.length).toBeGreaterThan(20);
   const page = read('docs/limits.md');
-  expect(fixed.filter((piece) => !page.includes(piece)).join('\n')).toBe('');
+  expect(pieces.filter((piece) => !page.includes(piece)).join('\n')).toBe('');
 });
 
 const PAGES = [

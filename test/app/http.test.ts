@@ -70,7 +70,7 @@ async function serve(proxy: () => Observed | undefined) {
 }
 
 const observed = (parts: Partial<Observed> = {}) => ({
-  isReady: () => true,
+  health: () => ({ canServe: true, outages: [] }),
   snapshot: takeSnapshot,
   status: async () => status,
   ...parts,

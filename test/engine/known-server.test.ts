@@ -31,9 +31,9 @@ async function upgrade(redis: RedisServer, ...args: string[]): Promise<WireClien
 async function firstAnswer(port: number, ...command: string[]): Promise<unknown> {
   for (;;) {
     const client = await ownClient(port);
-    const answer = await client.call(...command).catch(() => '-ERR Shardlet cannot reach');
+    const answer = await client.call(...command).catch(() => '-CLOSED');
     client.close();
-    if (!/^-(ERR Shardlet cannot reach|LOADING|CLUSTERDOWN)/.test(String(answer))) return answer;
+    if (!/^-(CLOSED|LOADING|CLUSTERDOWN)/.test(String(answer))) return answer;
   }
 }
 

@@ -12,7 +12,7 @@ interface Tolerance {
 
 export const TOLERANCES = {
   noRoom: { page: 'differences', says: 'where that would pass `maxmemory`' },
-  noLink: { page: 'limits', says: 'ERR Shardlet cannot reach Redis' },
+  noLink: { page: 'limits', says: 'ERR max number of clients reached' },
   undeclaredByUser: { page: 'differences', says: 'that the script did not declare' },
   declaredByUser: { page: 'differences', says: 'declares a packed key, while Redis refuses writes' },
   readAfterRefusal: { page: 'limits', says: 'needs its keys unpacked, and this script may not write' },
@@ -73,7 +73,7 @@ const REFUSALS: Refusal[] = [
   },
   {
     name: 'noLink',
-    reply: /Shardlet cannot reach Redis|max number of clients/,
+    reply: /max number of clients/,
     applies: (_, { mode }) => mode.crowded,
   },
   {

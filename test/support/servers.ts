@@ -108,7 +108,9 @@ export function writeConfig(config: object): string {
 /** Starts `shardlet serve` and waits for its "listening" line, which needs `logLevel` info or debug. */
 export async function startProxy(config: ProxyConfig, options?: LaunchOptions): Promise<ProxyServer> {
   const listen = config.listen ?? `${HOST}:${await freePort()}`;
-  const configFile = writeConfig({ ...config, listen });
+  // With an HTTP port, a proxy would by default go on serving for some seconds after SIGTERM.
+  const drain = config.http ? { drainSeconds: 0 } : {};
+  const configFile = writeConfig({ ...drain, ...config, listen });
   const args = [CLI, 'serve', '--config', configFile];
   const proxy = await launchServer(process.execPath, args, /"msg":"listening"/, options);
   return { ...proxy, port: Number(String(listen).split(':').at(-1)), configFile };

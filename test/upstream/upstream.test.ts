@@ -79,7 +79,9 @@ describe('a single server', () => {
     await expect(control.incr('counter')).rejects.toThrow();
     await started(startRedis({ port: first.port }));
     await expect.poll(() => control.dbsize()).toBe(0);
-    expect(lines.map((line) => JSON.parse(line).msg)).toEqual([
+    // A line between them gives each new reason.
+    const messages = lines.map((line) => JSON.parse(line).msg);
+    expect(messages.filter((message) => message !== 'Redis is still out of reach')).toEqual([
       'lost the connection to Redis',
       'connected to Redis again',
     ]);

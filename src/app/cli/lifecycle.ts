@@ -4,16 +4,18 @@ import { Failure, messageOf } from '../../common/failure.js';
 import { createLogger } from '../../common/log.js';
 import { planReload } from '../../config/reload.js';
 import type { Config } from '../../config/schema.js';
-import { startHttp } from '../http/server.js';
+import { type Observed, startHttp } from '../http/server.js';
 import { type Service, startService } from '../workers/service.js';
 
 /** A little over the time that clients get to finish. Only a stalled Redis makes a stop take longer. */
 const STOP_SECONDS = 12;
 
-async function giveUpAfter(stopSignal: Promise<unknown>): Promise<never> {
-  await stopSignal;
+/** Long enough for a load balancer that checks /readyz every second or two. With no HTTP port, none can. */
+const DEFAULT_DRAIN_SECONDS = 5;
+
+async function giveUp(): Promise<never> {
   await sleep(STOP_SECONDS * 1000);
-  throw new Failure(`Stopped waiting for Redis, ${STOP_SECONDS} seconds after the signal to stop.`);
+  throw new Failure(`Stopped waiting for Redis, ${STOP_SECONDS} seconds after beginning to stop.`);
 }
 
 /** Returns the config that is in force afterwards. */
@@ -37,27 +39,44 @@ export async function runProxy(load: () => Config, onStarted?: () => void): Prom
   const config = load();
   const log = createLogger(config.logLevel, process.stdout);
   let service: Service | undefined;
+  let isStopping = false;
+  const observed = (): Observed | undefined => {
+    const running = service;
+    return (
+      running && {
+        health: () => ({ ...running.health(), isStopping }),
+        snapshot: () => running.snapshot(),
+        status: () => running.status(),
+      }
+    );
+  };
 
   // The HTTP port opens first, so that it answers by the time "listening" is logged.
-  const http = config.http && (await startHttp(config.http, () => service, log));
+  const http = config.http && (await startHttp(config.http, observed, log));
   try {
     const starting = startService(config, log);
 
-    let inForce = Promise.resolve(config);
+    let inForce = config;
+    let reloads: Promise<unknown> = Promise.resolve();
     process.on('SIGHUP', () => {
-      inForce = Promise.all([starting, inForce]).then(
-        ([started, running]) => reload(started, running, load, log),
-        () => config,
-      );
+      reloads = reloads.then(async () => {
+        const started = await starting.catch(() => undefined);
+        if (started) inForce = await reload(started, inForce, load, log);
+      });
     });
     // A repeated signal changes nothing: npm and shells pass on one that the terminal has already sent.
     const stopSignal = new Promise((resolve) => process.on('SIGTERM', resolve).on('SIGINT', resolve));
-    const overdue = giveUpAfter(stopSignal);
 
-    service = await Promise.race([starting, overdue]);
+    service = await Promise.race([starting, stopSignal.then(() => (service ? starting : giveUp()))]);
     onStarted?.();
-    log.info({ signal: await stopSignal }, 'draining');
-    await Promise.race([service.drain(), overdue]);
+
+    const signal = await stopSignal;
+    isStopping = true;
+    const { drainSeconds = config.http ? DEFAULT_DRAIN_SECONDS : 0 } = inForce;
+    const seconds = signal === 'SIGTERM' ? drainSeconds : 0;
+    log.info({ signal, seconds }, 'draining');
+    await sleep(seconds * 1000);
+    await Promise.race([service.drain(), giveUp()]);
     log.info('stopped');
   } finally {
     http?.close();

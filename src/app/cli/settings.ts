@@ -26,6 +26,7 @@ const serveOverrides = [
   optionOf('--listen <address>', 'where clients connect: host:port, a port or a socket path'),
   optionOf('--http <address>', 'where to serve metrics, health checks and the status page'),
   optionOf('--workers <count>', 'processes that share the port'),
+  optionOf('--drain-seconds <seconds>', 'how long to go on serving after SIGTERM, while /readyz fails'),
   optionOf('--protected-mode <boolean>', 'false lets other hosts reach a Redis that has no password'),
 ];
 

@@ -2,11 +2,12 @@ import { once } from 'node:events';
 import { createServer, type Server } from 'node:http';
 import type { Logger } from 'pino';
 import { prometheusContentType } from 'prom-client';
-import { Failure, messageOf } from '../../common/failure.js';
+import { describeOutage, Failure, messageOf } from '../../common/failure.js';
 import { removeStaleSocket } from '../../common/stale-socket.js';
 import { mergeSnapshots, type Snapshot } from '../../common/stats.js';
 import type { ListenAddress } from '../../config/schema.js';
 import type { Status } from '../../maintenance/status.js';
+import { type Health, isReady, STARTING } from '../health.js';
 import { SAMPLE_INTERVAL_MS, SAMPLES_KEPT, type Sample } from './history.js';
 import { renderMetrics } from './metrics.js';
 import { renderPage } from './page.js';
@@ -14,7 +15,7 @@ import { refreshScriptHash } from './refresh.js';
 import { cacheStatus, type Reading } from './status-cache.js';
 
 export interface Observed {
-  isReady(): boolean;
+  health(): Health;
   snapshot(): Snapshot;
   status(): Promise<Status>;
 }
@@ -38,13 +39,17 @@ export async function startHttp(
   proxy: () => Observed | undefined,
   log: Logger,
 ): Promise<Server> {
-  const isReady = (): boolean => proxy()?.isReady() ?? false;
+  const health = (): Health => proxy()?.health() ?? STARTING;
   const sample = (): Sample => ({
     at: performance.now(),
     snapshot: proxy()?.snapshot() ?? mergeSnapshots([]),
   });
   const cached = cacheStatus(() => (proxy() as Observed).status());
-  const reading = async (): Promise<Reading> => (proxy() ? cached() : { problem: 'The proxy is starting.' });
+  const reading = async (): Promise<Reading> => {
+    const outages = health().outages.map((outage) => `Shardlet ${describeOutage(outage)}.`);
+    if (outages.length > 0) return { problem: outages.join(' ') };
+    return proxy() ? cached() : { problem: 'The proxy is starting.' };
+  };
   let samples = [sample()];
 
   async function answer(method: string | undefined, path: string | undefined): Promise<Answer> {
@@ -53,19 +58,19 @@ export async function startHttp(
       case '/':
         return {
           type: 'text/html; charset=utf-8',
-          body: renderPage(isReady(), await reading(), samples, sample()),
+          body: renderPage(isReady(health()), await reading(), samples, sample()),
         };
       case '/metrics': {
         const { status } = await reading();
         return {
           type: prometheusContentType,
-          body: await renderMetrics(isReady(), sample().snapshot, status),
+          body: await renderMetrics(isReady(health()), sample().snapshot, status),
         };
       }
       case '/healthz':
         return { body: 'alive\n' };
       case '/readyz':
-        return isReady() ? { body: 'ready\n' } : { code: 503, body: 'not ready\n' };
+        return isReady(health()) ? { body: 'ready\n' } : { code: 503, body: 'not ready\n' };
       default:
         return { code: 404, body: 'Not found. Try /, /metrics, /healthz or /readyz.\n' };
     }

@@ -2,13 +2,14 @@ import cluster, { type Worker } from 'node:cluster';
 import { fileURLToPath } from 'node:url';
 import { Failure } from '../../common/failure.js';
 import { mergeSnapshots } from '../../common/stats.js';
+import { STARTING } from '../health.js';
 import type { Calls, Report, Request, WorkerMessage } from './messages.js';
 
 type Result<Method extends keyof Calls> = Awaited<ReturnType<Calls[Method]>>;
 
 /** The primary's side of one worker process. */
 export class WorkerHandle {
-  report: Report = { ready: false, snapshot: mergeSnapshots([]) };
+  report: Report = { health: STARTING, snapshot: mergeSnapshots([]) };
   /** Resolves with the signal or exit code that ended the process. */
   readonly exited: Promise<string | number>;
   private readonly worker: Worker;

@@ -1,6 +1,7 @@
 import type { Snapshot } from '../../common/stats.js';
 import type { Config } from '../../config/schema.js';
 import type { Status } from '../../maintenance/status.js';
+import type { Health } from '../health.js';
 
 /** What the primary can ask of a worker. `start` comes first. */
 export interface Calls {
@@ -18,7 +19,7 @@ export interface Request {
 
 /** Sent unasked, so that a busy or stuck worker cannot hold up the metrics. */
 export interface Report {
-  ready: boolean;
+  health: Health;
   snapshot: Snapshot;
 }
 

@@ -4,6 +4,7 @@ import { Failure, messageOf } from '../../common/failure.js';
 import { mergeSnapshots, type Snapshot, takeSnapshot, withoutGauges } from '../../common/stats.js';
 import type { Config } from '../../config/schema.js';
 import type { Status } from '../../maintenance/status.js';
+import { type Health, STARTING } from '../health.js';
 import { WorkerHandle } from './handle.js';
 
 /** Keeps a worker that cannot start, say while Redis is down, from being forked in a tight loop. */
@@ -34,8 +35,8 @@ export class Pool {
     }
   }
 
-  isReady(): boolean {
-    return !this.stopping && this.readyWorker() !== undefined;
+  health(): Health {
+    return this.reporter()?.report.health ?? STARTING;
   }
 
   snapshot(): Snapshot {
@@ -44,8 +45,7 @@ export class Pool {
   }
 
   async status(): Promise<Status> {
-    // One that is not ready can say why.
-    const worker = this.readyWorker() ?? [...this.workers][0];
+    const worker = this.reporter();
     if (!worker) throw new Failure('No worker is ready.');
     return worker.call('status');
   }
@@ -82,8 +82,10 @@ export class Pool {
     );
   }
 
-  private readyWorker(): WorkerHandle | undefined {
-    return [...this.workers].find((worker) => worker.report.ready);
+  /** A worker that can serve, or else one that can say why not. */
+  private reporter(): WorkerHandle | undefined {
+    const workers = [...this.workers];
+    return workers.find(({ report }) => report.health.canServe) ?? workers[0];
   }
 
   private async addWorker(): Promise<void> {

@@ -17,7 +17,7 @@ export async function startService(config: Config, log: Logger): Promise<Service
   }
   const server = await startServer(config, log);
   return {
-    isReady: () => server.isReady(),
+    health: () => server.health(),
     status: () => server.status(),
     reload: (next) => server.reload(next),
     drain: () => server.drain(),

@@ -5,6 +5,7 @@ import { keepHeapSmall } from '../../common/garbage.js';
 import { createLogger } from '../../common/log.js';
 import { takeSnapshot } from '../../common/stats.js';
 import type { Config } from '../../config/schema.js';
+import { STARTING } from '../health.js';
 import { type Server, startServer } from '../serve.js';
 import type { Calls, Request, WorkerMessage } from './messages.js';
 
@@ -31,7 +32,7 @@ const calls: Calls = {
 };
 
 function send(answer?: WorkerMessage['answer']): void {
-  const report = { ready: server?.isReady() ?? false, snapshot: takeSnapshot() };
+  const report = { health: server?.health() ?? STARTING, snapshot: takeSnapshot() };
   process.send?.({ report, answer } satisfies WorkerMessage);
 }
 

@@ -1,5 +1,5 @@
 import { bufferOf, bytesOfText } from '../../common/bytes.js';
-import { messageOf } from '../../common/failure.js';
+import { messageOf, Unreachable } from '../../common/failure.js';
 import { vouchedKeyless } from '../../links/keyless.js';
 import { type Link, LinkLost } from '../../links/link.js';
 import type { Frame } from '../../resp/frame.js';
@@ -92,6 +92,7 @@ export function judge(client: Client, frames: Frame[]): Promise<(Buffer | undefi
   if (!client.session.user.dependsOnDatabase) return judgeIn(client, frames, 0);
   return judgeByDatabase(client, frames).catch((cause) => {
     if (cause instanceof LinkLost) throw cause;
+    if (cause instanceof Unreachable) throw new LinkLost();
     return frames.map(() => unchecked(bytesOfText(messageOf(cause))));
   });
 }

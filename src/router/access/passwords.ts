@@ -2,7 +2,6 @@ import type { Keyless } from '../../links/keyless.js';
 import type { Link } from '../../links/link.js';
 import type { Node } from '../../links/node.js';
 import { isError } from '../../resp/replies.js';
-import { error } from '../../resp/values.js';
 
 /** Lets Redis judge clients' passwords, one at a time, on a link that carries nothing else. */
 export class PasswordChecker {
@@ -12,14 +11,13 @@ export class PasswordChecker {
 
   constructor(private readonly nodes: { home: Node }) {}
 
-  /** Redis's error for an AUTH command, or undefined if it is accepted. */
+  /** Redis's error for an AUTH command, or undefined if it is accepted. Rejects if Redis is out of reach. */
   check(auth: Keyless): Promise<Buffer | undefined> {
     // The link closes if the last user to pass is deleted, and a check has no effect to repeat.
     const verdict = this.last
       .then(() => this.ask(auth).catch(() => this.ask(auth)))
-      .catch(() => error('ERR Shardlet cannot reach Redis: it closed the connection'))
       .then((reply) => (isError(reply) ? reply : undefined));
-    this.last = verdict;
+    this.last = verdict.catch(() => {});
     return verdict;
   }
 

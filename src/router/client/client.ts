@@ -3,7 +3,7 @@ import { bytesOfText } from '../../common/bytes.js';
 import { messageOf, Unreachable } from '../../common/failure.js';
 import { stats } from '../../common/stats.js';
 import { ErrorReply, isReplyError } from '../../engine/errors.js';
-import { LinkLost } from '../../links/link.js';
+import { LinkLost, type Problem, replyTo } from '../../links/link.js';
 import type { ReplySlot } from '../../links/reply-queue.js';
 import type { Frame } from '../../resp/frame.js';
 import { error } from '../../resp/values.js';
@@ -31,14 +31,24 @@ export interface Handlers {
   retry(client: Client, slot: ReplySlot): Promise<void>;
 }
 
-/** The reply to a command that could not be sent. Redis's own refusals, such as LOADING, stand as they are. */
+/**
+ * The reply to a command that could not be sent. Redis's own refusals, such as LOADING, stand as they are.
+ * Throws LinkLost if the client must be closed instead.
+ */
 export function errorReply(cause: unknown): Buffer {
   const message = cause instanceof ErrorReply ? cause.bytes : bytesOfText(messageOf(cause));
   if (isReplyError(cause)) return error(message);
   stats.failedCommands++;
-  return error(
-    cause instanceof Unreachable ? `ERR Shardlet ${message}` : `ERR Shardlet cannot reach Redis: ${message}`,
-  );
+  if (cause instanceof Unreachable) return answerTo(cause);
+  if (cause instanceof LinkLost) throw cause;
+  return error(`ERR Shardlet cannot use Redis: ${message}`);
+}
+
+/** The reply for a link's problem. Throws LinkLost if the client must be closed instead. */
+export function answerTo(problem: Problem): Buffer {
+  const reply = replyTo(problem);
+  if (!reply) throw new LinkLost();
+  return reply;
 }
 
 /** One client: it takes commands from its connection one by one, and hands each to the handlers. */
@@ -171,6 +181,19 @@ export class Client extends Connection {
 
   protected get isBlocked(): boolean {
     return this.pipeline.mayBlock && this.pipeline.isInFlight;
+  }
+
+  protected get isInTransaction(): boolean {
+    return this.transaction !== undefined || this.watch !== undefined;
+  }
+
+  /** Closes a blocked client, unless Redis has already served it. It then gets its reply as usual. */
+  async closeIfBlocked(): Promise<void> {
+    if (!this.isBlocked || this.hasEnded) return;
+    for (const [node, { link }] of [...this.session.own]) {
+      const isAllowed = await node.blocked.cancel(link, () => this.close());
+      if (!isAllowed) this.end();
+    }
   }
 
   protected unblock(): void {

@@ -14,6 +14,8 @@ const MAX_WAITING_BYTES = 1024 * 1024;
 const BLOCKED_MS = 50;
 const MAX_BLOCKED_BYTES = 2 ** 30;
 const CLOSE_GRACE_MS = 5000;
+/** How long a proxy that is stopping waits for a client to close its end. */
+const LINGER_MS = 500;
 
 /** A client's socket: it reads while commands can run, pauses while one waits, and closes in good order. */
 export abstract class Connection {
@@ -22,11 +24,13 @@ export abstract class Connection {
 
   protected readonly output: Output;
   protected isWaiting = false;
-  /** It has half-closed, or the proxy is draining. */
+  /** It has half-closed, or its time to finish has run out. */
   protected hasEnded = false;
   protected state: 'open' | 'ending' | 'finishing' | 'closed' = 'open';
   private pauseTimer: NodeJS.Timeout | undefined;
   private readsOn = false;
+  /** The proxy is stopping. */
+  private isDraining = false;
 
   constructor(
     accepted: net.Socket,
@@ -63,6 +67,8 @@ export abstract class Connection {
   protected abstract runCommands(): Wait;
   /** A command of its may wait for ever. */
   protected abstract get isBlocked(): boolean;
+  /** It has sent MULTI or WATCH, and not yet the command that ends them. */
+  protected abstract get isInTransaction(): boolean;
   /** Drops a blocked command if the client has ended. */
   protected abstract unblock(): void;
   /** Gives up the client's watches and links, once it has closed. */
@@ -75,6 +81,21 @@ export abstract class Connection {
 
   get isClosed(): boolean {
     return this.state === 'closed';
+  }
+
+  get hasInput(): boolean {
+    return this.reader.input.length > 0;
+  }
+
+  /** Closes right behind the replies to its next commands, unless those leave a transaction open. */
+  drain(): void {
+    this.isDraining = true;
+  }
+
+  /** As drain(), but waits for no further command. */
+  drainNow(): void {
+    this.drain();
+    if (!this.isWaiting) this.proceed();
   }
 
   push(frame: Buffer): void {
@@ -105,7 +126,11 @@ export abstract class Connection {
     if (this.isClosed) return;
     this.state = 'closed';
     this.output.flush();
-    this.socket.end(() => this.socket.destroy());
+    // A command that met a closed socket would reset the connection, and the last replies could be lost on their way.
+    this.socket.end(() => {
+      if (this.isDraining) setTimeout(() => this.socket.destroy(), LINGER_MS);
+      else this.socket.destroy();
+    });
     if (!this.socket.destroyed) this.socket.setTimeout(CLOSE_GRACE_MS, () => this.socket.destroy());
     this.release();
   }
@@ -136,6 +161,7 @@ export abstract class Connection {
       if (!(cause instanceof ProtocolError)) wait = Promise.reject(cause);
       else this.rejectInput(cause);
     }
+    if (!wait && this.isDraining && !this.hasInput && !this.isInTransaction) this.finish();
     if (!wait && this.state !== 'open' && !this.isClosed) wait = this.settle().then(() => this.close());
     if (wait) void this.waitFor(wait);
     flushOutputs();

@@ -1,5 +1,6 @@
 import { once } from 'node:events';
 import net from 'node:net';
+import { setTimeout as sleep } from 'node:timers/promises';
 import tls from 'node:tls';
 import { Failure, messageOf } from '../../common/failure.js';
 import { removeStaleSocket } from '../../common/stale-socket.js';
@@ -17,7 +18,11 @@ import { IDLE_CHECK_MS, IdleTimeout } from './idle.js';
 const BACKLOG = 4096;
 const KEEP_ALIVE_MS = 300_000;
 const HANDSHAKE_TIMEOUT_MS = 10_000;
-const DRAIN_TIMEOUT_MS = 10_000;
+/**
+ * The times of a drain, from when the port closes. A client that has sent nothing by `idle` is closed without waiting
+ * for a command. At `transaction`, an open transaction is given up, and at `abort`, so are the replies that are due.
+ */
+const DRAIN_MS = { poll: 20, idle: 100, transaction: 9000, abort: 10_000 };
 
 const TOO_MANY_CLIENTS = error('ERR max number of clients reached');
 const PROTECTED =
@@ -36,7 +41,7 @@ export class Listener {
       keepAlive: true,
       keepAliveInitialDelay: KEEP_ALIVE_MS,
     };
-    const accept = (socket: net.Socket): void => this.accept(socket);
+    const accept = (socket: net.Socket): void => void this.acceptIfRedisIsUp(socket);
     const { tls: certificates } = hub.config;
     this.server = certificates
       ? tls.createServer(
@@ -79,18 +84,32 @@ export class Listener {
     if (certificates && this.server instanceof tls.Server) this.server.setSecureContext(certificates);
   }
 
-  /** Takes no new client, and closes each present one once the commands that it has sent are answered. */
+  /** Takes no new client, and closes each present one between its commands. */
   async drain(): Promise<void> {
     this.server.close();
-    const closed = [...this.clients].map(
-      ({ socket }) => new Promise((resolve) => socket.once('close', resolve)),
-    );
-    for (const client of this.clients) client.end();
-    const timer = setTimeout(() => {
-      for (const client of this.clients) client.abort();
-    }, DRAIN_TIMEOUT_MS);
-    await Promise.all(closed);
-    clearTimeout(timer);
+    for (const startedAt = Date.now(); this.clients.size > 0; await sleep(DRAIN_MS.poll)) {
+      const passedMs = Date.now() - startedAt;
+      for (const client of this.clients) {
+        if (passedMs >= DRAIN_MS.abort) client.abort();
+        else if (passedMs >= DRAIN_MS.transaction) client.end();
+        else if (passedMs >= DRAIN_MS.idle) client.drainNow();
+        else client.drain();
+        void client.closeIfBlocked();
+      }
+    }
+  }
+
+  /** A client that found the port open would take Redis for running, and give up the commands that it has kept back. */
+  private async acceptIfRedisIsUp(socket: net.Socket): Promise<void> {
+    const { topology } = this.hub.member;
+    const isUp = (): boolean => topology.primaries.some((primary) => primary.isUp);
+    if (!isUp()) {
+      socket.on('error', () => {});
+      await Promise.all(topology.primaries.map((primary) => primary.tryAgain()));
+    }
+    if (isUp() && !socket.destroyed) return this.accept(socket);
+    stats.rejectedConnections++;
+    socket.destroy();
   }
 
   private accept(socket: net.Socket): void {

@@ -14,6 +14,8 @@ import { Streak } from './streak.js';
 /** What a pipeline needs of its client. */
 interface Owner {
   readonly session: Session;
+  /** It has sent bytes that have not been taken up yet. */
+  readonly hasInput: boolean;
   /** Writes a reply to the client. */
   push(bytes: Buffer): void;
   /** Called when nothing is in flight any more. `isAwaited` says that landing() is about to resolve. */
@@ -41,6 +43,7 @@ export class Pipeline {
     this.replies = new ReplyQueue(
       (bytes) => owner.push(bytes),
       () => this.landed(),
+      () => !owner.hasInput,
     );
   }
 

@@ -175,7 +175,7 @@ export class Session {
     const onClose = (link: Link): void => {
       if (links.get(node)?.link !== link) return;
       links.delete(node);
-      // What the client had set up is gone. A link that never opened has answered with the reason.
+      // What the client had set up is gone. A link that never opened has failed its commands for the reason.
       void link.opened.then((problem) => (problem && problem !== PASSWORD_CHANGED) || this.client.close());
     };
     const hooks = { takePush: (frame: Buffer) => pushes.take(frame), onClose };

@@ -9,7 +9,7 @@ import type { Frame } from '../../resp/frame.js';
 import { isError } from '../../resp/replies.js';
 import { encodeCommand, error, OK, type Protocol, status } from '../../resp/values.js';
 import { countIn } from '../../rewrite/key-specs.js';
-import { type Client, errorReply } from '../client/client.js';
+import { answerTo, type Client, errorReply } from '../client/client.js';
 import { Broadcasts } from '../client/events.js';
 import { NoLoop } from '../client/noloop.js';
 import { Session } from '../client/session.js';
@@ -57,7 +57,6 @@ async function logIn(client: Client, words: Bytes[]): Promise<Buffer | undefined
     if (!user.isOpen) await client.hub.nodes.reserveLinks(user);
     return undefined;
   } catch (cause) {
-    if (cause instanceof LinkLost) throw cause;
     return errorReply(cause);
   }
 }
@@ -109,9 +108,11 @@ export async function hello(client: Client, frame: Frame): Promise<void> {
 async function selectOnSharedLink({ hub, session }: Client, db: number): Promise<Buffer> {
   const { home } = hub.nodes;
   const problem = await home.sharedLink({ ...session.profile(), db }).opened;
-  if (!problem?.includes('max number of clients')) return problem ?? OK;
+  if (!problem) return OK;
+  const refusal = answerTo(problem);
+  if (!refusal.includes('max number of clients')) return refusal;
   // Redis would have taken the SELECT. To fail it would send the rest of a pipeline to the wrong database.
-  return (await home.databases.has(db).catch(() => false)) ? OK : problem;
+  return (await home.databases.has(db).catch(() => false)) ? OK : refusal;
 }
 
 export function select(client: Client, frame: Frame): Wait {

@@ -4,8 +4,9 @@ import { addServeOptions, configOf } from '../settings.js';
 
 const MORE_HELP = `
 Signals:
-  SIGHUP           read the config again; a bad one leaves the old in force
-  SIGTERM, SIGINT  finish the commands in flight, then exit
+  SIGHUP   read the config again; a bad one leaves the old in force
+  SIGTERM  fail /readyz, serve for drainSeconds more, close clients between commands, and exit
+  SIGINT   the same, without the wait
 
 Examples:
   shardlet serve --config config.yaml

@@ -1,0 +1,14 @@
+// What a client sees of a Redis that cannot be reached. Client libraries reconnect when their connection closes, but
+// pass an unknown error on to the application, and a worker then quits.
+import type { Unreachable } from '../common/failure.js';
+import { error } from '../resp/values.js';
+
+export const NODE_DOWN = error('CLUSTERDOWN Shardlet cannot reach a primary of the Cluster');
+
+/**
+ * The reply to a command that could not be sent, or undefined if its client must be closed instead. On a Cluster, the
+ * client may have further commands under way for other primaries, whose replies it would lose with its connection.
+ */
+export function outageReply({ isClusterNode }: Unreachable): Buffer | undefined {
+  return isClusterNode ? NODE_DOWN : undefined;
+}
