@@ -131,7 +131,7 @@ function generic.OBJECT(argv, namespace)
   local form, found = keys.locate(argv[3], namespace)
   if form == 'head' and subject == 'ENCODING' then return found.state.kind == 'bitmap' and 'raw' or 'hashtable' end
   if form ~= 'packed' then return native(argv) end
-  if subject == 'IDLETIME' and keys.idleSeconds then return keys.idleSeconds(argv[3], namespace, type(found) == 'string') end
+  if subject == 'IDLETIME' and keys.idleSeconds then return keys.idleSeconds(argv[3], namespace) end
   if subject ~= 'ENCODING' then return subject == 'REFCOUNT' and 1 or 0 end
   local kind = records.typeOf(found)
   if kind ~= 'string' then return kind == 'list' and 'quicklist' or 'listpack' end

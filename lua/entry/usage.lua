@@ -45,9 +45,9 @@ function keys.onPacked(key, namespace, hash)
   usedAt[hash and hash % BUCKETS or bucketOf(key, namespace)] = clock.now()
 end
 
--- Lookups pass the engine by, so any short string may have been read by the last of them.
-function keys.idleSeconds(key, namespace, isShort)
-  local last = math.max(usedAt[bucketOf(key, namespace)] or loadedAt, isShort and lookedUpAt or 0)
+-- Lookups pass the engine by, so any key may have been read by the last of them.
+function keys.idleSeconds(key, namespace)
+  local last = math.max(usedAt[bucketOf(key, namespace)] or loadedAt, lookedUpAt)
   return math.max(math.floor((clock.now() - last) / 1000), 0)
 end
 

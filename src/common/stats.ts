@@ -5,6 +5,7 @@ export const statistics = {
   passedCommands: { kind: 'counter', description: 'Commands passed to Redis unchanged' },
   rewrittenCommands: { kind: 'counter', description: 'Commands rewritten onto shards' },
   lookups: { kind: 'counter', description: 'Rewritten reads sent as lookups, with no Lua' },
+  secondLookups: { kind: 'counter', description: 'Lookups sent once more, because a key had moved' },
   repeatedLookups: { kind: 'counter', description: 'Lookups that the engine had to answer after all' },
   unpackedCommands: { kind: 'counter', description: 'Commands run after their keys were made plain' },
   refusedCommands: { kind: 'counter', description: 'Commands that the proxy refused' },

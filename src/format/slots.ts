@@ -31,3 +31,24 @@ export function keyInSlot(slot: number): Bytes {
   for (; tags[slot] === undefined; nextTag++) tags[slotOf(bufferOf(String(nextTag)))] ??= nextTag;
   return `${PHYSICAL_PREFIX}{${tags[slot]}}scratch`;
 }
+
+const places: Bytes[] = [];
+
+/** The start of the physical names in a slot, or on a single server for -1. lua/storage/names.lua has its twin. */
+export function placeOf(slot: number): Bytes {
+  if (slot < 0) return PHYSICAL_PREFIX;
+  if (places.length === 0) fillPlaces();
+  return places[slot];
+}
+
+/** A slot's tag is the two bytes with the least checksum that gives the slot, of those with no closing brace. */
+function fillPlaces(): void {
+  const tagsByChecksum = new Uint16Array(2 ** 16);
+  for (let tag = 0; tag < 2 ** 16; tag++) {
+    const crc = CRC16_STEPS[tag >> 8];
+    tagsByChecksum[((crc << 8) ^ CRC16_STEPS[(crc >> 8) ^ (tag & 0xff)]) & 0xffff] = tag;
+  }
+  for (const [checksum, tag] of tagsByChecksum.entries())
+    if (tag >> 8 !== CLOSE && (tag & 0xff) !== CLOSE)
+      places[checksum & 0x3fff] ??= `${PHYSICAL_PREFIX}{${String.fromCharCode(tag >> 8, tag & 0xff)}}`;
+}

@@ -15,6 +15,7 @@ export const Tag = {
   upperUuid: 0xfb,
   table1: 0xfd,
   table2: 0xfe,
+  record: 0xff,
 } as const;
 export const STAMP_BYTES = 5;
 
@@ -120,18 +121,12 @@ export function expiryOf(buffer: Buffer, start: number): number {
   return Math.floor(numberAt(buffer, start, start + STAMP_BYTES) / 2);
 }
 
-export function writeExpiring(
-  out: Writer,
-  codes: Codes,
-  buffer: Buffer,
-  start: number,
-  end: number,
-): boolean {
+/** Appends what follows a stamp as a bulk string, if the stamp says that it is a number and no stored value. */
+export function writeStampedNumber(out: Writer, buffer: Buffer, start: number, end: number): boolean {
   const from = start + STAMP_BYTES;
-  if (from > end) return false;
-  if (buffer[from - 1] % 2 === 0) return writeValue(out, codes, buffer, from, end);
-  out.bulkText(String(numberAt(buffer, from, end)));
-  return true;
+  const isNumber = buffer[from - 1] % 2 === 1;
+  if (isNumber) out.bulkText(String(numberAt(buffer, from, end)));
+  return isNumber;
 }
 
 /** An empty cell is of a page that does not exist. */

@@ -1,6 +1,7 @@
 import { stats } from '../common/stats.js';
 import type { Frame } from '../resp/frame.js';
 import { elementsOf, Marker } from '../resp/replies.js';
+import { isMiss } from '../resp/reply.js';
 import type { Command } from '../rewrite/command.js';
 
 /**
@@ -12,17 +13,6 @@ export type Evidence = 'reply' | 'elements' | 'none' | undefined;
 export function evidenceOf(frame: Frame, command: Command): Evidence {
   if (!command.readsKeys) return undefined;
   return command.name === 'mget' ? 'elements' : frame.count === 2 ? 'reply' : 'none';
-}
-
-const [MINUS, ZERO, TWO, LETTER_N] = Buffer.from('-02n');
-
-/** Nil, an empty aggregate, a size of 0, the TTL -2 or the type `none`. */
-function isMiss(buffer: Buffer, start: number): boolean {
-  const marker = buffer[start];
-  const first = buffer[start + 1];
-  if (marker === Marker.bulk) return first === MINUS;
-  if (marker === Marker.status) return first === LETTER_N;
-  return marker === Marker.null || first === ZERO || (first === MINUS && buffer[start + 2] === TWO);
 }
 
 export function countHit(evidence: Evidence, buffer: Buffer, start: number, end: number): void {

@@ -1,5 +1,5 @@
 import { NO_BYTES } from '../common/bytes.js';
-import type { Asker } from '../lookup/answers.js';
+import type { Asker, Failure } from '../lookup/answers.js';
 import { isError, textOf } from '../resp/replies.js';
 import type { Shaper } from '../rewrite/shapes.js';
 import type { Evidence } from './hits.js';
@@ -8,8 +8,9 @@ import type { Permit } from './pins/permit.js';
 import { NO_TICKETS, stopUsing } from './pins/ticket.js';
 import type { Request } from './segment.js';
 
-/** The reason for which a slot of lookups comes back: the store was not laid out as the proxy thought. */
+/** The reasons for which a slot of lookups comes back: a key was not where the proxy thought, or only the engine can tell. */
 export const GUESSED_WRONG = 'SHARDLET-GUESS';
+export const NEEDS_ENGINE = 'SHARDLET-ENGINE';
 
 /** The place of one reply, or of a run of replies, in a client's order. */
 export class ReplySlot implements Request, Asker {
@@ -82,16 +83,16 @@ export class ReplySlot implements Request, Asker {
     this.receive(copies);
   }
 
-  /** Takes the replies that lookups have found, or undefined if they have failed. */
-  answer(replies: Buffer[] | undefined): void {
+  answer(replies: Buffer[] | Failure): boolean {
     // An earlier read will be made again, and this one must not show an older state than that.
-    if (!replies || this.queue.bounced > 0) {
-      this.sendBack(GUESSED_WRONG);
-      return;
+    if (typeof replies === 'string' || this.queue.bounced > 0) {
+      this.sendBack(replies === 'unknown' ? NEEDS_ENGINE : GUESSED_WRONG);
+      return false;
     }
     this.pending = replies;
     this.expected = 0;
     this.finish();
+    return true;
   }
 
   /** Gives a bounced slot its replies. */

@@ -17,7 +17,8 @@ export function writeSegments(socket: net.Socket, segments: Segment[], memberId:
       segment.writeCalls(output, memberId, db);
     } else if (segment.lookups) {
       const askers = segment as Segment & { requests: ReplySlot[] };
-      segment.answers = new Answers(segment.lookups, segment.lookups.writeTo(output), askers);
+      segment.lookups.writeTo(output);
+      segment.answers = new Answers(segment.lookups, askers);
     } else {
       for (const request of segment.requests) writeAsItIs(socket, request);
     }

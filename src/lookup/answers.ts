@@ -1,27 +1,28 @@
 import { stats } from '../common/stats.js';
 import { Marker, type ReplyReader } from '../resp/replies.js';
-import { Reply } from '../resp/reply.js';
-import { integer, nil } from '../resp/values.js';
+import { isMiss, Reply } from '../resp/reply.js';
 import { Writer } from '../resp/writer.js';
+import type { RecordDecoder } from '../rewrite/records.js';
 import { type Finding, Findings } from './findings.js';
-import type { Guard } from './guard.js';
-import type { Listing } from './listing.js';
-import { type Lookups, Place } from './lookups.js';
+import { Listing } from './listing.js';
+import type { Lookups } from './lookups.js';
+import type { Read } from './read.js';
 
 /** A longer plain value is passed on as a slice. */
 const MAX_COPIED_BYTES = 4096;
 const MAX_PART_BYTES = 16 * 1024;
-const ZERO = integer(0);
-const NILS = { 2: nil(2), 3: nil(3) };
 const element = new Reply();
 /** All replies are made in one slab. */
 const out = new Writer(128 * 1024);
 
+/** Why lookups have no answer: a guess was `stale`, so that another lookup may do, or only the engine can tell. */
+export type Failure = 'stale' | 'unknown';
+
 /** Neighbouring commands of one client. */
 export interface Asker {
   expected: number;
-  /** Takes all of its replies. Without them, its commands have to go to the engine. */
-  answer(replies: Buffer[] | undefined): void;
+  /** Takes all of its replies, or the reason for which its commands have to be sent again. Returns whether it is answered. */
+  answer(replies: Buffer[] | Failure): boolean;
 }
 
 /** Those who asked, in order, and how many of them have been answered. */
@@ -30,117 +31,132 @@ export interface Askers {
   answered: number;
 }
 
-/** Makes clients' replies of the elements of EXEC's reply, as each arrives. */
+/** Makes clients' replies of the replies to the probes, as each arrives. */
 export class Answers {
+  /** The next asker's replies so far, how many commands they are for, and what they count as. */
   private parts: Buffer[] = [];
-  /** The next asker's replies so far are all that the engine would have given. */
-  private isKnown = true;
-  private readonly findings = new Findings(out);
-  private elements: Generator<void, void, Reply> | undefined = undefined;
+  private commands = 0;
+  private hits = 0;
+  private misses = 0;
+  private failure: Failure | undefined = undefined;
+  private readonly findings: Findings;
+  private readonly elements: Generator<void, void, Reply>;
+  /** The transaction whose replies are arriving, how many of them come before EXEC's, and how many are in that. */
+  private transactionAt = -1;
+  private queued = 0;
+  private awaited = 0;
+  private isEntered = false;
 
   constructor(
     private readonly lookups: Lookups,
-    /** Replies that are still to come before EXEC's. */
-    private queued: number,
     private readonly askers: Askers,
-  ) {}
+  ) {
+    this.findings = new Findings(out, lookups.protocol, lookups.decoder as RecordDecoder);
+    this.elements = this.takeElements();
+  }
 
-  /** Reads as far as the bytes go. Returns whether the transaction is over. */
+  /** Reads as far as the bytes go. Returns whether all transactions are over. */
   read(reader: ReplyReader): boolean {
     const { input } = reader;
+    // This may append to the slab, which holds nothing of ours between two calls.
+    if (this.transactionAt < 0 && this.nextTransaction()) this.elements.next();
     while (input.start < input.end) {
       const { buffer, start } = input;
-      if (!this.elements && this.queued === 0 && buffer[start] === Marker.array) {
-        if (!reader.enter()) break;
-        this.elements = this.takeElements();
-        this.elements.next();
-      } else if (!reader.skip()) {
-        break;
-      } else if (this.elements) {
-        if (this.elements.next(element.at(buffer, start, input.start)).done) return true;
-        if (out.length > MAX_PART_BYTES) this.parts.push(out.take());
-      } else if (buffer[start] !== Marker.push && this.queued-- === 0) {
-        this.giveUp();
-        return true;
+      if (!this.isEntered && this.queued === 0 && buffer[start] === Marker.array) {
+        this.isEntered = reader.enter();
+        if (!this.isEntered) break;
+        continue;
       }
+      if (!reader.skip()) break;
+      if (buffer[start] === Marker.push || (!this.isEntered && this.queued-- > 0)) continue;
+      element.at(buffer, start, input.start);
+      // If Redis has refused the transaction, as one that is full or busy does, the error stands for all of its replies.
+      do this.elements.next(element);
+      while (--this.awaited > 0 && !this.isEntered);
+      if (out.length > MAX_PART_BYTES) this.parts.push(out.take());
+      if (this.awaited === 0 && !this.nextTransaction()) return true;
     }
     if (out.length > 0) this.parts.push(out.take());
     return false;
   }
 
-  /** Redis has refused the transaction, as one that is full or busy does. */
-  private giveUp(): void {
-    const { askers } = this;
-    while (askers.answered < askers.requests.length) askers.requests[askers.answered++].answer(undefined);
-    for (const guard of this.lookups.guards) guard.conclude();
+  private nextTransaction(): boolean {
+    const transaction = this.lookups.transactions[++this.transactionAt];
+    if (!transaction) return false;
+    this.awaited = transaction.size;
+    this.isEntered = transaction.size === 1;
+    this.queued = 1 + transaction.size;
+    return true;
   }
 
   private *takeElements(): Generator<void, void, Reply> {
-    const { guards, commands, plans, needsTime, protocol } = this.lookups;
-    const { askers } = this;
-    for (const guard of guards) yield* guard.check();
-    if (needsTime) this.findings.readTime(yield);
-    let next = 0;
-    let plan = 0;
-    for (const asker of askers.requests) {
-      for (const last = next + asker.expected; next < last; next++) {
-        const command = commands[next];
-        if (typeof command !== 'number') {
-          yield* this.takeListing(command);
-          continue;
-        }
-        if (command > 0) out.header(command, Marker.array);
-        for (let reads = command || 1; reads > 0; reads--, plan += 3) {
-          const guard = guards[plans[plan]];
-          let finding: Finding = guard.holds ? 'absent' : 'unknown';
-          for (let places = plans[plan + 1]; places !== 0; places &= places - 1) {
-            const place = places & -places;
-            const reply = yield;
-            if (finding === 'absent') finding = this.take(guard, place, plans[plan + 2], reply);
+    const { findings } = this;
+    for (const { guards, needsTime, lookups } of this.lookups.transactions) {
+      for (const guard of guards) if (guard.reads > 0) yield* guard.check();
+      if (needsTime) findings.readTime(yield);
+      for (const lookup of lookups) {
+        const reads = Array.isArray(lookup) ? lookup : undefined;
+        if (lookup instanceof Listing) {
+          yield* this.takeListing(lookup);
+        } else {
+          if (reads) out.header(reads.length, Marker.array);
+          for (let at = 0; at < (reads?.length ?? 1); at++) {
+            const read = reads?.[at] ?? (lookup as Read);
+            findings.begin(read, reads !== undefined);
+            for (let { places } = read; places !== 0; places &= places - 1)
+              findings.take(places & -places, yield);
+            this.take(read, findings.end());
           }
-          if (finding === 'absent') out.append(guard.source.kind === 'set' ? ZERO : NILS[protocol]);
-          if (finding === 'unknown') this.fail(guard);
-          else if (finding === 'absent' && guard.source.kind === 'strings') stats.keyspaceMisses++;
-          else stats.keyspaceHits++;
         }
+        this.endCommand();
       }
-      this.answerNext();
     }
-    for (const guard of guards) guard.conclude();
+  }
+
+  private take({ reader, frame, attempt }: Read, finding: Finding): void {
+    if (finding === 'stale' || finding === 'unknown') return void this.fail(finding);
+    const { plain, answersPlain } = this.findings;
+    const { buffer, start, end } = plain;
+    const isAbsent = finding === 'absent' || (attempt === 'pinned' && isMiss(buffer, start));
+    // As on the other ways, a command that names a part of a key always counts as a hit.
+    if (isAbsent && reader && (!frame || frame.count === 2)) this.misses++;
+    else this.hits++;
+    if (finding === 'found' || !answersPlain) return;
+    if (end - start <= MAX_COPIED_BYTES) out.append(buffer, start, end);
+    else this.parts.push(out.take(), buffer.subarray(start, end));
   }
 
   private *takeListing(listing: Listing): Generator<void, void, Reply> {
     const { parts } = this;
+    const { source, earlierFailures, now } = listing.guard;
     const headerAt = parts.push(out.take());
     const header = yield* listing.answer(out, this.lookups.protocol);
-    if (header) parts.splice(headerAt, 0, header);
-    else this.fail(listing.guard);
+    if (header) {
+      parts.splice(headerAt, 0, header);
+      source.succeed();
+      this.hits++;
+    } else {
+      source.fail(earlierFailures, now);
+      this.fail('unknown');
+    }
   }
 
-  private fail(guard: Guard): void {
-    guard.hasFailed = true;
-    this.isKnown = false;
+  private fail(failure: Failure): void {
+    if (this.failure !== 'unknown') this.failure = failure;
   }
 
-  private answerNext(): void {
-    const { askers, parts, isKnown } = this;
+  private endCommand(): void {
+    const { askers, parts, failure } = this;
+    const asker = askers.requests[askers.answered];
+    if (++this.commands < asker.expected) return;
     parts.push(out.take());
+    askers.answered++;
+    if (asker.answer(failure ?? parts)) {
+      stats.keyspaceHits += this.hits;
+      stats.keyspaceMisses += this.misses;
+    }
     this.parts = [];
-    this.isKnown = true;
-    askers.requests[askers.answered++].answer(isKnown ? parts : undefined);
-  }
-
-  /** Appends the client's reply if the probe has found the entry. */
-  private take(guard: Guard, place: number, hash: number, reply: Reply): Finding {
-    if (reply.isError) return 'unknown';
-    if (place !== Place.plain) return this.findings.take(guard, place, hash, reply);
-    guard.hasPlain ||= reply.isFound;
-    return reply.isFound ? this.passOn(reply) : 'absent';
-  }
-
-  private passOn({ buffer, start, end }: Reply): Finding {
-    if (end - start <= MAX_COPIED_BYTES) out.append(buffer, start, end);
-    else this.parts.push(out.take(), buffer.subarray(start, end));
-    return 'found';
+    this.failure = undefined;
+    this.commands = this.hits = this.misses = 0;
   }
 }

@@ -1,6 +1,6 @@
 import { bufferOf } from '../common/bytes.js';
 import { fieldOf, isTaggedField } from '../format/fields.js';
-import type { Lane, Listed } from '../format/layout.js';
+import { type Lane, LaneAt, type Listed } from '../format/layout.js';
 import { writeValue } from '../format/values.js';
 import { Marker, numberOf, ReplyReader } from '../resp/replies.js';
 import { Reply } from '../resp/reply.js';
@@ -38,8 +38,8 @@ export class Listing {
     readonly guard: Guard,
     private readonly listed: Listed,
   ) {
-    this.integerShards = shardsToAsk(guard.planned?.integers);
-    this.textShards = shardsToAsk(guard.planned?.lasting);
+    this.integerShards = shardsToAsk(guard.planned?.lanes[LaneAt.integers]);
+    this.textShards = shardsToAsk(guard.planned?.lanes[LaneAt.lasting]);
   }
 
   /** Appends the commands, and returns their number. */
@@ -51,10 +51,10 @@ export class Listing {
         out.bulkNumber(index, lane.stem);
       }
     };
-    ask(SMEMBERS, planned?.integers, this.integerShards);
-    ask(HGETALL, planned?.lasting, this.textShards);
+    ask(SMEMBERS, planned?.lanes[LaneAt.integers], this.integerShards);
+    ask(HGETALL, planned?.lanes[LaneAt.lasting], this.textShards);
     out.append(source.kind === 'set' ? SMEMBERS : OF_HASH[this.listed]);
-    out.bulk(source.remainder);
+    out.bulkText(source.remainder);
     return 1 + this.integerShards + this.textShards;
   }
 
@@ -64,8 +64,8 @@ export class Listing {
     this.isKnown =
       holds &&
       actual?.isListable === true &&
-      (actual.integers?.shards ?? 0) <= this.integerShards &&
-      (actual.lasting?.shards ?? 0) <= this.textShards;
+      (actual.lanes[LaneAt.integers]?.shards ?? 0) <= this.integerShards &&
+      (actual.lanes[LaneAt.lasting]?.shards ?? 0) <= this.textShards;
     for (let shard = 0; shard < this.integerShards; shard++) this.takePlain(yield, out);
     for (let shard = 0; shard < this.textShards; shard++) this.takeStored(yield, out);
     this.takePlain(yield, out);

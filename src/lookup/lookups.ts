@@ -1,184 +1,134 @@
-import { chunkField, isInteger, LONGEST_PACKED_FIELD, MAX_CHUNKS, storedField } from '../format/fields.js';
-import type { Lane, Layout, Listed, Reading } from '../format/layout.js';
-import { shardHash } from '../format/shard-hash.js';
+import type { Listed } from '../format/layout.js';
 import type { Frame } from '../resp/frame.js';
-import { encodeCommand, opening, type Protocol } from '../resp/values.js';
+import { encodeCommand, type Protocol } from '../resp/values.js';
 import { Spares, Writer } from '../resp/writer.js';
+import type { Command } from '../rewrite/command.js';
+import type { RecordDecoder } from '../rewrite/records.js';
 import { Guard } from './guard.js';
 import { Listing } from './listing.js';
+import { type Attempt, EXPIRING_LANES, GET_READER, LANE_SHIFT, Read } from './read.js';
 import type { Source } from './sources.js';
 
-/** A transaction holds Redis for less than a millisecond, unless one command alone is larger. */
+/** So many hold Redis for less than a millisecond, unless one command alone is larger. */
 const MAX_PROBES = 384;
+const PROBES_A_WHOLE_SHARD = 8;
 
-const GET = opening('GET', 2);
-const HGET = opening('HGET', 3);
-/** By the number of chunks. */
-const GET_CHUNKS = Array.from({ length: MAX_CHUNKS + 1 }, (_, count) =>
-  count > 1 ? opening('HMGET', 2 + count) : HGET,
-);
-const SISMEMBER = opening('SISMEMBER', 3);
-const GETRANGE = opening('GETRANGE', 4);
 const MULTI = encodeCommand(['MULTI']);
 const TIME = encodeCommand(['TIME']);
 const EXEC = encodeCommand(['EXEC']);
 
 const spares = new Spares(() => new Writer(256));
 
-/** The places that a read probes, as bits, in order. A store has up to 8 sheets. */
-export const Place = {
-  plain: 1,
-  firstSheet: 2,
-  integers: 512,
-  lasting: 1024,
-  expiring: 2048,
-} as const;
+/** A client's command: one read, a read for each element of its reply, or a listing. */
+export type Lookup = Read | Read[] | Listing;
+
+function countBits(bits: number): number {
+  let count = 0;
+  for (; bits !== 0; bits &= bits - 1) count++;
+  return count;
+}
+
+/** Lookups that Redis runs at one instant. On a Cluster they are of one hash slot. */
+export class Transaction {
+  readonly guards: Guard[] = [];
+  readonly lookups: Lookup[] = [];
+  needsTime = false;
+  probes = 0;
+  /** The number of its commands, once it is written. One alone goes without MULTI. */
+  size = 0;
+
+  constructor(
+    readonly slot: number,
+    /** Where its probes start among those of all transactions. */
+    readonly start: number,
+  ) {}
+
+  guardOf(source: Source, now: number): Guard {
+    const { guards } = this;
+    for (let at = guards.length - 1; at >= 0; at--) if (guards[at].source === source) return guards[at];
+    const guard = new Guard(source, source.storeIn(this.slot), now);
+    guards.push(guard);
+    return guard;
+  }
+}
 
 /**
- * Reads of any clients that go to Redis as plain commands on shards and pages, with no Lua. They are planned by
- * what the proxy last saw of each store, and run in one transaction with guards that show whether that still held.
+ * Reads of any clients that go to Redis as plain commands on keys, shards and pages, with no Lua. They are planned by
+ * what the proxy last saw of each store, and run in a transaction with guards that show whether that still held.
  */
 export class Lookups {
-  readonly guards: Guard[] = [];
-  /** For each command: its listing, or its number of reads, or 0 for one read whose reply is not an array. */
-  readonly commands: (Listing | number)[] = [];
-  /** For each read: the index of its guard, its places, and its field's hash. */
-  readonly plans: number[] = [];
-  needsTime = false;
+  readonly transactions: Transaction[] = [];
+  /** These two are the same for all clients of a link. */
   protocol: Protocol = 2;
-  slot: number | undefined = undefined;
-  private probeCount = 0;
+  decoder: RecordDecoder | undefined = undefined;
+  private weight = 0;
   private readonly probes = spares.borrow();
-  private guardAt = 0;
 
   get isFull(): boolean {
-    return Math.max(this.probeCount, this.commands.length) >= MAX_PROBES;
+    return this.weight >= MAX_PROBES;
   }
 
-  add(frame: Frame, [kind, form]: Reading, source: Source, now: number): void {
-    const guard = this.guardOf(source, now);
-    if (form === 'one' || form === 'many') {
-      const first = kind === 'strings' ? 1 : 2;
-      this.commands.push(form === 'many' ? frame.count - first : 0);
-      for (let index = first; index < frame.count; index++)
-        this.addRead(guard, frame.buffer, frame.startOf(index), frame.endOf(index));
+  /** `slot` is -1 on a single server. */
+  add(frame: Frame, command: Command, source: Source, slot: number, attempt: Attempt, now: number): void {
+    const transaction = this.transactionFor(slot);
+    const guard = transaction.guardOf(source, now);
+    const isSmall = source.kind === 'strings';
+    const form = isSmall && command.reader ? 'one' : command.rewrite?.looksUp?.[1];
+    const reader = isSmall ? (command.reader ?? GET_READER) : undefined;
+    const first = isSmall ? 1 : 2;
+    const { buffer } = frame;
+    if (form === 'one') {
+      const kept = reader && reader !== GET_READER ? frame.keep() : undefined;
+      const read = new Read(guard, attempt, reader, kept, buffer, frame.startOf(first), frame.endOf(first));
+      transaction.lookups.push(this.plan(read, transaction));
+    } else if (form === 'many') {
+      const reads: Read[] = [];
+      for (let at = first; at < frame.count; at++) {
+        const read = new Read(guard, attempt, reader, undefined, buffer, frame.startOf(at), frame.endOf(at));
+        reads.push(this.plan(read, transaction));
+      }
+      transaction.lookups.push(reads);
     } else {
       const listing = new Listing(guard, form as Listed);
-      this.commands.push(listing);
-      this.probeCount += listing.writeTo(this.probes);
+      const probes = listing.writeTo(this.probes);
+      transaction.lookups.push(listing);
+      transaction.probes += probes;
+      this.weight += probes;
       guard.reads++;
     }
   }
 
-  /** Appends the transaction, once. Returns the number of replies that come before EXEC's. */
-  writeTo(output: Writer): number {
-    let count = 1 + this.probeCount + Number(this.needsTime);
-    output.append(MULTI);
-    for (const guard of this.guards) count += guard.writeTo(output);
-    if (this.needsTime) output.append(TIME);
-    spares.drain(this.probes, output);
-    output.append(EXEC);
-    return count;
-  }
-
-  private guardOf(source: Source, now: number): Guard {
-    const { guards } = this;
-    if (guards[this.guardAt]?.source !== source) {
-      this.guardAt = guards.findIndex((guard) => guard.source === source);
-      if (this.guardAt < 0) this.guardAt = guards.push(new Guard(source, now)) - 1;
+  /** Appends the transactions, once. */
+  writeTo(output: Writer): void {
+    const { transactions, probes } = this;
+    for (let at = 0; at < transactions.length; at++) {
+      const transaction = transactions[at];
+      const { guards, needsTime, start } = transaction;
+      transaction.size = transaction.probes + Number(needsTime);
+      for (const guard of guards) transaction.size += guard.size;
+      if (transaction.size > 1) output.append(MULTI);
+      for (const guard of guards) guard.writeTo(output);
+      if (needsTime) output.append(TIME);
+      output.append(probes.buffer, start, transactions[at + 1]?.start ?? probes.length);
+      if (transaction.size > 1) output.append(EXEC);
     }
-    return guards[this.guardAt];
+    probes.length = 0;
+    spares.drain(probes, output);
   }
 
-  private addRead(guard: Guard, buffer: Buffer, start: number, end: number): void {
-    if (guard.probesPlain) this.probePlain(guard.source, buffer, start, end);
-    else guard.expectNoPlain(buffer, start, end);
-    this.probePacked(guard, guard.probesPlain ? Place.plain : 0, buffer, start, end);
+  private transactionFor(slot: number): Transaction {
+    const { transactions } = this;
+    if (transactions.length === 0 || transactions[transactions.length - 1].slot !== slot)
+      transactions.push(new Transaction(slot, this.probes.length));
+    return transactions[transactions.length - 1];
   }
 
-  private probePacked(
-    guard: Guard,
-    otherPlaces: number,
-    buffer: Buffer,
-    wordStart: number,
-    end: number,
-  ): void {
-    const { source, planned } = guard;
-    const start = wordStart + source.skipped;
-    let places = otherPlaces;
-    let hash = 0;
-    guard.reads++;
-    if (planned) places |= this.probeSheets(planned, buffer, start, end);
-    if (source.kind === 'set' && isInteger(buffer, start, end)) {
-      hash = shardHash(buffer, start, end);
-      if (planned?.integers) this.probeShard(SISMEMBER, planned.integers, hash, buffer, start, end);
-      if (planned?.integers) places |= Place.integers;
-    } else if (planned && (planned.lasting || planned.expiring) && end - start <= LONGEST_PACKED_FIELD) {
-      const { lasting, expiring } = planned;
-      const stored = storedField(buffer, start, end);
-      const field = stored ?? buffer;
-      const from = stored ? 0 : start;
-      const to = stored ? stored.length : end;
-      hash = shardHash(field, from, to);
-      if (lasting) this.probeValue(guard, lasting, hash, field, from, to);
-      if (expiring) this.probeValue(guard, expiring, hash, field, from, to);
-      places |= (lasting ? Place.lasting : 0) | (expiring ? Place.expiring : 0);
-      this.needsTime ||= expiring !== undefined;
-    }
-    this.plans.push(this.guardAt, places, hash);
-  }
-
-  private probePlain({ kind, remainder }: Source, buffer: Buffer, start: number, end: number): void {
-    const { probes } = this;
-    this.probeCount++;
-    probes.append(kind === 'strings' ? GET : kind === 'hash' ? HGET : SISMEMBER);
-    if (kind !== 'strings') probes.bulk(remainder);
-    probes.bulk(buffer, start, end);
-  }
-
-  private probeSheets({ sheets }: Layout, buffer: Buffer, start: number, end: number): number {
-    const { probes } = this;
-    let places = 0;
-    for (let index = 0; index < sheets.length; index++) {
-      const sheet = sheets[index];
-      const id = sheet.idOf(buffer, start, end);
-      if (id < 0) continue;
-      const { width } = sheet.state;
-      const offset = (id % sheet.cells) * width;
-      this.probeCount++;
-      probes.append(GETRANGE);
-      probes.bulkNumber(Math.floor(id / sheet.cells), sheet.stem);
-      probes.bulkNumber(offset);
-      probes.bulkNumber(offset + width - 1);
-      places |= Place.firstSheet << index;
-    }
-    return places;
-  }
-
-  private probeValue(
-    { chunks }: Guard,
-    lane: Lane,
-    hash: number,
-    field: Buffer,
-    start: number,
-    end: number,
-  ): void {
-    this.probeShard(GET_CHUNKS[chunks], lane, hash, field, start, end);
-    for (let number = 2; number <= chunks; number++)
-      this.probes.bulk(chunkField(field.subarray(start, end), number));
-  }
-
-  private probeShard(
-    command: Buffer,
-    lane: Lane,
-    hash: number,
-    field: Buffer,
-    start: number,
-    end: number,
-  ): void {
-    this.probeCount++;
-    this.probes.append(command);
-    this.probes.bulkNumber(lane.indexOf(hash), lane.stem);
-    this.probes.bulk(field, start, end);
+  private plan(read: Read, transaction: Transaction): Read {
+    read.plan(this.probes);
+    const probes = countBits(read.places);
+    transaction.probes += probes;
+    transaction.needsTime ||= ((read.places >> LANE_SHIFT) & EXPIRING_LANES) !== 0;
+    this.weight += Math.max(probes, 1) + PROBES_A_WHOLE_SHARD * countBits(read.wholeShards);
+    return read;
   }
 }

@@ -62,18 +62,24 @@ export class Writer {
   }
 
   /** A bulk string of `stem` and a number under 2^31. */
-  bulkNumber(value: number, stem: Buffer = NO_BYTES): void {
+  bulkNumber(value: number, stem = ''): void {
     this.header(stem.length + digitsOf(value));
-    this.append(stem);
+    this.shortText(stem);
     this.numberLine(value);
   }
 
   /** A bulk string of one byte a character. */
   bulkText(text: string): void {
     this.header(text.length);
-    const buffer = this.reserve(text.length);
-    for (let at = 0; at < text.length; at++) buffer[this.length++] = text.charCodeAt(at);
+    this.shortText(text);
     this.endLine();
+  }
+
+  private shortText(text: string): void {
+    const buffer = this.reserve(text.length);
+    const { length } = this;
+    for (let at = 0; at < text.length; at++) buffer[length + at] = text.charCodeAt(at);
+    this.length += text.length;
   }
 
   endLine(): void {

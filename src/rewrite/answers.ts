@@ -17,7 +17,7 @@ const WRONG_TYPE_REPLY = error(WRONG_TYPE);
 const GET = readers.get('get') as Reader;
 
 /** A record of this size takes far longer to decode than to pass on. */
-const LARGE_RECORD_BYTES = 64 * 1024;
+export const LARGE_RECORD_BYTES = 64 * 1024;
 
 /** Is told when a reply shows that a command's first key is plain, or is a large record. Either is better off pinned. */
 export interface Observer {

@@ -14,58 +14,15 @@ import {
   pairsOf,
 } from '../support/compaction.js';
 import { Random } from '../support/differential/random.js';
-import { Twin } from '../support/differential/twin.js';
-import { figureOf, metricsOf } from '../support/figures.js';
+import { figureOf } from '../support/figures.js';
 import { expectPacked } from '../support/physical.js';
 import { bigHash, bigSet, manyStrings, numbered } from '../support/samples.js';
-import { started } from '../support/scenarios.js';
-import { freePort, startProxy } from '../support/servers.js';
 import { useStack } from '../support/stack.js';
 import type { Command } from '../support/wire.js';
+import { startReader } from './reader.js';
 
 const stack = useStack({ proxies: 1 });
 const HOUR = 3_600_000;
-
-/** A second proxy that only reads, and so knows of no change until a lookup shows it. */
-async function startReader({ protocol = 2 as 2 | 3, upstream = stack.redis.url } = {}) {
-  const http = await freePort();
-  // A reader that was killed would leave its pins to the next tests.
-  const { port } = await started(
-    startProxy({ upstream, namespaces: ['ns:*'], backgroundCompaction: false, http }),
-  );
-  const twin = await Twin.connect(port, stack.oracle.port, { protocol });
-
-  async function counts() {
-    const metric = await metricsOf(http);
-    return { sent: metric('lookups_total'), repeated: metric('repeated_lookups_total') };
-  }
-
-  /** Compares the replies with the oracle's, and counts the lookups that they took. */
-  async function check(commands: Command[]) {
-    const before = await counts();
-    await twin.exchange(commands);
-    const { sent, repeated } = await counts();
-    return { sent: sent - before.sent, repeated: repeated - before.repeated };
-  }
-
-  /** The test's own reads can make a key hot, and a pinned key is not looked up. */
-  const cool = () => twin.subject.call('SHARDLET', 'PACK', '\0none');
-
-  /** Repeats the reads until lookups alone have answered them. */
-  async function learn(commands: Command[]) {
-    const deadline = Date.now() + 45_000;
-    let taken = await check(commands);
-    while ((taken.sent < commands.length || taken.repeated > 0) && Date.now() < deadline) {
-      await sleep(150);
-      await cool();
-      taken = await check(commands);
-    }
-    expect(taken).toEqual({ sent: commands.length, repeated: 0 });
-    await cool();
-  }
-
-  return { port, twin, counts, check, learn };
-}
 
 const SHAPES = [
   {
@@ -109,13 +66,13 @@ describe.each(SHAPES)('$name, in RESP$protocol', ({ name, pair, record = [], pro
   }
 
   test('as strings, some of which expire', async () => {
-    // A longer string would become a record, and a store with records is read by the engine.
+    // A longer string would become a record.
     const writer = await fill((field, value) => ['SET', `ns:${field.slice(0, 40)}`, value.slice(0, 40)]);
     const keys = fields.map((field) => `ns:${field.slice(0, 40)}`);
     await writer.exchange(
       keys.slice(0, 400).map((key, at) => ['PEXPIREAT', key, Date.now() + (at % 4 ? HOUR : 300)]),
     );
-    const reader = await startReader({ protocol });
+    const reader = await startReader(stack, { protocol });
     await sleep(300);
     await reader.learn([
       ...keys.map((key) => ['GET', key]),
@@ -126,7 +83,7 @@ describe.each(SHAPES)('$name, in RESP$protocol', ({ name, pair, record = [], pro
 
   test('as a hash', async () => {
     await fill((field, value) => ['HSET', 'ns:hash', field, value]);
-    const reader = await startReader({ protocol });
+    const reader = await startReader(stack, { protocol });
     await reader.learn([
       ...fields.map((field) => ['HGET', 'ns:hash', field]),
       ['HMGET', 'ns:hash', ...fields.slice(-900)],
@@ -144,7 +101,7 @@ test.for([2, 3] as const)('whole collections and members, in RESP%i', async (pro
     ['HSET', 'ns:hash', ...members.flatMap((field, id) => [field, value(id)])],
   ]);
   await expectPacked(stack.direct, ['ns:set', 'ns:hash']);
-  const reader = await startReader({ protocol });
+  const reader = await startReader(stack, { protocol });
   await reader.learn([
     ...lines('SMEMBERS ns:set; HGETALL ns:hash; HKEYS ns:hash; HVALS ns:hash'),
     ...members
@@ -160,7 +117,7 @@ test.for([2, 3] as const)('whole collections and members, in RESP%i', async (pro
 test('fields and values line up whichever way each is read, and fields alone fetch no long value', async () => {
   const long = 'x'.repeat(1e6);
   await (await stack.twin()).check(bigHash('ns:hash'), ['HSET', 'ns:hash', 'long', long]);
-  const reader = await startReader();
+  const reader = await startReader(stack);
   const reads = lines('HKEYS ns:hash; HVALS ns:hash');
   await reader.learn(reads);
   const client = reader.twin.subject;
@@ -196,7 +153,7 @@ describe('a change by another proxy', () => {
         return [plain, ...(await stack.direct.callAll(lines('TYPE ns:hash; TYPE ns:set')))];
       })
       .toEqual([0, 'stream', 'stream']);
-    const reader = await startReader();
+    const reader = await startReader(stack);
     // A client that mixes lookups with other commands gets none for a while, so each store is learned alone.
     for (const first of [700, 1400, 0]) await reader.learn([READS[first]]);
     await reader.learn(READS);
@@ -208,7 +165,10 @@ describe('a change by another proxy', () => {
     // Each on its own, since one failure sends all that follow it to the engine.
     const sample = [...READS.slice(-3), ...READS.filter((_, at) => at % 700 === 1 || at % 50 === 0)];
     let repeated = 0;
-    for (const read of sample) repeated += (await reader.check([read])).repeated;
+    for (const read of sample) {
+      const taken = await reader.check([read]);
+      repeated += taken.second + taken.repeated;
+    }
     await reader.check(READS);
     return repeated;
   }
@@ -256,23 +216,31 @@ describe('order', () => {
   async function withFailingRead(upstream?: string) {
     const writer = await stack.twin();
     await writer.exchange([manyStrings(numbered('ns:', 300))]);
-    const reader = await startReader({ upstream });
+    const reader = await startReader(stack, { upstream });
     await reader.learn(lines('GET ns:1; GET ns:2'));
+    // The reader does not expect a value in chunks.
     await writer.check(['SET', 'ns:1', 'x'.repeat(100)]);
     return { writer, reader };
   }
 
   test('a write does not overtake a lookup that fails', async () => {
     const { reader } = await withFailingRead();
-    expect(await reader.check(lines('GET ns:1; SET ns:1 later; GET ns:1'))).toEqual({ sent: 1, repeated: 1 });
+    expect(await reader.check(lines('GET ns:1; SET ns:1 later; GET ns:1'))).toEqual({
+      sent: 1,
+      second: 1,
+      repeated: 0,
+    });
   });
 
   test('a client that has mixed reads with writes gets lookups again once it only reads', async () => {
     const { reader } = await withFailingRead();
     const mixed = times(50, (id) => lines(`GET ns:${id + 100}; SET ns:3 later`)).flat();
     expect((await reader.check(mixed)).sent).toBe(1);
-    for (let read = 0; read < 40; read++) await reader.twin.check(['GET', `ns:${read + 10}`]);
-    expect(await reader.check(lines('GET ns:2'))).toEqual({ sent: 1, repeated: 0 });
+    // A read that comes alone holds nothing up.
+    expect((await reader.check(lines('GET ns:2'))).sent).toBe(1);
+    const reads = times(40, (id) => ['GET', `ns:${id + 10}`]);
+    await reader.check(reads);
+    expect(await reader.check(reads)).toEqual({ sent: 40, second: 0, repeated: 0 });
   });
 
   test('a read after one that is repeated shows no older state', async () => {
@@ -298,7 +266,7 @@ describe('order', () => {
 
 test('reads go on when a full Redis refuses transactions, and soon stop asking for them', async () => {
   await (await stack.twin()).exchange([manyStrings(numbered('ns:', 300))]);
-  const reader = await startReader();
+  const reader = await startReader(stack);
   await reader.learn(lines('GET ns:1'));
   await stack.direct.call('CONFIG', 'SET', 'maxmemory', 1);
   try {
@@ -314,7 +282,7 @@ test('clients that read at once each get their own replies, large ones too', asy
   const textOf = (id: number) => `${id}:`.repeat(id % 10 === 0 ? 40_000 : 3);
   const ids = times(200, (id) => id);
   await (await stack.twin()).exchange(ids.map((id) => ['SET', `ns:${id}`, textOf(id)]));
-  const reader = await startReader();
+  const reader = await startReader(stack);
   await reader.learn(ids.map((id) => ['GET', `ns:${id}`]));
   const read = async (shift: number) => {
     const order = [...ids.slice(shift), ...ids.slice(0, shift)];

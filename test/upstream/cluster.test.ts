@@ -1,3 +1,4 @@
+import { hash } from 'node:crypto';
 import slotOf from 'cluster-key-slot';
 import { Cluster as IoredisCluster } from 'ioredis';
 import { createCluster } from 'redis';
@@ -88,6 +89,35 @@ describe('routing', () => {
     expect(await client.callAll(mixed)).toEqual(keys.flatMap(() => [null, 1, '1']));
     const migration = await cluster.beginMigration(slot);
     for (let moved = 0; moved < 20; moved++) await migration.moveKey();
+    await Promise.all([readAll(), migration.finish()]);
+    await readAll();
+    await cluster.migrateSlot(slot, { to: owner });
+  });
+
+  it('reads records of several slots with no Lua, also while a slot migrates', async () => {
+    const keys = TAGS.flatMap((tag) => numbered(`ns:{${tag}}record`, 30));
+    const textOf = (key: string) => (key.endsWith('1') ? key : hash('sha512', key, 'base64'));
+    await client.callAll(keys.map((key) => ['HSET', key, 'text', textOf(key)]));
+    const readAll = async () =>
+      expect(await client.callAll([...keys, 'ns:{a}none'].map((key) => ['HGET', key, 'text']))).toEqual([
+        ...keys.map(textOf),
+        null,
+      ]);
+    const slot = slotOf(keys[0]);
+    const owner = await cluster.ownerOf(slot);
+    await expect
+      .poll(async () => {
+        await client.call('SHARDLET', 'PACK');
+        await readAll();
+        await owner.admin.config('RESETSTAT');
+        await readAll();
+        const calls = await owner.admin.info('commandstats');
+        // Lookups read a list shard with LRANGE, and the engine with LINDEX.
+        return [/cmdstat_lrange/.test(calls), /cmdstat_lindex/.test(calls)];
+      })
+      .toEqual([true, false]);
+    const migration = await cluster.beginMigration(slot);
+    for (let moved = 0; moved < 3; moved++) await migration.moveKey();
     await Promise.all([readAll(), migration.finish()]);
     await readAll();
     await cluster.migrateSlot(slot, { to: owner });

@@ -33,7 +33,7 @@ export class Order {
   /** On one server. A command with a `fence` may come back, so only its like may follow it. */
   admits(inFlight: boolean, link: Link, fence: Kind): boolean {
     const mustWait = inFlight && (link !== this.link || (this.fence !== undefined && this.fence !== fence));
-    return this.follow(mustWait, link, fence);
+    return this.follow(inFlight, mustWait, link, fence);
   }
 
   /** Whether what is in flight, if anything is, are lookups. */
@@ -41,29 +41,38 @@ export class Order {
     return this.fence === LOOKUPS;
   }
 
-  /** Call for a read that could go as a lookup. Lookups suit a client that mostly reads, or waits for each reply. */
-  favoursLookups(): boolean {
+  /** Call for a read that need not wait for lookups. Returns whether the client has sent mostly such reads of late. */
+  noteRead(): boolean {
     this.isOwedRead = this.readsOwed > 0;
-    if (this.isOwedRead) this.readsOwed--;
+    this.noteRepeatedRead();
     return !this.isOwedRead;
   }
 
-  /** On a Cluster, slots go their own ways. A command without a slot (-1) keeps its place among all. */
+  /** The same for one that joins a streak, and so is not asked about. */
+  noteRepeatedRead(): void {
+    if (this.readsOwed > 0) this.readsOwed--;
+  }
+
+  /**
+   * On a Cluster, slots go their own ways. A command without a slot (-1) keeps its place among all. So do lookups, which
+   * come back when no slot has moved, and the node would then have kept the order.
+   */
   admitsInCluster(inFlight: boolean, link: Link, slot: number, kind: Kind): boolean {
     const { slots } = this;
     this.hashSlot = slot;
     if (!inFlight) slots.clear();
     const earlier = slots.get(slot);
-    const mustWait = earlier
+    const mayOvertake = earlier
       ? earlier.link !== link || kind === undefined || earlier.kind !== kind
       : slots.size > 0 && slots.has(-1) !== (slot === -1);
+    const mustWait = mayOvertake || (inFlight && this.hasLookups && kind !== LOOKUPS);
     if (!mustWait && !earlier) slots.set(slot, { link, kind });
-    return this.follow(mustWait, link, kind);
+    return this.follow(inFlight, mustWait, link, kind);
   }
 
-  private follow(mustWait: boolean, link: Link, fence: Kind): boolean {
+  private follow(inFlight: boolean, mustWait: boolean, link: Link, fence: Kind): boolean {
     const waitsForLookups = mustWait && this.hasLookups;
-    const breaksRowOfReads = !mustWait && this.readsOwed > 0 && !this.isOwedRead;
+    const breaksRowOfReads = inFlight && !mustWait && this.readsOwed > 0 && !this.isOwedRead;
     if (waitsForLookups || breaksRowOfReads) this.readsOwed = READS_IN_A_ROW;
     this.isOwedRead = false;
     if (mustWait) return false;

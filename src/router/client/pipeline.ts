@@ -34,6 +34,8 @@ export class Pipeline {
   mayBlock = false;
   /** A command that came back unrun is being sent again. */
   isRetrying = false;
+  /** Those are lookups that guessed wrong, and may go as lookups once more. */
+  looksUpAgain = false;
   private onLanded: (() => void) | undefined;
 
   constructor(

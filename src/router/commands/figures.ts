@@ -21,10 +21,15 @@ export class LogicalFigures {
   tellHits(resets = false): Promise<{ hits: number; misses: number }> {
     const { told } = this;
     this.told = { hits: stats.keyspaceHits, misses: stats.keyspaceMisses, lookups: stats.lookups };
-    return this.member.engines[0].call('entry.usage.add', {
+    const [first, ...others] = this.member.engines;
+    const hasLookedUp = stats.lookups > told.lookups || undefined;
+    // Each primary answers OBJECT IDLETIME for its own keys.
+    for (const engine of hasLookedUp ? others : [])
+      engine.call('entry.usage.add', { hits: 0, misses: 0, hasLookedUp }).catch(() => {});
+    return first.call('entry.usage.add', {
       hits: stats.keyspaceHits - told.hits,
       misses: stats.keyspaceMisses - told.misses,
-      hasLookedUp: stats.lookups > told.lookups || undefined,
+      hasLookedUp,
       resets: resets || undefined,
     });
   }

@@ -1,8 +1,8 @@
 import { stats } from '../../common/stats.js';
 import type { View } from '../../engine/heartbeat.js';
-import type { Reading } from '../../format/layout.js';
 import type { Keys } from '../../links/pins/gate.js';
 import type { Lookups } from '../../lookup/lookups.js';
+import type { Attempt } from '../../lookup/read.js';
 import { type Source, Sources } from '../../lookup/sources.js';
 import type { Frame } from '../../resp/frame.js';
 import type { Batch } from '../../rewrite/batch.js';
@@ -29,9 +29,18 @@ export class Layouts {
     batch.add(frame, command, namespace, table, target.slot, isBig);
   }
 
-  addToLookups(lookups: Lookups, frame: Frame, command: Command, source: Source, now: number): void {
+  addToLookups(
+    lookups: Lookups,
+    frame: Frame,
+    command: Command,
+    source: Source,
+    slot: number,
+    attempt: Attempt,
+    now: number,
+  ): void {
     stats.rewrittenCommands++;
-    stats.lookups++;
-    lookups.add(frame, command.rewrite?.looksUp as Reading, source, now);
+    if (attempt === 'second') stats.secondLookups++;
+    else stats.lookups++;
+    lookups.add(frame, command, source, slot, attempt, now);
   }
 }

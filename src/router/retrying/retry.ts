@@ -2,10 +2,10 @@ import { stats } from '../../common/stats.js';
 import { needsSync } from '../../engine/errors.js';
 import { keyless } from '../../links/keyless.js';
 import { LinkLost } from '../../links/link.js';
-import { GUESSED_WRONG, type ReplySlot } from '../../links/reply-queue.js';
+import { GUESSED_WRONG, NEEDS_ENGINE, type ReplySlot } from '../../links/reply-queue.js';
 import type { Frame } from '../../resp/frame.js';
 import { isError, splitReplies, textOf } from '../../resp/replies.js';
-import { type RequestReader, readerOf } from '../../resp/requests.js';
+import { readerOf } from '../../resp/requests.js';
 import { encodeCommand, error } from '../../resp/values.js';
 import type { Command } from '../../rewrite/command.js';
 import { judge, needsCheck } from '../access/access.js';
@@ -83,15 +83,30 @@ async function retryOne(client: Client, frame: Frame, firstReason: string): Prom
   }
 }
 
-/** Lookups that failed go to the engine together. */
-function askEngine(client: Client, reader: RequestReader): Promise<Buffer[]> {
-  return client.capture(async () => {
-    while (reader.next()) {
-      stats.repeatedLookups++;
-      await perform(client, reader.frame, client.hub.catalog.find(reader.frame));
+function isLookup({ bounce }: ReplySlot): boolean {
+  return bounce === GUESSED_WRONG || bounce === NEEDS_ENGINE;
+}
+
+/** Sends all of a client's lookups that have come back again, together: once more as lookups, and then to the engine. */
+async function retryLookups(client: Client, first: ReplySlot, mayLookUp: boolean): Promise<void> {
+  const { hub, pipeline } = client;
+  const slots: ReplySlot[] = [];
+  for (let slot: ReplySlot | undefined = first; slot; slot = slot.next) if (isLookup(slot)) slots.push(slot);
+  const looksUp = mayLookUp && slots.every(({ bounce }) => bounce === GUESSED_WRONG);
+  pipeline.looksUpAgain = looksUp;
+  const captured = await client.capture(async () => {
+    for (const { buffer, start, end } of slots) {
+      for (const reader = readerOf(buffer.subarray(start, end)); reader.next(); ) {
+        if (!looksUp) stats.repeatedLookups++;
+        const wait = perform(client, reader.frame, hub.catalog.find(reader.frame));
+        if (wait) await wait;
+      }
     }
     await client.settle();
   });
+  if (slots.length === 1) return first.resolve(captured);
+  const replies = splitReplies(Buffer.concat(captured));
+  for (const slot of slots) slot.resolve(replies.splice(0, slot.expected));
 }
 
 /** A command that comes back after a later one has run cannot keep its place. */
@@ -116,15 +131,18 @@ export async function retry(client: Client, slot: ReplySlot): Promise<void> {
   const reader = readerOf(slot.original ?? slot.buffer.subarray(slot.start, slot.end));
   const overtaken = wasOvertaken(slot);
   const replies: Buffer[] = [];
-  client.pipeline.isRetrying = true;
+  const { pipeline } = client;
+  // A command that is sent again may come back again.
+  const { isRetrying, looksUpAgain } = pipeline;
+  Object.assign(pipeline, { isRetrying: true, looksUpAgain: false });
   try {
-    if (reason === GUESSED_WRONG) return slot.resolve(await askEngine(client, reader));
+    if (isLookup(slot)) return await retryLookups(client, slot, !isRetrying);
     while (reader.next()) {
       if (!overtaken) replies.push(...(await retryOne(client, reader.frame, reason)));
       else replies.push(unrunReply(reader.frame, reason));
     }
   } finally {
-    client.pipeline.isRetrying = false;
+    Object.assign(pipeline, { isRetrying, looksUpAgain });
   }
   if (needsSync(reason) && overtaken) client.hub.nodes.home.gate.endLease();
   slot.resolve(replies);

@@ -4,7 +4,7 @@ import type { Segment } from '../../links/segment.js';
 import type { Frame } from '../../resp/frame.js';
 import type { Command } from '../../rewrite/command.js';
 import type { Client } from '../client/client.js';
-import { isEngineWay, permitFor, type Way, wayOf } from './ways.js';
+import { attemptOf, permitFor, sourceOf, type Way, wayOf } from './ways.js';
 
 /** A longer command is routed in full, since it may need a link of its own or an early write. */
 const MAX_BYTES = 16 * 1024;
@@ -23,8 +23,6 @@ export function repeat(client: Client, frame: Frame): boolean {
   const { slot, command, segment, target, source, isBig } = streak;
   if (!slot || !command || !segment || segment.isFull || frame.end - frame.start > MAX_BYTES) return false;
   if (!streak.adjoins(frame) || !streak.isLikeLast(frame)) return false;
-  // The lookups of a big key are for that key alone, while those of strings suit the whole namespace.
-  if (source && source.kind !== 'strings' && !frame.hasWord(1, source.owner)) return false;
   const { hub, now } = client;
   if (frame.buffer[frame.startOf(1)] === RESERVED_BYTE || hub.namespaceOf(frame, 1) !== target.namespace)
     return false;
@@ -35,13 +33,26 @@ export function repeat(client: Client, frame: Frame): boolean {
   const way = wayOf(client, db, frame, command, permit.cover, node);
   const grows = command.effect === 'grow';
   if (!carries(segment, isBig, way) || (way === 'packed' && grows && node.backlog.isFull)) return false;
+  // The lookups of a big key are for that key alone, while those of small keys suit most of the namespace.
+  if (source && source.kind !== 'strings' && !frame.hasWord(1, source.owner)) return false;
+  if (source?.kind === 'strings' && sourceOf(client, frame, command, target, way, node) !== source)
+    return false;
 
   slot.extend(frame.end, permit);
+  if (command.reader) client.pipeline.order.noteRepeatedRead();
   if (segment.batch) {
     hub.layouts.addToBatch(segment.batch, db, frame, command, target, isBig);
     if (grows && !isBig) node.backlog.noteWrite(db, frame, command, now);
   } else if (segment.lookups && source) {
-    hub.layouts.addToLookups(segment.lookups, frame, command, source, now);
+    hub.layouts.addToLookups(
+      segment.lookups,
+      frame,
+      command,
+      source,
+      -1,
+      attemptOf(client, source, way),
+      now,
+    );
   } else if (target.inNamespace) {
     stats.unpackedCommands++;
     if (grows) node.gate.noteGrowth(frame, command);
@@ -53,6 +64,6 @@ export function repeat(client: Client, frame: Frame): boolean {
 
 /** Whether a streak's segment suits a command of this way. Lookups find a key in any form. */
 function carries(segment: Segment, isBig: boolean, way: Way): boolean {
-  if (segment.lookups) return way === 'pass' || isEngineWay(way);
+  if (segment.lookups) return way === 'pass' || way === 'packed' || way === 'big';
   return way === (segment.batch ? (isBig ? 'big' : 'packed') : 'pass');
 }

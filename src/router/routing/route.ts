@@ -32,6 +32,8 @@ export function route(client: Client, frame: Frame, command: Command, stage: Sta
   const permit = touchesKeys ? permitFor(client, db, frame, command, target, node) : NO_KEYS;
   if (!permit) return again(client, frame, command, node.gate.renewLease(), route);
   const way = wayOf(client, db, frame, command, permit.cover, node, stage === 'new');
+  if (target.namespace && (way === 'pin' || (way === 'packed' && command.rewrite?.replaces)))
+    hub.layouts.sources.ofNamespace(db, target.namespace).forget(frame, target.keys[0], client.now);
   if (way === 'pin') return routeOncePinned(client, frame, command, node);
   if (way === 'hold') return passHeld(client, frame, command, node);
   if (way === 'packed' && command.effect === 'grow' && node.backlog.isFull)
@@ -41,9 +43,8 @@ export function route(client: Client, frame: Frame, command: Command, stage: Sta
     way !== 'pass' && target.inNamespace && command.effect === 'read' && tracksOnOtherLink(client);
   if (needsTracking && stage !== 'tracked') return routeOnceTracked(client, frame, command, node);
 
-  const isBig = way === 'big';
   const source = sourceFor(client, frame, command, target, way, node);
-  if (source && sendAsLookup(client, frame, command, target, node, permit, source, isBig)) return undefined;
+  if (source && sendAsLookup(client, frame, command, target, node, permit, source, way)) return undefined;
   const isSent =
     way === 'pass'
       ? passOn(client, frame, command, target, node, permit)

@@ -22,7 +22,7 @@ import { Pinning } from '../pinning/pinning.js';
 import { DEMOTED, LOST_FCALL, LOST_RIGHTS, REDIRECTED } from '../retrying/redirects.js';
 import { repeatable } from './repeat.js';
 import type { Target } from './target.js';
-import type { Way } from './ways.js';
+import { attemptOf, type Way } from './ways.js';
 
 const NOT_RUN_BY_ENGINE = /^(SHARDLET-SYNC|ERR Function not found|TRYAGAIN Shardlet)/;
 const anyOf = (...patterns: RegExp[]): RegExp => new RegExp(patterns.map(({ source }) => source).join('|'));
@@ -171,7 +171,7 @@ function segmentAlone(pipeline: Pipeline, link: Link, carrier: Carrier): Segment
   return segment.requests.length === 0 ? segment : segmentAlone(pipeline, link, carrier);
 }
 
-/** Reads a store's shards with plain commands. */
+/** Reads a key with plain commands, wherever it is. */
 export function sendAsLookup(
   client: Client,
   frame: Frame,
@@ -180,26 +180,19 @@ export function sendAsLookup(
   node: Node,
   permit: Permit,
   source: Source,
-  isBig: boolean,
+  way: Way,
 ): boolean {
   const { hub, session, pipeline } = client;
   const link = session.engineLink(node);
-  if (!pipeline.admits(link, -1, LOOKUPS)) return false;
-  const segment = lookupSegment(pipeline, link, target.slot);
-  const lookups = segment.lookups as Lookups;
-  lookups.protocol = session.protocol;
-  hub.layouts.addToLookups(lookups, frame, command, source, client.now);
-  const slot = pipeline.add(segment, permit, frame, command, true);
-  const repeated = hub.clustered ? undefined : repeatable(client, command);
-  pipeline.streak.note(slot, frame, repeated, segment, target.namespace, isBig, source);
-  return true;
-}
-
-/** A segment's lookups go in one transaction, which on a Cluster must keep to one hash slot. */
-function lookupSegment(pipeline: Pipeline, link: Link, hashSlot: number): Segment {
+  if (!pipeline.admits(link, target.slot, LOOKUPS)) return false;
   const segment = pipeline.segmentOn(link, 'lookups');
   const lookups = segment.lookups as Lookups;
-  lookups.slot ??= hashSlot;
-  segment.isSealed = lookups.slot !== hashSlot;
-  return segment.isSealed ? lookupSegment(pipeline, link, hashSlot) : segment;
+  lookups.protocol = session.protocol;
+  lookups.decoder ??= new RecordDecoder(session.db, node.engine, hub.member.codings);
+  const attempt = attemptOf(client, source, way);
+  hub.layouts.addToLookups(lookups, frame, command, source, target.slot, attempt, client.now);
+  const slot = pipeline.add(segment, permit, frame, command, true);
+  const repeated = hub.clustered ? undefined : repeatable(client, command);
+  pipeline.streak.note(slot, frame, repeated, segment, target.namespace, way === 'big', source);
+  return true;
 }

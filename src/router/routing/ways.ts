@@ -3,6 +3,7 @@ import { MAX_RECORD_BYTES } from '../../format/items.js';
 import type { Node } from '../../links/node.js';
 import type { Keys } from '../../links/pins/gate.js';
 import type { Cover, Permit } from '../../links/pins/permit.js';
+import type { Attempt } from '../../lookup/read.js';
 import type { Source } from '../../lookup/sources.js';
 import type { Frame } from '../../resp/frame.js';
 import { MAX_DECLARED_KEYS } from '../../rewrite/batch.js';
@@ -36,7 +37,7 @@ export type Way = 'pass' | 'packed' | 'big' | 'values' | 'pin' | 'hold';
 
 /** Asks the gate about a command's keys. A key that the engine keeps having to read gets a pin once it is hot. */
 export function permitFor(
-  { session, now }: Client,
+  { session, pipeline, now }: Client,
   db: number,
   frame: Frame,
   command: Command,
@@ -44,8 +45,10 @@ export function permitFor(
   node: Node,
 ): Permit | undefined {
   const gainsFromPin = command.rewrite?.finds === 'key' || command.valueReader !== undefined;
-  // Unpacking would invalidate what a tracking client has just read.
-  return node.gate.admit(db, frame, target, now, gainsFromPin && !session.isTracking);
+  // Unpacking would invalidate what a tracking client has just read. A command that is sent again has been counted.
+  const warms = gainsFromPin && !session.isTracking && !pipeline.isRetrying;
+  const keepsKey = mayWrite(command) && command.name !== 'del' && command.name !== 'unlink';
+  return node.gate.admit(db, frame, target, now, warms, keepsKey);
 }
 
 /** The way of a command whose keys have this cover. `mayUnpack` is false once an attempt to unpack them has failed. */
@@ -171,30 +174,64 @@ export function changesServer({ name }: Command): boolean {
   return CHANGES_SERVER.test(name);
 }
 
-/** The store to read, if a command of this way can go as a lookup instead, with no Lua. */
+/** What to read, if a command of this way can go as a lookup instead, with no Lua. */
 export function sourceFor(
-  { hub, session, pipeline, now }: Client,
+  client: Client,
   frame: Frame,
-  { rewrite }: Command,
-  { namespace, keys, slot }: Keys,
+  command: Command,
+  target: Keys,
   way: Way,
   node: Node,
 ): Source | undefined {
-  if (way === 'values') return undefined;
+  const { hub, session, pipeline, reader } = client;
+  const { namespace, keys, slot } = target;
+  if (!namespace || !(command.reader || command.rewrite?.looksUp)) return undefined;
   // A lookup has an EXEC of its own, which on the client's own link would end a WATCH.
-  if (!rewrite?.looksUp || !namespace || session.needsOwn || pipeline.isRetrying) return undefined;
-  // A pinned key is looked up only behind other lookups, which any other command would have to wait for.
-  if (way === 'pass' && !(pipeline.isInFlight && pipeline.order.hasLookups)) return undefined;
-  // A Cluster's strings have a store in each slot, which are too many to know.
-  if (hub.clustered && rewrite.looksUp[0] === 'strings') return undefined;
-  const { plainBecause, mayEvictParts } = node.engine.view;
-  // Only the engine can tell that a big key is still whole.
-  if (mayEvictParts && rewrite.looksUp[0] !== 'strings') return undefined;
-  if (frame.count > MAX_LOOKUP_WORDS || plainBecause || node.gate.isSplit(slot)) return undefined;
+  if (session.needsOwn || (pipeline.isRetrying && !pipeline.looksUpAgain)) return undefined;
+  if (way === 'pass' && !pipeline.isInFlight) return undefined;
+  if (frame.count > MAX_LOOKUP_WORDS || node.engine.view.plainBecause || node.gate.isSplit(slot))
+    return undefined;
   for (let at = 1; at < keys.length; at++)
     if (hub.namespaceOf(frame, keys[at]) !== namespace) return undefined;
-  const source = hub.layouts.sources.find(rewrite.looksUp, session.db, namespace, frame, now);
-  return source && pipeline.order.favoursLookups() ? source : undefined;
+  const source = sourceOf(client, frame, command, target, way, node);
+  if (!source) return undefined;
+  // Any other command has to wait for the lookups before it. So they suit a client that mostly reads, and any read that
+  // has no command behind it. A pinned key is looked up only to spare it that wait.
+  const mostlyReads = pipeline.order.noteRead() || pipeline.isRetrying;
+  if (way === 'pass') return pipeline.order.hasLookups ? source : undefined;
+  return mostlyReads || (!pipeline.isInFlight && reader.input.length === 0) ? source : undefined;
+}
+
+/** The big collection that a read's key is thought to be, or else its namespace, unless the engine had better read it. */
+export function sourceOf(
+  { hub, session, now }: Client,
+  frame: Frame,
+  { rewrite, reader }: Command,
+  { namespace, slot }: Keys,
+  way: Way,
+  node: Node,
+): Source | undefined {
+  const { sources } = hub.layouts;
+  const reading = rewrite?.looksUp;
+  const ofSmallKeys = reading?.[0] === 'strings';
+  if (way === 'values' || !namespace) return undefined;
+  const big = reading && !ofSmallKeys && way !== 'pass' ? sources.ofCollection(session.db, frame) : undefined;
+  if (reading && big) {
+    const isListed = reading[1] !== 'one' && reading[1] !== 'many';
+    if (big.kind !== reading[0] || (isListed && big.storeIn(slot).layout?.isListable === false))
+      return undefined;
+    // Only the engine can tell that a big key is still whole.
+    return !node.engine.view.mayEvictParts && big.suits(frame, slot, now) ? big : undefined;
+  }
+  // A scan must have the same kind of cursor whatever form its key has, which only the engine's handler sees to.
+  if (way === 'big' || !(reader || ofSmallKeys) || rewrite?.needsHandler) return undefined;
+  const source = sources.ofNamespace(session.db, namespace);
+  return way === 'pass' || source.suits(frame, slot, now) ? source : undefined;
+}
+
+export function attemptOf({ pipeline }: Client, source: Source, way: Way): Attempt {
+  if (way === 'pass' && source.kind === 'strings') return 'pinned';
+  return pipeline.isRetrying ? 'second' : 'first';
 }
 
 /** Whether the engine can run a command on packed keys. While Redis has to announce writes, it runs only reads so. */
