@@ -1,4 +1,5 @@
 -- Redis's glob patterns. Each run between stars is matched once, so there is no backtracking.
+local find, sub = string.find, string.sub
 local glob = {}
 
 -- The Lua pattern for exactly this text.
@@ -31,44 +32,71 @@ local function readClass(pattern, at)
   return #members == 0 and '[^%z\1-\255]' or '[' .. glob.literal(table.concat(members)) .. ']', at
 end
 
--- Returns a function that tells whether a key matches, and the literal bytes before the first wildcard.
-function glob.compile(pattern)
-  -- Most patterns are this simple, and a script compiles them on every call.
-  local start, star = string.match(pattern, '^([^*?[\\]*)(%*?)$')
-  if star == '' then return function(key) return key == start end, start end
-  if star then return function(key) return string.sub(key, 1, #start) == start end, start end
-  local runs, run, prefix, literal, at = {}, {}, {}, true, 1
+-- Cuts a pattern at its stars. A run has its Lua pattern, the `size` of what it matches, and that `text` if it has no
+-- wildcard. The second result is the literal bytes before the first wildcard.
+local function runsOf(pattern)
+  local runs, items, bytes, prefix, at = {}, {}, {}, nil, 1
+  local function endRun()
+    runs[#runs + 1] = { pattern = table.concat(items), size = #items, text = #bytes == #items and table.concat(bytes) }
+    items, bytes = {}, {}
+  end
   while at <= #pattern do
-    local char = string.sub(pattern, at, at)
-    literal = literal and char ~= '*' and char ~= '?' and char ~= '['
+    local char = sub(pattern, at, at)
+    if not prefix and (char == '*' or char == '?' or char == '[') then prefix = table.concat(bytes) end
     if char == '*' then
-      runs[#runs + 1], run = table.concat(run), {}
+      endRun()
     elseif char == '?' then
-      run[#run + 1] = '.'
+      items[#items + 1] = '.'
     elseif char == '[' then
-      run[#run + 1], at = readClass(pattern, at + 1)
+      items[#items + 1], at = readClass(pattern, at + 1)
     else
       if char == '\\' and at < #pattern then at = at + 1 end
-      char = string.sub(pattern, at, at)
-      run[#run + 1] = glob.literal(char)
-      if literal then prefix[#prefix + 1] = char end
+      char = sub(pattern, at, at)
+      items[#items + 1], bytes[#bytes + 1] = glob.literal(char), char
     end
     at = at + 1
   end
-  local last, lastSize = '^' .. table.concat(run) .. '$', #run
-  local first = runs[1] and '^' .. runs[1]
-  local function matches(key)
-    if not first then return string.find(key, last) ~= nil end
-    if key == '' then return pattern == '*' end
-    local _, reached = string.find(key, first)
-    for index = 2, #runs do
-      if not reached then return false end
-      _, reached = string.find(key, runs[index], reached + 1)
+  endRun()
+  return runs, prefix or runs[1].text
+end
+
+local function compile(pattern)
+  -- Most patterns are this simple, and a script compiles them on every call.
+  local start, star = string.match(pattern, '^([^*?[\\]*)(%*?)$')
+  if star == '' then return function(key) return key == start end, start end
+  if star then return function(key) return sub(key, 1, #start) == start end, start end
+  local runs, prefix = runsOf(pattern)
+  local count, firstSize, last = #runs, runs[1].size, runs[#runs]
+  local firstText, firstPattern = runs[1].text, '^' .. runs[1].pattern
+  if count == 1 then return function(key) return #key == firstSize and find(key, firstPattern) ~= nil end, prefix end
+  -- A plain search is many times as fast as one for a pattern. The last run is tried early, as it can lie in only one place.
+  local lastSought, lastSize, isLastPlain = last.text or last.pattern, last.size, last.text
+  return function(key)
+    local lastAt, reached, _ = #key - lastSize + 1, firstSize, nil
+    if lastAt <= firstSize or key == '' then return false end
+    if lastSize > 0 and not find(key, lastSought, lastAt, isLastPlain) then return false end
+    if firstSize > 0 and not (sub(key, 1, firstSize) == firstText or not firstText and find(key, firstPattern)) then
+      return false
     end
-    if not reached or reached + lastSize > #key then return false end
-    return lastSize == 0 or string.find(key, last, #key - lastSize + 1) ~= nil
+    for index = 2, count - 1 do
+      local run = runs[index]
+      _, reached = find(key, run.text or run.pattern, reached + 1, run.text)
+      if not reached then return false end
+    end
+    return reached < lastAt
+  end, prefix
+end
+
+-- Each step of a scan comes with the same pattern.
+local lastPattern, lastMatches, lastPrefix
+
+-- Returns a function that tells whether a key matches, and the literal bytes before the first wildcard.
+function glob.compile(pattern)
+  if pattern ~= lastPattern then
+    lastMatches, lastPrefix = compile(pattern)
+    lastPattern = pattern
   end
-  return matches, table.concat(prefix)
+  return lastMatches, lastPrefix
 end
 
 return glob

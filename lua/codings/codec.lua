@@ -91,11 +91,19 @@ local function cut(offset, length)
   return sub(bytes, offset, offset + length - 1)
 end
 
+-- By a number of characters, the format that pads an integer to it.
+local PADDED = setmetatable({}, { __index = function(known, width)
+  known[width] = format('%%0%dd', width)
+  return known[width]
+end })
+
 local function decimal(digits, scale)
   if not (digits < MAX_DIGITS and digits > -MAX_DIGITS) then error() end
   -- %d is much the faster, but takes only 32 bits on some builds.
-  if scale == 0 then return format(digits < 2 ^ 31 and digits > -2 ^ 31 and '%d' or '%.0f', digits) end
-  local text = format('%0' .. (scale + (digits < 0 and 2 or 1)) .. '.0f', digits)
+  local isShort = digits < 2 ^ 31 and digits > -2 ^ 31
+  if scale == 0 then return format(isShort and '%d' or '%.0f', digits) end
+  local width = scale + (digits < 0 and 2 or 1)
+  local text = format(isShort and PADDED[width] or '%0' .. width .. '.0f', digits)
   return sub(text, 1, -scale - 1) .. '.' .. sub(text, -scale)
 end
 

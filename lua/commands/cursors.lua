@@ -58,6 +58,16 @@ local function turned(part, position)
   return part % walk.PARTS == walk.SHARDS_PART and walk.reversed(position) or position
 end
 
+-- One step through a big key's store. Returns where to go on, and the number of entries that it has met.
+local function stepPacked(source, part, position, request, scan)
+  local visited = 0
+  part, position = walk.step(source.store, part, position, scan.withValues, function(field, value)
+    visited = visited + 1
+    if not request.matches or request.matches(field) then scan.visit(field, value) end
+  end)
+  return part, position, visited
+end
+
 -- Goes on from a place, which is position * parts + part, until it has seen enough. Returns the next, or nil at the end.
 local function advance(request, scan, place)
   local parts = #scan.sources * walk.PARTS + 1
@@ -73,22 +83,20 @@ local function advance(request, scan, place)
     elseif not source.store then
       part, position = firstPacked + (index + 1) * walk.PARTS, 0
     else
-      local function visit(field, value, _, _, lane)
-        seen, field = seen + 1, source.prefix .. field
-        if not request.matches or request.matches(field) then scan.visit(field, value, lane) end
-      end
-      within, position = walk.step(source.store, within, turned(within, position), scan.withValues, visit, true)
+      local visited
+      within, position, visited = (scan.stepPacked or stepPacked)(source, within, turned(within, position), request, scan)
       part, position = firstPacked + index * walk.PARTS + (within or walk.PARTS), within and turned(within, position) or 0
-      seen = seen + 0.1
+      seen = seen + visited + 0.1
     end
   end
   return part < parts and position * parts + part or nil
 end
 
 -- One step of a scan. Returns the next cursor. `scan` has:
---   sources     each { store, prefix }, where the store may be false.
+--   sources     each { store }, where the store may be false.
 --   stamp       a number that changes when entries have moved to an earlier part.
---   withValues  whether visit(name, value, lane's id) needs the value of each packed entry.
+--   withValues  whether visit(field, value) needs the value of each packed entry.
+--   stepPacked  in place of those two, a function like the one above.
 --   scanPlain   takes the words of Redis's own scan from the cursor on, and returns Redis's next cursor.
 --   lostStubs   where Redis may evict stubs, a function whose result changes when it has.
 function cursors.step(request, scan)

@@ -7,11 +7,13 @@ local crc32 = require('storage.crc32')
 local cursors = require('commands.cursors')
 local errors = require('common.errors')
 local glob = require('glob')
+local keynames = require('storage.keynames')
 local keys = require('storage.keys')
+local lanes = require('storage.lanes')
 local names = require('storage.names')
 local namespaces = require('namespaces')
+local numbers = require('common.numbers')
 local pinned = require('storage.pinned')
-local records = require('storage.records')
 local stores = require('storage.stores')
 local stubs = require('storage.stubs')
 local upstream = require('upstream')
@@ -20,14 +22,18 @@ local walk = require('storage.walk')
 local call = redis.call
 local keyspace = {}
 
+-- A search, as storage.keynames describes it.
+local function searchFor(pattern, wantedType)
+  local matches, start = glob.compile(pattern or '*')
+  return { matches = pattern and pattern ~= '*' and matches or nil, start = start, type = wantedType, found = {}, visited = 0 }
+end
+
 -- Each namespace as { store, prefix }, with no store where none of its keys could match.
-local function sourcesFor(place, pattern)
-  local _, start = glob.compile(pattern or '*')
+local function sourcesFor(place, search)
   local sources = {}
   for index, namespace in ipairs(namespaces.list) do
-    local shared = math.min(#start, #namespace.prefix)
-    local possible = string.sub(start, 1, shared) == string.sub(namespace.prefix, 1, shared)
-    sources[index] = { store = possible and stores.ofStrings(namespace, place), prefix = namespace.prefix }
+    local isPossible = not search or keynames.mayMatch(search, namespace.prefix)
+    sources[index] = { store = isPossible and stores.ofStrings(namespace, place), prefix = namespace.prefix }
   end
   return sources
 end
@@ -38,37 +44,36 @@ local function isLogical(key)
   return not names.isPhysical(key) and calls.nameFor(key) == key
 end
 
-local function addPlain(found, candidates, wantedType)
-  for _, key in ipairs(candidates) do
-    if isLogical(key) and (not wantedType or keys.typeOf(keys.locate(key, namespaces.of(key))) == wantedType) then
-      found[#found + 1] = key
-    end
+-- The type that a client sees of a key that Redis has. Only a stream or a list can be a head.
+local function typeOf(key)
+  local kind = call('TYPE', key).ok
+  return (kind == 'stream' or kind == 'list') and keys.typeOf(keys.locate(key, namespaces.of(key))) or kind
+end
+
+-- Adds a key that Redis has, and whose name matches.
+local function addPlain(search, key)
+  if isLogical(key) and (not search.type or typeOf(key) == search.type) then search.found[#search.found + 1] = key end
+end
+
+local function addPacked(search, place, share)
+  for _, source in ipairs(sourcesFor(place, search)) do
+    if source.store then keynames.addAll(source.store, source.prefix, search, share) end
   end
 end
 
-local function addPacked(found, place, pattern, matches, wantedType, share)
-  for _, source in ipairs(sourcesFor(place, pattern)) do
-    if source.store then
-      walk.all(source.store, wantedType, function(field, value)
-        local key = source.prefix .. field
-        local isWanted = (not matches or matches(key)) and (not wantedType or records.typeOf(value) == wantedType)
-        if isWanted then found[#found + 1] = key end
-      end, share)
-    end
-  end
-end
-
--- A plain key that has a stub is given when the scan gets to that, so that it comes only once.
-local function withoutStubbed(candidates)
+-- A plain key that has a stub is given when the scan gets to that, so that it comes only once. Returns a test for
+-- such a key, or nil if there can be none.
+local function testForStubs(sources)
   -- Redis may evict the stub before then.
-  if upstream.settings.eviction == 'all' then return candidates end
-  local kept = {}
-  for _, key in ipairs(candidates) do
-    local namespace = not names.isPhysical(key) and namespaces.of(key)
-    local store = namespace and stores.ofStrings(namespace, names.PREFIX)
-    if not (store and stubs.has(store, string.sub(key, namespace.fieldAt))) then kept[#kept + 1] = key end
+  if upstream.settings.eviction == 'all' then return nil end
+  local stubbed = {}
+  for index, source in ipairs(sources) do
+    stubbed[namespaces.list[index]] = source.store and lanes.occupied(source.store, 's') and source.store or nil
   end
-  return kept
+  return next(stubbed) and function(key)
+    local namespace = not names.isPhysical(key) and namespaces.of(key)
+    return stubbed[namespace] and stubs.has(stubbed[namespace], string.sub(key, namespace.fieldAt))
+  end
 end
 
 -- Redis's error for a scan that cursors.parse does not take.
@@ -103,33 +108,40 @@ end
 function keyspace.SCAN(argv)
   local request = cursors.parse(argv, 2)
   if not request then return malformed(argv) end
-  local found, wanted = {}, request.type
-  local function visit(key, value, lane)
-    if lane == 's' then return call('EXISTS', key) == 1 and addPlain(found, { key }, wanted) end
-    if not wanted or records.typeOf(value) == wanted then found[#found + 1] = key end
+  local search = searchFor(request.pattern, request.type)
+  local sources = sourcesFor(names.PREFIX, search)
+  function search.onStub(key)
+    if call('EXISTS', key) == 1 then addPlain(search, key) end
+  end
+  local function stepPacked(source, part, position)
+    local before = search.visited
+    part, position = keynames.step(source.store, source.prefix, search, part, position, request.count - before)
+    return part, position, search.visited - before
   end
   local function scanPlain(...)
-    local reply = call('SCAN', ...)
-    addPlain(found, withoutStubbed(reply[2]), wanted)
+    local reply, hasStub = call('SCAN', ...), testForStubs(sources)
+    for _, key in ipairs(reply[2]) do
+      if not (hasStub and hasStub(key)) then addPlain(search, key) end
+    end
     return reply[1]
   end
-  local cursor = cursors.step(request, { sources = sourcesFor(names.PREFIX, request.pattern), stamp = stampOfKeyspace(),
-    withValues = wanted, visit = visit, scanPlain = scanPlain, lostStubs = upstream.settings.eviction == 'all' and lostStubs })
-  return { cursor, found }
+  local cursor = cursors.step(request, { sources = sources, stamp = stampOfKeyspace(), stepPacked = stepPacked,
+    scanPlain = scanPlain, lostStubs = upstream.settings.eviction == 'all' and lostStubs })
+  return { cursor, search.found }
 end
 
 function keyspace.KEYS(argv)
-  local found = {}
-  addPlain(found, call('KEYS', argv[2]))
-  addPacked(found, names.PREFIX, argv[2], argv[2] ~= '*' and glob.compile(argv[2]))
-  return found
+  local search = searchFor(argv[2])
+  for _, key in ipairs(call('KEYS', argv[2])) do addPlain(search, key) end
+  addPacked(search, names.PREFIX)
+  return search.found
 end
 
 -- `PACKEDKEYS pattern index count`: one share of the packed keys that match. See src/router/commands/keys.ts.
 function keyspace.PACKEDKEYS(argv)
-  local found, share = {}, { index = tonumber(argv[3]), count = tonumber(argv[4]) }
-  addPacked(found, names.PREFIX, argv[2], argv[2] ~= '*' and glob.compile(argv[2]), nil, share)
-  return found
+  local search = searchFor(argv[2])
+  addPacked(search, names.PREFIX, { index = tonumber(argv[3]), count = tonumber(argv[4]) })
+  return search.found
 end
 
 function keyspace.DBSIZE()
@@ -172,6 +184,9 @@ function keyspace.SWAPDB(argv)
   return calls.native(argv)
 end
 
+-- A scan of a Cluster that finds little goes on until it has looked at its COUNT of keys, or at this many.
+local LEAST_VISITED = 512
+
 -- On a Cluster: `SLOTS first last SCAN|DBSIZE [words of a scan]` takes whole slots, until it has
 -- enough keys or meets one that is not stable here. Returns the next slot, and the keys or their number.
 function keyspace.SLOTS(argv)
@@ -179,23 +194,26 @@ function keyspace.SLOTS(argv)
   local scan = argv[4] == 'SCAN' and { unpack(argv, 4) }
   local request = scan and cursors.parse(scan, 2)
   if scan and not request then return malformed(scan) end
-  local found, seen = {}, 0
-  while slot <= last and (not request or seen < request.count) do
+  local search, total = request and searchFor(request.pattern, request.type), 0
+  while slot <= last do
     local place = names.placeOfSlot(slot)
     if not names.isStable(place) then break end
-    if not request then seen = seen + census.surplusIn(place) end
-    local size, before = call('CLUSTER', 'COUNTKEYSINSLOT', slot), #found
-    if request and size > 0 then
-      local live = {}
-      for _, key in ipairs(call('CLUSTER', 'GETKEYSINSLOT', slot, size)) do
-        if (not request.matches or request.matches(key)) and call('EXISTS', key) == 1 then live[#live + 1] = key end
+    -- The census comes first, as for DBSIZE.
+    local surplus = search and 0 or census.surplusIn(place)
+    local size = call('CLUSTER', 'COUNTKEYSINSLOT', numbers.decimal(slot))
+    total = total + surplus + size
+    if search and size > 0 then
+      for _, key in ipairs(call('CLUSTER', 'GETKEYSINSLOT', numbers.decimal(slot), numbers.decimal(size))) do
+        local isCandidate = not names.isPhysical(key) and (not search.matches or search.matches(key))
+        if isCandidate and call('EXISTS', key) == 1 then addPlain(search, key) end
       end
-      addPlain(found, live, request.type)
-      addPacked(found, place, request.pattern, request.matches, request.type)
+      addPacked(search, place)
+      search.visited = search.visited + size
     end
-    seen, slot = seen + size + #found - before, slot + 1
+    slot = slot + 1
+    if search and (#search.found >= request.count or search.visited >= math.max(request.count, LEAST_VISITED)) then break end
   end
-  return { slot, request and found or seen }
+  return { slot, search and search.found or total }
 end
 
 return keyspace

@@ -7,6 +7,7 @@ local calls = { PART = PART, OK = { ok = 'OK' } }
 
 -- Runs `name key list[from]...` for a list of any length. Counts are summed and arrays joined.
 function calls.callWith(name, key, list, from)
+  if #list <= PART and #list >= (from or 1) then return redis.call(name, key, unpack(list, from)) end
   local merged
   for first = from or 1, #list, PART do
     local reply = redis.call(name, key, unpack(list, first, math.min(first + PART - 1, #list)))

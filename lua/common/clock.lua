@@ -5,7 +5,8 @@ local now
 
 local function read()
   local time = redis.call('TIME')
-  return time[1] * 1000 + math.floor(time[2] / 1000)
+  local microseconds = time[2] + 0
+  return time[1] * 1000 + (microseconds - microseconds % 1000) / 1000
 end
 
 -- The time stands still for a whole call or transaction, as it does for Redis's own keys.

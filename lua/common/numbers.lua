@@ -15,10 +15,14 @@ numbers.indexes = setmetatable({}, { __index = function(known, index)
   return known[index]
 end })
 
+local MINUS, NINE = 45, 57
+
 -- Whether Redis would take the text as a 64-bit integer.
 function numbers.isInteger(text)
+  local first = string.byte(text)
+  if not first or first > NINE then return false end
   if not string.find(text, '^%-?[1-9]%d*$') then return text == '0' end
-  if string.byte(text) == 45 then return #text < 20 or (#text == 20 and string.sub(text, 2) <= '9223372036854775808') end
+  if first == MINUS then return #text < 20 or (#text == 20 and string.sub(text, 2) <= '9223372036854775808') end
   return #text < 19 or (#text == 19 and text <= '9223372036854775807')
 end
 

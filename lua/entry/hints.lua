@@ -4,6 +4,7 @@ local coding = require('storage.coding')
 local context = require('context')
 local lists = require('common.lists')
 local manifests = require('storage.manifests')
+local numbers = require('common.numbers')
 
 local hints = {}
 
@@ -15,7 +16,7 @@ end
 
 function hints.noteTable(noted, store)
   local state = store.state
-  local name = context.db .. state.kind .. state.owner
+  local name = numbers.indexes[context.db] .. state.kind .. state.owner
   if noted.tables[name] or noted.tableCount == MAX_TABLES then return end
   noted.tableCount = noted.tableCount + 1
   local bytes = manifests.find(store, 'table' .. state.tableSlot, state.tables[state.tableSlot])

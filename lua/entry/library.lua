@@ -12,7 +12,6 @@ local hints = require('entry.hints')
 local listeners = require('listeners')
 local lists = require('common.lists')
 local members = require('commands.members')
-local names = require('storage.names')
 local records = require('storage.records')
 local roster = require('entry.roster')
 local scans = require('entry.scans')
@@ -72,7 +71,7 @@ function library.batch(args, mayWrite)
   -- A standby has the batch's reads, and runs them only if Redis has refused the batch.
   if serial and not mayWrite and caller.lastSerial == serial then return 0 end
   -- A user who has just been confined to some keys could still write the plain ones, and would fail half way.
-  if mayWrite and not redis.acl_check_cmd('HSET', names.PREFIX, '', '') then return LOST_KEYS end
+  if mayWrite and not stores.maySave() then return LOST_KEYS end
   local isAnnounced = mayWrite and listeners.plainWrites
   local results = isAnnounced and events.writing(tag, batch, args[2], true) or batch(args[2], mayWrite)
   if serial then caller.lastSerial = not results.err and serial end

@@ -1,5 +1,6 @@
 -- Which member does each background job, and how far it is. Like the roster, this leaves no key.
 local clock = require('common.clock')
+local introspection = require('common.introspection')
 local roster = require('entry.roster')
 
 local leases = {}
@@ -17,7 +18,7 @@ function leases.claim(request)
   local lease = current(request.job)
   if lease and lease.holder ~= roster.caller then return {} end
   local info = redis.call('INFO', 'persistence', 'stats', 'replication')
-  local function figure(name) return string.match(info, '\n' .. name .. ':(%w+)') end
+  local function figure(name) return introspection.field(info, name) end
   byJob[request.job] = nil
   if request.releasing or figure('role') ~= 'master' then return {} end
   byJob[request.job] = { holder = roster.caller, at = clock.now(), progress = request.progress }

@@ -63,13 +63,22 @@ local function fieldBody(stored)
   return sub(stored, 2, byte(stored) % 2 == 1 and -2 or -1)
 end
 
-function coding.encodeField(field)
+local function storedField(field)
   local size = #field
   local uuid = size == 36 and fromUuid(field)
   if uuid and lower(field) == field then return uuid end
   if size >= 16 and isHex(field) and lower(field) == field then return tagField(FIELD_HEX, fromHex(field)) end
-  if size == 16 or size > 0 and byte(field) >= FIELD_RAW then return tagField(FIELD_RAW, field) end
+  if size == 16 or byte(field) >= FIELD_RAW then return tagField(FIELD_RAW, field) end
   return field
+end
+
+-- A move looks for one field, removes it and leaves a stub for it, so the last result is kept.
+local lastField, lastStored
+
+function coding.encodeField(field)
+  if #field < 16 and (byte(field) or 0) < FIELD_RAW then return field end
+  if field ~= lastField then lastStored, lastField = storedField(field), field end
+  return lastStored
 end
 
 function coding.decodeField(stored)
@@ -155,7 +164,7 @@ end
 
 local function bareForm(value)
   if (byte(value) or 0) >= coding.FIRST_TAG then return char(RAW) .. value end
-  if #value < 8 then return value end
+  if #value < 8 or #value % 2 == 1 then return value end
   local uuid = #value == 36 and fromUuid(value)
   local tag = uuid and UUID or isHex(value) and HEX
   tag = tag and (lower(value) == value and tag or string.upper(value) == value and tag + 2)
@@ -194,10 +203,19 @@ function coding.encodeExpiring(store, value, expiresAt)
   return struct.pack('>I5I' .. width, offset * 2 + 1, number)
 end
 
--- Returns the expiry, and the value in the form that coding.decodeValue takes.
-function coding.splitExpiring(store, stored)
+-- A stored value that expires, with another expiry. Nil if that is out of range, or if the value has expired by `now`.
+function coding.withExpiry(store, stored, expiresAt, now)
+  local epoch, stamp = store.state.epoch, struct.unpack('>I5', stored)
+  local offset, isInteger = expiresAt - epoch, stamp % 2
+  if offset < 0 or offset >= LATEST_EXPIRY or epoch + (stamp - isInteger) / 2 < now then return nil end
+  return struct.pack('>I5', offset * 2 + isInteger) .. sub(stored, 6)
+end
+
+-- Returns the expiry, and the value in the form that coding.decodeValue takes. A caller that only looks at
+-- how a value starts passes the `most` bytes that it needs, which spares a copy of the rest.
+function coding.splitExpiring(store, stored, most)
   local stamp = struct.unpack('>I5', stored)
-  if stamp % 2 == 0 then return store.state.epoch + stamp / 2, sub(stored, 6) end
+  if stamp % 2 == 0 then return store.state.epoch + stamp / 2, sub(stored, 6, most and 5 + most) end
   return store.state.epoch + (stamp - 1) / 2, format('%d', (struct.unpack('>I' .. #stored - 5, stored, 6)))
 end
 

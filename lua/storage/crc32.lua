@@ -30,20 +30,31 @@ end)
 local starts
 starts = memo(function(size) return size == 0 and -1 or shift(starts[size - 1]) end)
 
+-- By a text's length, the terms for each of its bytes, in blocks of eight. Past its end there is only a zero.
+local PAST_END = { [0] = 0 }
+local blocksFor = memo(function(size)
+  local blocks = {}
+  for at = 0, size - 1, 8 do
+    local block = {}
+    for place = 1, 8 do block[place] = at + place <= size and terms[size - at - place] or PAST_END end
+    blocks[#blocks + 1] = block
+  end
+  return blocks
+end)
+
 return function(text)
   local size, crc = #text, -1
   uses = uses + 1
   -- A script starts with empty tables each time, so filling them pays only if it goes through many keys.
-  if context.inScript and uses < 64 or size > LONGEST then
+  if uses < 64 and context.inScript or size > LONGEST then
     for at = 1, size do crc = shift(bxor(crc, byte(text, at))) end
   else
+    local blocks = blocksFor[size]
     crc = starts[size]
-    for at = 1, size, 8 do
-      local a, b, c, d, e, f, g, h = byte(text, at, at + 7)
-      local left = size - at
-      crc = bxor(crc, terms[left][a], b and terms[left - 1][b] or 0, c and terms[left - 2][c] or 0,
-        d and terms[left - 3][d] or 0, e and terms[left - 4][e] or 0, f and terms[left - 5][f] or 0,
-        g and terms[left - 6][g] or 0, h and terms[left - 7][h] or 0)
+    for number = 1, #blocks do
+      local block, a, b, c, d, e, f, g, h = blocks[number], byte(text, 8 * number - 7, 8 * number)
+      crc = bxor(crc, block[1][a], block[2][b or 0], block[3][c or 0], block[4][d or 0], block[5][e or 0], block[6][f or 0],
+        block[7][g or 0], block[8][h or 0])
     end
   end
   return (-1 - crc) % 4294967296

@@ -90,7 +90,8 @@ end
 
 -- The hash of a field, for a caller that was given none and needs it several times.
 function entries.hashOf(store, field)
-  return (select(2, address(store, field)))
+  local _, hash = address(store, field)
+  return hash
 end
 
 -- Whether there is an entry, even one that has expired or cannot be decoded.
@@ -112,6 +113,19 @@ function entries.remove(store, field, hash)
   return search(shards.erase, store, address(store, field, hash)) or false
 end
 
+-- Gives an entry that has an expiry another one, and touches nothing else of it. Returns false if that takes entries.put.
+function entries.renew(store, field, hash, expiresAt)
+  if store.state.draining or store.state.lacksParts or #field > MAX_FIELD_BYTES then return false end
+  local first, second = lanes.occupied(store, 'e'), lanes.occupied(store, 'x')
+  if likely[#field] == 'x' then first, second = second, first end
+  local stored
+  stored, hash = address(store, field, hash)
+  if first and shards.renew(store, first, stored, hash, expiresAt) then return true end
+  if not second or not shards.renew(store, second, stored, hash, expiresAt) then return false end
+  likely[#field] = second.id
+  return true
+end
+
 -- Chunks repeat the field, so they are used only where they still beat a plain entry.
 local function fits(field, stored, value)
   local size = upstream.settings.value
@@ -123,6 +137,14 @@ end
 
 local function isInShard(store, field, hash, isNew)
   return not isNew and search(shards.read, store, address(store, field, hash)) or stubs.has(store, field, hash)
+end
+
+-- Whether a lane other than this one has entries.
+local function hasRival(byId, id)
+  for at = 1, 4 do
+    local lane = byId[LANES[at]]
+    if lane and lane.id ~= id and lane.count > 0 then return true end
+  end
 end
 
 -- The ends of two moves, once an entry has been written to a lane. Its old value may be in another lane, or in a cell.
@@ -165,10 +187,11 @@ function entries.put(store, field, hash, value, expiresAt, isNew)
     stored = coding.encodeValue(store, value)
   end
   if not stored or not (id == 'i' or isRecord or fits(field, stored, value)) then return false end
-  if isRecord and math.max(#stored, #field) > upstream.settings.value then id = expiresAt and 'e' or 'l' end
+  local longest = upstream.settings.value
+  if isRecord and (#stored > longest or #field > longest) then id = expiresAt and 'e' or 'l' end
   local byId = state.lanes
   local lane = byId[id] or lanes.open(store, id)
-  local mayMove = not isNew and (isInCell or byId.x or byId.l or byId.e)
+  local mayMove = not isNew and (isInCell or (byId.x or byId.l or byId.e) and hasRival(byId, id))
   if mayMove then moves.checkRights() end
   local written, replaced = shards.write(store, lane, field, hash, stored, expiresAt, isNew)
   if replaced or not written or not mayMove then return written, replaced end

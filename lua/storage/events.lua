@@ -97,6 +97,7 @@ end
 -- Runs commands on a key that are no client's doing. `letter` is for events.noteMove, and nil for a key that only
 -- changes its form.
 function events.muted(key, run, letter)
+  if not listeners.plainWrites then return run() end
   if listeners.events then setMuted(true) end
   local failure = errors.attempt(run)
   -- Redis no longer tracks the key for the caller, and under NOLOOP has not told it. A read has it tracked again.
@@ -171,6 +172,7 @@ end
 
 -- The same, for a call with no client's command in it. All of its moves share one pair of marks.
 function events.internal(run, ...)
+  if not listeners.plainWrites then return run(...) end
   isInternal, hasEvicted = true, hasEvicted or nil
   local result = events.probing(run, ...)
   isInternal = false

@@ -29,7 +29,7 @@ lanes.EXPIRING = { x = true, e = true }
 local LIST_MEAN, BYTES_A_FIELD = 32, 512
 
 function lanes.weightOf(stored)
-  return math.min(1 + math.floor(#stored / BYTES_A_FIELD), LIST_MEAN)
+  return #stored < BYTES_A_FIELD and 1 or math.min(1 + math.floor(#stored / BYTES_A_FIELD), LIST_MEAN)
 end
 
 function lanes.open(store, id)
@@ -73,10 +73,10 @@ end
 function lanes.capacity(lane)
   local id, most = lane.id, upstream.settings.entries
   if id == 'i' then return upstream.settings.integers, upstream.settings.integers * 0.42 end
-  -- This is the lesser of 96 and 36% of the most. It runs for every insert, so it does without math.min.
+  -- This is the lesser of 96 and 36% of the most. It runs for every write, so it does without math.min.
   local mean = most > 266 and 96 or most * 0.36
   if SHARDS[id] == HASH then return most, mean end
-  return math.huge, id == 's' and mean or math.min(mean, LIST_MEAN)
+  return math.huge, (id == 's' or mean < LIST_MEAN) and mean or LIST_MEAN
 end
 
 -- Adds to the counts for a change to one shard. A recount that is under way, and has passed that shard, gets it too.
@@ -127,15 +127,23 @@ function lanes.rebuild(store, lane, index, items)
   drafts.replace(shard, store.place, fill, lane, items or lanes.readShard(store, lane, index), deadlineOf(lane, shard))
 end
 
--- Parts a shard's items into those whose field passes a test, and the others.
-local function partition(items, step, test)
-  local passed, others = {}, {}
+-- Parts a shard's items into those whose field has this remainder under hashOf(field) % span, and the others.
+local function partition(items, step, hashOf, span, remainder)
+  local chosen, others, chosenCount, otherCount = {}, {}, 0, 0
   for at = 1, #items, step do
-    local side = test(items[at]) and passed or others
-    side[#side + 1] = items[at]
-    if step == 2 then side[#side + 1] = items[at + 1] end
+    local field, last = items[at], items[at + step - 1]
+    if hashOf(field) % span == remainder then
+      chosen[chosenCount + 1], chosen[chosenCount + step], chosenCount = field, last, chosenCount + step
+    else
+      others[otherCount + 1], others[otherCount + step], otherCount = field, last, otherCount + step
+    end
   end
-  return passed, others
+  return chosen, others
+end
+
+-- A chunk stays with its entry.
+local function hashOfOwner(field)
+  return crc32(coding.chunkOwner(field) or field)
 end
 
 -- The `point` of a move that takes items from one shard to another, after which the lane has `shards` shards.
@@ -157,9 +165,7 @@ local function split(store, lane)
   local isList, isChunked = kind == LIST, store.state.chunked and kind == HASH
   -- A hash or set is split by a copy, each half of which loses the other's fields. So no value passes through Lua.
   local items, step = isList and lanes.readShard(store, lane, from) or call(kind.fields, source), isList and 2 or 1
-  local leaving, staying = partition(items, step, function(field)
-    return crc32(isChunked and coding.chunkOwner(field) or field) % span == to
-  end)
+  local leaving, staying = partition(items, step, isChunked and hashOfOwner or crc32, span, to)
   return moves.run({
     write = function()
       call('DEL', target)
@@ -190,9 +196,11 @@ local function merge(store, lane)
     point = pointer(store, lane, from, to, items, step, from),
     remove = function() call('DEL', source) end,
     undo = function()
-      local isMoved = {}
+      local isMoved, own, all = {}, {}, lanes.readShard(store, lane, to)
       for at = 1, #items, step do isMoved[items[at]] = true end
-      local own = partition(lanes.readShard(store, lane, to), step, function(field) return not isMoved[field] end)
+      for at = 1, #all do
+        if not isMoved[all[at - (at - 1) % step]] then own[#own + 1] = all[at] end
+      end
       lanes.rebuild(store, lane, to, own)
     end,
   }, store)

@@ -9,24 +9,27 @@ local names = { PREFIX = PREFIX, REGISTRY = PREFIX .. 'namespaces' }
 names.REGISTRY_COPY = PREFIX .. '{' .. names.REGISTRY .. '}'
 names.UNSTABLE = { err = 'TRYAGAIN Shardlet: the slot is elsewhere or is migrating' }
 local PLACE_START, CLOSING_BRACE = PREFIX .. '{', 125
-local crcSteps, tags = {}, {}
+local tags = {}
 
 function names.isPhysical(key)
   return string.byte(key) == 255 and string.sub(key, 1, 4) == PREFIX
 end
 
+-- What a byte that leaves the top of a CRC16 adds to it.
+local crcSteps = setmetatable({}, { __index = function(known, top)
+  local step = top * 256
+  for _ = 1, 8 do step = step >= 32768 and bit.bxor(step * 2 - 65536, 4129) or step * 2 end
+  known[top] = step
+  return step
+end })
+
 function names.slotOf(key)
-  local tag = string.match(key, '^[^{]*{([^}]+)}') or key
-  local crc = 0
+  local brace = string.find(key, '{', 1, true)
+  local tag = brace and string.match(key, '^{([^}]+)}', brace) or key
+  local crc, bxor, byte = 0, bit.bxor, string.byte
   for at = 1, #tag do
-    local top = bit.bxor(math.floor(crc / 256), string.byte(tag, at))
-    local step = crcSteps[top]
-    if not step then
-      step = top * 256
-      for _ = 1, 8 do step = step >= 32768 and bit.bxor(step * 2 - 65536, 4129) or step * 2 end
-      crcSteps[top] = step
-    end
-    crc = bit.bxor(crc % 256 * 256, step)
+    local low = crc % 256
+    crc = bxor(low * 256, crcSteps[bxor((crc - low) / 256, byte(tag, at))])
   end
   return crc % 16384
 end
@@ -106,7 +109,7 @@ function names.isStable(place)
   local known = context.stablePlaces or {}
   if known[place] == nil then
     local isSplit = settings.splitPlaces and settings.splitPlaces[place]
-    context.stablePlaces, known[place] = known, not isSplit and not errors.isError(redis.pcall('EXISTS', place))
+    context.stablePlaces, known[place] = known, not isSplit and type(redis.pcall('EXISTS', place)) == 'number'
   end
   return known[place]
 end

@@ -129,20 +129,21 @@ function pages.write(store, sheet, page, offset, cell, added)
   end
 end
 
--- Replaces a value with change(value, argument), if a page has it and the result fits its cell. Returns the result, or
--- nil if nothing was changed. It finds the cell only once, which matters to counters.
+-- Replaces a value with change(value, argument), or with the argument if `change` is nil, provided that a page has the
+-- value and the result fits its cell. Returns the result, or else nil and whether the field has a cell at all.
+-- It finds the cell only once, which matters to counters.
 function pages.update(store, field, change, argument)
   local sheet, layout, page, offset, cell = pages.find(store, field)
-  if not sheet or cell == layout.blank or sheet.retired or store.state.draining then return nil end
-  local value = change(pages.decode(sheet, layout, cell), argument)
+  if not sheet or cell == layout.blank or sheet.retired or store.state.draining then return nil, sheet ~= nil end
+  local value = not change and argument or change(pages.decode(sheet, layout, cell), argument)
   cell = value and pages.encode(sheet, layout, value)
   if cell then pages.write(store, sheet, page, offset, cell, 0) end
-  return cell and value
+  return cell and value, true
 end
 
 -- The first page of a sheet from a number on, or nil.
 function pages.next(layout, number)
-  return tonumber(call('ZRANGEBYSCORE', layout.directory, numbers.decimal(number), '+inf', 'LIMIT', 0, 1)[1] or '')
+  return tonumber(call('ZRANGEBYSCORE', layout.directory, numbers.decimal(number), '+inf', 'LIMIT', '0', '1')[1] or '')
 end
 
 -- The number of entries in a page's bytes.
@@ -157,14 +158,23 @@ end
 -- A page is read in this many slices, which keeps each step short.
 pages.SLICES = 16
 
+-- The numbers of a sheet's pages, as text.
+function pages.numbersOf(store, sheet)
+  return call('ZRANGE', pages.layoutOf(store, sheet).directory, '0', '-1')
+end
+
+-- Returns the bytes of so many slices of a page, or none if they are all blank, and the number of their first cell.
+function pages.readSlices(store, layout, number, slice, slices)
+  local page, size, width = pages.nameOf(layout, number), math.ceil(layout.cells / pages.SLICES), #layout.blank
+  local bytes = call('GETRANGE', page, offsets[slice * size * width], offsets[(slice + slices) * size * width - 1])
+  if store.state.lacksParts and call('EXISTS', page) == 0 then checkUnlisted(layout, number) end
+  return string.find(bytes, '[^\255]') and bytes or '', slice * size
+end
+
 -- Calls visit(field, value, offset) for each entry in a slice of a page.
 function pages.each(store, sheet, number, slice, visit)
   local layout, width = pages.layoutOf(store, sheet), sheet.width
-  local size = math.ceil(layout.cells / pages.SLICES)
-  local first = slice * size
-  local bytes = call('GETRANGE', pages.nameOf(layout, number), first * width, (first + size) * width - 1)
-  if store.state.lacksParts and call('EXISTS', pages.nameOf(layout, number)) == 0 then checkUnlisted(layout, number) end
-  if not string.find(bytes, '[^\255]') then return end
+  local bytes, first = pages.readSlices(store, layout, number, slice, 1)
   for place = 0, math.floor(#bytes / width) - 1 do
     local cell = sub(bytes, place * width + 1, (place + 1) * width)
     if cell ~= layout.blank then

@@ -75,15 +75,16 @@ end
 
 -- A coding's index in the store's list, to which it is added if need be. Nil if it cannot be added.
 local function indexFor(store, id)
-  local state, free = store.state, nil
-  for index = OLD_SCORES - FIRST_TRAINED, 1, -1 do
-    local listed = state.codings and state.codings[index]
-    if listed == id then return index end
-    if not listed then free = index end
+  local state, free = store.state, 1
+  local listed = state.codings or lists.NONE
+  for index, other in pairs(listed) do
+    if other == id then return index end
   end
+  while listed[free] do free = free + 1 end
+  if free > OLD_SCORES - FIRST_TRAINED then return nil end
   -- A coding must be on this server before any value is, and one that is retired is about to be deleted.
   local key = names.codings()
-  if not free or redis.pcall('HEXISTS', key, id) ~= 1 or call('HEXISTS', key, 'retired:' .. id) == 1 then return nil end
+  if redis.pcall('HEXISTS', key, id) ~= 1 or call('HEXISTS', key, 'retired:' .. id) == 1 then return nil end
   state.codings = state.codings or {}
   state.codings[free] = id
   stores.save(store)

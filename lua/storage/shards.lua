@@ -2,6 +2,7 @@
 -- changed nothing, so the moves that are made of them can be undone.
 -- A value that is longer than a compact hash allows is cut into chunks in the same shard. The first chunk starts with
 -- 0xF7 and their number.
+local clock = require('common.clock')
 local coding = require('storage.coding')
 local errors = require('common.errors')
 local lanes = require('storage.lanes')
@@ -44,14 +45,29 @@ local function valueIndex(shard, field)
   end
 end
 
+-- Where a field was last found. A write mostly follows a read of the same entry, and it is quicker to confirm that
+-- place than to search again.
+local lastShard, lastField, lastIndex
+
+-- Returns the value of a field in a list shard and the index of that value, or false.
+local function findInList(shard, field)
+  if field == lastField and shard == lastShard then
+    -- Undoing a move comes here too, and must not fail for want of a right that only this shortcut needs.
+    local pair = try('LRANGE', shard, indexes[lastIndex - 1], indexes[lastIndex])
+    if pair[1] == field and pair[2] then return pair[2], lastIndex end
+    lastField = nil
+  end
+  local index = valueIndex(shard, field)
+  if not index then return false end
+  lastShard, lastField, lastIndex = shard, field, index
+  return call('LINDEX', shard, indexes[index]), index
+end
+
 -- The stored value, or false.
 function shards.read(store, lane, field, hash)
   local shard, kind = shardOf(store, lane, hash), SHARDS[lane.id]
   if kind == SET then return call('SISMEMBER', shard, field) == 1 and '' end
-  if kind == LIST then
-    local index = valueIndex(shard, field)
-    return index and call('LINDEX', shard, indexes[index]) or false
-  end
+  if kind == LIST then return (findInList(shard, field)) end
   local first = call('HGET', shard, field)
   if not first or not store.state.chunked or byte(first) ~= CHUNKED then return first end
   return sub(first, 3) .. table.concat(call('HMGET', shard, unpack(fieldsOf(field, 2, byte(first, 2)))))
@@ -62,9 +78,9 @@ local ERASED = '\252'
 
 -- No one command takes two elements out of the middle of a list. Returns the number of fields that the entry counted as.
 local function eraseFromList(shard, field)
-  local index = valueIndex(shard, field)
-  if not index then return 0 end
-  local value = call('LINDEX', shard, indexes[index])
+  local value, index = findInList(shard, field)
+  if not value then return 0 end
+  lastField = nil
   call('LSET', shard, indexes[index - 1], ERASED)
   local reply = try('LSET', shard, indexes[index], ERASED)
   if not isError(reply) then reply = try('LREM', shard, '2', ERASED) end
@@ -98,7 +114,7 @@ end
 local function keeps(store, lane, shard, index, field)
   local kind, most, mean = SHARDS[lane.id], lanes.capacity(lane)
   -- With this much room, chance alone never fills a shard.
-  local size = most <= 5 * mean and try(kind.size, shard)
+  local size = most <= 5 * mean and lane.fields >= most and try(kind.size, shard)
   if type(size) ~= 'number' or size <= most or isError(try(kind.remove, shard, field)) then return true end
   errors.attempt(lanes.rebuild, store, lane, index)
   return false
@@ -111,9 +127,12 @@ end
 
 -- Call after adding a lasting entry to a shard of a lane that has others. Returns whether it stays.
 function shards.admit(store, lane, shard, index, field)
-  if not keeps(store, lane, shard, index, field) then return false end
-  account(store, lane, index, 1, 1)
-  lanes.resize(store, lane, LEAST_FILL)
+  -- This runs for every insert, so it makes the calls below only when they have something to do.
+  local state, most, mean = store.state, lanes.capacity(lane)
+  if most <= 5 * mean and not keeps(store, lane, shard, index, field) then return false end
+  lanes.adjust(lane, index, 1, 1)
+  state.churn = state.churn + 1
+  if lane.fields > lane.shards * mean then lanes.resize(store, lane, LEAST_FILL) end
   return true
 end
 
@@ -156,10 +175,10 @@ local function writeChunks(store, lane, shard, field, value)
 end
 
 local function writeToList(shard, field, value, isNew)
-  local index = not isNew and valueIndex(shard, field)
-  local oldWeight = index and lanes.weightOf(call('LINDEX', shard, indexes[index])) or 0
-  if index then call('LSET', shard, indexes[index], value) else call('RPUSH', shard, field, value) end
-  return true, index and 0 or 1, lanes.weightOf(value) - oldWeight
+  local old, index
+  if not isNew then old, index = findInList(shard, field) end
+  if old then call('LSET', shard, indexes[index], value) else call('RPUSH', shard, field, value) end
+  return true, old and 0 or 1, lanes.weightOf(value) - (old and lanes.weightOf(old) or 0)
 end
 
 -- Notes that the lane has an entry which expires at this time, so that the sweeper comes by then.
@@ -167,6 +186,25 @@ local function noteExpiry(lane, expiresAt)
   local audit = lane.audit
   if not lane.due or expiresAt < lane.due then lane.due = expiresAt end
   if audit and (not audit.due or expiresAt < audit.due) then audit.due = expiresAt end
+end
+
+-- Until when the shard of an entry with this expiry must live.
+local function deadlineFor(expiresAt)
+  return expiresAt + (listeners.plainWrites and shards.ANNOUNCING_MS or GRACE_MS)
+end
+
+-- Gives an entry of an expiring lane another expiry, where it lies. Returns whether it did. It leaves one that has
+-- expired or is in chunks.
+function shards.renew(store, lane, field, hash, expiresAt)
+  local shard = shardOf(store, lane, hash)
+  local old, index
+  if SHARDS[lane.id] == LIST then old, index = findInList(shard, field) else old = call('HGET', shard, field) end
+  local value = old and byte(old) ~= CHUNKED and coding.withExpiry(store, old, expiresAt, clock.now())
+  if not value then return false end
+  lanes.outlast(shard, deadlineFor(expiresAt))
+  if index then call('LSET', shard, indexes[index], value) else call('HSET', shard, field, value) end
+  noteExpiry(lane, expiresAt)
+  return true
 end
 
 -- What a new entry needs beside its shard: a deadline, if the shard may be new too, and a saved state, if it is its
@@ -180,7 +218,7 @@ end
 function shards.write(store, lane, field, hash, value, expiresAt, isNew)
   local shard, index = shardOf(store, lane, hash)
   local kind, written, entries, fields = SHARDS[lane.id], true, 0, 0
-  local deadline = expiresAt and expiresAt + (listeners.plainWrites and shards.ANNOUNCING_MS or GRACE_MS)
+  local deadline = expiresAt and deadlineFor(expiresAt)
   local mayLackDeadline = deadline and not lanes.outlast(shard, deadline)
   if kind == LIST then
     written, entries, fields = writeToList(shard, field, value, isNew)

@@ -16,18 +16,9 @@ local WATCHED = {
 -- These change with most writes, and are no part of a store's layout.
 local COUNTS = { count = true, fields = true, churn = true, due = true }
 
--- Has any key that is added to this table from now on counted. Returns the table.
-function snapshots.watch(map)
-  return setmetatable(map, WATCHED)
-end
-
-function snapshots.countAdditions()
-  return additions
-end
-
 local function list(snapshot, map)
   -- table.insert passes a metatable by, so the place after a list's end is listed too, as having no value.
-  local part = { #map + 1, map = snapshots.watch(map), values = {} }
+  local part = { #map + 1, map = setmetatable(map, WATCHED), values = {} }
   snapshot[#snapshot + 1] = part
   for key, value in pairs(map) do
     part[#part + 1] = key

@@ -1,7 +1,6 @@
 -- A Cluster has a manifest for each namespace in each slot. So the usual state of one is stored as a row without
 -- names, which is short enough for a compact hash.
 local checksums = require('storage.checksums')
-local snapshots = require('storage.snapshots')
 local upstream = require('upstream')
 
 local byte, unpackSome = string.byte, cmsgpack.unpack_limit
@@ -20,7 +19,16 @@ function states.spanOf(shards)
   return shards == 1 and 2 or 2 ^ select(2, math.frexp(shards))
 end
 
+-- The tables that are parsed from a row have this metatable until a key is added to them. That spares a look at all of
+-- their keys when the row is made again, as it is after each command.
+local AS_PARSED = {
+  __newindex = function(map, name, value)
+    if value ~= nil then setmetatable(map, nil)[name] = value end
+  end,
+}
+
 local function hasOnly(names, map)
+  if getmetatable(map) == AS_PARSED then return true end
   for name in pairs(map) do
     if not names[name] then return false end
   end
@@ -28,24 +36,26 @@ local function hasOnly(names, map)
 end
 
 -- Nil for a state that has more than a row holds.
-local function rowOf(state, hasNoNewKeys)
-  if state.kind ~= 'strings' or state.sheets[1] or next(state.tables) then return nil end
-  if not hasNoNewKeys and not hasOnly(STATE_NAMES, state) then return nil end
+local function rowOf(state)
+  if state.kind ~= 'strings' or state.sheets[1] or next(state.tables) or not hasOnly(STATE_NAMES, state) then return nil end
+  -- The last item makes room for the first lane.
   local row = { state.format, state.generation, state.epoch, state.moves, state.churn,
-    state.hasRecords or false, state.codings or false }
+    state.hasRecords or false, state.codings or false, nil }
+  local lanes, size = state.lanes, FIRST_LANE - 1
   for at = 1, #LANE_ORDER do
-    local lane = state.lanes[LANE_ORDER[at]]
+    local lane = lanes[LANE_ORDER[at]]
     if lane then
-      if not hasNoNewKeys and not hasOnly(LANE_NAMES, lane) then return nil end
-      row[#row + 1] = { lane.id, lane.count, lane.fields, lane.shards, lane.due and lane.due - state.epoch }
+      if not hasOnly(LANE_NAMES, lane) then return nil end
+      size = size + 1
+      row[size] = { lane.id, lane.count, lane.fields, lane.shards, lane.due and lane.due - state.epoch }
     end
   end
   return row
 end
 
--- Returns the bytes to store, and whether they are a row. `hasNoNewKeys` is from states.compareRow.
-function states.encode(state, hasNoNewKeys)
-  local row = upstream.settings.clustered and rowOf(state, hasNoNewKeys)
+-- Returns the bytes to store, and whether they are a row.
+function states.encode(state)
+  local row = upstream.settings.clustered and rowOf(state)
   return cmsgpack.pack(row or state), row and true
 end
 
@@ -64,12 +74,12 @@ local function parseRow(stored, key, place)
     local size = byte(stored, at + 1) - ARRAY
     local after, id, count, fields, shards, due = unpackSome(stored, size, at + 1)
     if size ~= (due and 5 or 4) then return nil end
-    at, lanes[id] = after,
-      { id = id, count = count, fields = fields, shards = shards, span = states.spanOf(shards), due = due and due + epoch }
+    at, lanes[id] = after, setmetatable({ id = id, count = count, fields = fields, shards = shards,
+      span = states.spanOf(shards), due = due and due + epoch }, AS_PARSED)
   end
-  return codings ~= nil and { format = format, generation = generation, epoch = epoch, moves = moves, churn = churn,
-    hasRecords = hasRecords or nil, codings = codings or nil, kind = 'strings', owner = string.sub(key, #place + 3),
-    lanes = lanes, sheets = {}, tables = {} }, at
+  return codings ~= nil and setmetatable({ format = format, generation = generation, epoch = epoch, moves = moves,
+    churn = churn, hasRecords = hasRecords or nil, codings = codings or nil, kind = 'strings',
+    owner = string.sub(key, #place + 3), lanes = lanes, sheets = {}, tables = {} }, AS_PARSED), at
 end
 
 local function parse(stored, key, place)
@@ -86,29 +96,6 @@ end
 function states.decode(stored, key, place)
   local isParsed, state, bytes, isRow = pcall(parse, stored, key, place)
   if isParsed then return state, bytes, isRow end
-end
-
--- A row is parsed for each command, so storage.snapshots would cost more than it saves. The usual row, with one lane
--- of short strings, gets this lighter kind of snapshot. Any other gets nil.
-function states.snapshotOfRow(state)
-  local lanes = state.lanes
-  local lane = lanes.a or lanes.x
-  if not lane or state.codings or lanes.a and lanes.x or lanes.l or lanes.e or lanes.i or lanes.s then return nil end
-  local watch = snapshots.watch
-  watch(state)
-  return { snapshots.countAdditions(), watch(lanes), watch(lane), state.format, state.generation, state.epoch, state.moves,
-    state.churn, state.hasRecords, lane.id, lane.count, lane.fields, lane.shards, lane.due }
-end
-
--- Returns whether a row's state is as it was, and whether at least it has no new keys. This must look at all that rowOf does.
-function states.compareRow(state, snapshot)
-  local additions, lanes, lane, format, generation, epoch, moves, churn, hasRecords, id, count, fields, shards, due =
-    unpack(snapshot, 1, 14)
-  local hasNoNewKeys = snapshots.countAdditions() == additions and state.lanes == lanes and lanes[id] == lane
-  return hasNoNewKeys and state.churn == churn and state.moves == moves and state.hasRecords == hasRecords
-    and state.epoch == epoch and state.format == format and state.generation == generation and state.kind == 'strings'
-    and lane.id == id and lane.count == count and lane.fields == fields and lane.shards == shards and lane.due == due
-    and not state.sheets[1] and not next(state.tables), hasNoNewKeys
 end
 
 return states

@@ -87,11 +87,6 @@ local function parse(key, place, stored)
   if not state then return nil end
   if state.format > stores.FORMAT then errors.refuse('this data has a newer storage format; upgrade Shardlet') end
   local store = wrap(key, place, state, stored)
-  local rowSnapshot = isRow and mayChange and not context.inScript and states.snapshotOfRow(state)
-  if rowSnapshot then
-    store.rowSnapshot = rowSnapshot
-    return store
-  end
   -- stores.save compares with `unchanged`. A map may be encoded in another order than it was stored in, so it is encoded
   -- again here if this call or a later one may compare it. A Cluster's row has one order, and is spared that.
   local mayBeCompared = store.isKept or context.inScript or mayChange and not isRow
@@ -101,9 +96,15 @@ local function parse(key, place, stored)
   return store
 end
 
+-- Whether the caller may save states. Redis is asked once in a call.
+function stores.maySave(key)
+  context.maySave = context.maySave or redis.acl_check_cmd('HSET', key or names.PREFIX, 'state', '')
+  return context.maySave
+end
+
 -- A call that could write to shards but not save the state would leave the counts wrong, so it must not begin.
 local function checkRightToSave(key)
-  context.maySave = redis.acl_check_cmd('HSET', key, 'state', '') or errors.deny('HSET')
+  if not stores.maySave(key) then errors.deny('HSET') end
 end
 
 -- The store whose manifest has this key, or false. Raises names.UNSTABLE if its slot is elsewhere or is migrating, and
@@ -138,9 +139,9 @@ local function writeState(key, stored)
 end
 
 -- Returns whether it wrote.
-local function writeIfDifferent(store, hasNoNewKeys)
+local function writeIfDifferent(store)
   local state = store.state
-  local bytes, isRow = states.encode(state, hasNoNewKeys)
+  local bytes, isRow = states.encode(state)
   if bytes == store.unchanged then return end
   -- The cache must not give the new state for the old bytes, even if the write fails.
   if store.bytes then parsed[store.bytes] = nil end
@@ -161,13 +162,6 @@ end
 -- Writes a store's state if it differs from what Redis has. The end of the call does that by itself. Call this only
 -- where the next write would otherwise put data where the saved state does not lead.
 function stores.save(store)
-  if store.rowSnapshot then
-    local isSame, hasNoNewKeys = states.compareRow(store.state, store.rowSnapshot)
-    if isSame then return end
-    store.rowSnapshot = nil
-    writeIfDifferent(store, hasNoNewKeys)
-    return
-  end
   local snapshot = store.snapshot
   local changed = snapshot and snapshots.whatChanged(snapshot)
   if changed == 'nothing' then return end
@@ -183,7 +177,7 @@ end
 
 -- Has the manifest and its copy written anew when the call ends, even if the state has not changed.
 function stores.rewrite(store)
-  store.unchanged, store.snapshot, store.rowSnapshot, store.copiedFields = nil, nil, nil, nil
+  store.unchanged, store.snapshot, store.copiedFields = nil, nil, nil
 end
 
 -- Whether an earlier release wrote the state, so that it has no checksum.
@@ -259,7 +253,8 @@ end
 
 -- The store of a namespace's small keys in a place, or false.
 function stores.ofStrings(namespace, place)
-  return open(names.strings(namespace, place), place, true)
+  local key = place == names.PREFIX and namespace.manifest or names.strings(namespace, place)
+  return context.stores[key] or open(key, place, true)
 end
 
 -- The store of a collection by its generation, or false.

@@ -39,10 +39,10 @@ function walk.shardAt(store, lane, position)
 end
 
 -- Visits the entries from a position up to the nearest end of a shard. Returns that end, or nil after the last.
-local function stepLanes(store, position, withValues, visit, withStubs)
+local function stepLanes(store, position, withValues, visit)
   local found, finish = {}, SPACE
   for _, lane in pairs(store.state.lanes) do
-    if lane.count > 0 and (withStubs or lane.id ~= 's') then
+    if lane.count > 0 and lane.id ~= 's' then
       local index, first, last = walk.shardAt(store, lane, position)
       found[#found + 1], finish = { lane, index, first, last }, math.min(finish, last)
     end
@@ -58,44 +58,51 @@ local function stepLanes(store, position, withValues, visit, withStubs)
   return finish < SPACE and finish or nil
 end
 
-local function stepSheet(store, sheet, position, visit)
+-- The first page of a sheet that exists from a position on, and the slice of it to start with. Nil if there is none.
+function walk.sliceAt(store, sheet, position)
   local slice = position % pages.SLICES
   local wanted = (position - slice) / pages.SLICES
   local number = pages.next(pages.layoutOf(store, sheet), wanted)
-  if not number then return nil end
-  if number > wanted then slice = 0 end
-  pages.each(store, sheet, number, slice, function(field, value) visit(field, value) end)
-  return number * pages.SLICES + slice + 1
+  return number, number == wanted and slice or 0
 end
 
--- One short step from (part, position), which start at 0. Calls visit(field, value, expiresAt), which
--- must not change the store. Returns where to go on, or nil at the end.
-function walk.step(store, part, position, withValues, visit, withStubs)
+-- Takes one step from (part, position), which start at 0, and returns where to go on, or nil at the end.
+-- step(sheet, position) takes it in a sheet, or in the lanes if that is nil. It returns the next position there, if any.
+function walk.advance(store, part, position, step)
   local first
   for _, sheet in ipairs(store.state.sheets) do
     if sheet.id >= part and sheet.count > 0 and (not first or sheet.id < first.id) then first = sheet end
   end
   if first then
-    position = stepSheet(store, first, first.id == part and position or 0, visit)
+    position = step(first, first.id == part and position or 0)
     if position then return first.id, position end
     return first.id + 1, 0
   end
-  position = stepLanes(store, part == walk.SHARDS_PART and position % SPACE or 0, withValues, visit, withStubs)
+  position = step(nil, part == walk.SHARDS_PART and position % SPACE or 0)
   if position then return walk.SHARDS_PART, position end
 end
 
--- Visits every entry. With `share`, which is { index, count }, it visits one of so many shares of the pages and shards.
-function walk.all(store, withValues, visit, share)
-  local index, count = share and share.index or 0, share and share.count or 1
+-- One short step, as for walk.advance. Calls visit(field, value, expiresAt), which must not change the store.
+function walk.step(store, part, position, withValues, visit)
+  return walk.advance(store, part, position, function(sheet, from)
+    if not sheet then return stepLanes(store, from, withValues, visit) end
+    local number, slice = walk.sliceAt(store, sheet, from)
+    if not number then return nil end
+    pages.each(store, sheet, number, slice, function(field, value) visit(field, value) end)
+    return number * pages.SLICES + slice + 1
+  end)
+end
+
+-- Visits every entry.
+function walk.all(store, withValues, visit)
   local function visitCell(field, value) visit(field, value) end
   for _, sheet in ipairs(store.state.sheets) do
-    local listed = sheet.count > 0 and redis.call('ZRANGE', pages.layoutOf(store, sheet).directory, 0, -1) or {}
-    for at = index + 1, #listed, count do
-      for slice = 0, pages.SLICES - 1 do pages.each(store, sheet, tonumber(listed[at]), slice, visitCell) end
+    for _, number in ipairs(sheet.count > 0 and pages.numbersOf(store, sheet) or {}) do
+      for slice = 0, pages.SLICES - 1 do pages.each(store, sheet, tonumber(number), slice, visitCell) end
     end
   end
   for _, lane in pairs(store.state.lanes) do
-    for shard = index, lane.count > 0 and lane.id ~= 's' and lane.shards - 1 or -1, count do
+    for shard = 0, lane.count > 0 and lane.id ~= 's' and lane.shards - 1 or -1 do
       entries.eachInShard(store, lane, shard, withValues, visit)
     end
   end

@@ -43,6 +43,13 @@ function sourceOf(module: string): string {
   return oneLine(readFileSync(new URL(`${module.replaceAll('.', '/')}.lua`, LUA_FOLDER), 'latin1'));
 }
 
+/**
+ * In a function library each use of a global goes through a metatable, so the modules get these as locals. A script
+ * loads its modules on every call, and would pay more for that than it gains.
+ */
+const FREQUENT_GLOBALS =
+  'redis, cmsgpack, struct, string, table, math, type, pairs, ipairs, next, pcall, unpack, tonumber, setmetatable';
+
 /** One line of Lua that defines `require` for these modules and all that they need. Some may be `generated`. */
 function link(roots: string[], require: string, generated: Record<string, string> = {}): string {
   const sources = new Map<string, string>();
@@ -56,7 +63,8 @@ function link(roots: string[], require: string, generated: Record<string, string
   const loaders = [...sources].map(
     ([module, source]) => `if name == '${module}' then return function() ${source} end end`,
   );
-  return `local loaded, require = {}, nil local function loader(name) ${loaders.join(' ')} end ${oneLine(require)}`;
+  const locals = require === EAGER ? `local ${FREQUENT_GLOBALS} = ${FREQUENT_GLOBALS} ` : '';
+  return `local loaded, require = {}, nil local function loader(name) ${locals}${loaders.join(' ')} end ${oneLine(require)}`;
 }
 
 const FLAGS: Record<Effect, string[]> = { read: ['no-writes'], write: ['allow-oom'], grow: [] };
