@@ -3,8 +3,11 @@ import { Failure } from '../src/common/failure.js';
 import { setup } from '../test/support/scratch.js';
 import { applicationsSection } from './applications/section.js';
 import { caches } from './caches/section.js';
-import { cluster } from './cluster/section.js';
+import { clusterMemory } from './cluster/memory.js';
+import { cluster } from './cluster/speed.js';
+import { growth } from './growth/section.js';
 import { memory } from './memory/section.js';
+import { replication } from './replication/section.js';
 import { speed } from './speed/section.js';
 import { pin } from './support/machine.js';
 import { Report } from './support/report.js';
@@ -18,13 +21,16 @@ import { web } from './web/section.js';
 const SECTIONS: Record<string, Section> = {
   steady,
   churn,
+  speed,
+  cluster,
+  sweep,
+  growth,
+  web,
   applications: applicationsSection,
   memory,
+  'cluster-memory': clusterMemory,
   caches,
-  speed,
-  sweep,
-  web,
-  cluster,
+  replication,
 };
 const FULL = { scale: 1, rounds: 3 };
 const QUICK = { scale: 0.1, rounds: 1 };

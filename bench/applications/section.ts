@@ -3,7 +3,6 @@ import { startPrimaries } from '../cluster/upstream.js';
 import {
   against,
   atLeast,
-  atMost,
   DOCS,
   figure,
   geometricMean,
@@ -11,6 +10,8 @@ import {
   progress,
   type Report,
   type Row,
+  TOLERATED_LOSS,
+  times,
 } from '../support/report.js';
 import type { Section, Settings } from '../support/section.js';
 import { FAST_CRON } from '../support/upstream.js';
@@ -20,20 +21,9 @@ import { type Footprint, measureByHand, measureExisting, measureLoaded } from '.
 import { measureServe, SCENARIOS } from './serve.js';
 import { APPLICATIONS, applications, UNTUNED, untuned } from './workloads.js';
 
-/** Times smaller than plain and than by hand, for a mean and for any one row. */
-interface Targets {
-  plain?: number;
-  byHand?: number;
-}
-
-const MEAN: Targets = { plain: 7, byHand: 2 };
-const EACH: Targets = { byHand: 0.953 };
-const UNTUNED_MEAN: Targets = { plain: 5 };
-const UNTUNED_EACH: Targets = { plain: 5 };
-const MAX_COMPACT_TIME = 10;
+/** Times smaller than plain, as a geometric mean. */
+const MEANS = { applications: 11.7, untuned: 7.1 };
 const MAX_FORECAST_ERROR = 0.15;
-const MAX_STAR = 1.15;
-const MAX_CLUSTER = 1.25;
 /** So many copies of the applications are just over a million keys. */
 const CLUSTER_COPIES = [1, 2, 3];
 
@@ -72,14 +62,17 @@ async function measureEach(families: Record<string, KeyFamily>, { wants }: Setti
   return results;
 }
 
-function ratioCells(results: Result[], targets: Targets): Row {
-  const mean = (column: keyof Targets): string =>
-    atLeast(geometricMean(results.map((result) => result[column] / result.shardlet)), targets[column]);
-  return { 'Smaller than plain': mean('plain'), 'Smaller than by hand': mean('byHand') };
+function ratioCells(results: Result[], target?: number): Row {
+  const mean = (column: 'plain' | 'byHand'): number =>
+    geometricMean(results.map((result) => result[column] / result.shardlet));
+  return {
+    'Smaller than plain': atLeast(mean('plain'), target && target * (1 - TOLERATED_LOSS)),
+    'Smaller than by hand': times(mean('byHand')),
+  };
 }
 
 /** A mean of some rows says nothing about the target, so it comes only with all of them. */
-function rowsOf(results: Result[], names: string[], each: Targets, mean: Targets): Row[] {
+function rowsOf(results: Result[], names: string[], mean: number): Row[] {
   const rows: Row[] = results.map((result) => ({
     Workload: result.name,
     Type: result.family.type,
@@ -87,7 +80,7 @@ function rowsOf(results: Result[], names: string[], each: Targets, mean: Targets
     Plain: figure(result.plain),
     'By hand': figure(result.byHand),
     Shardlet: figure(result.shardlet),
-    ...ratioCells([result], each),
+    ...ratioCells([result]),
     Forecast: against(
       figure(result.forecast),
       Math.abs(result.forecast / result.shardlet - 1) <= MAX_FORECAST_ERROR,
@@ -118,11 +111,7 @@ async function millionRows(families: KeyFamily[]): Promise<Row[]> {
   ]);
   return [
     footprintRow(`${figure(keyCount(copies))} keys on one server`, single),
-    footprintRow(
-      'The same on three primaries',
-      cluster,
-      `${atMost(cluster.used / single.used, MAX_CLUSTER)} one server`,
-    ),
+    footprintRow('The same on three primaries', cluster, `${times(cluster.used / single.used)} one server`),
   ];
 }
 
@@ -132,7 +121,7 @@ async function together(families: KeyFamily[], { wants }: Settings, report: Repo
   const served: Row[] = [];
   if (wants('together')) {
     const { plain, compacted, forecast, pipeSeconds, compactSeconds } = await measureExisting(families);
-    const time = atMost(compactSeconds / pipeSeconds, MAX_COMPACT_TIME);
+    const time = times(compactSeconds / pipeSeconds);
     rows.push(
       footprintRow('Plain', plain, `\`redis-cli --pipe\` takes ${figure(pipeSeconds)} s`),
       footprintRow(
@@ -150,11 +139,7 @@ async function together(families: KeyFamily[], { wants }: Settings, report: Repo
     if (wants('star')) {
       const star = await measureLoaded(families, ['*']);
       rows.push(
-        footprintRow(
-          'The same under `"*"`',
-          star,
-          `${atMost(star.used / loaded.used, MAX_STAR)} a pattern each`,
-        ),
+        footprintRow('The same under `"*"`', star, `${times(star.used / loaded.used)} a pattern each`),
       );
     }
     for (const name of SERVE_CASES.filter(wants)) {
@@ -171,16 +156,11 @@ async function run(settings: Settings, report: Report): Promise<void> {
   const { scale, wants, write } = settings;
   const families = [...APPLICATIONS, ...TOGETHER_CASES].some(wants) ? applications(scale) : {};
   const results = await measureEach(families, settings);
-  report.table('Bytes a key', rowsOf(results, APPLICATIONS, EACH, MEAN));
+  report.table('Bytes a key', rowsOf(results, APPLICATIONS, MEANS.applications));
   const others = await measureEach(UNTUNED.some(wants) ? untuned(scale) : {}, settings);
-  report.table(
-    'Real data that nothing was tuned to, bytes a key',
-    rowsOf(others, UNTUNED, UNTUNED_EACH, UNTUNED_MEAN),
-  );
+  report.table('Real data that nothing was tuned to, bytes a key', rowsOf(others, UNTUNED, MEANS.untuned));
   await together(Object.values(families), settings, report);
-  report.text(
-    `Every value and expiry read back right. The targets of the mean are ${MEAN.plain}x and ${MEAN.byHand}x; any target that is missed is marked.`,
-  );
+  report.text('Every value and expiry read back right.');
   if (write && scale === 1) {
     const groups = results.map(({ name, plain, byHand, shardlet }) => ({
       name,

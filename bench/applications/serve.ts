@@ -11,6 +11,7 @@ import { dataMemory, startSingle, throughShardlet } from '../support/upstream.js
 import { type KeyFamily, keyCount, patternsOf, readOf, writeOf, writesOf } from './family.js';
 import { onNew, pipe, readBack } from './measure.js';
 
+/** Data counts as packed once it is this near to what `compact` makes of it. */
 const TARGET = { seconds: 60, timesCompacted: 1.25 };
 const POLL_MS = 100;
 const REQUESTS_A_POLL = 200;
@@ -18,6 +19,8 @@ const REQUESTS_A_POLL = 200;
 interface Scenario {
   /** The data is in Redis before the proxy starts. */
   existing?: boolean;
+  /** Its keys are written once, and must be packed within the minute. */
+  isTarget?: boolean;
   redisArgs?: string[];
   /** What a client sends that then stays connected and listens. */
   listener?: Command[];
@@ -25,7 +28,7 @@ interface Scenario {
 }
 
 export const SCENARIOS: Record<string, Scenario> = {
-  'serve-loaded': {},
+  'serve-loaded': { isTarget: true },
   'serve-existing': { existing: true },
   'serve-traffic': { traffic: true },
   'serve-events': {
@@ -65,7 +68,7 @@ function skewedTraffic(families: KeyFamily[]): (request: number) => Exchange {
 
 /** The minute starts at the end of the load. With traffic it runs to its end; otherwise until the target is met. */
 export function measureServe(name: string, families: KeyFamily[], compacted: number): Promise<Row> {
-  const { existing, redisArgs, listener = [], traffic } = SCENARIOS[name];
+  const { existing, isTarget, redisArgs, listener = [], traffic } = SCENARIOS[name];
   const request = traffic && skewedTraffic(families);
   return onNew(startSingle(redisArgs), async (redis) => {
     const empty = await dataMemory(redis);
@@ -89,7 +92,7 @@ export function measureServe(name: string, families: KeyFamily[], compacted: num
         'After the load': megabytes(loaded),
         'Seconds later': seconds.toFixed(0),
         Then: megabytes(bytes),
-        'Against compacted': atMost(bytes / compacted, TARGET.timesCompacted),
+        'Against compacted': atMost(bytes / compacted, isTarget ? TARGET.timesCompacted : undefined),
       };
     });
   });

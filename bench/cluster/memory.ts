@@ -2,16 +2,15 @@ import { media } from '../memory/cases.js';
 import { measurePlain, measureShardlet } from '../memory/measure.js';
 import { neverWorseCells } from '../memory/section.js';
 import { progress, type Report, type Row, times } from '../support/report.js';
-import { type Settings, scaled } from '../support/section.js';
+import { type Section, type Settings, scaled } from '../support/section.js';
 import { FAST_CRON, loadLibrary } from '../support/upstream.js';
 import { startPrimaries } from './upstream.js';
 
-export const SIZES = { 'size-20k': 20_000, 'size-200k': 200_000, 'size-1m': 1e6, 'size-5m': 5e6 };
+const SIZES = { 'size-20k': 20_000, 'size-200k': 200_000, 'size-1m': 1e6, 'size-5m': 5e6 };
 const SLOTS = 16_384;
 
-export async function clusterMemory(settings: Settings, report: Report): Promise<void> {
+async function run(settings: Settings, report: Report): Promise<void> {
   const sizes = Object.entries(SIZES).filter(([name]) => settings.wants(name));
-  if (sizes.length === 0) return;
   const [plainCluster, packedCluster] = await Promise.all([
     startPrimaries(FAST_CRON),
     startPrimaries(FAST_CRON),
@@ -34,3 +33,5 @@ export async function clusterMemory(settings: Settings, report: Report): Promise
   await Promise.all([plainCluster.stop(), packedCluster.stop()]);
   report.table('The media workload on three primaries, bytes a key', rows);
 }
+
+export const clusterMemory: Section = { cases: Object.keys(SIZES), longCases: ['size-5m'], run };

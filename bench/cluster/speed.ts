@@ -1,17 +1,30 @@
-import { each, filling, KEY, NAMESPACES, OUTSIDE, VALUE, valueFor } from '../speed/data.js';
+import {
+  each,
+  type Fill,
+  filling,
+  hashes,
+  KEY,
+  NAMESPACES,
+  OUTSIDE,
+  VALUE,
+  valueFor,
+} from '../speed/data.js';
 import { type Command, generate, stream } from '../support/connection.js';
 import { assertPacked, shardlet } from '../support/contenders.js';
-import { ID, redisBenchmark, withId } from '../support/load.js';
+import { ID, type Job, redisBenchmark, withId } from '../support/load.js';
 import { pin } from '../support/machine.js';
-import { race, rateCell, resultOf } from '../support/race.js';
+import { race, rateCell, resultOf, warmUp } from '../support/race.js';
 import { atMost, progress, type Report, type Row } from '../support/report.js';
-import { type Settings, scaled } from '../support/section.js';
+import { type Section, type Settings, scaled } from '../support/section.js';
 import { compact, streamDirectly } from '../support/upstream.js';
 import { startPrimaries } from './upstream.js';
 
 /** Enough for compaction to pack nearly every slot. Fewer would measure plain keys, so it never scales down. */
 const IDS = 400_000;
+const RECORD_IDS = 150_000;
 const BIG_IDS = 100_000;
+const MAX_READ_CPU = 3.5;
+const MAX_ADD_CPU = 6;
 const LOAD = { connections: 50, depth: 16 };
 const CHECKED_IDS = 100;
 
@@ -24,24 +37,41 @@ function hashOf(key: string): string {
   return key.replace(ID, 'big');
 }
 
+/** A small hash, which is a record once it is packed. */
+const recordOf = (key: string): string => key.replace(ID, `hash:${ID}`);
+
+const fillRecords =
+  (key: string): Fill =>
+  (id) =>
+    hashes(id).with(1, withId([recordOf(key)], id)[0]);
+
 const CASES: Record<string, { command(key: string): Command; ids?: number; redisCpu?: number }> = {
-  'speed-get': { command: (key) => ['GET', key] },
-  'speed-replace': { command: set },
-  'speed-add': { command: set, ids: 2_000_000_000, redisCpu: 4 },
-  'speed-big-hget': { command: (key) => ['HGET', hashOf(key), ID], ids: BIG_IDS },
-  'speed-big-hset': { command: hset, ids: BIG_IDS },
+  'cluster-get': { command: (key) => ['GET', key], redisCpu: MAX_READ_CPU },
+  'cluster-hgetall': {
+    command: (key) => ['HGETALL', recordOf(key)],
+    ids: RECORD_IDS,
+    redisCpu: MAX_READ_CPU,
+  },
+  'cluster-big-hget': { command: (key) => ['HGET', hashOf(key), ID], ids: BIG_IDS, redisCpu: MAX_READ_CPU },
+  'cluster-big-hset': { command: hset, ids: BIG_IDS },
+  'cluster-replace': { command: set },
+  'cluster-add': { command: set, ids: 2_000_000_000, redisCpu: MAX_ADD_CPU },
 };
 
-export const SPEED_CASES = Object.keys(CASES);
-
 /** Keys in a namespace against keys that the same proxy passes through. */
-export async function clusterSpeed(settings: Settings, report: Report): Promise<void> {
-  const cases = SPEED_CASES.filter(settings.wants);
-  if (cases.length === 0) return;
+async function run(settings: Settings, report: Report): Promise<void> {
+  const cases = Object.keys(CASES).filter(settings.wants);
   const ids = Math.max(IDS, scaled(IDS, settings));
   const cluster = await startPrimaries();
-  await streamDirectly(cluster, () => filling([each(...set(KEY)), each(...set(OUTSIDE))], ids));
-  await streamDirectly(cluster, () => filling([each(...hset(KEY)), each(...hset(OUTSIDE))], BIG_IDS));
+  const data: [(key: string) => Fill, number][] = [
+    [(key) => each(...set(key)), ids],
+    [(key) => each(...hset(key)), BIG_IDS],
+    [fillRecords, cases.includes('cluster-hgetall') ? RECORD_IDS : 0],
+  ];
+  for (const [fillOf, count] of data) {
+    const writes = [...filling([KEY, OUTSIDE].map(fillOf), count)];
+    await streamDirectly(cluster, () => writes);
+  }
   await compact(cluster, NAMESPACES);
   await assertPacked(cluster, [...generate(CHECKED_IDS, (id) => withId([KEY], id)[0])]);
 
@@ -56,11 +86,10 @@ export async function clusterSpeed(settings: Settings, report: Report): Promise<
   const rows: Row[] = [];
   for (const name of cases) {
     const { command, redisCpu, ids: drawn = ids } = CASES[name];
-    const results = await race(
-      contenders,
-      ({ port, key }) => redisBenchmark(port, { ...LOAD, ids: drawn, command: command(key) }),
-      settings,
-    );
+    const jobOf = (key: string): Job =>
+      redisBenchmark(proxy.port, { ...LOAD, ids: drawn, command: command(key) });
+    await warmUp(jobOf(KEY), settings);
+    const results = await race(contenders, ({ key }) => jobOf(key), settings);
     const [passed, packed] = contenders.map((contender) => resultOf(results, contender));
     rows.push({
       Case: name,
@@ -73,3 +102,5 @@ export async function clusterSpeed(settings: Settings, report: Report): Promise<
   for (const server of [proxy, cluster]) await server.stop();
   report.table(`Speed on three primaries, ${LOAD.connections} connections at depth ${LOAD.depth}`, rows);
 }
+
+export const cluster: Section = { cases: Object.keys(CASES), run };

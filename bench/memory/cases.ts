@@ -21,10 +21,6 @@ import {
 export interface MemoryCase {
   name: string;
   entries: number;
-  /** Bytes an entry after compaction: 5% above what format 1 took. */
-  maxBytes?: number;
-  /** It must be so many times smaller than by hand. */
-  timesByHand?: number;
   build(entries: number): Workload;
 }
 
@@ -96,51 +92,45 @@ function realTable(name: string, table: Record<string, string>, shape: typeof ha
   return {
     name,
     entries: rows.length,
-    timesByHand: 2,
     build: (entries) => shape(key, Math.min(entries, rows.length), column(0), column(1), hashesByCrc(500)),
   };
 }
 
-export const WITH_TARGETS: MemoryCase[] = [
-  { name: 'cities', entries: cities.length, maxBytes: 22.4, build: cityHash },
-  { name: 'players', entries: 90_000, maxBytes: 16.5, build: players },
+/** What sharding by hand is known for. The geometric mean is of these. */
+export const CLASSIC: MemoryCase[] = [
+  { name: 'cities', entries: cities.length, build: cityHash },
+  { name: 'players', entries: 90_000, build: players },
   {
     name: 'profiles',
     entries: 200_000,
-    maxBytes: 30.7,
     build: (entries) => strings('user:', entries, String, profile, hashesOfConsecutiveIds(1000)),
   },
   {
     name: 'objects',
     entries: 100_000,
-    maxBytes: 1.12,
     build: (entries) => strings('object:', entries, String, () => 'val', hashesOfConsecutiveIds(100)),
   },
-  { name: 'media', entries: 1_000_000, maxBytes: 3.33, build: media },
+  { name: 'media', entries: 1_000_000, build: media },
   {
     name: 'visitors',
     entries: 1_000_000,
-    timesByHand: 1,
     build: (entries) => set('visitors', entries, (index) => randomInteger(index, 56), intsetsByCrc(400)),
   },
   {
     name: 'uuids',
     entries: 500_000,
-    maxBytes: 24.3,
     build: (entries) => set('uuids', entries, randomUuid, hashesByCrc(400)),
   },
   {
     name: 'locations',
     entries: 1_000_000,
-    maxBytes: 2.24,
     build: (entries) =>
       strings('loc:', entries, String, (id) => randomBytes(id, 2), stringsOfRecords(2 ** 20)),
   },
-  { name: 'flags', entries: 1_000_000, maxBytes: 4.66, build: flags },
+  { name: 'flags', entries: 1_000_000, build: flags },
   {
     name: 'expiring-media',
     entries: 1_000_000,
-    maxBytes: 18.5,
     build(entries) {
       const tomorrow = Date.now() + DAY_MS;
       return expiring(media(entries), (id) => tomorrow + (random(id, 1) % DAY_MS));

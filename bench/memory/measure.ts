@@ -20,7 +20,7 @@ export interface ShardletMemory {
   compacted: number;
 }
 
-export function writesOf({ entries, write }: Workload): Iterable<Exchange> {
+export function writesOf({ entries, write }: Pick<Workload, 'entries' | 'write'>): Iterable<Exchange> {
   return generate(entries, (index) => [write(index)]);
 }
 
@@ -41,7 +41,7 @@ export async function measureByHand(upstream: Upstream, workload: Workload): Pro
   const { byHand } = workload;
   if (!byHand) return undefined;
   const growth = await emptied(upstream);
-  await streamDirectly(upstream, () => writesOf({ ...workload, write: byHand }));
+  await streamDirectly(upstream, () => writesOf({ entries: workload.entries, write: byHand }));
   return growth();
 }
 

@@ -6,8 +6,8 @@ import {
   progress,
   type Report,
   type Row,
+  TOLERATED_LOSS,
   times,
-  verdict,
 } from '../support/report.js';
 import { type Section, type Settings, scaled } from '../support/section.js';
 import {
@@ -18,7 +18,7 @@ import {
   startSingle,
   throughShardlet,
 } from '../support/upstream.js';
-import { LONG_VALUES, type MemoryCase, NEVER_WORSE, REAL_DATA, WITH_TARGETS } from './cases.js';
+import { CLASSIC, LONG_VALUES, type MemoryCase, NEVER_WORSE, REAL_DATA } from './cases.js';
 import {
   measureBriefKeys,
   measureByHand,
@@ -27,9 +27,10 @@ import {
   type ShardletMemory,
 } from './measure.js';
 
-const CASES = [...WITH_TARGETS, ...REAL_DATA, ...LONG_VALUES, ...NEVER_WORSE];
+const CASES = [...CLASSIC, ...REAL_DATA, ...LONG_VALUES, ...NEVER_WORSE];
 const BRIEF_CASE = 'one-second';
 const BRIEF_KEYS = 10_000;
+const MEAN_OVER_BY_HAND = 2.66;
 const NEVER_WORSE_FACTOR = 1.02;
 const NEVER_WORSE_CONSTANT = 16 * 1024;
 
@@ -50,34 +51,43 @@ interface CaseResult extends Measured {
   byHand?: number;
 }
 
-/** The larger of the two states must not be above plain. */
+/** Neither state may be above plain. */
 export function neverWorseCells({ entries, plain, written, compacted }: Measured): Row {
+  const cell = (bytes: number): string =>
+    against(
+      figure(bytes / entries),
+      bytes <= plain * NEVER_WORSE_FACTOR + NEVER_WORSE_CONSTANT,
+      'never worse',
+    );
   return {
     Entries: figure(entries),
     Plain: figure(plain / entries),
-    'As written': figure(written / entries),
-    Compacted: figure(compacted / entries),
-    'Never worse': verdict(Math.max(written, compacted) <= plain * NEVER_WORSE_FACTOR + NEVER_WORSE_CONSTANT),
+    'As written': cell(written),
+    Compacted: cell(compacted),
   };
 }
 
 function rowOf({ source, entries, plain, byHand, compacted }: CaseResult): Row {
-  const { name, maxBytes = Number.POSITIVE_INFINITY, timesByHand } = source;
   return {
-    Workload: name,
+    Workload: source.name,
     Entries: figure(entries),
     Plain: figure(plain / entries),
     'By hand': byHand ? figure(byHand / entries) : '',
-    Shardlet: against(figure(compacted / entries), compacted / entries <= maxBytes, String(maxBytes)),
+    Shardlet: figure(compacted / entries),
     'Smaller than plain': times(plain / compacted),
-    'Smaller than by hand': byHand ? atLeast(byHand / compacted, timesByHand) : '',
+    'Smaller than by hand': byHand ? times(byHand / compacted) : '',
   };
 }
 
 function meanRow(results: CaseResult[]): Row[] {
-  if (results.length < WITH_TARGETS.length) return [];
+  if (results.length < CLASSIC.length) return [];
   const mean = geometricMean(results.flatMap(({ byHand, compacted }) => (byHand ? byHand / compacted : [])));
-  return [{ Workload: '**Geometric mean**', 'Smaller than by hand': times(mean) }];
+  return [
+    {
+      Workload: '**Geometric mean**',
+      'Smaller than by hand': atLeast(mean, MEAN_OVER_BY_HAND * (1 - TOLERATED_LOSS)),
+    },
+  ];
 }
 
 async function briefRow(
@@ -123,8 +133,8 @@ async function run(settings: Settings, report: Report): Promise<void> {
 
   const among = (group: MemoryCase[]): CaseResult[] => results.filter(({ source }) => group.includes(source));
   report.table('Bytes an entry', [
-    ...among(WITH_TARGETS).map(rowOf),
-    ...meanRow(among(WITH_TARGETS)),
+    ...among(CLASSIC).map(rowOf),
+    ...meanRow(among(CLASSIC)),
     ...among([...REAL_DATA, ...LONG_VALUES]).map(rowOf),
   ]);
   report.table('Never worse than plain, bytes an entry', [

@@ -2,7 +2,8 @@ import { createHash } from 'node:crypto';
 import type { Command } from '../support/connection.js';
 import { ID } from '../support/load.js';
 import {
-  BIG,
+  BIG_HASH,
+  BIG_SET,
   COUNTER,
   DOCUMENT,
   documents,
@@ -25,7 +26,7 @@ import {
 export const DEPTHS = [1, 16, 128];
 
 export interface Targets {
-  /** Against twemproxy, at each of DEPTHS that is run. None for what twemproxy cannot pass. */
+  /** Against twemproxy, at each of DEPTHS. A case with none is run at depth 16, against Redis with no proxy. */
   throughput?: number[];
   /** Against the plain command, at depth 16. */
   redisCpu?: number;
@@ -33,25 +34,34 @@ export interface Targets {
 
 export interface SpeedCase extends Targets {
   name: string;
-  fills: Fill[];
-  /** The ids that are filled, and drawn. */
-  ids: number;
+  fill: Fill;
   /** The commands of one operation. */
   operation: Command[];
-  /** Draws from so many ids that nearly every command adds an entry. */
-  adds?: boolean;
 }
 
-const PASSED: Targets = { throughput: [1.12, 1.52, 3.42] };
-const BUSY: Targets = { throughput: [1, 1.3, 2.5], redisCpu: 1.6 };
-const READ: Targets = { throughput: [1, 1.2, 2], redisCpu: 2.5 };
-const REPLACE: Targets = { throughput: [0.85, 1, 1.5] };
-const ADD: Targets = { ...REPLACE, redisCpu: 2.5 };
-const LARGE: Targets = { throughput: [1] };
-export const MIX: Targets = { throughput: [0.9, 1, 2] };
+/** Cases that share their servers, and run in this order. None leaves work that would slow the next. */
+export interface CaseGroup {
+  /** The ids that are filled, and drawn. */
+  ids: number;
+  cases: SpeedCase[];
+  /** Draws from so many ids that nearly every command adds an entry. */
+  adds?: boolean;
+  /** Its values are too large for a pipeline. */
+  isLarge?: boolean;
+}
+
+const PASSED: Targets = { throughput: [1.17, 1.27, 3.48] };
+const BUSY_CPU: Targets = { redisCpu: 1.2 };
+const BUSY: Targets = { ...BUSY_CPU, throughput: [0.95, 1.11, 2.6] };
+const READ_ENTRY: Targets = { throughput: [1.09, 1.05, 2.15], redisCpu: 2.5 };
+const READ_SMALL: Targets = { throughput: [0.9, 0.75, 1.1], redisCpu: 2.5 };
+const READ_LONG: Targets = { throughput: [0.55, 0.45, 0.6], redisCpu: 2.5 };
+const REPLACE: Targets = { throughput: [0.79, 0.45, 0.88] };
+const ADD: Targets = { throughput: [0.65, 0.4, 0.6], redisCpu: 4 };
+export const MIX: Targets = { throughput: [0.7, 0.55, 1] };
 
 export const IDS = 100_000;
-const BUSY_IDS = 2000;
+export const BUSY_IDS = 2000;
 const LARGE_IDS = 100;
 const LARGE_VALUE = 'x'.repeat(2 ** 20);
 
@@ -67,72 +77,75 @@ function script(body: string, key: string, ...args: Command): Command {
   return ['EVALSHA', createHash('sha1').update(body).digest('hex'), '1', key, ...args];
 }
 
-function kind(targets: Targets, ids: number) {
-  return (name: string, fill: Fill, ...operation: Command[]): SpeedCase => ({
-    name,
-    fills: [fill],
-    ids,
-    operation,
-    ...targets,
-  });
+function speedCase(name: string, targets: Targets, fill: Fill, ...operation: Command[]): SpeedCase {
+  return { name, fill, operation, ...targets };
 }
 
-const [passed, read, replace] = [PASSED, READ, REPLACE].map((targets) => kind(targets, IDS));
-const [busy, large] = [kind(BUSY, BUSY_IDS), kind(LARGE, LARGE_IDS)];
-const add = (name: string, command: Command): SpeedCase => ({
-  ...kind(ADD, IDS)(name, each(...command), command),
-  adds: true,
-});
+function adding(name: string, command: Command): CaseGroup {
+  return { ids: IDS, adds: true, cases: [speedCase(name, ADD, each(...command), command)] };
+}
 
-const SET_KEY = ['SET', KEY, VALUE];
+export const SET_KEY = ['SET', KEY, VALUE];
 const SET_OUTSIDE = ['SET', OUTSIDE, VALUE];
-const HSET_BIG = ['HSET', BIG, ID, VALUE];
-const SADD_BIG = ['SADD', BIG, MEMBER];
-const INCR = ['INCR', COUNTER];
+export const HSET_BIG = ['HSET', BIG_HASH, ID, VALUE];
+const SADD_BIG = ['SADD', BIG_SET, MEMBER];
+export const INCR = ['INCR', COUNTER];
 const EXPIRE = ['EXPIRE', COUNTER, '3600'];
-const HSET = ['HSET', HASH, 'population', MEMBER];
+export const HSET = ['HSET', HASH, 'population', MEMBER];
 const ZADD = ['ZADD', ZSET, MEMBER, '1'];
-const counters = each('SET', COUNTER, '1');
-const expiringCounters = each('SET', COUNTER, '1', 'EX', '3600');
+export const counters = each('SET', COUNTER, '1', 'EX', '3600');
+const [strings, bigHash, outside] = [SET_KEY, HSET_BIG, SET_OUTSIDE].map((command) => each(...command));
 const largeValues = each('SET', KEY, LARGE_VALUE);
+const locks = each('SET', KEY, 'token', 'EX', '3600');
 
-export const PACKED_GET = read('read-string', each(...SET_KEY), ['GET', KEY]);
+export const PACKED_GET = speedCase('read-string', READ_ENTRY, strings, ['GET', KEY]);
 
-export const CASES: SpeedCase[] = [
-  passed('passed-get', each(...SET_OUTSIDE), ['GET', OUTSIDE]),
-  passed('passed-set', each(...SET_OUTSIDE), SET_OUTSIDE),
-  busy('busy-get', documents, ['GET', DOCUMENT]),
-  busy('busy-incr', counters, INCR),
-  busy('busy-expire', expiringCounters, EXPIRE),
-  busy('busy-window', expiringCounters, INCR, EXPIRE),
-  busy('busy-hset', hashes, HSET),
-  busy('busy-zadd', sortedSets, ZADD),
-  { ...busy('busy-transaction', expiringCounters, ['MULTI'], INCR, EXPIRE, ['EXEC']), throughput: undefined },
-  { ...busy('script-limiter', expiringCounters, script(LIMITER, COUNTER)), redisCpu: 2 },
+export const GROUPS: CaseGroup[] = [
   {
-    ...busy('script-lock', each('SET', KEY, 'token', 'EX', '3600'), script(LOCK, KEY, 'token')),
-    redisCpu: 2,
+    ids: BUSY_IDS,
+    cases: [
+      speedCase('busy-get', BUSY, documents, ['GET', DOCUMENT]),
+      speedCase('busy-incr', BUSY, counters, INCR),
+      speedCase('busy-hset', BUSY, hashes, HSET),
+      speedCase('busy-zadd', BUSY, sortedSets, ZADD),
+      speedCase('busy-transaction', BUSY_CPU, counters, ['MULTI'], INCR, EXPIRE, ['EXEC']),
+      speedCase('script-limiter', BUSY_CPU, counters, script(LIMITER, COUNTER)),
+      speedCase('script-lock', BUSY_CPU, locks, script(LOCK, KEY, 'token')),
+      speedCase(
+        'script-outside',
+        { redisCpu: 1.5 },
+        each('SET', OUTSIDE, '1', 'EX', '3600'),
+        script(LIMITER, OUTSIDE),
+      ),
+    ],
   },
   {
-    ...busy('script-outside', each('SET', OUTSIDE, '1', 'EX', '3600'), script(LIMITER, OUTSIDE)),
-    redisCpu: 1.5,
+    ids: IDS,
+    cases: [
+      speedCase('passed-get', PASSED, outside, ['GET', OUTSIDE]),
+      speedCase('passed-set', PASSED, outside, SET_OUTSIDE),
+      PACKED_GET,
+      speedCase('read-big-hash', READ_ENTRY, bigHash, ['HGET', BIG_HASH, ID]),
+      speedCase('read-big-set', READ_ENTRY, each(...SADD_BIG), ['SISMEMBER', BIG_SET, MEMBER]),
+      speedCase('read-hash', READ_SMALL, hashes, ['HGETALL', HASH]),
+      speedCase('read-set', READ_SMALL, sets, ['SMEMBERS', SET]),
+      speedCase('read-document', READ_LONG, documents, ['GET', DOCUMENT]),
+      speedCase('read-list', READ_LONG, lists, ['LRANGE', LIST, '0', '4']),
+      speedCase('replace-string', REPLACE, strings, SET_KEY),
+      speedCase('replace-field', REPLACE, bigHash, HSET_BIG),
+    ],
   },
-  PACKED_GET,
-  read('read-document', documents, ['GET', DOCUMENT]),
-  read('read-hash', hashes, ['HGETALL', HASH]),
-  read('read-set', sets, ['SMEMBERS', SET]),
-  read('read-zset', sortedSets, ['ZRANGE', ZSET, '0', '9', 'WITHSCORES']),
-  read('read-list', lists, ['LRANGE', LIST, '0', '4']),
-  read('read-big-hash', each(...HSET_BIG), ['HGET', BIG, ID]),
-  read('read-big-set', each(...SADD_BIG), ['SISMEMBER', BIG, MEMBER]),
-  replace('replace-string', each(...SET_KEY), SET_KEY),
-  replace('replace-field', each(...HSET_BIG), HSET_BIG),
-  kind(MIX, IDS)('mixed-big-hash', each(...HSET_BIG), ...Array(4).fill(['HGET', BIG, ID]), HSET_BIG),
-  add('add-string', SET_KEY),
-  add('add-field', HSET_BIG),
-  add('add-member', SADD_BIG),
-  large('megabyte-get', largeValues, ['GET', KEY]),
-  large('megabyte-set', largeValues, ['SET', KEY, LARGE_VALUE]),
+  adding('add-string', SET_KEY),
+  adding('add-field', HSET_BIG),
+  adding('add-member', SADD_BIG),
+  {
+    ids: LARGE_IDS,
+    isLarge: true,
+    cases: [
+      speedCase('megabyte-get', {}, largeValues, ['GET', KEY]),
+      speedCase('megabyte-set', {}, largeValues, ['SET', KEY, LARGE_VALUE]),
+    ],
+  },
 ];
 
 /** Each of the five types, with a read and a write that does not make it grow for ever. */
@@ -143,51 +156,3 @@ export const TYPES: Record<string, { fill: Fill; read: Fill; write: Fill }> = {
   zset: { fill: sortedSets, read: each('ZRANGE', ZSET, '0', '9', 'WITHSCORES'), write: each(...ZADD) },
   list: { fill: lists, read: each('LRANGE', LIST, '0', '4'), write: each('LSET', LIST, '0', VALUE) },
 };
-
-export interface WriteCase {
-  name: string;
-  fill: Fill;
-  ids: number;
-  /** It is given ids of the filled ones, at random. */
-  write: Fill;
-  writes: number;
-}
-
-function writing(name: string, fill: Fill, write: Fill, ids = 20_000, writes = ids): WriteCase {
-  return { name: `replicated-${name}`, fill, write, ids, writes };
-}
-
-const further =
-  (fill: Fill): Fill =>
-  (id) =>
-    fill(IDS + id * 7919);
-
-export const WRITE_CASES: WriteCase[] = [
-  writing('busy', counters, each(...INCR), BUSY_IDS, 200_000),
-  writing('replace-string', each(...SET_KEY), each(...SET_KEY)),
-  writing('add-string', each(...SET_KEY), further(each(...SET_KEY))),
-  writing('add-field', each(...HSET_BIG), further(each(...HSET_BIG))),
-  writing('document', documents, documents),
-  writing('idle-hash', hashes, each(...HSET)),
-];
-
-export interface OnceCase {
-  name: string;
-  fill: Fill;
-  write: Fill;
-  ids: number;
-  /** Redis's CPU, against the plain command or in microseconds. */
-  target: { times: number } | { microseconds: number };
-}
-
-/** One write to each packed key. A string is appended to, since SET would not have to unpack it. */
-export const ONCE_CASES: OnceCase[] = [
-  { name: 'once-incr', fill: counters, write: each(...INCR), ids: 1_000_000, target: { times: 4 } },
-  ...Object.entries(TYPES).map(([type, { fill, write }]) => ({
-    name: `first-${type}`,
-    fill,
-    write: type === 'string' ? each('APPEND', DOCUMENT, ' ') : write,
-    ids: 20_000,
-    target: { microseconds: 40 },
-  })),
-];

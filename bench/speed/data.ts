@@ -17,7 +17,8 @@ export const HASH = `app:hash:${ID}`;
 export const SET = `app:set:${ID}`;
 export const ZSET = `app:zset:${ID}`;
 export const LIST = `app:list:${ID}`;
-export const BIG = 'app:big';
+export const BIG_HASH = 'app:big-hash';
+export const BIG_SET = 'app:big-set';
 /** The leading digit makes it an integer. */
 export const MEMBER = `1${ID}`;
 
@@ -62,6 +63,11 @@ export const sortedSets = record('ZADD', ZSET, (id) =>
   userIds(id).flatMap((member, place) => [String(1.8e9 - (random(id, ITEMS + place) % 26e5)), member]),
 );
 export const lists = record('RPUSH', LIST, profiles);
+
+/** The pattern of a fill's keys and no others. */
+export function namespaceOf(fill: Fill): string {
+  return fill(0)[1].replace(paddedId(0), '*');
+}
 
 export function* filling(fills: Fill[], ids: number): Generator<Exchange> {
   for (const fill of fills) yield* generate<Exchange>(ids, (id) => [fill(id)]);

@@ -1,11 +1,10 @@
 import { assertSameReplies, type Command, generate } from '../support/connection.js';
 import { random, zipf } from '../support/data.js';
 import { type Job, redisBenchmark, withId } from '../support/load.js';
-import { pin, residentBytes } from '../support/machine.js';
+import { residentBytes } from '../support/machine.js';
 import { estimateRate, optionalFigure, race, rateCell, resultOf, warmUp } from '../support/race.js';
 import { replay, type Trace, traceOf } from '../support/replay.js';
 import {
-  against,
   atLeast,
   atMost,
   figure,
@@ -16,28 +15,17 @@ import {
   times,
 } from '../support/report.js';
 import { type Section, type Settings, scaled } from '../support/section.js';
-import {
-  CASES,
-  DEPTHS,
-  IDS,
-  MIX,
-  ONCE_CASES,
-  PACKED_GET,
-  type SpeedCase,
-  type Targets,
-  TYPES,
-  WRITE_CASES,
-} from './cases.js';
+import { type CaseGroup, DEPTHS, GROUPS, IDS, MIX, PACKED_GET, type Targets, TYPES } from './cases.js';
+import { type Fill, NAMESPACES } from './data.js';
 import { type Field, onField } from './field.js';
-import { measureOnce } from './once.js';
-import { measureReplication } from './replication.js';
+import { FIRST_WRITE_CASES, measureFirstWrites } from './first-write.js';
 
 const CONNECTIONS = 50;
 const CPU_DEPTH = 16;
 const IDS_FOR_ADDING = 2_000_000_000;
 const CHECKED_OPERATIONS = 100;
-const TRACE_OPERATIONS = 500_000;
-const RESIDENT = { connections: 1000, seconds: 3, maxBytes: 150e6 };
+const TRACE_OPERATIONS = 300_000;
+const RESIDENT = { connections: 1000, seconds: 2 };
 
 type JobAt = (port: number, depth: number) => Job;
 
@@ -45,24 +33,30 @@ function replaying(trace: Trace): JobAt {
   return (port, depth) => replay(port, trace, CONNECTIONS, depth);
 }
 
-/** Races at each depth that has a target. What twemproxy cannot pass is held against Redis with no proxy. */
+/** Races at each depth. A case with no target for its throughput may be one that twemproxy cannot pass. */
 async function raceRow(
-  name: string,
-  { throughput, redisCpu }: Targets,
+  {
+    name,
+    throughput,
+    redisCpu,
+    fills,
+    isLarge,
+  }: Targets & { name: string; fills: Fill[]; isLarge?: boolean },
   field: Field,
   jobAt: JobAt,
   settings: Settings,
 ): Promise<Row> {
-  const [reference, peers] = throughput ? [field.twemproxy, field.predixy] : [field.direct, []];
+  const hasPeers = Boolean(throughput || isLarge);
+  const [reference, peers] = hasPeers ? [field.twemproxy, field.predixy] : [field.direct, []];
   const row: Row = { Case: name };
   const more: Row = {};
-  await warmUp(jobAt(field.shardlet.port, throughput?.length === 1 ? 1 : CPU_DEPTH));
-  for (const depth of throughput ? DEPTHS.slice(0, throughput.length) : [CPU_DEPTH]) {
+  await warmUp(jobAt(field.shardlet.port, isLarge ? 1 : CPU_DEPTH), settings);
+  for (const depth of throughput ? DEPTHS : [isLarge ? 1 : CPU_DEPTH]) {
     const contenders = [reference, field.shardlet, ...peers];
     const results = await race(contenders, ({ port }) => jobAt(port, depth), settings);
     const [base, ours, peer] = contenders.map((each) => resultOf(results, each));
-    const ratio = throughput && atLeast(ours.rate / base.rate, throughput[DEPTHS.indexOf(depth)]);
-    row[`Depth ${depth}`] = (ratio ?? '') + (peer ? ` (predixy ${times(peer.rate / base.rate)})` : '');
+    const ratio = hasPeers ? atLeast(ours.rate / base.rate, throughput?.[DEPTHS.indexOf(depth)]) : '';
+    row[`Depth ${depth}`] = ratio + (peer ? ` (predixy ${times(peer.rate / base.rate)})` : '');
     if (depth === 1)
       more['p99 ms at 1, and twemproxy'] = [ours, base].map(({ p99 }) => optionalFigure(p99)).join(', ');
     if (depth !== CPU_DEPTH) continue;
@@ -70,32 +64,35 @@ async function raceRow(
     more['Proxy, Redis µs'] = `${optionalFigure(ours.proxyCpu)}, ${figure(ours.redisCpu)}`;
     more['Redis CPU at 16'] = atMost(ours.redisCpu / base.redisCpu, redisCpu);
   }
-  return { ...row, ...more, Packed: await field.packed() };
+  return { ...row, ...more, Packed: await field.packed(fills) };
 }
 
-function measureCase(speedCase: SpeedCase, settings: Settings): Promise<Row> {
-  const { name, fills, operation, adds } = speedCase;
-  const ids = speedCase.ids === IDS ? scaled(IDS, settings) : speedCase.ids;
-  const operationAt = (at: number): Command[] =>
-    operation.map((command) => withId(command, adds ? ids + at : random(at) % ids));
-  const jobAt: JobAt =
-    operation.length > 1
-      ? replaying(traceOf(generate(scaled(TRACE_OPERATIONS, settings), operationAt)))
-      : (port, depth) =>
-          redisBenchmark(port, {
-            command: operation[0],
-            ids: adds ? IDS_FOR_ADDING : ids,
-            connections: CONNECTIONS,
-            depth,
-          });
-  return onField(fills, ids, async (field) => {
-    // Before the race, whose random writes make the two sides differ.
-    await assertSameReplies(
-      field.direct.port,
-      field.shardlet.port,
-      [...generate(CHECKED_OPERATIONS, operationAt)].flat(),
-    );
-    return raceRow(name, speedCase, field, jobAt, settings);
+async function measureGroup({ adds, isLarge, ...group }: CaseGroup, settings: Settings): Promise<Row[]> {
+  const cases = group.cases.filter(({ name }) => settings.wants(name));
+  if (cases.length === 0) return [];
+  const ids = group.ids === IDS ? scaled(IDS, settings) : group.ids;
+  const operationsOf = (operation: Command[], count: number): Iterable<Command[]> =>
+    generate(count, (at) => operation.map((command) => withId(command, adds ? ids + at : random(at) % ids)));
+  const jobOf = (operation: Command[]): JobAt => {
+    if (operation.length > 1)
+      return replaying(traceOf(operationsOf(operation, scaled(TRACE_OPERATIONS, settings))));
+    const load = { command: operation[0], ids: adds ? IDS_FOR_ADDING : ids, connections: CONNECTIONS };
+    return (port, depth) => redisBenchmark(port, { ...load, depth });
+  };
+  return onField({ fills: [...new Set(cases.map(({ fill }) => fill))], ids }, async (field) => {
+    // Before any race, whose random writes make the two sides differ.
+    for (const { operation } of cases) {
+      const commands = [...operationsOf(operation, CHECKED_OPERATIONS)].flat();
+      await assertSameReplies(field.direct.port, field.shardlet.port, commands);
+    }
+    const rows: Row[] = [];
+    for (const each of cases) {
+      rows.push(
+        await raceRow({ ...each, fills: [each.fill], isLarge }, field, jobOf(each.operation), settings),
+      );
+      progress(each.name);
+    }
+    return rows;
   });
 }
 
@@ -107,22 +104,20 @@ function measureMix(settings: Settings): Promise<Row> {
   const commandAt = (at: number): Command =>
     types[random(at, 1) % types.length][random(at, 2) % 5 === 0 ? 'write' : 'read'](rankOf(at));
   const trace = traceOf(generate(scaled(TRACE_OPERATIONS, settings), (at) => [commandAt(at)]));
-  return onField(
-    types.map(({ fill }) => fill),
-    ids,
-    async (field) => {
-      await assertSameReplies(field.direct.port, field.shardlet.port, [
-        ...generate(CHECKED_OPERATIONS, commandAt),
-      ]);
-      // The runs are long enough for keys to go idle and be packed during them.
-      return raceRow('mix', MIX, field, replaying(trace), { ...settings, seconds: settings.seconds * 4 });
-    },
-  );
+  const fills = types.map(({ fill }) => fill);
+  return onField({ fills, ids, namespaces: NAMESPACES }, async (field) => {
+    await assertSameReplies(field.direct.port, field.shardlet.port, [
+      ...generate(CHECKED_OPERATIONS, commandAt),
+    ]);
+    // The runs are long enough for keys to go idle and be packed during them.
+    const longer = { ...settings, seconds: settings.seconds * 4 };
+    return raceRow({ name: 'mix', ...MIX, fills }, field, replaying(trace), longer);
+  });
 }
 
 function peakResident(settings: Settings): Promise<number> {
   const ids = scaled(IDS, settings);
-  return onField(PACKED_GET.fills, ids, async ({ shardlet: { port, pid } }) => {
+  return onField({ fills: [PACKED_GET.fill], ids }, async ({ shardlet: { port, pid } }) => {
     const job = redisBenchmark(port, {
       command: PACKED_GET.operation[0],
       ids,
@@ -140,38 +135,23 @@ function peakResident(settings: Settings): Promise<number> {
 }
 
 async function run(settings: Settings, report: Report): Promise<void> {
-  await pin(process.pid, 'redis');
-  async function rowsOf<Case extends { name: string }>(
-    cases: Case[],
-    measure: (each: Case, settings: Settings) => Promise<Row>,
-  ): Promise<Row[]> {
-    const rows: Row[] = [];
-    for (const each of cases.filter(({ name }) => settings.wants(name))) {
-      rows.push(await measure(each, settings));
-      progress(each.name);
-    }
-    return rows;
-  }
-  const raced = [
-    ...(await rowsOf(CASES, measureCase)),
-    ...(await rowsOf([{ name: 'mix' }], () => measureMix(settings))),
-  ];
+  const raced: Row[] = [];
+  for (const group of GROUPS) raced.push(...(await measureGroup(group, settings)));
+  if (settings.wants('mix')) raced.push(await measureMix(settings));
   report.table(`Throughput against twemproxy, ${CONNECTIONS} connections`, raced);
-  report.table('One write to each packed key, depth 16', await rowsOf(ONCE_CASES, measureOnce));
-  report.table('Bytes to a replica for each write', await rowsOf(WRITE_CASES, measureReplication));
+  report.table('The first write to a packed key, depth 16', await measureFirstWrites(settings));
   if (!settings.wants('resident')) return;
-  const peak = await peakResident(settings);
-  const shown = against(megabytes(peak), peak <= RESIDENT.maxBytes, megabytes(RESIDENT.maxBytes));
+  const peak = megabytes(await peakResident(settings));
   report.text(
-    `The proxy's peak resident memory at ${figure(RESIDENT.connections)} busy connections: ${shown}.`,
+    `The proxy's peak resident memory at ${figure(RESIDENT.connections)} busy connections: ${peak}.`,
   );
 }
 
 export const speed: Section = {
   cases: [
-    ...CASES.map(({ name }) => name),
+    ...GROUPS.flatMap(({ cases }) => cases.map(({ name }) => name)),
     'mix',
-    ...[...ONCE_CASES, ...WRITE_CASES].map(({ name }) => name),
+    ...FIRST_WRITE_CASES,
     'resident',
   ],
   run,

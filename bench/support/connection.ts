@@ -170,11 +170,11 @@ export function* generate<T>(count: number, item: (index: number) => T): Generat
 export async function* scan(
   connection: Connection,
   command: Command,
-  options: Command = [],
+  options: Command = ['COUNT', '1000'],
 ): AsyncGenerator<Bytes[]> {
   let cursor = '0';
   do {
-    const reply = await connection.call<[Bytes, Bytes[]]>(...command, cursor, 'COUNT', '1000', ...options);
+    const reply = await connection.call<[Bytes, Bytes[]]>(...command, cursor, ...options);
     cursor = reply[0];
     yield reply[1];
   } while (cursor !== '0');

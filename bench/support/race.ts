@@ -6,8 +6,9 @@ import type { Upstream } from './upstream.js';
 
 /** A run is made again if the host took more than this share of its time, unless that goes on for long. */
 const MAX_STOLEN = 0.05;
-const MAX_ATTEMPTS = 20;
-const WARM_UP_MS = 2000;
+const MAX_ATTEMPTS = 5;
+/** A warm-up takes as long as this many timed runs. */
+const WARM_UP_RUNS = 6;
 
 /** One way of reaching Redis. */
 export interface Contender {
@@ -37,7 +38,7 @@ interface Sample extends Timing {
   redisCpu: number;
 }
 
-function median(values: number[]): number {
+export function median(values: number[]): number {
   const sorted = values.toSorted((a, b) => a - b);
   return (sorted[(sorted.length - 1) >> 1] + sorted[sorted.length >> 1]) / 2;
 }
@@ -63,11 +64,11 @@ async function undisturbedSample(contender: Contender, job: Job, operations: num
 }
 
 /** A new proxy shares its core with Node's compiler, and a key is busy only once it has been in use. */
-export async function warmUp(job: Job): Promise<void> {
-  const end = Date.now() + WARM_UP_MS;
+export async function warmUp(job: Job, { seconds }: Settings): Promise<void> {
+  const end = Date.now() + WARM_UP_RUNS * seconds * 1000;
   for (let operations = 100; Date.now() < end; ) {
     const timing = await job(operations);
-    operations = timing.operations / timing.seconds / 4;
+    operations = (timing.operations / timing.seconds) * seconds;
   }
 }
 

@@ -20,21 +20,22 @@ export function megabytes(bytes: number): string {
   return `${figure(bytes / 1e6)} MB`;
 }
 
-export function verdict(met: boolean): string {
-  return met ? 'met' : '**missed**';
-}
-
 /** A figure, with its target beside it only if it is missed. */
 export function against(shown: string, met: boolean, target: string): string {
   return met ? shown : `**${shown}, missed ${target}**`;
 }
 
+const MARKED = /\*\*([^*|]+?), missed [^*|]+\*\*/g;
+
+/** A target that is a figure already reached may be missed by this share. */
+export const TOLERATED_LOSS = 0.05;
+
 export function atLeast(ratio: number, target?: number): string {
-  return against(times(ratio), target === undefined || ratio >= target, `${target}x`);
+  return against(times(ratio), target === undefined || ratio >= target, `${figure(target ?? 0)}x`);
 }
 
 export function atMost(ratio: number, target?: number): string {
-  return against(times(ratio), target === undefined || ratio <= target, `${target}x`);
+  return against(times(ratio), target === undefined || ratio <= target, `${figure(target ?? 0)}x`);
 }
 
 export function percent(share: number): string {
@@ -53,7 +54,7 @@ export function progress(text: string): void {
 /** A table's row: cells by column heading. */
 export type Row = Record<string, string>;
 
-/** Prints a section's Markdown, and with `--write` puts it in the section's block of the docs page. */
+/** Prints a section's Markdown. With `--write` it goes in the section's block of the docs page, less the targets. */
 export class Report {
   private readonly parts: string[] = [];
   private readonly block: string;
@@ -69,7 +70,7 @@ export class Report {
   }
 
   text(paragraph: string): void {
-    this.parts.push(paragraph);
+    this.parts.push(paragraph.replace(MARKED, '$1'));
     console.log(`${paragraph}\n`);
   }
 

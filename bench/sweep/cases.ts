@@ -100,12 +100,12 @@ function transaction(size: number): SweepCase {
   ]);
 }
 
-/** An operation is one entry of a complete pass. */
-function scanning(name: string, data: DataSet, sent: Command, options: Command = []): SweepCase {
+/** An operation is one field of a complete pass over a hash. */
+function scanning(name: string, data: DataSet, sent: Command): SweepCase {
   async function pass(connection: Connection, ids: number): Promise<void> {
     let seen = 0;
-    for await (const page of scan(connection, sent, options)) seen += page.length;
-    if (seen < ids * (name === 'hscan' ? 2 : 1)) throw new Failure(`${sent[0]} missed entries`);
+    for await (const page of scan(connection, sent)) seen += page.length;
+    if (seen < 2 * ids) throw new Failure(`${sent[0]} missed entries`);
   }
   const job = (port: number, ids: number): Job =>
     repeated(ids, (times) =>
@@ -141,10 +141,9 @@ export const CASES: SweepCase[] = [
   command('bitcount', bits, ['BITCOUNT', 'bits'], 1, 1),
   { ...command('hgetall', bigHash, ['HGETALL', 'hash'], 1, 1), compared: once(['HGETALL', 'hash']) },
   { ...command('smembers', bigSet, ['SMEMBERS', 'set'], 1, 1), compared: once(['SMEMBERS', 'set']) },
-  scanning('scan', keys, ['SCAN'], ['MATCH', 'key:*']),
   scanning('hscan', bigHash, ['HSCAN', 'hash']),
   {
-    ...command('churn', keys, ['GET', KEY]),
+    ...command('reconnect', keys, ['GET', KEY]),
     job: (port, ids) =>
       redisBenchmark(port, { command: ['GET', KEY], ids, connections: 50, depth: 1, reconnect: true }),
   },

@@ -4,14 +4,13 @@ import type { Bytes } from '../../src/common/bytes.js';
 import { ask, type Command } from '../support/connection.js';
 import { figure, type Row } from '../support/report.js';
 import type { Upstream } from '../support/upstream.js';
+import type { SlowlogEntry } from '../sweep/slowlog.js';
 
 /** No call of a function is quicker, and most of the commands that it runs are. */
 const LOGGED_FROM_US = 4;
 const MAX_LOGGED = 2_000_000;
 /** A line that takes less than this for each of the clients' commands is left out. */
 const LEAST_SHOWN_US = 0.02;
-
-type SlowlogEntry = [id: number, time: number, microseconds: number, command: Command];
 
 export interface Profile {
   commands: Row[];

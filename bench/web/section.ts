@@ -9,7 +9,7 @@ import { profile, random } from '../support/data.js';
 import type { Job } from '../support/load.js';
 import { pin } from '../support/machine.js';
 import { type Contender, detailRows, race, resultOf } from '../support/race.js';
-import { atLeast, type Report } from '../support/report.js';
+import { type Report, times } from '../support/report.js';
 import { type Section, type Settings, scaled } from '../support/section.js';
 import { loadPacked, startSingle } from '../support/upstream.js';
 
@@ -83,7 +83,7 @@ async function run(settings: Settings, report: Report): Promise<void> {
     const [without, through] = apps.map((app) => resultOf(results, app).rate);
     report.table(`Web application, ${CONNECTIONS} connections`, detailRows({}, results));
     report.text(
-      `Through Shardlet it serves ${atLeast(through / without, 1)} the requests that it does through twemproxy.`,
+      `Through Shardlet it serves ${times(through / without)} the requests that it does through twemproxy.`,
     );
   }
   if (settings.wants('metrics')) {

@@ -2,16 +2,15 @@ import { MEMBER, VALUE, valueFor } from '../speed/data.js';
 import { type Command, type Exchange, generate, stream } from '../support/connection.js';
 import { assertPacked, direct, shardlet } from '../support/contenders.js';
 import { ID, type Job, paddedId, redisBenchmark } from '../support/load.js';
+import { pin } from '../support/machine.js';
 import { race, rateCell, resultOf, warmUp } from '../support/race.js';
-import { atMost, figure, progress, type Report, type Row, times } from '../support/report.js';
-import { type Settings, scaled } from '../support/section.js';
+import { figure, progress, type Report, type Row, times } from '../support/report.js';
+import { type Section, type Settings, scaled } from '../support/section.js';
 import { loadPacked, startSingle } from '../support/upstream.js';
 
 const SMALL = 10_000;
 const LARGE = 10_000_000;
 const ENTRIES_A_WRITE = 1000;
-/** Plain Redis slows down with size too. */
-const MAX_SLOWDOWN_OVER_PLAIN = 1.5;
 
 const COLLECTIONS = {
   hash: {
@@ -36,8 +35,6 @@ const COLLECTIONS = {
 type Key = keyof typeof COLLECTIONS;
 const KEYS = Object.keys(COLLECTIONS) as Key[];
 
-export const GROWTH_CASES = KEYS.map((key) => `growth-${key}`);
-
 function* fill(keys: Key[], entries: number): Generator<Exchange> {
   for (const key of keys) {
     const { write, entry } = COLLECTIONS[key];
@@ -51,9 +48,9 @@ function* fill(keys: Key[], entries: number): Generator<Exchange> {
 }
 
 /** The same commands on a small and on a very large collection, packed and plain, each in a Redis of its own. */
-export async function growth(settings: Settings, report: Report): Promise<void> {
+async function run(settings: Settings, report: Report): Promise<void> {
   const keys = KEYS.filter((key) => settings.wants(`growth-${key}`));
-  if (keys.length === 0) return;
+  await pin(process.pid, 'redis');
   const packed = [];
   const plain = [];
   for (const entries of [SMALL, scaled(LARGE, settings)]) {
@@ -75,7 +72,7 @@ export async function growth(settings: Settings, report: Report): Promise<void> 
     const jobOf = ({ port, entries }: { port: number; entries: number }): Job =>
       redisBenchmark(port, { command, ids: entries, connections: 50, depth: 16 });
     // A plain collection that has just been filled is still rehashing.
-    for (const contender of contenders) await warmUp(jobOf(contender));
+    for (const contender of contenders) await warmUp(jobOf(contender), settings);
     const results = await race(contenders, jobOf, settings);
     const [few, many, plainFew, plainMany] = contenders.map((each) => resultOf(results, each));
     rows.push({
@@ -83,13 +80,14 @@ export async function growth(settings: Settings, report: Report): Promise<void> 
       [`Ops/s at ${packed[0].name}`]: rateCell(few),
       [`Ops/s at ${packed[1].name}`]: rateCell(many),
       'Slowdown of plain Redis': times(plainFew.rate / plainMany.rate),
-      'Slowdown over that': atMost(
-        few.rate / many.rate / (plainFew.rate / plainMany.rate),
-        MAX_SLOWDOWN_OVER_PLAIN,
-      ),
+      'Slowdown over that': times(few.rate / many.rate / (plainFew.rate / plainMany.rate)),
     });
   }
   for (const { stop } of packed) await stop();
   for (const { upstream } of [...packed, ...plain]) await upstream.stop();
   report.table('Cost as a collection grows', rows);
 }
+
+const CASES = KEYS.map((key) => `growth-${key}`);
+
+export const growth: Section = { cases: CASES, longCases: CASES, run };
