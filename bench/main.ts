@@ -5,9 +5,12 @@ import { applicationsSection } from './applications/section.js';
 import { caches } from './caches/section.js';
 import { clusterMemory } from './cluster/memory.js';
 import { cluster } from './cluster/speed.js';
+import { collections } from './collections/memory.js';
+import { collectionsSpeed } from './collections/speed.js';
 import { growth } from './growth/section.js';
 import { memory } from './memory/section.js';
 import { replication } from './replication/section.js';
+import { shop } from './shop/section.js';
 import { speed } from './speed/section.js';
 import { pin } from './support/machine.js';
 import { Report } from './support/report.js';
@@ -24,10 +27,13 @@ const SECTIONS: Record<string, Section> = {
   speed,
   cluster,
   sweep,
+  'collections-speed': collectionsSpeed,
   growth,
   web,
   applications: applicationsSection,
   memory,
+  collections,
+  shop,
   'cluster-memory': clusterMemory,
   caches,
   replication,
@@ -97,7 +103,7 @@ await program
       'profile',
     ]),
   )
-  .optionsGroup('Open-loop load (steady, churn):')
+  .optionsGroup('Open-loop load (steady, churn, collections):')
   .option('--warm-up <seconds>', 'load that is not measured', positive)
   .option('--duration <seconds>', 'load that is measured', positive)
   .option('--rate <commands>', 'commands a second to each contender', positive)

@@ -1,5 +1,6 @@
 import { type Bytes, bytesOfText } from '../../src/common/bytes.js';
-import { type Command, type Exchange, type Reply, sorted } from '../support/connection.js';
+import { sortedPairs } from '../support/compare.js';
+import { type Command, type Exchange, sorted } from '../support/connection.js';
 
 type Fields = Record<string, string | number>;
 type Scored = [member: string, score: number][];
@@ -50,10 +51,6 @@ export function writeOf(family: KeyFamily, index: number, stored?: Bytes): Comma
   const key = keyOf(family, index);
   const command = stored ? ['SET', key, stored] : [WRITES[type], key, ...argumentsOf(type, rows[index][1])];
   return ttl ? [...command, 'PXAT', String(expiryOf(ttl, index))] : command;
-}
-
-export function sortedPairs(reply: Reply): Reply {
-  return (reply as Bytes[]).flatMap((item, at, all) => (at % 2 ? [] : `${item}=${all[at + 1]}`)).sort();
 }
 
 /** Reads the whole value. */

@@ -1,16 +1,17 @@
-import type { Analysis } from '../../src/analyze/analyze.js';
 import { sumOf } from '../../src/common/arrays.js';
-import { HOST, runCli } from '../../test/support/servers.js';
+import { HOST } from '../../test/support/servers.js';
 import { ask, encode, generate, stream } from '../support/connection.js';
 import { secondsOf } from '../support/load.js';
 import { outputOf, residentBytes } from '../support/machine.js';
 import {
+  analysisOf,
   compact,
   emptied,
   FAST_CRON,
   loadLibrary,
   loadPacked,
   type SingleUpstream,
+  settledMemory,
   startSingle,
   throughShardlet,
   type Upstream,
@@ -18,7 +19,7 @@ import {
 import { compressedByHand } from './by-hand.js';
 import { type KeyFamily, keyCount, patternsOf, readsOf, writeOf, writesOf } from './family.js';
 
-/** Growth in bytes. */
+/** In bytes. */
 export interface Footprint {
   used: number;
   resident: number;
@@ -37,6 +38,11 @@ export interface ExistingData {
 async function purgedResident({ primaries }: Upstream): Promise<number> {
   for (const { port } of primaries) await ask(port, 'MEMORY', 'PURGE');
   return primaries.reduce((sum, { pid }) => sum + residentBytes(pid), 0);
+}
+
+/** All of the server's memory, and not just its growth. */
+export async function footprintOf(upstream: Upstream): Promise<Footprint> {
+  return { used: await settledMemory(upstream), resident: await purgedResident(upstream) };
 }
 
 /** Lends a new upstream that has the function library, with a gauge of its growth. */
@@ -68,14 +74,18 @@ export function pipe({ port }: SingleUpstream, families: KeyFamily[]): Promise<n
   return secondsOf(() => outputOf('redis-cli', ['-h', HOST, '-p', String(port), '--pipe'], { input }));
 }
 
+/** What `shardlet analyze` expects the keys to take. */
+export async function forecastOf(upstream: Upstream): Promise<number> {
+  return sumOf((await analysisOf(upstream)).patterns, (one) => one.projectedBytes);
+}
+
 /** Loads the data with no proxy, and compacts it. */
 export function measureExisting(families: KeyFamily[]): Promise<ExistingData> {
   const namespaces = patternsOf(families);
   return onNew(startSingle(FAST_CRON), async (redis, growth) => {
     const pipeSeconds = await pipe(redis, families);
     const plain = await growth();
-    const { stdout } = await runCli(['analyze', redis.url, '--json']);
-    const forecast = sumOf((JSON.parse(stdout) as Analysis).patterns, (one) => one.projectedBytes);
+    const forecast = await forecastOf(redis);
     const compactSeconds = await secondsOf(() => compact(redis, namespaces));
     const compacted = await growth();
     await throughShardlet(redis, namespaces, (port) => readBack(port, families));

@@ -1,10 +1,10 @@
 import { writeFileSync } from 'node:fs';
 import { startPrimaries } from '../cluster/upstream.js';
 import {
-  against,
   atLeast,
   DOCS,
   figure,
+  forecastCell,
   geometricMean,
   megabytes,
   progress,
@@ -23,7 +23,6 @@ import { APPLICATIONS, applications, UNTUNED, untuned } from './workloads.js';
 
 /** Times smaller than plain, as a geometric mean. */
 const MEANS = { applications: 11.7, untuned: 7.1 };
-const MAX_FORECAST_ERROR = 0.15;
 /** So many copies of the applications are just over a million keys. */
 const CLUSTER_COPIES = [1, 2, 3];
 
@@ -81,11 +80,7 @@ function rowsOf(results: Result[], names: string[], mean: number): Row[] {
     'By hand': figure(result.byHand),
     Shardlet: figure(result.shardlet),
     ...ratioCells([result]),
-    Forecast: against(
-      figure(result.forecast),
-      Math.abs(result.forecast / result.shardlet - 1) <= MAX_FORECAST_ERROR,
-      'within 15%',
-    ),
+    Forecast: forecastCell(result.forecast, result.shardlet),
   }));
   if (results.length === names.length)
     rows.push({ Workload: '**Geometric mean**', ...ratioCells(results, mean) });

@@ -15,17 +15,17 @@ import type { KeyFamily, Value } from './family.js';
 
 const SEED = 2027;
 const NOW = 1_798_761_600_000;
-const NOW_SECONDS = NOW / 1000;
+export const NOW_SECONDS = NOW / 1000;
 
 type Rows = KeyFamily['rows'];
 
-function read(file: string): string {
+export function readPackaged(file: string): string {
   return readFileSync(new URL(`../../node_modules/${file}`, import.meta.url), 'utf8');
 }
 
 /** For files that quote no cell. */
-function readCsv(file: string): Record<string, string>[] {
-  const [columns, ...lines] = read(file)
+export function readCsv(file: string): Record<string, string>[] {
+  const [columns, ...lines] = readPackaged(file)
     .trim()
     .split(/\r?\n/)
     .map((line) => line.split(','));
@@ -39,8 +39,8 @@ const powerLaw = (least: number, most: number): number =>
   Math.min(most, Math.floor(least / (1 - faker.number.float()) ** 0.8));
 const popular = (list: string[]): string => list[Math.floor(list.length ** faker.number.float()) - 1];
 
-function userAgents(): string[] {
-  const browsers: { userAgent: string }[] = JSON.parse(read('user-agents/dist/user-agents.json'));
+export function userAgents(): string[] {
+  const browsers: { userAgent: string }[] = JSON.parse(readPackaged('user-agents/dist/user-agents.json'));
   return browsers.map(({ userAgent }) => userAgent);
 }
 
@@ -131,7 +131,7 @@ function event(place: number): string {
 }
 
 export function documentRows(): Rows {
-  const { __meta, browsers, ...compat } = JSON.parse(read('@mdn/browser-compat-data/data.json'));
+  const { __meta, browsers, ...compat } = JSON.parse(readPackaged('@mdn/browser-compat-data/data.json'));
   return [...features(compat, '')];
 }
 
@@ -160,7 +160,7 @@ export function applications(scale: number): Record<string, KeyFamily> {
   faker.seed(SEED);
   const agents = userAgents();
   const words = vocabulary();
-  const quakes: { id: string }[] = JSON.parse(read('vega-datasets/data/earthquakes.json')).features;
+  const quakes: { id: string }[] = JSON.parse(readPackaged('vega-datasets/data/earthquakes.json')).features;
   const real = realAt(scale);
   const madeUp = (
     prefix: string,
@@ -219,10 +219,10 @@ export const UNTUNED = ['real-matches', 'real-postcodes', 'real-search', 'real-r
 
 /** Real data of each type, chosen without regard to how it compresses. Never tune a coding to it. */
 export function untuned(scale: number): Record<string, KeyFamily> {
-  const matches: object[] = JSON.parse(read('vega-datasets/data/football.json'));
-  const vendors: Record<string, string> = JSON.parse(read('oui-data/index.json'));
+  const matches: object[] = JSON.parse(readPackaged('vega-datasets/data/football.json'));
+  const vendors: Record<string, string> = JSON.parse(readPackaged('oui-data/index.json'));
   const flights: Record<'date' | 'origin' | 'destination', string>[] = JSON.parse(
-    read('vega-datasets/data/flights-20k.json'),
+    readPackaged('vega-datasets/data/flights-20k.json'),
   );
   const wordsOf = (vendor: string): string[] => [
     ...new Set(

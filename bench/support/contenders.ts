@@ -78,13 +78,12 @@ export async function predixy(upstream: SingleUpstream): Promise<RunningProxy[]>
   return [await pinned('predixy', port, upstream, await launchServer(binary, [config], /running with/))];
 }
 
-/** Looks behind the proxy at strings, hashes and sets. A big collection's own key is a head of another type. */
+/** Looks behind the proxy. A small packed key is not there, and a big collection's own key is a head, which is a stream. */
 export async function assertPacked({ primaries }: Upstream, keys: string[]): Promise<void> {
   for (const key of keys) {
     for (const { port } of primaries.filter((primary) => primary.owns(key))) {
       const type = await ask<string>(port, 'TYPE', key);
-      if (['string', 'hash', 'set'].includes(type))
-        throw new Failure(`${key} is a plain ${type}, not packed`);
+      if (type !== 'none' && type !== 'stream') throw new Failure(`${key} is a plain ${type}, not packed`);
     }
   }
 }

@@ -51,8 +51,12 @@ export function randomBytes(index: number, length: number): Bytes {
   return randomText(index, length, 'latin1');
 }
 
+export function randomHex(index: number, bytes: number): Bytes {
+  return randomText(index, bytes, 'hex');
+}
+
 export function randomUuid(index: number): Bytes {
-  const hex = randomText(index, 16, 'hex');
+  const hex = randomHex(index, 16);
   const variant = '89ab'[random(index, 4) % 4];
   return `${hex.slice(0, 8)}-${hex.slice(8, 12)}-4${hex.slice(13, 16)}-${variant}${hex.slice(17, 20)}-${hex.slice(20)}`;
 }

@@ -38,6 +38,12 @@ export function atMost(ratio: number, target?: number): string {
   return against(times(ratio), target === undefined || ratio <= target, `${figure(target ?? 0)}x`);
 }
 
+const MAX_FORECAST_ERROR = 0.15;
+
+export function forecastCell(forecast: number, actual: number): string {
+  return against(figure(forecast), Math.abs(forecast / actual - 1) <= MAX_FORECAST_ERROR, 'within 15%');
+}
+
 export function percent(share: number): string {
   return `${(share * 100).toFixed(1)}%`;
 }

@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import type { Analysis } from '../../src/analyze/analyze.js';
 import { sumOf } from '../../src/common/arrays.js';
 import type { Bytes } from '../../src/common/bytes.js';
 import { Failure } from '../../src/common/failure.js';
@@ -59,6 +60,10 @@ export async function throughShardlet<T>(
 export async function compact({ url }: Upstream, namespaces: string[]): Promise<void> {
   const config = writeConfig({ listen: 6380, upstream: url, namespaces });
   await outputOf(process.execPath, [CLI, 'compact', '--config', config]);
+}
+
+export async function analysisOf({ url }: Upstream): Promise<Analysis> {
+  return JSON.parse(await outputOf(process.execPath, [CLI, 'analyze', url, '--json']));
 }
 
 /** Writes through a proxy, which then stops so that it keeps no key plain, and compacts. */

@@ -1,14 +1,7 @@
-import { sumOf } from '../../src/common/arrays.js';
+import { sumOf, thinned } from '../../src/common/arrays.js';
 import type { Bytes } from '../../src/common/bytes.js';
-import { sortedPairs } from '../applications/family.js';
-import {
-  type Command,
-  Connection,
-  type Exchange,
-  type Reply,
-  sorted,
-  stream,
-} from '../support/connection.js';
+import { assertSameValues } from '../support/compare.js';
+import { type Command, Connection, stream } from '../support/connection.js';
 import { cpuMicroseconds, stolenSeconds } from '../support/machine.js';
 import type { Report } from '../support/report.js';
 import { startSingle } from '../support/upstream.js';
@@ -42,24 +35,10 @@ export interface Measurement {
   profile?: Profile;
 }
 
-/** By the command that made a key: the read of all that it holds, and what puts the reply in a fixed order. */
-const WHOLE_READS: Record<string, [command: string, rest: Command, normalized?: (reply: Reply) => Reply]> = {
-  SET: ['GET', []],
-  HSET: ['HGETALL', [], sortedPairs],
-  SADD: ['SMEMBERS', [], sorted],
-  ZADD: ['ZRANGE', ['0', '-1', 'WITHSCORES']],
-  RPUSH: ['LRANGE', ['0', '-1']],
-};
-
-function spread<T>(items: T[], count: number): T[] {
-  const step = Math.ceil(items.length / count);
-  return items.filter((_, place) => place % step === 0);
-}
-
 /** Gives the writes of some keys to a plain Redis too, and fails unless both then hold the same. */
 async function assertWritesKept(port: number, { stand, requests }: Trial): Promise<void> {
   const writes = requests.filter(({ isWrite }) => isWrite).map(({ command }) => command);
-  const keys = new Set<Bytes>(spread(writes, CHECKED_KEYS).map(([, key]) => key));
+  const keys = new Set<Bytes>(thinned(writes, CHECKED_KEYS).map(([, key]) => key));
   const ofKeys = (commands: Command[]): Command[] => commands.filter(([, key]) => keys.has(key));
   const creations = ofKeys(stand.plan.creations);
   const oracle = await startSingle();
@@ -67,24 +46,11 @@ async function assertWritesKept(port: number, { stand, requests }: Trial): Promi
     oracle.port,
     [...creations, ...ofKeys(writes)].map((command) => [command]),
   );
-  const reads = await Connection.use(oracle.port, async (connection) => {
-    const exchanges: Exchange[] = [];
-    for (const [key, creator] of new Map(creations.map(([name, made]) => [made, name]))) {
-      const [name, rest, normalized = (reply: Reply) => reply] = WHOLE_READS[creator];
-      exchanges.push([
-        [name, key, ...rest],
-        normalized(await connection.call(name, key, ...rest)),
-        normalized,
-      ]);
-    }
-    return exchanges;
-  });
-  await oracle.stop();
-  await stream(port, reads);
+  await assertSameValues(oracle.port, port, keys).finally(oracle.stop);
 }
 
 async function packedShare({ upstream, plan }: Stand): Promise<number> {
-  const keys = spread(plan.creations, SAMPLED_KEYS).map(([, key]) => key);
+  const keys = thinned(plan.creations, SAMPLED_KEYS).map(([, key]) => key);
   const plain = await Promise.all(
     upstream.primaries.map(({ port, owns }) =>
       Connection.use(port, (connection) =>

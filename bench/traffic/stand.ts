@@ -4,7 +4,14 @@ import { type Command, type Exchange, stream } from '../support/connection.js';
 import { type RunningProxy, shardlet, twemproxy } from '../support/contenders.js';
 import { pin } from '../support/machine.js';
 import type { Settings } from '../support/section.js';
-import { compact, dataMemory, startSingle, streamDirectly, type Upstream } from '../support/upstream.js';
+import {
+  compact,
+  dataMemory,
+  loadLibrary,
+  startSingle,
+  streamDirectly,
+  type Upstream,
+} from '../support/upstream.js';
 import type { Door } from './open-loop.js';
 
 export const CONTENDERS = ['direct', 'twemproxy', 'shardlet'] as const;
@@ -24,7 +31,7 @@ export interface Plan {
 export interface Stand {
   plan: Plan;
   upstream: Upstream;
-  /** Growth of `used_memory` since Redis was empty. */
+  /** Growth of `used_memory` since Redis was empty, without the function library. */
   bytes(): Promise<number>;
   plainBytes: number;
 }
@@ -52,6 +59,7 @@ export async function setUp(plan: Plan): Promise<Stand> {
   const { through, isCluster, namespaces, creations, staysPlain } = plan;
   const startSeveral = through === 'twemproxy' ? startShards : startPrimaries;
   const upstream = await (isCluster ? startSeveral() : startSingle());
+  if (through === 'shardlet') await loadLibrary(upstream);
   const empty = await dataMemory(upstream);
   const bytes = async (): Promise<number> => (await dataMemory(upstream)) - empty;
   const exchanges = creations.map((command): Exchange => [command]);
