@@ -1,4 +1,4 @@
--- The namespaces being served. A key has at most one.
+-- The namespaces being served. A key has at most one. src/common/namespace.ts describes their names.
 local context = require('context')
 local glob = require('glob')
 local lists = require('common.lists')
@@ -19,6 +19,14 @@ local function addToIndex(namespace)
   prefixLengths[first][#prefix] = true
 end
 
+-- As glob.compile, for the name of a namespace, which may have exceptions after its pattern.
+function namespaces.compile(name)
+  local earlier, exception = string.match(name, '^(.*)\255!(.*)$')
+  if not earlier then return glob.compile(name) end
+  local isException, matches, prefix = glob.compile(exception), namespaces.compile(earlier)
+  return function(key) return matches(key) and not isException(key) end, prefix
+end
+
 -- Takes the patterns, sorted, and the set of those in which new keys may be packed.
 function namespaces.set(patterns, packing)
   local list, byPattern = {}, {}
@@ -26,7 +34,7 @@ function namespaces.set(patterns, packing)
   for index, pattern in ipairs(patterns) do
     local namespace = namespaces.byPattern[pattern]
     if not namespace then
-      local matches, prefix = glob.compile(pattern)
+      local matches, prefix = namespaces.compile(pattern)
       namespace = { pattern = pattern, matches = matches, prefix = prefix, fieldAt = #prefix + 1 }
     end
     namespace.packing, namespace.rank = packing[pattern] or false, index
@@ -49,9 +57,14 @@ function namespaces.of(key)
   return found
 end
 
+-- Whether a key is one of those that are packed once they are idle. lua/selection.lua sets `selects`.
+function namespaces.packs(namespace, key)
+  return namespace and namespace.packing and (not namespace.selects or namespace.selects(key))
+end
+
 -- Whether a key that is plain or absent may be packed now.
 function namespaces.mayPack(namespace, key)
-  return namespace and namespace.packing and not pinned.plain[key] and not context.inScript
+  return namespaces.packs(namespace, key) and not pinned.plain[key] and not context.inScript
 end
 
 function namespaces.mayPackSmall(namespace, key)

@@ -6,6 +6,7 @@ local names = require('storage.names')
 local namespaces = require('namespaces')
 local pinned = require('storage.pinned')
 local roster = require('entry.roster')
+local selection = require('selection')
 
 local agreement = {}
 
@@ -47,6 +48,7 @@ function agreement.review(served)
   -- The engine keeps a namespace that is no longer served for as long as a member may send commands for it.
   for pattern in pairs(served) do known[pattern] = true end
   namespaces.set(lists.sortedKeys(known), packing)
+  selection.review(namespaces.list, roster.members)
   return lists.sortedKeys(served), lists.sortedKeys(packing)
 end
 

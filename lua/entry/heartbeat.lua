@@ -12,6 +12,7 @@ local namespaces = require('namespaces')
 local pinned = require('storage.pinned')
 local roster = require('entry.roster')
 local scripts = require('entry.scripts')
+local selection = require('selection')
 local server = require('entry.server')
 local stores = require('storage.stores')
 local upstream = require('upstream')
@@ -46,6 +47,8 @@ end
 
 local function takeReport(member, request)
   member.known, member.wanted, member.barred = setOf(request.known), setOf(request.wanted), setOf(request.barred)
+  member.excluded, member.included = request.excluded or lists.NONE, request.included or lists.NONE
+  member.wantedInPart, member.held, member.direct = setOf(request.wantedInPart or lists.NONE), request.held, request.direct
   member.codings, member.pinEra, member.splitSlots = setOf(request.codings), request.pinEra, request.splitSlots
   member.plainBecause, member.tracks = request.plainBecause, request.tracks
   -- Until it has read a reply of its new session, it has not taken its pins again, and what it wants may overlap a
@@ -64,7 +67,7 @@ local function reviewOthers(caller, now)
       roster.expel(id)
     elseif member ~= caller then
       others[#others + 1] = { id = id, wanted = lists.sortedKeys(member.wanted), silentMs = now - member.seenAt,
-        pinEra = member.pinEra }
+        pinEra = member.pinEra, held = member.held, direct = member.direct }
     end
   end
   return others
@@ -126,6 +129,7 @@ function heartbeat.sync(id, request)
 
   local stored, format = registered(request.registered)
   view.format, view.served, view.packing = format, agreement.review(stored)
+  view.excluded, view.unsettled = selection.excluded, selection.unsettled()
   -- With no namespace, there is nothing that it could have pinned.
   member.told, member.isRejoining = setOf(view.served), member.isRejoining and view.served[1] ~= nil
   forgetUntold(member)

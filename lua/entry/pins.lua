@@ -87,7 +87,7 @@ end
 local function mayGrowBig(key, namespace, kind)
   local isCandidate = mode == 'big' or mode == 'small' and (kind == 'hash' or kind == 'set')
   if not isCandidate then return false end
-  if events.needPlainKeys() or not namespace.packing or collections.isKeptPlain(key) then return false end
+  if events.needPlainKeys() or not namespaces.packs(namespace, key) or collections.isKeptPlain(key) then return false end
   -- A string that is long already is left to compaction, which first looks whether it is sparse.
   local isAboutToBe = mode == 'big' and (kind ~= 'string' or call('STRLEN', key) < bitmaps.MIN_BYTES)
   return (isAboutToBe or collections.isBig(key, kind)) and not collections.isEvictable(key)

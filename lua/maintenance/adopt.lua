@@ -50,7 +50,7 @@ function adopt.scan(request)
   for _, key in ipairs(page[2]) do
     local namespace = not names.isPhysical(key) and namespaces.of(key)
     -- In a slot that is migrating, the reply may be an error.
-    local kind = namespace and namespace.packing and redis.pcall('TYPE', key).ok
+    local kind = namespaces.packs(namespace, key) and redis.pcall('TYPE', key).ok
     local bytes = kind == 'string' and introspection.bytesOf(key) - #key
     if not (bytes and bytes <= request.mostBytes) then
       big[#big + 1] = bigKeyOf(key, kind, bytes, request)

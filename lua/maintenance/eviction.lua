@@ -4,16 +4,19 @@ local clock = require('common.clock')
 local context = require('context')
 local entries = require('storage.entries')
 local events = require('storage.events')
+local garbage = require('storage.garbage')
 local keys = require('storage.keys')
 local lanes = require('storage.lanes')
 local listeners = require('listeners')
 local lists = require('common.lists')
 local names = require('storage.names')
 local namespaces = require('namespaces')
+local places = require('maintenance.places')
 local roster = require('entry.roster')
 local stores = require('storage.stores')
 local stubs = require('storage.stubs')
 local upstream = require('upstream')
+local walk = require('storage.walk')
 
 local call = redis.call
 local eviction = {}
@@ -88,7 +91,7 @@ local function sampleDatabase(policy, evictsAll)
         local size, namespace = tonumber(redis.pcall('MEMORY', 'USAGE', key)) or 0, namespaces.of(key)
         if names.isPhysical(key) then
           hasShard = listShard(key, found) or hasShard
-        elseif namespace and namespace.packing then
+        elseif namespaces.packs(namespace, key) then
           found[#found + 1] = key
         else
           outsiders[#outsiders + 1] = { idleSeconds = idleSecondsOf(key, policy), bytes = size }
@@ -110,16 +113,16 @@ function eviction.sample()
   return reply
 end
 
-local function drop(key, evictsAll)
-  local namespace, place = namespaces.of(key), names.placeOf(key)
-  if not namespaces.mayPackSmall(namespace, key) or not names.isStable(place) then return false end
+-- Evicts a small key if the policy allows that, and returns whether it has.
+local function drop(key, namespace, policy, mayBePlain)
+  local place = names.placeOf(key)
+  if not names.isStable(place) then return false end
   local form, _, expiresAt = keys.locate(key, namespace)
-  if form == 'packed' and (evictsAll or expiresAt) then
+  if form == 'packed' and garbage.mayEvict(policy, expiresAt) then
     keys.removePacked(key, namespace)
-  elseif form == 'plain' and (evictsAll or call('PTTL', key) >= 0) then
+  elseif form == 'plain' and mayBePlain and garbage.mayEvict(policy, call('PTTL', key) >= 0) then
+    keys.setAsideHidden(key, namespace)
     events.muted(key, function() call('UNLINK', key) end)
-    -- A packed value that the plain key has hidden must not take its place.
-    keys.removePacked(key, namespace)
     local store = stores.ofStrings(namespace, place)
     if store then stubs.remove(store, string.sub(key, namespace.fieldAt)) end
   else
@@ -136,9 +139,53 @@ function eviction.drop(request)
     if index % DROPS_A_MEASURE == 1 then isDue, policy = lacksRoom() end
     -- A Cluster sends each event to every node, in kilobytes that would take the room if they piled up.
     if not isDue or listeners.events and upstream.settings.clustered and dropped == DROPS_A_MEASURE then break end
-    if drop(key, string.find(policy, '^allkeys')) then dropped = dropped + 1 end
+    local namespace = namespaces.of(key)
+    if namespaces.mayPackSmall(namespace, key) and drop(key, namespace, policy, true) then dropped = dropped + 1 end
   end
   return { dropped = dropped }
+end
+
+local function currentPolicy()
+  return string.match(call('INFO', 'memory'), 'maxmemory_policy:(%S+)')
+end
+
+-- { store, part, position }: the next keys of a store of small keys that the policy may evict.
+function eviction.listPacked(request)
+  local store, part, position = places.need(request), request.part, request.position
+  local policy, found, work = currentPolicy(), {}, 0
+  local prefix = store and namespaces.byPattern[store.state.owner].prefix
+  while store and part and work < BUDGET / KEY_COST do
+    part, position = walk.step(store, part, position, false, function(field, _, expiresAt)
+      found[#found + 1], work = garbage.mayEvict(policy, expiresAt) and prefix .. field or nil, work + 1
+    end)
+    work = work + KEY_COST
+  end
+  return { keys = found, next = store and part and { part = part, position = position } or nil }
+end
+
+-- { keys }: for `eject --evict`. A key that a client has made plain since it was listed is in use, and stays.
+function eviction.dropPacked(request)
+  local policy, dropped = currentPolicy(), 0
+  for _, key in ipairs(request.keys) do
+    if drop(key, namespaces.of(key), policy, false) then dropped = dropped + 1 end
+  end
+  return { dropped = dropped }
+end
+
+-- Only the proxies know how cold each key is, and a tool learns it here a piece at a time: it asks, the next proxy that
+-- calls eviction.share is told so, and the tool comes back for the answer.
+local askedFrom, answer = nil, nil
+
+-- { from }: returns the piece that starts at this byte, once it is there. With no `from`, the tool is done.
+function eviction.askColdness(request)
+  local piece = answer and answer.from == request.from and answer or nil
+  askedFrom, answer = not piece and request.from or nil, nil
+  return { piece = piece }
+end
+
+-- { from, total, bytes }
+function eviction.tellColdness(request)
+  if request.from == askedFrom then askedFrom, answer = nil, request end
 end
 
 -- What proxies have lately told each other of the keys in use, oldest first: { number, from, at, bytes }.
@@ -153,7 +200,7 @@ function eviction.share(request)
   end
   lastNumber = lastNumber + 1
   notes[#notes + 1] = { number = lastNumber, from = roster.caller, at = clock.now(), bytes = request.note }
-  return { last = lastNumber, notes = unseen }
+  return { last = lastNumber, notes = unseen, askedFrom = askedFrom }
 end
 
 return eviction

@@ -140,6 +140,7 @@ function inspect.explain(request)
   local namespace = namespaces.of(key)
   local form, found, expiresAt = keys.locate(key, namespace)
   local facts = { pattern = namespace and namespace.pattern, form = form, type = keys.typeOf(form, found), bytes = usage(key) }
+  facts.unselected = namespace and namespace.packing and not namespaces.packs(namespace, key) or nil
   if form == 'packed' then
     facts.record, facts.expires = recordOf(found), expiresAt ~= nil
     facts.size = not facts.record and #found or nil
@@ -190,7 +191,7 @@ end
 function inspect.tallyPacked(request)
   local store, part, position, seen = places.need(request), request.part, request.position, 0
   local reply, add = tallier()
-  local matches, _, prefix = request.match ~= request.pattern and glob.compile(request.match), glob.compile(request.pattern)
+  local matches, _, prefix = request.match ~= request.pattern and glob.compile(request.match), namespaces.compile(request.pattern)
   local block, values = {}, {}
   while store and part and seen < MAX_ENTRIES do
     part, position = walk.step(store, part, position, true, function(field, value)

@@ -32,7 +32,7 @@ end
 -- Returns the key's namespace if it may become a record now, and otherwise whether only a pin prevents that.
 local function namespaceToPack(key)
   local namespace = not names.isPhysical(key) and namespaces.of(key)
-  if not namespace or not namespace.packing or upstream.settings.clustered and not enterPlaceOf(key) then return nil end
+  if not namespaces.packs(namespace, key) or upstream.settings.clustered and not enterPlaceOf(key) then return nil end
   if indexes.cover(key) and call('TYPE', key).ok == 'hash' then return nil end
   if namespaces.mayPackSmall(namespace, key) then return namespace end
   -- A big key that has its head is packed, however busy it is.

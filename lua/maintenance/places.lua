@@ -4,7 +4,6 @@ local aside = require('storage.aside')
 local collections = require('storage.collections')
 local errors = require('common.errors')
 local garbage = require('storage.garbage')
-local glob = require('glob')
 local lists = require('common.lists')
 local losses = require('storage.losses')
 local names = require('storage.names')
@@ -44,7 +43,7 @@ function places.patternOf(store, patterns)
   local namespace = namespaces.of(owner)
   if namespace then return namespace.pattern end
   for _, pattern in ipairs(patterns) do
-    if glob.compile(pattern)(owner) then return pattern end
+    if namespaces.compile(pattern)(owner) then return pattern end
   end
 end
 

@@ -30,8 +30,7 @@ end
 
 local function mayCompact(store)
   if store.state.kind == 'strings' then return true end
-  local namespace = namespaces.of(store.state.owner)
-  return namespace and namespace.packing and not places.isOrphan(store)
+  return namespaces.packs(namespaces.of(store.state.owner), store.state.owner) and not places.isOrphan(store)
 end
 
 -- A step of places.step that lists the stores which compaction may change.

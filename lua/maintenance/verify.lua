@@ -26,7 +26,7 @@ local BUDGET = 80
 local ENCODINGS = { hash = 'listpack', set = 'intset' }
 -- For each lane, those that a lookup tries after it.
 local LATER_LANES = { a = { 'l', 'x', 'e' }, l = { 'x', 'e' }, x = { 'e' }, e = {}, i = {} }
-local found
+local found, shadowed
 
 local function check(holds, code)
   if not holds then found[code] = true end
@@ -46,7 +46,7 @@ local function checkAlone(store, field, laterLanes)
   local namespace = namespaces.byPattern[state.owner]
   local key = namespace and namespace.prefix .. field
   if key and check(namespace.matches(key) and names.placeOf(key) == store.place, 'foreign') then
-    check(call('EXISTS', key) == 0, 'shadowed')
+    if call('EXISTS', key) == 1 then shadowed[#shadowed + 1] = key end
   end
 end
 
@@ -161,9 +161,9 @@ function verify.step(request)
   local store, part = places.need(request), request.part
   if not store or places.isOrphan(store) then return { gone = true } end
   local state = store.state
-  found = {}
-  local reply = { found = found, records = {}, entries = 0, fields = 0, count = 0, shards = 0, churn = state.churn,
-    version = state.generation .. state.moves }
+  found, shadowed = {}, {}
+  local reply = { found = found, shadowed = shadowed, records = {}, entries = 0, fields = 0, count = 0, shards = 0,
+    churn = state.churn, version = state.generation .. state.moves }
   local lane, sheet = part and state.lanes[part], pages.sheetOf(store, part)
   local readable = pcall(function()
     if not part then return checkManifest(store, reply) end

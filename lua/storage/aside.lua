@@ -1,5 +1,5 @@
 -- Packed values that no client can reach, and that none has deleted. Mostly a client that bypassed the proxy has made
--- a plain key of the same name. Each is kept whole and decoded in one hash of its place, until the operator drops it.
+-- a plain key of the same name. Each is kept whole and decoded in one hash of its place, until the operator has chosen.
 local clock = require('common.clock')
 local names = require('storage.names')
 local numbers = require('common.numbers')
@@ -26,12 +26,16 @@ local function isAlsoPlain(key, kind, items)
   return plain and canonical(kind, kind == 'string' and { plain } or plain) == canonical(kind, items)
 end
 
+local function idOf(kind, items)
+  return string.sub(redis.sha1hex(kind .. cmsgpack.pack(items)), 1, ID_DIGITS)
+end
+
 -- Call with a value from a store before its entry is removed or overwritten.
 function aside.keep(key, value, expiresAt)
   local kind, items = records.typeOf(value), records.itemsOf(value)
   if isAlsoPlain(key, kind, items) then return end
   local hash = names.aside(names.placeOf(key))
-  local id, deadline = string.sub(redis.sha1hex(kind .. cmsgpack.pack(items)), 1, ID_DIGITS), call('PEXPIRETIME', hash)
+  local id, deadline = idOf(kind, items), call('PEXPIRETIME', hash)
   call('HSET', hash, id .. key, cmsgpack.pack({ type = kind, items = items, expiresAt = expiresAt, at = clock.now() }))
   -- The hash lasts as long as the longest-lived of its values would have.
   if not expiresAt then
@@ -39,6 +43,32 @@ function aside.keep(key, value, expiresAt)
   elseif deadline ~= -1 and deadline < expiresAt then
     call('PEXPIREAT', hash, numbers.decimal(expiresAt))
   end
+end
+
+-- A value from a store, as aside.get would give it once it is set aside.
+function aside.describe(value, expiresAt)
+  local kind, items = records.typeOf(value), records.itemsOf(value)
+  return { id = idOf(kind, items), type = kind, items = items, expiresAt = expiresAt }
+end
+
+local function decode(field, stored)
+  local value = cmsgpack.unpack(stored)
+  value.id = string.sub(field, 1, ID_DIGITS)
+  return value
+end
+
+-- One of a key's values, as { id, type, items, expiresAt, at }, or false.
+function aside.get(key, id)
+  local stored = #id == ID_DIGITS and call('HGET', names.aside(names.placeOf(key)), id .. key)
+  return stored and decode(id, stored)
+end
+
+-- One step of a search for a key's values. `match` is the key as a glob pattern. Returns them, and the next cursor.
+function aside.scan(key, match, cursor)
+  local pattern, values = string.rep('?', ID_DIGITS) .. match, {}
+  local page = call('HSCAN', names.aside(names.placeOf(key)), cursor, 'MATCH', pattern, 'COUNT', 1000)
+  for at = 1, #page[2], 2 do values[#values + 1] = decode(page[2][at], page[2][at + 1]) end
+  return values, page[1]
 end
 
 function aside.count(place)

@@ -10,6 +10,7 @@ local drain = require('storage.drain')
 local events = require('storage.events')
 local glob = require('glob')
 local lanes = require('storage.lanes')
+local names = require('storage.names')
 local pages = require('storage.pages')
 local stores = require('storage.stores')
 local upstream = require('upstream')
@@ -96,6 +97,16 @@ function garbage.evict(key, store)
   -- Without a manifest or a directory, the other parts cannot be named.
   garbage.mayHaveStrays = true
   if store then garbage.discard(store) end
+end
+
+-- Whether Redis's own maxmemory-policy could evict a key. Only then may Shardlet evict it.
+function garbage.mayEvict(policy, hasExpiry)
+  return string.find(policy, '^allkeys') or hasExpiry and string.find(policy, '^volatile')
+end
+
+-- Deletes one of a key's values that were set aside, after the operator has seen it and has kept another.
+function garbage.deleteAside(key, id)
+  call('HDEL', names.aside(names.placeOf(key)), id .. key)
 end
 
 -- Deletes a store of small keys that should be empty by now. A count can be wrong, so the shards are read, and what

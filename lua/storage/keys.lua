@@ -141,6 +141,16 @@ function keys.setPlain(key, namespace, hash, value, expiresAt)
   moves.run(TO_PLAIN, key, namespace, hash, setString, value, expiresAt)
 end
 
+-- Gives a key the value that the operator has chosen, as a client's write would, with its events. The caller still has
+-- that value elsewhere, so the key may be left missing if this fails.
+function keys.replace(key, namespace, kind, items, expiresAt)
+  local form, found = keys.locate(key, namespace)
+  if form == 'packed' then return moves.run(TO_PLAIN, key, namespace, nil, records.write, kind, items, expiresAt) end
+  call('DEL', key)
+  if form == 'head' then collections.reviewHead(found) end
+  records.write(key, kind, items, expiresAt)
+end
+
 -- For drain.step: makes the entries of a store of small keys plain. A value whose key a client has made by bypassing
 -- the proxy is set aside.
 function keys.asPlain(prefix)

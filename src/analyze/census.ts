@@ -2,7 +2,7 @@
 
 import { sumOf } from '../common/arrays.js';
 import type { Bytes } from '../common/bytes.js';
-import { Glob } from '../common/glob.js';
+import { Namespace } from '../common/namespace.js';
 import { SAMPLE_SIZE } from '../compaction/sample.js';
 import { isPhysical, REGISTRY } from '../format/names.js';
 import { slotOf } from '../format/slots.js';
@@ -44,7 +44,11 @@ async function namespacesIn(databases: Database[]): Promise<Pattern[]> {
     const [listed] = await server.reader.ask<Buffer[]>(db, [['HKEYS', REGISTRY]]);
     for (const pattern of listed ?? []) patterns.add(pattern.toString('latin1'));
   }
-  return [...patterns].map((pattern) => ({ glob: new Glob(pattern), group: new Group(), isNamespace: true }));
+  return [...patterns].map((pattern) => ({
+    glob: new Namespace(pattern),
+    group: new Group(),
+    isNamespace: true,
+  }));
 }
 
 /** About that share of a database's keys, a step at a time. A size is null if the key is out of reach. */

@@ -70,9 +70,16 @@ function reasonsOf(patterns: PatternReport[]): string[] {
   return rows.length > 0 ? ['What stays as it is:', ...columns(rows, 2)] : [];
 }
 
+const SAFE_ORDER = [
+  '# Save this as config.yaml. Only a proxy can read packed keys, so move the clients first:',
+  '# 1. Run "shardlet serve" with the patterns below commented out.',
+  '# 2. Point every client at the proxy, cron jobs and scripts too.',
+  '# 3. Put the patterns back, and send the proxy a SIGHUP.',
+];
+
 export function describeAnalysis(analysis: Analysis, config: string): string {
   const advice = analysis.patterns.some(({ verdict }) => verdict !== 'leave')
-    ? ['# Save this as config.yaml, run "shardlet serve", and point every client at it.', config.trimEnd()]
+    ? [...SAFE_ORDER, config.trimEnd()]
     : ['Nothing here is worth packing.'];
   return [tableOf(analysis), reasonsOf(analysis.patterns), analysis.notes, advice]
     .filter((lines) => lines.length > 0)

@@ -1,6 +1,8 @@
 // Adds forecasts up to figures that agree with what Redis says it uses.
 import { groupBy, sumOf } from '../common/arrays.js';
-import { textOfBytes } from '../common/bytes.js';
+import { type Bytes, textOfBytes } from '../common/bytes.js';
+import type { Glob } from '../common/glob.js';
+import { Namespace } from '../common/namespace.js';
 import { MIN_SAVED_SHARE } from '../compaction/collections.js';
 import { bucketBytes, type Storage } from '../format/sizes.js';
 import type { Census } from './census.js';
@@ -44,6 +46,11 @@ function savingOf({ fates, added }: Forecast, correction: number): number {
   return correction * bytesOf(fates.filter(({ reason }) => !reason)) - added.bytes;
 }
 
+/** As an entry of the setting `namespaces`, in which a leading `!` would exclude. */
+function entryFor(glob: Glob): Bytes {
+  return (glob instanceof Namespace ? glob.base : glob).pattern.replace(/^!/, '\\!');
+}
+
 /** The pattern as it is if it saves enough, and otherwise with nothing packed. */
 function ifWorthIt(studied: Studied, correction: number): Studied {
   const { fates, isNamespace } = studied;
@@ -59,7 +66,7 @@ function ifWorthIt(studied: Studied, correction: number): Studied {
 function reportOf(studied: Studied, correction: number): PatternReport {
   const { glob, group, fates, added, isNamespace } = studied;
   return {
-    pattern: textOfBytes(glob.pattern),
+    pattern: textOfBytes(entryFor(glob)),
     types: largestFirst(fates, ({ type, reason }) =>
       reason === 'packed' ? 'head' : type === 'none' ? 'gone' : type,
     ).map(([type]) => type),

@@ -53,6 +53,7 @@ export async function startServer(initial: Config, log: Logger): Promise<Server>
   };
 
   try {
+    member.directClients.known = config.knownClients;
     await member.join(config.namespaces, true);
     await hub.refresh();
     log.info({ address: await listener.listen(), clustered: topology.clustered }, 'listening');
@@ -69,6 +70,7 @@ export async function startServer(initial: Config, log: Logger): Promise<Server>
     }),
     status,
     async reload(next) {
+      member.directClients.known = next.knownClients;
       await member.want(next.namespaces);
       listener.renewCertificates(next.tls);
       Object.assign(config, next);

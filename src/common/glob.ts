@@ -19,15 +19,19 @@ export class Glob {
   private readonly isPrefixAndStar: boolean;
   private readonly matchesEmptyKey: boolean;
 
-  constructor(readonly pattern: Bytes) {
-    this.tokens = tokenize(pattern);
+  /** Only a Namespace goes by another `pattern` than its text. */
+  constructor(
+    private readonly text: Bytes,
+    readonly pattern: Bytes = text,
+  ) {
+    this.tokens = tokenize(text);
     const wildcard = this.tokens.findIndex((token) => typeof token !== 'number');
     this.prefixBytes = Buffer.from(this.tokens.slice(0, wildcard < 0 ? undefined : wildcard) as number[]);
     this.prefix = this.prefixBytes.toString('latin1');
     this.firstByte = this.prefixBytes[0] ?? -1;
     this.isPrefixAndStar = wildcard === this.tokens.length - 1 && this.tokens[wildcard] === STAR;
     // Redis's matcher gives the empty key to no wildcard, not even "**". KEYS makes an exception of "*".
-    this.matchesEmptyKey = pattern === '' || pattern === '*';
+    this.matchesEmptyKey = text === '' || text === '*';
   }
 
   matches(buffer: Buffer, start: number, end: number): boolean {
@@ -43,9 +47,18 @@ export class Glob {
     return this.matchesAfterPrefix(buffer, start + length, end);
   }
 
+  /** True only if every key that matches the other pattern matches this one. It knows the usual cases, and not all. */
+  contains(other: Glob): boolean {
+    if (this.text === other.text) return true;
+    if (other.prefix.length === other.tokens.length)
+      return this.matches(other.prefixBytes, 0, other.prefix.length);
+    const takesEmptyKey = this.matchesEmptyKey || !other.matchesEmptyKey;
+    return this.isPrefixAndStar && other.prefix.startsWith(this.prefix) && takesEmptyKey;
+  }
+
   /** Whether some key matches both patterns. */
   overlaps(other: Glob): boolean {
-    if (this.pattern === '' || other.pattern === '') return this.matchesEmptyKey && other.matchesEmptyKey;
+    if (this.text === '' || other.text === '') return this.matchesEmptyKey && other.matchesEmptyKey;
     const [ours, theirs] = [this.tokens, other.tokens];
     // Whether some bytes take us to token i and them to token j, one row of i at a time.
     let row = new Uint8Array(theirs.length + 1).fill(1, 0, 1);

@@ -4,6 +4,7 @@ import type { Config } from './schema.js';
 /** The settings that a running proxy takes up on SIGHUP. */
 export const reloadableSettings: readonly (keyof Config)[] = [
   'namespaces',
+  'knownClients',
   'protectedMode',
   'backgroundCompaction',
   'migrationTimeoutSeconds',

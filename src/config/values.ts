@@ -4,6 +4,7 @@ import { createSecureContext } from 'node:tls';
 import { z } from 'zod';
 import { type Bytes, bytesOfText } from '../common/bytes.js';
 import { messageOf } from '../common/failure.js';
+import { selectionOf } from '../common/namespace.js';
 import { parseUpstream } from './address.js';
 
 // The kinds of value that settings have. Every one arrives as text, from YAML, a flag or a variable.
@@ -58,7 +59,7 @@ export const upstreamUrl = scalar('the URL of Redis, such as redis://127.0.0.1:6
 });
 
 const pattern = scalar('a key pattern in quotes, such as "user:*"', (text): Bytes | undefined =>
-  text === '' ? undefined : bytesOfText(text),
+  text === '' || text === '!' ? undefined : bytesOfText(text),
 );
 
 const patternList = z
@@ -68,10 +69,45 @@ const patternList = z
     if (repeated >= 0) {
       context.addIssue({ code: 'custom', path: [repeated], message: 'this pattern is listed twice' });
     }
+    const { included, excluded } = selectionOf(list);
+    const undone = included.find((glob) => excluded.some((exclusion) => exclusion.contains(glob)));
+    if (undone) {
+      const message = 'a "!" pattern excludes every key of this one, and an exclusion always wins';
+      context.addIssue({ code: 'custom', path: [list.indexOf(undone.pattern)], message });
+    }
   });
 
 /** A list whose entries are all commented out arrives as empty text. */
-export const patterns = z.preprocess((value) => (value === '' ? [] : value), patternList);
+function emptyAsList(value: unknown): unknown {
+  return value === '' ? [] : value;
+}
+
+export const patterns = z.preprocess(emptyAsList, patternList);
+
+/** Glob patterns by field of CLIENT LIST, which a client must all match. With none, every client is known. */
+export type KnownClient = Record<string, Bytes>;
+
+const knownClient = scalar(
+  '"*", or fields of CLIENT LIST such as "name=billing-*": addr, name, user, lib-name or db',
+  (text): KnownClient | undefined => {
+    if (text === '*') return {};
+    const terms = text
+      .trim()
+      .split(/ +/)
+      .map((term) => /^(addr|name|user|lib-name|db)=(\S+)$/.exec(term) ?? []);
+    const known = Object.fromEntries(
+      terms.flatMap(([, field, value]) => (field ? [[field, bytesOfText(value)]] : [])),
+    );
+    if (known.addr && !/[:*]/.test(known.addr))
+      throw new Error('addr has a port too: write it as "addr=10.0.0.7:*"');
+    return Object.keys(known).length === terms.length ? known : undefined;
+  },
+);
+
+export const knownClients = z.preprocess(
+  emptyAsList,
+  z.array(knownClient, 'expected a list of clients, such as ["name=billing-*", "addr=10.0.0.7:*"]'),
+);
 
 export function pemFile(folder: string): z.ZodType<Buffer, string> {
   return scalar('the path of a PEM file', (text) => {

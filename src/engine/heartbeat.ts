@@ -9,12 +9,29 @@ export const plainReasons = {
 };
 export type PlainReason = keyof typeof plainReasons;
 
+/** The direct clients that one member has found. */
+export interface DirectReport {
+  count: number;
+  /** The first few, in the words of CLIENT LIST. */
+  named: string[];
+  /** Redis denies CLIENT LIST. */
+  isBlind?: true;
+}
+
 /** What a member tells the roster in each heartbeat. */
 export interface Heartbeat {
   /** The namespaces that it has adopted, those that it asks to have packed, and those that must not pack. */
   known: Bytes[];
   wanted: Bytes[];
   barred: Bytes[];
+  /** The patterns of the keys that it wants plain. */
+  excluded?: Bytes[];
+  /** Of these wanted namespaces, it wants only the keys that match one of the `included` patterns. */
+  wantedInPart?: Bytes[];
+  included?: Bytes[];
+  /** For other members to show: the new namespaces that it does not ask for yet, and the direct clients that it sees. */
+  held?: Bytes[];
+  direct?: DirectReport;
   /** Namespaces that this server may not know of: a Cluster's registry, or those of a replica's primary. */
   registered: Bytes[];
   /** The ids of the symbol tables that need not be sent again. */
@@ -62,7 +79,13 @@ export interface View {
   /** The namespaces that have packed data or that some member wants, and those of them that pack now. */
   served: Bytes[];
   packing: Bytes[];
-  others: { id: string; wanted: Bytes[]; silentMs: number; pinEra?: number }[];
+  /** The patterns that some member excludes, and those of them under which keys may still be packed. */
+  excluded: Bytes[];
+  unsettled: Bytes[];
+  others: ({ id: string; silentMs: number; pinEra?: number } & Pick<
+    Heartbeat,
+    'wanted' | 'held' | 'direct'
+  >)[];
   tables: TableUse[];
   reads: CollectionRead[];
   plainBecause?: PlainReason;
@@ -98,6 +121,8 @@ export const EMPTY_VIEW: View = {
   session: '',
   served: [],
   packing: [],
+  excluded: [],
+  unsettled: [],
   others: [],
   tables: [],
   reads: [],

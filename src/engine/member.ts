@@ -4,17 +4,19 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import { type Bytes, bufferOf } from '../common/bytes.js';
 import { Failure, messageOf } from '../common/failure.js';
-import { Glob } from '../common/glob.js';
+import { Namespace } from '../common/namespace.js';
 import { LIBRARY } from '../format/names.js';
 import type { Primary, Topology } from '../upstream/topology.js';
+import { Admission } from './admission.js';
 import { Adoption } from './adoption.js';
 import { unwrapLibraries } from './client-libraries.js';
 import { Codings } from './codings.js';
+import { DirectClients } from './direct-clients.js';
 import { Engine } from './engine.js';
 import { EMPTY_HEARTBEAT, type Heartbeat, type PlainReason } from './heartbeat.js';
 import { OtherRelease } from './install.js';
 import type { ServerListener } from './known-server.js';
-import { refuseOverlaps, rivalOf } from './overlaps.js';
+import { rivalOf } from './overlaps.js';
 import { ClusterRegistry } from './registry.js';
 import { PrimaryOfReplica } from './replication.js';
 import { ServedNamespaces } from './served.js';
@@ -45,9 +47,11 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
   /** How many of its clients need writes to go to plain keys, by reason. */
   readonly clientsNeedingPlainKeys: Record<PlainReason, number> = { events: 0, tracking: 0 };
   readonly codings: Codings;
+  readonly directClients: DirectClients;
 
   private readonly registry: ClusterRegistry;
   private readonly namespaces: ServedNamespaces;
+  private readonly admission: Admission;
   private readonly adoption: Adoption;
   private readonly splitSlots = new SplitSlots();
   private readonly byPrimary = new WeakMap<Primary, Engine>();
@@ -62,6 +66,12 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
   ) {
     super();
     this.namespaces = new ServedNamespaces(log);
+    this.directClients = new DirectClients(topology, log);
+    const roster = {
+      sync: () => this.registry.sync().then(() => this.sync()),
+      size: () => this.engines[0].view.others.length + 1,
+    };
+    this.admission = new Admission(this.namespaces, this.directClients, roster, () => this.proxy && log);
     this.adoption = new Adoption(async () => this.proxy?.settleCommands(), log);
     this.registry = new ClusterRegistry(topology, this.namespaces);
     this.codings = new Codings(topology, (primary) => this.engineOf(primary));
@@ -78,20 +88,25 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
   }
 
   /** Every namespace that has packed data or that some member wants. */
-  get served(): Glob[] {
+  get served(): Namespace[] {
     return this.namespaces.list;
   }
 
-  /** The patterns of this member's own config. Change them with want(). */
+  /** The namespaces that this member's own config needs, less those that are held. Change them with want(). */
   get wanted(): Bytes[] {
     return this.namespaces.wanted;
+  }
+
+  /** The new namespaces of its config, which it does not ask for while there is a direct client. */
+  get held(): Bytes[] {
+    return this.namespaces.held;
   }
 
   get hasNamespaces(): boolean {
     return this.namespaces.hasAny;
   }
 
-  namespaceOf(key: Bytes): Glob | undefined {
+  namespaceOf(key: Bytes): Namespace | undefined {
     const bytes = bufferOf(key);
     return this.served.find((namespace) => namespace.matches(bytes, 0, bytes.length));
   }
@@ -129,11 +144,11 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
     this.timer = setInterval(() => this.beat(), HEARTBEAT_MS);
   }
 
-  /** Asks for these namespaces to pack. Refuses one that shares keys with another. */
+  /** Asks for the keys to be packed that these entries of the setting `namespaces` select. */
   async want(patterns: Bytes[]): Promise<void> {
     await this.sync();
-    refuseOverlaps(patterns, this.served);
-    this.namespaces.wanted = patterns;
+    this.namespaces.select(patterns);
+    await this.admission.attempt();
     await this.registry.sync();
     // One heartbeat asks for the namespaces, and the next confirms that they are adopted.
     await this.sync();
@@ -186,6 +201,7 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
     void this.spreadCodings();
     void this.rereadRegistry();
     void this.attempt(this.findSplitSlots(), 'cannot look for split slots');
+    if (this.proxy) void this.attempt(this.admission.beat(), 'cannot look for direct clients');
     this.sync().then(
       () => {
         this.lastProblem = '';
@@ -224,17 +240,26 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
     if (Date.now() > engine.leaseUntil)
       await Promise.race([this.rereadRegistry(), sleep(REGISTRY_PATIENCE_MS, undefined, { ref: false })]);
     const onPrimary = engine.source?.engine?.view.served ?? [];
-    const taken = onPrimary.map((pattern) => new Glob(pattern));
+    const taken = onPrimary.map((pattern) => new Namespace(pattern));
     return {
       known: this.adoption.known,
       wanted: namespaces.askedFor.filter((pattern) => !rivalOf(pattern, taken)),
       barred: [...this.barred, ...namespaces.conflicting],
+      ...namespaces.filters,
+      ...this.sightings(),
       registered: [...this.registry.patterns, ...onPrimary],
       tables: this.proxy?.tableIds() ?? [],
       codings: this.codings.announce(),
       splitSlots: this.splitSlots.ownedBy(engine, this.engines),
       ...this.listenersOn(engine),
     };
+  }
+
+  /** The roster passes these on to every other member in each heartbeat, so they are left out when there are none. */
+  private sightings(): Pick<Heartbeat, 'held' | 'direct'> {
+    const { held, directClients } = this;
+    const { report } = directClients;
+    return held.length > 0 || report.count > 0 || report.isBlind ? { held, direct: report } : {};
   }
 
   /** Where CONFIG is disabled, a client that subscribes to keyspace events is the only sign that they are on. */

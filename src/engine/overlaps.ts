@@ -1,31 +1,50 @@
-// A key can belong to only one namespace.
+// A key belongs to one namespace at the most, and to the same one for as long as that has packed data. The patterns of
+// a config may overlap each other and the namespaces in use, so they are not taken for namespaces as they are.
 
 import type { Bytes } from '../common/bytes.js';
-import { textOfBytes } from '../common/bytes.js';
-import { Failure } from '../common/failure.js';
-import { Glob } from '../common/glob.js';
+import type { Glob } from '../common/glob.js';
+import { Namespace, type Selection } from '../common/namespace.js';
 
-/** Another of these namespaces that shares keys with the pattern. */
-export function rivalOf(pattern: Bytes, globs: Glob[]): Glob | undefined {
-  const glob = new Glob(pattern);
-  return globs.find((other) => other.pattern !== pattern && other.overlaps(glob));
+/** Another of these namespaces that shares keys with the named one. */
+export function rivalOf(name: Bytes, namespaces: Namespace[]): Namespace | undefined {
+  const namespace = new Namespace(name);
+  return namespaces.find((other) => other.pattern !== name && other.overlaps(namespace));
 }
 
-/** Throws if a wanted pattern overlaps another, or one that stays served. */
-export function refuseOverlaps(wanted: Bytes[], served: Glob[]): void {
-  const staying = served.filter((glob) => !wanted.includes(glob.pattern));
-  for (const [index, pattern] of wanted.entries()) {
-    const rival = rivalOf(pattern, [
-      ...wanted.slice(0, index).map((earlier) => new Glob(earlier)),
-      ...staying,
-    ]);
-    if (!rival) continue;
-    const [ours, theirs] = [pattern, rival.pattern].map((bytes) => JSON.stringify(textOfBytes(bytes)));
-    const advice = staying.includes(rival)
-      ? `${theirs} is in use: take it out of every config and eject it first`
-      : 'keep one';
-    throw new Failure(
-      `The namespaces ${ours} and ${theirs} overlap, and a key can belong to only one; ${advice}.`,
-    );
+/** Leaves out each namespace that overlaps or repeats an earlier one. */
+export function withoutOverlaps(namespaces: Namespace[]): Namespace[] {
+  const kept: Namespace[] = [];
+  for (const namespace of namespaces)
+    if (!kept.some((earlier) => earlier.pattern === namespace.pattern || earlier.overlaps(namespace)))
+      kept.push(namespace);
+  return kept;
+}
+
+/** Proxies that start together must come to the same namespaces, in whatever order their configs list the patterns. */
+function widestFirst(a: Glob, b: Glob): number {
+  return a.prefix.length - b.prefix.length || (a.pattern < b.pattern ? -1 : 1);
+}
+
+/**
+ * The namespaces that hold a selection's keys: those in use that share keys with it, and new ones for the rest. So with
+ * `credit:*` in use, `*` needs that and `* !credit:*`, and no packed key has to move.
+ */
+export function namespacesFor({ included, excluded }: Selection, inUse: Namespace[]): Namespace[] {
+  const all = [...inUse];
+  const covered = new Set<Bytes>();
+  const rivalsOf = (glob: Glob): Namespace[] => all.filter((namespace) => namespace.overlaps(glob));
+  function cover(glob: Glob): void {
+    if (covered.has(glob.pattern)) return;
+    covered.add(glob.pattern);
+    // The namespace that an exception was made for may have been ejected since, and then its keys need a new one.
+    for (const exception of rivalsOf(glob).flatMap(({ exceptions }) => exceptions))
+      if (exception.overlaps(glob)) cover(exception);
+    const rivals = rivalsOf(glob);
+    const taken = rivals.map(({ base }) => base.pattern);
+    if (!rivals.some(({ base }) => base.contains(glob))) all.push(Namespace.of(glob.pattern, taken));
   }
+  for (const glob of included.toSorted(widestFirst)) cover(glob);
+  return all.filter(
+    (one) => included.some((glob) => one.overlaps(glob)) && !excluded.some((glob) => glob.contains(one.base)),
+  );
 }

@@ -3,7 +3,7 @@
 
 import type { Redis } from 'ioredis';
 import { type Bytes, bufferOf } from '../common/bytes.js';
-import { Glob } from '../common/glob.js';
+import { Namespace } from '../common/namespace.js';
 import { seal, unseal } from '../format/checksums.js';
 import { REGISTRY, REGISTRY_COPY, STORAGE_FORMAT } from '../format/names.js';
 import { slotOf } from '../format/slots.js';
@@ -57,7 +57,7 @@ export class ClusterRegistry {
     if (!topology.clustered) return;
     const formats = await readRegistry(topology);
     this.patterns = [...formats.keys()];
-    const taken = [...namespaces.list, ...this.patterns.map((pattern) => new Glob(pattern))];
+    const taken = [...namespaces.list, ...this.patterns.map((pattern) => new Namespace(pattern))];
     for (const pattern of namespaces.wanted)
       if (formats.get(pattern) !== STORAGE_FORMAT && !rivalOf(pattern, taken))
         await register(topology, pattern);

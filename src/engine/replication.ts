@@ -23,6 +23,8 @@ export interface Replication {
   offset: number;
   /** Unset on a primary. */
   follows: { host: string; port: number; isUp: boolean } | undefined;
+  /** The servers that follow this one, at the addresses that it has for them. */
+  replicas: Endpoint[];
 }
 
 export function parseReplication(info: string): Replication {
@@ -35,10 +37,14 @@ export function parseReplication(info: string): Replication {
     id: infoField(info, 'master_replid'),
     offset: Number(infoField(info, 'slave_repl_offset') || infoField(info, 'master_repl_offset')),
     follows: infoField(info, 'role') === 'master' ? undefined : follows,
+    replicas: Array.from(info.matchAll(/^slave\d+:ip=([^,]+),port=(\d+)/gm), ([, host, port]) => ({
+      host,
+      port: Number(port),
+    })),
   };
 }
 
-async function readReplication(control: Redis): Promise<Replication> {
+export async function readReplication(control: Redis): Promise<Replication> {
   return parseReplication(await control.info('replication'));
 }
 

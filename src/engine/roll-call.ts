@@ -3,12 +3,14 @@
 import type { Redis } from 'ioredis';
 import type { Bytes } from '../common/bytes.js';
 import { LEASE_MS } from '../format/names.js';
+import { OWN_NAME } from '../upstream/server.js';
 import { isDenied } from './errors.js';
 
 /** A link carries clients' commands. The connection for heartbeats has a mark of its own, and is never closed. */
-const LINK_MARK = '~shardlet:';
-const CONTROL_MARK = '~shardlet.';
+const LINK_MARK = `${OWN_NAME}:`;
+const CONTROL_MARK = `${OWN_NAME}.`;
 const ANY_MARK = /((?:^| name=)\S*)~shardlet[:.][\w-]{8}(?= |$)/g;
+const ANY_OWN_NAME = /^~shardlet$|~shardlet[:.][\w-]{8}$/;
 const LINK = /^id=(\d+) .*? name=\S*~shardlet:([\w-]{8}) /gm;
 
 /** The members that have links to Redis, and whose commands could therefore still run. */
@@ -22,6 +24,10 @@ export function markedName(memberId: string, name: Bytes = ''): Bytes {
 /** A connection's name, or lines of CLIENT LIST, as clients have set them. */
 export function unmarked(text: Bytes): Bytes {
   return text.replace(ANY_MARK, '$1');
+}
+
+export function isOwnName(name: Bytes): boolean {
+  return ANY_OWN_NAME.test(name);
 }
 
 /** Runs a subcommand of CLIENT. Undefined where that is denied. */
@@ -50,7 +56,6 @@ export class RollCall {
     private readonly control: Redis,
     memberId: string,
   ) {
-    // Unlike CLIENT SETNAME, HELLO cannot be denied.
     const announce = (): void =>
       void control.call('HELLO', 2, 'SETNAME', CONTROL_MARK + memberId).catch(() => {});
     control.on('ready', announce);

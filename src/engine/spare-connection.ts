@@ -1,4 +1,5 @@
 import type { Redis } from 'ioredis';
+import { OWN_NAME } from '../upstream/server.js';
 
 /** A second connection like `control`, for commands that could keep a heartbeat waiting. It opens when it is needed. */
 export class SpareConnection {
@@ -29,7 +30,7 @@ export class SpareConnection {
     try {
       await redis.connect();
       // At `maxclients`, Redis accepts a connection and only then turns it away. No user can be denied HELLO.
-      await redis.call('HELLO');
+      await redis.call('HELLO', 2, 'SETNAME', OWN_NAME);
       return redis;
     } catch (cause) {
       close();

@@ -7,6 +7,11 @@ const GRAIN_SECONDS = 0.25;
 const HALF_LIFE_SECONDS = 60;
 const MAX_UNSHARED = 32_768;
 
+/** The coldness of a key that was never used. That of a key in use right now is `IN_USE`, or less if it is used often. */
+export const COLDEST = 255;
+const IN_USE = 90;
+const STEPS_A_DOUBLING = 8;
+
 /** The same in every proxy, unlike the hash of the pin table. */
 export function usageHash(db: number, buffer: Buffer, start: number, end: number): number {
   let hash = 0x811c9dc5 ^ db;
@@ -45,6 +50,16 @@ export class Usage {
 
   idleSeconds(hash: number): number {
     return this.now - this.usedAt[hash & (this.slots - 1)];
+  }
+
+  /** A byte for each of some slots, which grows with the logarithm of the idle time. */
+  coldness(from: number, most: number): Buffer {
+    const coldnessOf = (usedAt: number): number => {
+      const idle = this.now - usedAt;
+      const steps = Math.sign(idle) * STEPS_A_DOUBLING * Math.log2(1 + Math.abs(idle) / GRAIN_SECONDS);
+      return usedAt === 0 ? COLDEST : Math.min(IN_USE + steps, COLDEST);
+    };
+    return Buffer.from(Uint8Array.from(this.usedAt.subarray(from, from + most), coldnessOf));
   }
 
   /** The uses since the last call, for other proxies to learn(). */

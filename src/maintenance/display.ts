@@ -1,5 +1,6 @@
 import { isUtf8 } from 'node:buffer';
 import { type Bytes, bufferOf, bytesOfText, textOfBytes } from '../common/bytes.js';
+import { spelledOut } from '../common/namespace.js';
 
 /** Controls, and marks that change the direction of text or break its lines. */
 const ACTIVE = /[\p{Cc}\p{Bidi_Control}\p{Zl}\p{Zp}]/gu;
@@ -17,6 +18,20 @@ export function printable(bytes: Bytes): string {
 /** As printable, in quotes, so that no two byte strings look alike. */
 export function quoted(bytes: Bytes): string {
   return `"${printable(bytes.replace(/["\\]/g, '\\$&'))}"`;
+}
+
+export function printableNamespace(name: Bytes): string {
+  return printable(spelledOut(name));
+}
+
+/** An argument that names a key: as it is, or in the form that quoted() gives. */
+export function bytesOfArgument(text: string): Bytes {
+  const inQuotes = /^"(.*)"$/s.exec(text)?.[1];
+  if (inQuotes === undefined) return bytesOfText(text);
+  return bytesOfText(inQuotes).replace(
+    /\\(?:x([\da-f]{2})|(.))/gs,
+    (_, hex, literal) => literal ?? String.fromCharCode(Number.parseInt(hex, 16)),
+  );
 }
 
 /** Indented JSON that cannot act on a terminal either. */

@@ -2,31 +2,31 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { sumOf } from '../common/arrays.js';
 import type { Bytes } from '../common/bytes.js';
 import { Failure } from '../common/failure.js';
-import { formatBytes } from '../common/format.js';
 import { Glob } from '../common/glob.js';
+import { spelledOut } from '../common/namespace.js';
 import type { StoreSummary } from '../engine/calls/stores.js';
 import { swapsOf } from '../engine/databases.js';
 import type { Member } from '../engine/member.js';
 import { REGISTRY } from '../format/names.js';
 import { slotOf } from '../format/slots.js';
 import { deleteUnusedCodings } from './codings.js';
-import { printable, quoted } from './display.js';
+import { printableNamespace, quoted } from './display.js';
 import { databasesOf, refOf } from './places.js';
+import { makeRoom } from './room.js';
 import { findStrays, mend } from './strays.js';
 import { Tour } from './tour.js';
-import { memoryOf, weigh } from './weigh.js';
 
 /** A proxy that has been silent for this long may be dead. */
 const SILENCE_MS = 1000;
 const POLL_MS = 100;
-/** The estimate of plain keys is low for some allocators. */
-const ROOM_MARGIN = 1.25;
 
 export interface EjectOptions {
   /** The patterns of the tool's own config, which are therefore no typing mistakes. */
   configured: Bytes[];
   patienceMs: number;
   onProgress(done: number, total: number): void;
+  /** Set if keys may be evicted to make room. It is told what is about to be, and then how many were. */
+  evicting?: { announce(text: string): void; onEvicted(count: number): void };
 }
 
 export interface Ejection {
@@ -47,50 +47,33 @@ async function awaitUnwanted(member: Member, pattern: Bytes): Promise<void> {
     if (wanting.length === 0) return;
     if (Date.now() - since > SILENCE_MS + POLL_MS && wanting.some(({ silentMs }) => silentMs < SILENCE_MS)) {
       throw new Failure(
-        `A running proxy or compaction still lists ${quoted(pattern)}. Take it out of every proxy's config and reload them first.`,
+        `A running proxy or compaction still lists ${quoted(spelledOut(pattern))}, or a pattern that shares keys with it. Take it out of every proxy's config and reload them first.`,
       );
     }
     await sleep(POLL_MS);
   }
 }
 
+/** The namespaces that a pattern of a config stands for: its own, and those that it has taken in by being widened. */
+function namespacesUnder({ served }: Member, pattern: Bytes): Bytes[] {
+  const glob = new Glob(pattern);
+  const isBase = served.some(({ base }) => base.pattern === pattern);
+  const under = served.filter((one) =>
+    isBase ? glob.contains(one.base) : spelledOut(one.pattern) === pattern,
+  );
+  return under.length > 0 ? under.map((namespace) => namespace.pattern) : [pattern];
+}
+
 async function refuseUnknown(member: Member, pattern: Bytes, configured: Bytes[]): Promise<void> {
   const known = member.served.map((glob) => glob.pattern);
-  const request = { pattern, begins: known.includes(pattern) };
+  const request = { pattern, begins: namespacesUnder(member, pattern).some((name) => known.includes(name)) };
   const replies = await Promise.all(
     member.engines.map((engine) => engine.call('maintenance.eject.recall', request)),
   );
   if (configured.includes(pattern) || known.length === 0 || replies.some(({ begun }) => begun)) return;
   throw new Failure(
-    `${quoted(pattern)} is not a namespace here. The namespaces are: ${known.map(printable).join(', ')}`,
+    `${quoted(pattern)} is not a namespace here. The namespaces are: ${known.map(printableNamespace).join(', ')}`,
   );
-}
-
-/** Refuses unless every primary has room for all of the patterns as plain keys. */
-async function checkRoom(tour: Tour, patterns: Bytes[]): Promise<void> {
-  const { member } = tour;
-  let stores: StoreSummary[] | undefined;
-  for (const engine of member.engines) {
-    const { used, most } = await memoryOf(engine);
-    if (most === 0) continue;
-    stores ??= await tour.readableStores(patterns);
-    const here = stores.filter(
-      (store) => !store.orphan && member.topology.ownerOf(store.slot ?? 0) === engine.primary,
-    );
-    let growth = 0;
-    for (const pattern of patterns) {
-      const scales = { member, engine, prefix: new Glob(pattern).prefix.length, exact: true };
-      const { bytes, plainBytes } = await weigh(
-        scales,
-        here.filter((store) => store.namespace === pattern),
-      );
-      growth += plainBytes * ROOM_MARGIN - bytes;
-    }
-    if (growth <= 0 || used + growth <= most) continue;
-    throw new Failure(
-      `With ${patterns.map(quoted).join(', ')} as plain keys, ${engine.primary.name} would need up to ${formatBytes(used + growth)}, and its maxmemory is ${formatBytes(most)}. Raise maxmemory first.`,
-    );
-  }
 }
 
 /** The namespace's stores, and all that wait to be freed, since those have no namespace once this one is gone. */
@@ -108,10 +91,13 @@ async function drain(
   pattern: Bytes,
   store: StoreSummary,
   onLeft: (left: number) => void,
+  evict: () => Promise<number>,
 ): Promise<void> {
   const request = { ...refOf(store), namespace: pattern };
   for (let done = false; !done; ) {
     const step = await tour.at(store.slot, (engine) => engine.call('maintenance.eject.drain', request));
+    // Clients go on filling a cache meanwhile.
+    if (step.full && (await evict()) > 0) continue;
     if (step.full)
       throw new Failure('Redis has reached maxmemory. Raise it and run this again; no data was lost.');
     onLeft(Math.min(step.left, store.count));
@@ -154,7 +140,12 @@ async function tidyUp(tour: Tour): Promise<void> {
   }
 }
 
-async function ejectOne(tour: Tour, pattern: Bytes, { onProgress }: EjectOptions): Promise<Ejection> {
+async function ejectOne(
+  tour: Tour,
+  pattern: Bytes,
+  { onProgress }: EjectOptions,
+  evict: () => Promise<number>,
+): Promise<Ejection> {
   let entries = 0;
   let wasPacked = false;
   // A swap of databases can hide a store from a pass. Not every server counts swaps, so one more pass follows the last.
@@ -168,7 +159,7 @@ async function ejectOne(tour: Tour, pattern: Bytes, { onProgress }: EjectOptions
     const total = entries + sumOf(stores, ({ count, orphan }) => (orphan ? 0 : count));
     for (const store of stores) {
       const count = store.orphan ? 0 : store.count;
-      await drain(tour, pattern, store, (left) => onProgress(entries + count - left, total));
+      await drain(tour, pattern, store, (left) => onProgress(entries + count - left, total), evict);
       entries += count;
     }
     if (isLast && unregistered) return { pattern, entries, wasPacked };
@@ -178,15 +169,23 @@ async function ejectOne(tour: Tour, pattern: Bytes, { onProgress }: EjectOptions
 }
 
 /** Turns namespaces back into plain keys. Every step leaves the data whole, so it can be stopped at any time. */
-export async function eject(member: Member, patterns: Bytes[], options: EjectOptions): Promise<Ejection[]> {
-  for (const pattern of patterns) await refuseUnknown(member, pattern, options.configured);
+export async function eject(member: Member, named: Bytes[], options: EjectOptions): Promise<Ejection[]> {
+  const { configured, evicting } = options;
+  for (const pattern of named) await refuseUnknown(member, pattern, configured);
+  const patterns = [...new Set(named.flatMap((pattern) => namespacesUnder(member, pattern)))];
   for (const pattern of patterns) await awaitUnwanted(member, pattern);
   member.barred = patterns;
   await mend((await findStrays(member)).filter(({ verdict }) => verdict === 'unlisted'));
   const tour = new Tour(member, options.patienceMs);
-  await checkRoom(tour, patterns);
+  const checkRoom = async (): Promise<number> => {
+    const evicted = await makeRoom(tour, patterns, evicting?.announce);
+    evicting?.onEvicted(evicted);
+    return evicted;
+  };
+  await checkRoom();
+  const evict = async (): Promise<number> => (evicting ? checkRoom() : 0);
   const ejections: Ejection[] = [];
-  for (const pattern of patterns) ejections.push(await ejectOne(tour, pattern, options));
+  for (const pattern of patterns) ejections.push(await ejectOne(tour, pattern, options, evict));
   await tidyUp(tour);
   return ejections;
 }

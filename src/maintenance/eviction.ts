@@ -13,6 +13,8 @@ const REST_AFTER_USELESS_SAMPLE_MS = 250;
 const NEARLY_FULL = 0.75;
 /** The coldest part of a sample is dropped. Redis, too, evicts one key of five that it has looked at. */
 const COLD_SHARE = 0.2;
+/** It passes through a Redis that is full. */
+const COLDNESS_PIECE_BYTES = 65_536;
 
 /** The keys of a sample to evict, the coldest first. None where Redis has better ones to evict by itself. */
 function victimsOf({ db, count, bytes, keys, outsiders }: EvictionSample, usage: Usage): Bytes[] {
@@ -37,8 +39,9 @@ export class Evictor {
   /** Call many times a second. It keeps a record of which keys are in use for as long as Redis may evict. */
   followPolicy(): void {
     const { engine, backlog } = this.node;
-    const { eviction, policy, maxMemory, packing } = engine.view;
-    const isCache = eviction !== 'none' && maxMemory > 0 && packing.length > 0;
+    const { eviction, policy, maxMemory, served } = engine.view;
+    // A namespace that no longer packs counts too, since `eject --evict` asks which of its keys are cold.
+    const isCache = eviction !== 'none' && maxMemory > 0 && served.length > 0;
     const slots = isCache ? Usage.slotsFor(maxMemory) : undefined;
     if (slots !== backlog.usage?.slots) backlog.usage = slots ? new Usage(slots) : undefined;
     if (!backlog.usage) return;
@@ -49,7 +52,8 @@ export class Evictor {
   get isRoomShort(): boolean {
     const { engine, backlog } = this.node;
     const isNearlyFull = engine.view.usedMemory > engine.view.maxMemory * NEARLY_FULL;
-    return backlog.usage !== undefined && isNearlyFull && Date.now() >= this.restUntil;
+    const mayEvict = backlog.usage !== undefined && engine.view.packing.length > 0;
+    return mayEvict && isNearlyFull && Date.now() >= this.restUntil;
   }
 
   get hasPeers(): boolean {
@@ -79,8 +83,11 @@ export class Evictor {
     const { usage } = backlog;
     if (!usage) return;
     const request = { lastSeen: this.lastNote, note: usage.takeUnshared() };
-    const { last, notes } = await engine.call('maintenance.eviction.share', request);
+    const { last, notes, askedFrom: from } = await engine.call('maintenance.eviction.share', request);
     this.lastNote = last;
     for (const note of notes) usage.learn(bufferOf(note));
+    if (from === undefined) return;
+    const piece = { from, total: usage.slots, bytes: usage.coldness(from, COLDNESS_PIECE_BYTES) };
+    await engine.call('maintenance.eviction.tellColdness', piece);
   }
 }

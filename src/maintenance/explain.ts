@@ -7,7 +7,7 @@ import type { Member } from '../engine/member.js';
 import { VALUE_TYPES, type ValueType, widthOf } from '../format/items.js';
 import { MIN_TTL_MS, PHYSICAL_PREFIX } from '../format/names.js';
 import { slotOf } from '../format/slots.js';
-import { printable } from './display.js';
+import { printableNamespace } from './display.js';
 import { codingOf, decodeRecord } from './records.js';
 import { stateOf } from './status.js';
 import { Tour } from './tour.js';
@@ -35,6 +35,7 @@ function whyPlain(member: Member, facts: KeyFacts): string {
   if (state === 'retired') return 'no running proxy lists the namespace';
   if (state === 'waiting')
     return 'the namespace is waiting for every proxy to know it, or for an eject to end';
+  if (facts.unselected) return 'a config excludes it, or no running proxy lists a pattern that it matches';
   if (facts.tooLarge && (type === 'list' || type === 'zset')) return 'it is too large for a record';
   if (facts.tooLarge && facts.evictable) return 'it is too large for a record, and Redis may evict it';
   if (facts.tooLarge && type === 'string') return 'it is too long for a record; only a sparse one is paged';
@@ -104,7 +105,7 @@ export async function explainKey(member: Member, db: number, key: Bytes): Promis
     engine.call('maintenance.inspect.explain', { db, key }),
   );
   const lines: Lines = {
-    namespace: facts.pattern === undefined ? 'none' : printable(facts.pattern),
+    namespace: facts.pattern === undefined ? 'none' : printableNamespace(facts.pattern),
     type: facts.type,
     ...(await formLines(member, db, facts)),
   };

@@ -1,4 +1,5 @@
 // What is known of the data and of the proxies. status.ts reads it, and notices.ts draws the conclusions.
+import type { DirectReport } from '../engine/heartbeat.js';
 import type { ValueType } from '../format/items.js';
 import type { Progress } from './lease.js';
 import type { Memory } from './memory.js';
@@ -48,6 +49,8 @@ export interface Facts extends Memory {
   evictionAdvice: string | undefined;
   background: Progress | undefined;
   setAside: SetAside;
+  /** The clients that bypass the proxy, as the proxy that sees the most has them. */
+  directClients: DirectReport;
   /** Those of the proxy that was asked. A tool has none. */
   failingJobs: FailingJob[];
 }

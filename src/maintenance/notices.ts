@@ -2,14 +2,17 @@
 // list, so they cannot disagree. The page has no login, so no text here may hold a key or a value.
 import { groupBy } from '../common/arrays.js';
 import { formatCount, formatTime } from '../common/format.js';
+import { BLINDNESS, describeDirectClients } from '../engine/direct-clients.js';
 import type { Facts, SetAside } from './facts.js';
 
 /** Every kind of notice, in the order in which they are shown. A warning calls for action, and advice does not. */
 export const NOTICE_LEVELS = {
   redis_full: 'warning',
   set_aside: 'warning',
+  direct_clients: 'warning',
   job_failing: 'warning',
   not_packing: 'warning',
+  clients_unseen: 'advice',
   resident_memory: 'advice',
   eviction_policy: 'advice',
 } as const;
@@ -34,6 +37,12 @@ function describeHindrances({ namespaces }: Facts): string[] {
   );
 }
 
+/** Clients that a namespace waits for are named there already. */
+function describeUnheld({ directClients, namespaces }: Facts): string | undefined {
+  const text = describeDirectClients(directClients);
+  return text && namespaces.some(({ hindrance }) => hindrance?.endsWith(text)) ? undefined : text;
+}
+
 function describeFailingJobs({ failingJobs }: Facts): string[] {
   return failingJobs.map(
     ({ job, since }) =>
@@ -45,6 +54,8 @@ export function noticesOf(facts: Facts): Notice[] {
   const texts: Record<NoticeKind, string[] | string | undefined> = {
     redis_full: facts.memoryFull,
     set_aside: describeSetAside(facts.setAside),
+    direct_clients: describeUnheld(facts),
+    clients_unseen: facts.directClients.isBlind && BLINDNESS,
     job_failing: describeFailingJobs(facts),
     not_packing: describeHindrances(facts),
     resident_memory: facts.memoryAdvice,

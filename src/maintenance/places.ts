@@ -22,7 +22,7 @@ type Listing = 'maintenance.places.list' | 'maintenance.survey.list' | 'maintena
 
 /** Runs a tool's job as a member of every roster, and leaves nothing open afterwards. */
 export async function withMember<T>(
-  config: Pick<Config, 'upstream' | 'upstreamTls'>,
+  config: Pick<Config, 'upstream' | 'upstreamTls' | 'knownClients'>,
   log: Logger,
   { wanted = [], barred = [] }: { wanted?: Bytes[]; barred?: Bytes[] },
   job: (member: Member) => Promise<T>,
@@ -30,6 +30,7 @@ export async function withMember<T>(
   const topology = await Topology.discover(config, log);
   const member = new Member(topology, log);
   member.barred = barred;
+  member.directClients.known = config.knownClients;
   try {
     await member.join(wanted);
     return await job(member);

@@ -3,7 +3,7 @@ import type { Logger } from 'pino';
 import type { RepairFinding } from '../engine/calls/upkeep.js';
 import type { Engine } from '../engine/engine.js';
 import type { Member } from '../engine/member.js';
-import { printable } from './display.js';
+import { printableNamespace } from './display.js';
 
 /** How often the log says that something is still lost. */
 const REPEAT_MS = 600_000;
@@ -50,7 +50,10 @@ export class Repairer {
       this.loggedAt.set(name, Date.now());
     }
     const [level, text] = LOG_LINES[outcome];
-    this.log?.[level]({ db, namespace: pattern && printable(pattern) }, `${REPAIRED_THINGS[what]} ${text}`);
+    this.log?.[level](
+      { db, namespace: pattern && printableNamespace(pattern) },
+      `${REPAIRED_THINGS[what]} ${text}`,
+    );
   }
 }
 

@@ -1,12 +1,15 @@
 import { sumOf } from '../common/arrays.js';
 import type { Bytes } from '../common/bytes.js';
 import { formatBytes, formatCount } from '../common/format.js';
+import { Namespace } from '../common/namespace.js';
 import type { PlainCount } from '../engine/calls/inspection.js';
 import type { StoreSummary } from '../engine/calls/stores.js';
+import { describeHold } from '../engine/direct-clients.js';
 import type { Engine } from '../engine/engine.js';
+import type { DirectReport } from '../engine/heartbeat.js';
 import type { Member } from '../engine/member.js';
 import { VALUE_TYPES } from '../format/items.js';
-import { columns, printable } from './display.js';
+import { columns, printableNamespace } from './display.js';
 import type { Facts, FailingJob, NamespaceState, NamespaceStatus, SetAside } from './facts.js';
 import { type Progress, progressOf } from './lease.js';
 import { describeMemory, readMemory } from './memory.js';
@@ -20,6 +23,15 @@ export type { FailingJob };
 /** The one state that the page, `shardlet status` and the metrics show. */
 export interface Status extends Facts {
   notices: Notice[];
+}
+
+/** What this member and each other one has seen of direct clients, and the namespaces that it holds back for them. */
+function sightingsOf({ engines, held, directClients }: Member): { held: Bytes[]; direct: DirectReport }[] {
+  const others = engines[0].view.others.flatMap(({ held = [], direct }) => (direct ? { held, direct } : []));
+  const weight = ({ count, isBlind }: DirectReport): number => count + (isBlind ? 0.5 : 0);
+  return [{ held, direct: directClients.report }, ...others].sort(
+    (a, b) => weight(b.direct) - weight(a.direct),
+  );
 }
 
 export function stateOf(member: Member, pattern: Bytes): NamespaceState {
@@ -78,9 +90,18 @@ export function ratioOf({ bytes, plainBytes }: Pick<Weight, 'bytes' | 'plainByte
 
 async function namespacesOf(member: Member, found: StoreSummary[][]): Promise<NamespaceStatus[]> {
   const { engines, served } = member;
+  const holds = new Map(
+    sightingsOf(member)
+      .flatMap(({ held, direct }) => held.map((name) => [name, direct] as const))
+      .reverse(),
+  );
+  for (const { pattern } of served) holds.delete(pattern);
   const plainCounts = (await Promise.all(engines.map(plainCountsOf))).flat();
   const namespaces: NamespaceStatus[] = [];
-  for (const { pattern, prefix } of served) {
+  for (const { pattern, prefix } of [
+    ...served,
+    ...[...holds.keys()].sort().map((name) => new Namespace(name)),
+  ]) {
     const own = found.map((all) => all.filter((store) => store.namespace === pattern));
     const packed = totalOf(
       await Promise.all(
@@ -88,11 +109,12 @@ async function namespacesOf(member: Member, found: StoreSummary[][]): Promise<Na
       ),
     );
     const plain = totalOf(plainCounts.flatMap((one) => (one.pattern === pattern ? one.byType : [])));
-    const state = stateOf(member, pattern);
+    const hold = holds.get(pattern);
+    const state = hold ? 'waiting' : stateOf(member, pattern);
     namespaces.push({
-      pattern: printable(pattern),
+      pattern: printableNamespace(pattern),
       state,
-      hindrance: hindranceOf(member, state),
+      hindrance: hold ? describeHold(hold) : hindranceOf(member, state),
       entries: sumOf(own.flat(), (store) => store.count),
       collections: own.flat().filter((store) => store.kind !== 'strings').length,
       keys: VALUE_TYPES.map((type) => ({
@@ -121,6 +143,7 @@ export async function readStatus(member: Member, failingJobs: FailingJob[] = [])
     namespaces,
     evictionAdvice: evictionAdviceOf(member),
     failingJobs,
+    directClients: sightingsOf(member)[0].direct,
     setAside: {
       values: sumOf(surveys, ({ values }) => values),
       bigKeys: sumOf(surveys, ({ bigKeys }) => bigKeys),

@@ -15,7 +15,7 @@ export const PROBLEMS = {
   page: 'a page has the wrong size, number or expiry',
   lostPage: 'a page is listed in its directory, but is missing',
   duplicate: 'an entry is in two places',
-  shadowed: 'a packed key also exists as a plain key: a client has bypassed the proxy',
+  shadowed: 'a plain key hides its packed value: a client has bypassed the proxy',
   foreign: 'an entry belongs to another namespace or slot',
   head: 'its head was altered, or has no packed entry',
   remainder: 'its remainder has the wrong type',
@@ -63,7 +63,10 @@ export interface Verdict {
 }
 
 const MAX_PROBLEMS_SHOWN = 50;
-const SET_ASIDE: Code[] = ['headless', 'aside', 'stray', 'dangling', 'missing', 'lost'];
+const SET_ASIDE: Code[] = ['headless', 'stray', 'dangling', 'missing', 'lost'];
+const HIDDEN: Code[] = ['shadowed', 'aside'];
+const HOW_TO_RESOLVE =
+  'Run shardlet resolve KEY to see the values of a key that has a hidden one, and to keep one.';
 const HOW_TO_DISCARD = 'What is set aside, or belongs to no store, is kept until you run shardlet discard.';
 
 export function describeVerdict({ ok, stores, entries, orphans, problems, notes }: Verdict): string {
@@ -72,6 +75,7 @@ export function describeVerdict({ ok, stores, entries, orphans, problems, notes 
     ...problems.slice(0, MAX_PROBLEMS_SHOWN).map(({ where, message }) => `Damage: ${where}: ${message}.`),
     ...(hidden > 0 ? [`And ${formatCount(hidden)} more, which --json lists.`] : []),
     ...notes,
+    ...(problems.some(({ code }) => HIDDEN.includes(code)) ? [HOW_TO_RESOLVE] : []),
     ...(problems.some(({ code }) => SET_ASIDE.includes(code)) ? [HOW_TO_DISCARD] : []),
     ...(orphans > 0 ? [`Deleted collections that wait for the sweeper: ${formatCount(orphans)}.`] : []),
     `Stores checked: ${formatCount(stores)}. Entries: ${formatCount(entries)}. ${ok ? 'No damage found.' : `Problems: ${formatCount(problems.length)}.`}`,

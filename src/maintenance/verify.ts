@@ -1,4 +1,5 @@
 import { formatCount } from '../common/format.js';
+import { spelledOut } from '../common/namespace.js';
 import type { VerifyStep } from '../engine/calls/inspection.js';
 import type { StoreRef, StoreSummary } from '../engine/calls/stores.js';
 import type { Member } from '../engine/member.js';
@@ -28,7 +29,7 @@ function placeOf({ db, slot }: StoreRef): string {
 }
 
 function describeStore(store: StoreSummary): string {
-  return `${store.kind === 'strings' ? 'small keys' : store.kind} ${quoted(store.owner)} in ${placeOf(store)}`;
+  return `${store.kind === 'strings' ? 'small keys' : store.kind} ${quoted(store.kind === 'strings' ? spelledOut(store.owner) : store.owner)} in ${placeOf(store)}`;
 }
 
 class Verifier {
@@ -47,7 +48,8 @@ class Verifier {
     const patterns = member.served.map((glob) => glob.pattern);
     const stores = await tour.stores(patterns, ({ slot }) => this.stalled.add(slot));
     for (const store of tour.broken) {
-      const name = store.pattern === undefined ? 'a collection' : `small keys ${quoted(store.pattern)}`;
+      const name =
+        store.pattern === undefined ? 'a collection' : `small keys ${quoted(spelledOut(store.pattern))}`;
       const detail = store.missing || store.isLost ? undefined : printable(store.problem);
       this.report(
         store.missing ? 'missing' : store.isLost ? 'lost' : 'unreadable',
@@ -87,7 +89,7 @@ class Verifier {
     for (const engine of this.member.engines) {
       const { findings } = await engine.call('maintenance.repair.check', { isThorough: true });
       for (const { db, what, outcome, pattern } of findings) {
-        const where = `${REPAIRED_THINGS[what]}${pattern ? ` of ${quoted(pattern)}` : ''} in database ${db}`;
+        const where = `${REPAIRED_THINGS[what]}${pattern ? ` of ${quoted(spelledOut(pattern))}` : ''} in database ${db}`;
         if (outcome === 'restored') this.report('mendable', where);
       }
     }
@@ -135,6 +137,8 @@ class Verifier {
         code === 'lostPage' && store.kind === 'strings' ? 'all' : undefined,
       );
     }
+    for (const key of step.shadowed ?? [])
+      this.report('shadowed', `key ${quoted(key)} in database ${store.db}`);
     for (const record of step.records ?? []) {
       const coding = await this.codingOf(store, record.coding);
       // Compaction may have recoded the record since, and deleted its coding.

@@ -12,6 +12,9 @@ const KEEP_ALIVE_MS = 15_000;
 const HUNG_MS = 3000;
 const NO_ANSWER = 'it does not answer';
 
+/** The name of Shardlet's connections in CLIENT LIST. Those that the roll call must find have a member's id after it. */
+export const OWN_NAME = '~shardlet';
+
 export type SlotRange = [first: number, last: number];
 
 export interface ServerAccess {
@@ -66,6 +69,8 @@ export class Server {
       // Without this, unanswered commands are dropped on a disconnection and never rejected.
       maxRetriesPerRequest: 0,
     });
+    // Unlike CLIENT SETNAME, HELLO cannot be denied.
+    this.control.on('ready', () => void this.control.call('HELLO', 2, 'SETNAME', OWN_NAME).catch(() => {}));
     this.firstAttempt = new Promise((resolve) => this.control.once('ready', resolve).once('close', resolve));
     this.limitHandshake();
     this.trackOutages();

@@ -55,7 +55,11 @@ test('SIGHUP adds a namespace and drops no connection, whatever it is doing', as
 
 test.each([
   { mistake: 'a misspelt setting', changes: { namespaces: BOTH, maxClient: 5 }, reason: /maxClient\b/ },
-  { mistake: 'overlapping namespaces', changes: { namespaces: [...BOTH, 'user:1*'] }, reason: /overlap/i },
+  {
+    mistake: 'a pattern that is excluded',
+    changes: { namespaces: [...BOTH, '!us*'] },
+    reason: /excludes every key/,
+  },
 ])('a reload with $mistake logs why and leaves the old config in force', async ({ changes, reason }) => {
   const { proxy, users, packs } = await setUp();
   const client = await ownClient(proxy.port);
@@ -145,15 +149,6 @@ test('a proxy that was cut off while a namespace was added learns of it before i
   });
   expect(firstAnswer).toBe('value1');
   await items.check(sleeper.port);
-});
-
-test('a proxy whose namespace overlaps a stored one does not start, and names both', async () => {
-  const { redis, proxy, users } = await setUp();
-  const failure = await ownProxy(redis.url, { namespaces: ['*:hash'] }).then(() => 'it started', String);
-  for (const part of ['exited before it was ready', 'overlap', '*:hash', 'user:*']) {
-    expect(failure).toContain(part);
-  }
-  await users.check(proxy.port);
 });
 
 test('a proxy waits for another release to stop, says whom it waits for, and leaves it working', async () => {

@@ -230,7 +230,7 @@ test('a member that returns with an overlapping pattern hides no data', async ()
   await expect.poll(() => packs(healthy, redis, 'user:hash')).toBe(true);
   await ask(healthy.port, lines('SET user:1 kept'));
   away.signal('SIGCONT');
-  await expect.poll(() => away.logs()).toContain('namespaces overlap');
+  await expect.poll(() => away.logs()).toContain('user* !user:*');
   for (const { port } of [healthy, away])
     expect(await ask(port, lines('GET user:1; EXISTS user:1'))).toEqual(['kept', 1]);
   await expect.poll(() => packs(away, redis, 'user:hash')).toBe(true);
@@ -255,10 +255,10 @@ test.for(['no node', "the registry's node", 'another node'])(
     const index = holders.findIndex(({ status }) => (status === 'fulfilled') === (slow !== 'another node'));
     if (slow !== 'no node') await cluster.primaries[index].admin.call('CLIENT', 'PAUSE', 700, 'ALL');
     away.signal('SIGCONT');
-    await expect.poll(() => away.logs()).toContain('overlap one that is in use');
+    await expect.poll(() => away.logs()).toContain('user* !user:*');
     await Promise.all(cluster.primaries.map(({ admin }) => admin.ping()));
     await owner.want(['user:*']);
-    expect(owner.served.map(({ pattern }) => pattern)).toEqual(['user:*']);
+    expect(owner.served.map(({ pattern }) => pattern)).toEqual(['user*\xff!user:*', 'user:*']);
   },
 );
 

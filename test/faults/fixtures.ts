@@ -2,6 +2,7 @@
 
 import { pino } from 'pino';
 import { expect, onTestFinished } from 'vitest';
+import { knownClients } from '../../dist/config/values.js';
 import { Member } from '../../dist/engine/member.js';
 import { Topology } from '../../dist/upstream/topology.js';
 import { figureOf } from '../support/figures.js';
@@ -10,6 +11,8 @@ import { type Command, connect, plain, type Reply, type WireClient } from '../su
 import { Relay } from './relay.js';
 
 export const quiet = pino({ level: 'silent' });
+/** For a member in the test's own process. launch() gives the same setting to the others. */
+export const EVERY_CLIENT = knownClients.parse(['*']);
 
 export async function ownRedis(...args: string[]) {
   const redis = await startRedis({ args });
@@ -28,7 +31,9 @@ export async function ownProxy(upstream: string, settings: Partial<ProxyConfig> 
 export async function ownMember(url: string) {
   const topology = await Topology.discover({ upstream: url }, quiet);
   onTestFinished(() => topology.close());
-  return new Member(topology, quiet);
+  const member = new Member(topology, quiet);
+  member.directClients.known = EVERY_CLIENT;
+  return member;
 }
 
 export async function ownRelay(target: number): Promise<Relay> {

@@ -1,4 +1,3 @@
-import slotOf from 'cluster-key-slot';
 import { expect, test } from 'vitest';
 import { readStatus } from '../../dist/maintenance/status.js';
 import { lines, ownClient, ownProxy } from '../faults/fixtures.js';
@@ -71,7 +70,7 @@ test.runIf(hasDatabases)('the tools and the background cover every database', as
 
   await nodes[0].call('SADD', 'ns:{b}list:0', 'x');
   expect((await verdictOf(url)).problems).toMatchObject([
-    { code: 'shadowed', where: expect.stringContaining(`slot ${slotOf('b')} of database 2`) },
+    { code: 'shadowed', where: 'key "ns:{b}list:0" in database 2' },
   ]);
   await nodes[0].call('DEL', 'ns:{b}list:0');
 

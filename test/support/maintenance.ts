@@ -9,7 +9,7 @@ import type { Member } from '../../dist/engine/member.js';
 import { unpaced } from '../../dist/maintenance/pace.js';
 import { withMember } from '../../dist/maintenance/places.js';
 import { verify } from '../../dist/maintenance/verify.js';
-import { ownClient, quiet } from '../faults/fixtures.js';
+import { EVERY_CLIENT, ownClient, quiet } from '../faults/fixtures.js';
 import { physicalKeys } from './physical.js';
 import { bigHash, bigSet, numbered } from './samples.js';
 import { scratchDir } from './scratch.js';
@@ -54,7 +54,7 @@ export function mixedData(): Command[] {
 }
 
 export function asMember<T>(url: string, wanted: string[], job: (member: Member) => Promise<T>): Promise<T> {
-  return withMember({ upstream: url }, quiet, { wanted }, job);
+  return withMember({ upstream: url, knownClients: EVERY_CLIENT }, quiet, { wanted }, job);
 }
 
 export function pack(url: string, namespaces = NAMESPACES) {

@@ -8,6 +8,7 @@ import type { Node } from '../../links/node.js';
 import { Evictor } from '../../maintenance/eviction.js';
 import type { FailingJob } from '../../maintenance/status.js';
 import { Compacting } from './compacting.js';
+import { Excluding } from './excluding.js';
 import { IdlePacking } from './idle-packing.js';
 import { type Job, Runner } from './runner.js';
 import { sweepingJobs } from './sweeping.js';
@@ -32,6 +33,7 @@ export class Background {
   private readonly runner: Runner;
   private readonly byEngine = new WeakMap<Engine, Job[]>();
   private readonly byNode = new WeakMap<Node, NodeJobs>();
+  private readonly excluding: Excluding;
   private compacting: Compacting | undefined;
   private isDraining = false;
 
@@ -42,6 +44,7 @@ export class Background {
     private readonly packs: () => boolean,
     private readonly nodes: () => Node[] = () => [],
   ) {
+    this.excluding = new Excluding(member, log);
     this.runner = new Runner(
       () => this.jobs(),
       () => member.engines,
@@ -76,6 +79,7 @@ export class Background {
       ...this.member.engines.flatMap((engine) => this.upkeepOf(engine)),
       ...nodes.flatMap((node) => this.jobsOn(node)),
       ...this.compaction(),
+      ...(this.excluding.hasWork ? [this.excluding] : []),
     ];
     return this.isDraining ? jobs.filter((job) => !job.lease) : jobs;
   }

@@ -11,6 +11,7 @@ const COMMANDS = new Map([
   ['compact', () => import('./commands/compact.js')],
   ['status', () => import('./commands/status.js')],
   ['verify', () => import('./commands/verify.js')],
+  ['resolve', () => import('./commands/resolve.js')],
   ['discard', () => import('./commands/discard.js')],
   ['tally', () => import('./commands/tally.js')],
   ['eject', () => import('./commands/eject.js')],

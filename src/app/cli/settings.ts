@@ -16,10 +16,18 @@ function addPatterns(list: string, earlier: string[] = []): string[] {
   return [...earlier, ...list.split(/[,\s]+/).filter(Boolean)];
 }
 
+function addClients(list: string, earlier: string[] = []): string[] {
+  return [...earlier, ...list.split(/\s*,\s*/).filter(Boolean)];
+}
+
 // Each of these is named after the setting that it overrides.
 const sharedOverrides = [
   optionOf('--upstream <url>', 'the Redis to use, such as redis://127.0.0.1:6379'),
   optionOf('--namespaces <patterns>', 'key patterns to pack, with commas between').argParser(addPatterns),
+  optionOf(
+    '--known-clients <clients>',
+    'clients that may bypass the proxy, such as name=billing-*',
+  ).argParser(addClients),
   optionOf('--log-level <level>', 'debug, info, warn, error or silent'),
 ];
 const serveOverrides = [

@@ -101,6 +101,11 @@ function storageMetrics(status: Status): Metric[] {
       byNamespace('plainBytes'),
     ),
     gauge('namespace_ratio', 'Plain bytes over packed bytes', byNamespace('ratio')),
+    gauge(
+      'direct_clients',
+      'Clients that run commands on keys past the proxy',
+      single(status.directClients.count),
+    ),
     gauge('set_aside', 'Hidden values and big keys without a head that are kept for the operator', [
       { labels: { kind: 'value' }, value: status.setAside.values },
       { labels: { kind: 'big_key' }, value: status.setAside.bigKeys },

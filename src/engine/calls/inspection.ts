@@ -53,6 +53,7 @@ export interface KeyFacts {
   tooLarge: boolean;
   evictable: boolean;
   pinned: boolean;
+  unselected?: boolean;
   storeless?: boolean;
 }
 
@@ -71,6 +72,8 @@ export interface VerifyStep {
   gone?: true;
   /** The codes of the damage that was found. */
   found?: Record<string, true>;
+  /** The packed keys that a plain key hides. */
+  shadowed?: Bytes[];
   parts?: (string | number)[];
   next?: number;
   records?: StoredRecord[];

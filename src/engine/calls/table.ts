@@ -7,6 +7,7 @@ import type { Word } from '../../resp/values.js';
 import { clientCalls } from './clients.js';
 import { compactionCalls } from './compaction.js';
 import { inspectionCalls } from './inspection.js';
+import { operatorCalls } from './operators.js';
 import { pinCalls } from './pins.js';
 import { recordCalls } from './records.js';
 import { rosterCalls } from './roster.js';
@@ -22,6 +23,7 @@ export const CALLS = {
   ...compactionCalls,
   ...upkeepCalls,
   ...inspectionCalls,
+  ...operatorCalls,
 };
 
 type Calls = typeof CALLS;

@@ -77,7 +77,10 @@ export const upkeepCalls = {
 
   'maintenance.eviction.sample': writes<Nothing, { sample?: EvictionSample }>(),
   'maintenance.eviction.drop': writes<{ keys: Bytes[] }, { dropped: number }>(),
-  'maintenance.eviction.share': reads<{ lastSeen: number; note: Buffer }, { last: number; notes: Bytes[] }>(),
+  'maintenance.eviction.share': reads<
+    { lastSeen: number; note: Buffer },
+    { last: number; notes: Bytes[]; askedFrom?: number }
+  >(),
 
   'maintenance.repair.check': reads<{ isThorough: boolean }, { findings: RepairFinding[]; isDue: boolean }>(),
   'maintenance.repair.run': writes<

@@ -1,6 +1,7 @@
 import type { Logger } from 'pino';
 import { textOfBytes } from '../../common/bytes.js';
 import type { Glob } from '../../common/glob.js';
+import { spelledOut } from '../../common/namespace.js';
 import { plainReasons, type View } from '../../engine/heartbeat.js';
 
 /** Logs each change in what is packed, and why packing has stopped. */
@@ -21,7 +22,8 @@ export class PackingLog {
       if (plainBecause) this.log.info(`writes unpack their keys: ${plainReasons[plainBecause]}`);
       this.plainBecause = plainBecause;
     }
-    if (String(packing) !== this.packing) this.log.info({ namespaces: packing.map(textOfBytes) }, 'packing');
+    if (String(packing) !== this.packing)
+      this.log.info({ namespaces: packing.map(spelledOut).map(textOfBytes) }, 'packing');
     this.packing = String(packing);
   }
 }

@@ -3,16 +3,26 @@ import type { Command } from 'commander';
 import type { Logger } from 'pino';
 import { type Bytes, textOfBytes } from '../../../common/bytes.js';
 import { Failure } from '../../../common/failure.js';
+import { spelledOut } from '../../../common/namespace.js';
 import { type Compacted, compact } from '../../../compaction/compact.js';
 import type { Config } from '../../../config/schema.js';
+import { describeHold } from '../../../engine/direct-clients.js';
 import type { Member } from '../../../engine/member.js';
+import { unpackExcluded } from '../../../maintenance/exclusions.js';
 import { type Memory, readMemory } from '../../../maintenance/memory.js';
 import { unpaced } from '../../../maintenance/pace.js';
 import { withMember } from '../../../maintenance/places.js';
 import { repairAll } from '../../../maintenance/repair.js';
 import { Skips } from '../../../maintenance/skips.js';
 import { sweep } from '../../../maintenance/sweep.js';
-import { addConfigOptions, configOf, createLogger, createProgressBar, formatBytes } from '../context.js';
+import {
+  addConfigOptions,
+  configOf,
+  createLogger,
+  createProgressBar,
+  formatBytes,
+  formatCount,
+} from '../context.js';
 
 /** A proxy that was killed stays on the roster for six seconds. */
 const LONGEST_WAIT_MS = 15_000;
@@ -29,6 +39,8 @@ interface Report extends Compacted {
   residentBefore: number;
   residentAfter: number;
   memoryAdvice: string | undefined;
+  /** Keys that were packed, and that a config excludes. */
+  unpacked: number;
 }
 
 /** Why some of the patterns cannot be packed now, if so. */
@@ -36,7 +48,7 @@ function obstacleOf(member: Member, patterns: Bytes[]): string | undefined {
   for (const { view } of member.engines) {
     const waiting = patterns.find((pattern) => !view.packing.includes(pattern));
     if (waiting === undefined) continue;
-    const name = JSON.stringify(textOfBytes(waiting));
+    const name = JSON.stringify(textOfBytes(spelledOut(waiting)));
     return `Not every proxy has confirmed the namespace ${name}, or it is being ejected.`;
   }
   return undefined;
@@ -69,12 +81,9 @@ async function settledMemory({ engines }: Member): Promise<Memory> {
   return memory;
 }
 
-async function run(
-  member: Member,
-  { namespaces, migrationTimeoutSeconds }: Config,
-  log: Logger,
-): Promise<Report> {
-  await untilPacking(member, namespaces);
+async function run(member: Member, { migrationTimeoutSeconds }: Config, log: Logger): Promise<Report> {
+  if (member.held.length > 0) throw new Failure(describeHold(member.directClients.report));
+  await untilPacking(member, member.wanted);
   const before = await readMemory(member.engines);
   const bar = createProgressBar();
   try {
@@ -82,11 +91,13 @@ async function run(
     await repairAll(member, log);
     const skips = new Skips();
     await sweep(member, unpaced, skips);
+    const patienceMs = migrationTimeoutSeconds * 1000;
+    const unpacked = await unpackExcluded(member, { patienceMs, pace: unpaced, skips });
     const outcome = await compact(member, {
       background: false,
       pace: unpaced,
       skips,
-      patienceMs: migrationTimeoutSeconds * 1000,
+      patienceMs,
       onProgress: bar.update,
     });
     const after = await (outcome.changed > MANY_CHANGES ? settledMemory(member) : readMemory(member.engines));
@@ -96,6 +107,7 @@ async function run(
       residentBefore: before.residentMemory,
       residentAfter: after.residentMemory,
       memoryAdvice: after.memoryAdvice,
+      unpacked,
       ...outcome,
     };
   } finally {
@@ -115,13 +127,14 @@ function caveatsOf({ postponed, leftBusyKeys, missedData, purged }: Report): str
 }
 
 function describeReport(report: Report): string {
-  const { bytesBefore, bytesAfter, residentBefore, residentAfter, memoryAdvice, changed } = report;
+  const { bytesBefore, bytesAfter, residentBefore, residentAfter, memoryAdvice, changed, unpacked } = report;
   const caveats = caveatsOf(report);
   return [
     `Redis used ${formatBytes(bytesBefore)} before and uses ${formatBytes(bytesAfter)} now.`,
     `Its resident memory was ${formatBytes(residentBefore)} and is ${formatBytes(residentAfter)}.`,
     ...(memoryAdvice ? [memoryAdvice] : []),
-    ...(changed === 0 && caveats.length === 0 ? ['There was nothing to compact.'] : []),
+    ...(unpacked > 0 ? [`Excluded keys that were unpacked: ${formatCount(unpacked)}.`] : []),
+    ...(changed + unpacked === 0 && caveats.length === 0 ? ['There was nothing to compact.'] : []),
     ...caveats,
   ].join('\n');
 }

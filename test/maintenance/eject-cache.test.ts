@@ -1,0 +1,59 @@
+import { expect, test } from 'vitest';
+import { ownClient, ownProxy, ownRedis } from '../faults/fixtures.js';
+import { reload } from '../faults/helpers.js';
+import { figureOf } from '../support/figures.js';
+import { numbered } from '../support/samples.js';
+import { expectTool } from '../support/scenarios.js';
+import { runCli } from '../support/servers.js';
+
+const MIB = 2 ** 20;
+
+test.for(['allkeys-lru', 'volatile-lru'])(
+  'eject --evict drops the coldest keys that %s may evict',
+  async (policy) => {
+    const redis = await ownRedis();
+    const direct = await ownClient(redis.port);
+    const [cold, hot, lasting] = [
+      numbered('user:cold', 12_000),
+      numbered('user:hot', 1000),
+      numbered('user:kept', 1000),
+    ];
+    const value = (key: string) => `${'{"plan": "professional", "active": true} '.repeat(20)}${key}`;
+    await direct.pipeline([...cold, ...hot].map((key) => ['SET', key, value(key), 'EX', 100_000]));
+    await direct.pipeline(lasting.map((key) => ['SET', key, value(key)]));
+    await expectTool('compact', '--upstream', redis.url, '--namespaces', 'user:*');
+    const eject = (...args: string[]) => runCli(['eject', '--upstream', redis.url, '--all', ...args]);
+    await direct.call('CONFIG', 'SET', 'maxmemory', (await figureOf(direct, 'used_memory')) + 7 * MIB);
+    expect(await eject('--evict')).toMatchObject({
+      code: 1,
+      stderr: expect.stringContaining('noeviction, cannot evict'),
+    });
+
+    await direct.call('CONFIG', 'SET', 'maxmemory-policy', policy);
+    const proxy = await ownProxy(redis.url, { backgroundCompaction: false });
+    const client = await ownClient(proxy.port);
+    reload(proxy, { namespaces: [] });
+    await expect.poll(proxy.logs).toContain('"namespaces":[],"msg":"packing"');
+    await client.callAll(hot.map((key) => ['GET', key]));
+    expect(await direct.call('EXISTS', ...hot)).toBe(0);
+
+    const evictable = policy === 'allkeys-lru' ? '14,000' : '13,000';
+    const refusal = await eject();
+    expect(refusal.stderr).toMatch(
+      new RegExp(`add --evict to drop [\\d,]+ of the ${evictable} packed keys that ${policy}`),
+    );
+    expect([refusal.code, await client.call('DBSIZE')]).toEqual([1, 14_000]);
+
+    const { code, stdout, stderr } = await eject('--evict');
+    expect(code, stderr).toBe(0);
+    const [, announced, dropped] =
+      /Dropping ([\d,]+) of .* the coldest first\.\nKeys dropped: ([\d,]+)\./.exec(stdout) ?? [];
+    expect(dropped).toBe(announced);
+    const left = await direct.call<number>('DBSIZE');
+    expect(left).toBe(14_000 - Number(dropped.replace(',', '')));
+    expect(left).toBeGreaterThan(4000);
+    const survivors = policy === 'allkeys-lru' ? hot : [...hot, ...lasting];
+    expect(await direct.call('MGET', ...survivors)).toEqual(survivors.map(value));
+    expect(await figureOf(direct, 'evicted_keys')).toBe(0);
+  },
+);
