@@ -10,7 +10,6 @@ const tools = [
   { name: 'openssl', check: ['openssl', 'version'], packages: everywhere('openssl') },
   { name: 'git', check: ['git', '--version'], packages: everywhere('git') },
   { name: 'ps', check: ['ps', '-p', '1'], packages: everywhere('procps') },
-  { name: 'haproxy', check: ['/usr/sbin/haproxy', '-v'], packages: everywhere('haproxy') },
   { name: 'chromium', check: ['chromium', '--version'], packages: everywhere('chromium') },
   {
     name: 'redis-py',

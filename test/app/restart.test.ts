@@ -1,5 +1,5 @@
 import { execFileSync } from 'node:child_process';
-import { symlinkSync, writeFileSync } from 'node:fs';
+import { existsSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
@@ -15,6 +15,7 @@ import { CLI, freePort, HOST, writeConfig } from '../support/servers.js';
 import { type Command, connect, plain, type WireClient } from '../support/wire.js';
 
 const ROOT = fileURLToPath(new URL('../../', import.meta.url));
+const HAPROXY = '/usr/sbin/haproxy';
 const RELEASE_2 = 'd032ab3';
 
 const knock = (port: number) => connect(port).then((client) => client.close(), String);
@@ -108,69 +109,72 @@ test('where CLIENT UNBLOCK is denied, a blocked client is closed all the same', 
   expect(await figureOf(direct, 'blocked_clients')).toBe(0);
 });
 
-test('behind haproxy, restarting two proxies in turn loses no reply and no element', async () => {
-  const redis = await ownRedis();
-  const front = await freePort();
-  const settings = await Promise.all(
-    [1, 2].map(async (workers) => ({
-      listen: await freePort(),
-      http: await freePort(),
-      workers,
-      drainSeconds: 1,
-    })),
-  );
-  const proxies = await Promise.all(settings.map((own) => ownProxy(redis.url, own)));
-  const file = join(scratchDir(), 'haproxy.cfg');
-  const servers = settings.map(
-    ({ listen, http }, at) =>
-      `server proxy${at} ${HOST}:${listen} check port ${http} inter 100 fall 1 rise 1`,
-  );
-  const timeouts = ['connect', 'client', 'server', 'check'].map((name) => `timeout ${name} 1m`);
-  const config = [
-    'global',
-    'maxconn 200',
-    'listen shardlet',
-    `bind ${HOST}:${front}`,
-    'balance roundrobin',
-    ...timeouts,
-  ];
-  writeFileSync(file, [...config, 'option httpchk GET /readyz', ...servers, ''].join('\n'));
-  await started(launch('/usr/sbin/haproxy', ['-f', file]));
-  await expect.poll(() => knock(front)).toBe(undefined);
+test.runIf(existsSync(HAPROXY))(
+  'behind haproxy, restarting two proxies in turn loses no reply and no element',
+  async () => {
+    const redis = await ownRedis();
+    const front = await freePort();
+    const settings = await Promise.all(
+      [1, 2].map(async (workers) => ({
+        listen: await freePort(),
+        http: await freePort(),
+        workers,
+        drainSeconds: 1,
+      })),
+    );
+    const proxies = await Promise.all(settings.map((own) => ownProxy(redis.url, own)));
+    const file = join(scratchDir(), 'haproxy.cfg');
+    const servers = settings.map(
+      ({ listen, http }, at) =>
+        `server proxy${at} ${HOST}:${listen} check port ${http} inter 100 fall 1 rise 1`,
+    );
+    const timeouts = ['connect', 'client', 'server', 'check'].map((name) => `timeout ${name} 1m`);
+    const config = [
+      'global',
+      'maxconn 200',
+      'listen shardlet',
+      `bind ${HOST}:${front}`,
+      'balance roundrobin',
+      ...timeouts,
+    ];
+    writeFileSync(file, [...config, 'option httpchk GET /readyz', ...servers, ''].join('\n'));
+    await started(launch(HAPROXY, ['-f', file]));
+    await expect.poll(() => knock(front)).toBe(undefined);
 
-  let jobs = 0;
-  const counters = numbered('user:count', 4).map((key, at) => ({
-    key,
-    sender: keepSending(front, () =>
-      at === 0 ? lines(`MULTI; INCR ${key}; EXEC`) : Array(at * at).fill(['INCR', key]),
-    ),
-  }));
-  const producer = keepSending(front, () => [['LPUSH', 'user:queue', jobs++]]);
-  const consumers = [1, 2, 3, 4].map(() => keepSending(front, () => [['BRPOP', 'user:queue', 0.2]]));
-  const senders = [producer, ...consumers, ...counters.map(({ sender }) => sender)];
-  const untilAllServed = async () => {
-    const before = senders.map(({ replies }) => replies.length);
-    await expect.poll(() => senders.every(({ replies }, at) => replies.length > before[at])).toBe(true);
-  };
-  for (const [at, proxy] of proxies.entries()) {
+    let jobs = 0;
+    const counters = numbered('user:count', 4).map((key, at) => ({
+      key,
+      sender: keepSending(front, () =>
+        at === 0 ? lines(`MULTI; INCR ${key}; EXEC`) : Array(at * at).fill(['INCR', key]),
+      ),
+    }));
+    const producer = keepSending(front, () => [['LPUSH', 'user:queue', jobs++]]);
+    const consumers = [1, 2, 3, 4].map(() => keepSending(front, () => [['BRPOP', 'user:queue', 0.2]]));
+    const senders = [producer, ...consumers, ...counters.map(({ sender }) => sender)];
+    const untilAllServed = async () => {
+      const before = senders.map(({ replies }) => replies.length);
+      await expect.poll(() => senders.every(({ replies }, at) => replies.length > before[at])).toBe(true);
+    };
+    for (const [at, proxy] of proxies.entries()) {
+      await untilAllServed();
+      expect((await proxy.stop()).code).toBe(0);
+      if (at === 0) await ownProxy(redis.url, settings[at]);
+    }
     await untilAllServed();
-    expect((await proxy.stop()).code).toBe(0);
-    if (at === 0) await ownProxy(redis.url, settings[at]);
-  }
-  await untilAllServed();
-  await Promise.all(senders.map(({ stop }) => stop()));
+    await Promise.all(senders.map(({ stop }) => stop()));
 
-  const client = await ownClient(front);
-  expect(senders.filter(({ closures }) => closures === 0)).toHaveLength(0);
-  for (const { key, sender } of counters) {
-    const counts = sender.replies.flat().filter((reply) => reply !== 'OK' && reply !== 'QUEUED');
-    expect(counts.findIndex((count, at) => count !== at + 1)).toBe(-1);
-    expect(Number(await client.call('GET', key))).toBe(counts.length);
-  }
-  const popped = consumers.flatMap(({ replies }) => replies.filter(Array.isArray).map(([, job]) => job));
-  const left = await client.call<string[]>('LRANGE', 'user:queue', 0, -1);
-  expect(new Set([...popped, ...left]).size).toBe(producer.replies.length);
-});
+    const client = await ownClient(front);
+    expect(senders.filter(({ closures }) => closures === 0)).toHaveLength(0);
+    for (const { key, sender } of counters) {
+      const counts = sender.replies.flat().filter((reply) => reply !== 'OK' && reply !== 'QUEUED');
+      expect(counts.findIndex((count, at) => count !== at + 1)).toBe(-1);
+      expect(Number(await client.call('GET', key))).toBe(counts.length);
+    }
+    const popped = consumers.flatMap(({ replies }) => replies.filter(Array.isArray).map(([, job]) => job));
+    const left = await client.call<string[]>('LRANGE', 'user:queue', 0, -1);
+    expect(new Set([...popped, ...left]).size).toBe(producer.replies.length);
+  },
+);
 
 const hasHistory = (await run('git', ['cat-file', '-e', RELEASE_2], { cwd: ROOT })).code === 0;
 

@@ -62,6 +62,8 @@ export class Client extends Connection {
   watch: Watch | undefined;
   /** Date.now() as of the last wait. The commands that follow it share this time, as reading the clock is slow. */
   now = 0;
+  /** It is in WAIT or WAITAOF. */
+  awaitsReplicas = false;
 
   private sinceIdle = 0;
 
@@ -78,6 +80,12 @@ export class Client extends Connection {
   /** It waits for Redis, or has replies left to read. */
   get isBusy(): boolean {
     return this.isWaiting || this.pipeline.isInFlight || this.socket.writableLength > 0;
+  }
+
+  /** It waits for a reply that should come at once. */
+  get isOwedReply(): boolean {
+    const mayWait = this.isBlocked || this.awaitsReplicas || this.pipeline.silenced > 0;
+    return !mayWait && (this.isWaiting || this.pipeline.isInFlight);
   }
 
   /** Its user may run everything, and no verdict is left over from before that was so. */

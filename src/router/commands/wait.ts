@@ -130,7 +130,10 @@ async function waitOn(client: Client, node: Node, frame: Frame): Promise<Buffer>
 export async function waitForReplicas(client: Client, request: Frame): Promise<void> {
   const frame = request.keep();
   await client.settle();
-  client.reply(least(await Promise.all(client.hub.nodes.all.map((node) => waitOn(client, node, frame)))));
+  client.awaitsReplicas = true;
+  const replies = await Promise.all(client.hub.nodes.all.map((node) => waitOn(client, node, frame)));
+  client.awaitsReplicas = false;
+  client.reply(least(replies));
 }
 
 /** In a transaction the command does not block, and Redis counts only for the link that the transaction goes on. */
