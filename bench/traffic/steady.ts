@@ -1,4 +1,5 @@
 // What an application feels: a steady load of single commands, far below what the servers could take.
+import { Failure } from '../../src/common/failure.js';
 import { random, randomUnit, zipf } from '../support/data.js';
 import { pin } from '../support/machine.js';
 import { optionalFigure } from '../support/race.js';
@@ -14,18 +15,22 @@ import {
   type Row,
 } from '../support/report.js';
 import type { Section, Settings } from '../support/section.js';
+import { analysisOf } from '../support/upstream.js';
 import { type Key, NAMESPACES, realKeys } from './keys.js';
 import { type Measurement, measure, reportProfiles, type Trial } from './measure.js';
-import type { Request } from './open-loop.js';
-import { chosenContenders, type Plan, setUp } from './stand.js';
+import { prepareLoad, type Request } from './open-loop.js';
+import { chosenContenders, open, type Plan, setUp } from './stand.js';
 
 const DEFAULTS = { rate: 3000, warmUp: 60, duration: 20 };
 /** Enough where nothing has to settle, and for Node to compile a new proxy's hot path. */
 const SHORT_WARM_UP_SECONDS = 3;
+/** Idle times take a while to show the traffic, which must then go on until `analyze` has measured every key. */
+const FORECAST_SECONDS = { before: 25, analysis: 12 };
 const WRITE_SHARE = 0.2;
 /** Against twemproxy, but for the memory. */
 const TARGETS = { redisCpu: 1.5, moreP50: 0.1, moreP99: 1, moreP99Compacting: 3, smaller: 3 };
 
+const KINDS = ['steady', 'compacting', 'forecast'];
 const TOPOLOGIES = [
   { name: 'server', title: 'One server', isCluster: false },
   { name: 'cluster', title: 'A Cluster of three primaries', isCluster: true },
@@ -73,6 +78,23 @@ function rowOf({ name, stand }: Trial, measured: Measurement, reference?: Measur
   };
 }
 
+/** What `analyze` expects Redis's CPU to be, in microseconds a command, when it meets this load on plain data. */
+async function forecastOf(plan: Plan, requests: Request[]): Promise<{ now: number; projected: number }> {
+  const stand = await setUp(plan);
+  const endMs = requests[requests.length - 1].dueMs;
+  const load = (await prepareLoad((await open(stand, true)).doors, requests))();
+  const analyzed = load
+    .reaches(Math.max(0, endMs - FORECAST_SECONDS.analysis * 1000))
+    .then(() => analysisOf(stand.upstream));
+  const [{ cpu }] = await Promise.all([analyzed, load.latencies]);
+  await stand.upstream.stop();
+  if (!cpu?.isWatched) throw new Failure('analyze saw no traffic');
+  const [now, projected] = [cpu.cores, cpu.projectedCores].map(
+    (cores) => (1e6 * cores) / cpu.commandsPerSecond,
+  );
+  return { now, projected };
+}
+
 async function run(settings: Settings, report: Report): Promise<void> {
   const { rate, warmUp, duration } = { ...DEFAULTS, ...settings };
   const keys = realKeys(settings.scale);
@@ -89,16 +111,14 @@ async function run(settings: Settings, report: Report): Promise<void> {
   }
 
   for (const { name, title, isCluster } of TOPOLOGIES) {
-    const [settled, compacting] = ['steady', 'compacting'].map((kind) => settings.wants(`${name}-${kind}`));
-    if (!settled && !compacting) continue;
-    const plans = chosenContenders(settings).flatMap((through): Plan[] => {
+    const [settled, compacting, forecast] = KINDS.map((kind) => settings.wants(`${name}-${kind}`));
+    const plans = (settled || compacting ? chosenContenders(settings) : []).flatMap((through): Plan[] => {
       const plan = { through, isCluster, namespaces: NAMESPACES, creations };
       if (through !== 'shardlet') return [plan];
       return [...(settled ? [plan] : []), ...(compacting ? [{ ...plan, staysPlain: true }] : [])];
     });
     await pin(process.pid, 'all');
     const trials = await Promise.all(plans.map(trialOf));
-    progress(`${name}: loaded`);
     const measurements = await measure(trials, settings);
     const reference = measurements[plans.findLastIndex(({ through }) => through !== 'shardlet')];
     report.table(
@@ -108,11 +128,19 @@ async function run(settings: Settings, report: Report): Promise<void> {
       ),
     );
     reportProfiles(report, trials, measurements);
-    progress(name);
+    if (forecast) {
+      const seconds = Math.min(warmUp, FORECAST_SECONDS.before) + FORECAST_SECONDS.analysis;
+      const plan: Plan = { through: 'direct', isCluster, namespaces: NAMESPACES, creations };
+      const { now, projected } = await forecastOf(plan, steadyRequests(keys, rate, seconds));
+      report.text(
+        `Under this load, \`analyze\` saw ${figure(now)} µs of Redis's CPU a command, and expected ${figure(projected)} with Shardlet.`,
+      );
+    }
+    if (trials.length > 0) progress(name);
   }
 }
 
 export const steady: Section = {
-  cases: TOPOLOGIES.flatMap(({ name }) => [`${name}-steady`, `${name}-compacting`]),
+  cases: TOPOLOGIES.flatMap(({ name }) => KINDS.map((kind) => `${name}-${kind}`)),
   run,
 };

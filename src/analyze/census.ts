@@ -1,4 +1,4 @@
-// The first pass: every key's name and size, so that no huge one is missed. No value is read.
+// The first pass: every key's name, size and idle time, so that no huge one is missed. No value is read.
 
 import { sumOf } from '../common/arrays.js';
 import type { Bytes } from '../common/bytes.js';
@@ -35,6 +35,8 @@ export interface Census {
 export interface CensusOptions {
   clustered: boolean;
   maxKeys: number;
+  /** Idle times say something only of a server that is in use. */
+  readsIdleTimes: boolean;
   onProgress(phase: string, done: number, total: number): void;
 }
 
@@ -55,7 +57,8 @@ async function namespacesIn(databases: Database[]): Promise<Pattern[]> {
 async function* sizesIn(
   { server, db, keys }: Database,
   share: number,
-): AsyncGenerator<{ names: Buffer[]; sizes: (number | null)[] }> {
+  readsIdleTimes: boolean,
+): AsyncGenerator<{ names: Buffer[]; sizes: (number | null)[]; idleTimes: (number | null)[] }> {
   let left = share < 1 ? keys * share : Number.POSITIVE_INFINITY;
   let cursor = '0';
   do {
@@ -63,7 +66,15 @@ async function* sizesIn(
     const [page] = await server.reader.ask<[Buffer, Buffer[]]>(db, [['SCAN', cursor, 'COUNT', count]]);
     const [next, names] = page ?? ['0', []];
     const reads = names.map((name): Read => ['MEMORY', 'USAGE', name, 'SAMPLES', ELEMENTS_MEASURED]);
-    yield { names, sizes: await server.reader.ask<number>(db, reads) };
+    const timed = readsIdleTimes && server.keepsIdleTimes ? names : [];
+    yield {
+      names,
+      sizes: await server.reader.ask<number>(db, reads),
+      idleTimes: await server.reader.ask<number>(
+        db,
+        timed.map((name): Read => ['OBJECT', 'IDLETIME', name]),
+      ),
+    };
     [cursor, left] = [String(next), left - names.length];
   } while (cursor !== '0' && left > 0);
 }
@@ -80,20 +91,26 @@ export async function takeCensus(databases: Database[], options: CensusOptions):
   const [shapes, physical] = [new Shapes(), new Group()];
   let [scanned, missed] = [0, 0];
 
-  function note(database: Database, key: Buffer, bytes: number): void {
+  function note(database: Database, key: Buffer, bytes: number, idleSeconds?: number): void {
     const name = key.toString('latin1');
     const group = isPhysical(key)
       ? physical
       : (namespaces.find(({ glob }) => glob.matches(key, 0, key.length))?.group ?? shapes.groupOf(name));
     const weight = bytes < UNIQUE_BYTES ? 1 / share : 1;
-    group.add({ name, database, bytes, weight }, options.clustered ? slotOf(key) : undefined);
+    group.add({ name, database, bytes, weight, idleSeconds }, options.clustered ? slotOf(key) : undefined);
   }
 
   for (const database of databases) {
-    for await (const { names, sizes } of sizesIn(database, share)) {
+    for await (const { names, sizes, idleTimes } of sizesIn(database, share, options.readsIdleTimes)) {
       for (const [index, bytes] of sizes.entries()) {
         if (bytes === null) missed++;
-        else note(database, names[index], Math.max(bytes, names[index].length + MIN_KEY_OVERHEAD));
+        else
+          note(
+            database,
+            names[index],
+            Math.max(bytes, names[index].length + MIN_KEY_OVERHEAD),
+            idleTimes[index] ?? undefined,
+          );
         if (++scanned % KEYS_BETWEEN_COUNTS === 0) boundSamples(shapes.list().map(({ group }) => group));
       }
       options.onProgress('measuring keys', scanned, total * share);

@@ -36,7 +36,7 @@ export type Reason =
   'type' | 'large' | 'incompressible' | 'brief' | 'eviction' | 'slots' | 'little' | 'packed';
 
 /** A sampled key, and why it stays as it is if it does. */
-export type Fate = Inspected & { reason?: Reason };
+export type Fate = Inspected & { reason?: Reason; isBig?: true };
 
 export interface Forecast {
   fates: Fate[];
@@ -103,7 +103,11 @@ async function forecastBig(keys: Inspected[], limits: Limits): Promise<Forecast>
   const [fates, stores]: [Fate[], Storage[]] = [[], []];
   for (const key of group.sample()) {
     const store = await bigStoreOf(key, limits);
-    fates.push(store ? key : { ...key, reason: key.type === 'string' ? 'large' : 'incompressible' });
+    fates.push(
+      store
+        ? { ...key, isBig: true }
+        : { ...key, reason: key.type === 'string' ? 'large' : 'incompressible' },
+    );
     if (store) stores.push(total([store, { keys: 1, bytes: HEAD_BYTES }], key.weight));
   }
   return { fates, added: total(stores) };

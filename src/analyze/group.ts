@@ -1,6 +1,7 @@
 import { sumOf } from '../common/arrays.js';
 import type { Bytes } from '../common/bytes.js';
 import { SAMPLE_SIZE } from '../compaction/sample.js';
+import { Recency } from './recency.js';
 import type { Database } from './server.js';
 
 export interface Key {
@@ -10,6 +11,8 @@ export interface Key {
   bytes: number;
   /** How many keys it stands for. */
   weight: number;
+  /** Unset under an LFU policy. */
+  idleSeconds?: number;
 }
 
 /**
@@ -21,6 +24,7 @@ export class Group<K extends Key = Key> {
   bytes = 0;
   /** On a Cluster, the keys in each slot. */
   readonly slots = new Map<number, number>();
+  readonly recency = new Recency();
   held: { key: K; rank: number }[] = [];
   /** The lowest rank that was turned away. */
   private cutoff = Number.POSITIVE_INFINITY;
@@ -30,6 +34,7 @@ export class Group<K extends Key = Key> {
   add(key: K, slot?: number): void {
     this.keys += key.weight;
     this.bytes += key.weight * key.bytes;
+    if (key.idleSeconds !== undefined) this.recency.add(key.idleSeconds, key.weight);
     if (slot !== undefined) this.countInSlot(slot, key.weight);
     this.hold({ key, rank: Math.random() / (key.weight * key.bytes) });
   }
@@ -37,6 +42,7 @@ export class Group<K extends Key = Key> {
   absorb(other: Group<K>): void {
     this.keys += other.keys;
     this.bytes += other.bytes;
+    this.recency.absorb(other.recency);
     this.cutoff = Math.min(this.cutoff, other.cutoff);
     for (const [slot, count] of other.slots) this.countInSlot(slot, count);
     for (const entry of other.held) this.hold(entry);

@@ -1,14 +1,15 @@
 import { sumOf } from '../common/arrays.js';
 import { bytesOfText } from '../common/bytes.js';
-import { formatBytes, formatCount } from '../common/format.js';
+import { formatBytes, formatCount, formatRate } from '../common/format.js';
 import type { Storage } from '../format/sizes.js';
 import { columns, printable } from '../maintenance/display.js';
 import type { Analysis } from './analyze.js';
+import type { CpuForecast, Objection } from './cost.js';
 import type { Reason } from './forecast.js';
 import type { PatternReport } from './totals.js';
 
 const REASONS: Record<Reason, string> = {
-  type: 'streams and module types',
+  type: 'streams and module types are not supported',
   large: 'too large for a record',
   incompressible: 'values that do not compress',
   brief: 'under a minute to live',
@@ -23,6 +24,16 @@ const VERDICTS: Record<PatternReport['verdict'], string> = {
   leave: 'not worth it',
   packed: 'in use',
 };
+
+const OBJECTIONS: Record<Objection, string> = {
+  saving: 'it would save less than a tenth of the memory',
+  cpu: 'Redis runs commands on one core, and would be left with too little of it',
+  busy: 'nearly all keys are written so often that they would stay plain',
+};
+
+function verdictOf({ verdict, staysPlain }: PatternReport): string {
+  return verdict === 'leave' && staysPlain[0]?.reason === 'type' ? 'not supported' : VERDICTS[verdict];
+}
 
 function nameOf({ pattern }: PatternReport): string {
   return printable(bytesOfText(pattern));
@@ -47,7 +58,7 @@ function tableOf({ patterns, other, packed, keys, usedBytes, projectedBytes }: A
     ...patterns.map((one) => [
       nameOf(one),
       printable(one.types.join(', ')),
-      VERDICTS[one.verdict],
+      verdictOf(one),
       ...figures(one.keys, one.bytes, one.projectedBytes),
     ]),
     ...unchanged('(other keys)', other),
@@ -77,11 +88,41 @@ const SAFE_ORDER = [
   '# 3. Put the patterns back, and send the proxy a SIGHUP.',
 ];
 
+function percent(share: number): string {
+  return `${formatRate(100 * share)}%`;
+}
+
+function costOf(cpu: CpuForecast): string[] {
+  const { cores, projectedCores, projectedBusiest } = cpu;
+  const period = cpu.isWatched
+    ? `the last ${cpu.seconds} seconds`
+    : 'the time since it started, as it is quiet now';
+  const busiest =
+    projectedBusiest < 0.99 * projectedCores
+      ? ` The busiest primary would use ${percent(projectedBusiest)}.`
+      : '';
+  return [
+    `Redis's CPU would go from ${percent(cores)} of a core to about ${percent(projectedCores)}, ` +
+      `which is ${(projectedCores / cores).toFixed(1)} times as much.${busiest}`,
+    `That is for the traffic of ${period}: ${formatRate(cpu.commandsPerSecond)} commands a second, ` +
+      `of which ${percent(cpu.writeShare)} write.`,
+  ];
+}
+
 export function describeAnalysis(analysis: Analysis, config: string): string {
-  const advice = analysis.patterns.some(({ verdict }) => verdict !== 'leave')
-    ? [...SAFE_ORDER, config.trimEnd()]
-    : ['Nothing here is worth packing.'];
-  return [tableOf(analysis), reasonsOf(analysis.patterns), analysis.notes, advice]
+  const { patterns, cpu, notWorthIt, notes } = analysis;
+  const advice = [
+    cpu ? costOf(cpu) : [],
+    notWorthIt ? [`Shardlet is not worth it here: ${OBJECTIONS[notWorthIt]}.`] : [],
+    [...SAFE_ORDER, config.trimEnd()],
+  ];
+  const hasWork = patterns.some(({ verdict }) => verdict !== 'leave');
+  return [
+    tableOf(analysis),
+    reasonsOf(patterns),
+    notes,
+    ...(hasWork ? advice : [['Nothing here is worth packing.']]),
+  ]
     .filter((lines) => lines.length > 0)
     .map((lines) => lines.join('\n'))
     .join('\n\n');

@@ -39,6 +39,8 @@ export interface Server {
   /** What Shardlet would add to `used_memory` with no data at all. */
   engineBytes: number;
   eviction: View['eviction'];
+  /** Under an LFU policy, Redis keeps a key's frequency in their place. */
+  keepsIdleTimes: boolean;
   isReplica: boolean;
   /** Unset where CONFIG is disabled or denied. */
   configured: Configured | undefined;
@@ -58,6 +60,7 @@ export async function describeServer(primary: Primary): Promise<Server> {
     ),
     engineBytes: LIBRARY_BYTES + (countsLua ? LUA_HEAP_BYTES : 0),
     eviction: policy === 'allkeys' ? 'all' : policy ? 'volatile' : 'none',
+    keepsIdleTimes: !/^maxmemory_policy:.*lfu/m.test(info),
     isReplica: /^role:slave/m.test(info),
     configured: await readConfigured(primary.control),
   };

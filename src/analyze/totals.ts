@@ -93,11 +93,12 @@ function bucketsOf(servers: Server[], keysGone = 0, expiriesGone = 0): number {
   return tables(keys, keysGone) + tables(expiries, expiriesGone);
 }
 
+/** `chosen` is `studied`, with nothing packed of the patterns that are not worth it. */
 export function totalsOf(
   servers: Server[],
   { rest, physical, namespaces }: Census,
   studied: Studied[],
-): Totals {
+): { totals: Totals; chosen: Studied[] } {
   const measured = sumOf(studied, ({ fates }) => bytesOf(fates)) + rest.bytes + physical.bytes;
   const actual = sumOf(servers, ({ dataBytes }) => dataBytes) - bucketsOf(servers);
   // Where Shardlet is in use, its library's memory cannot be told from the data's.
@@ -117,11 +118,12 @@ export function totalsOf(
     keys: Math.round(keys),
     bytes: Math.round(bytes * correction),
   });
-  return {
+  const totals = {
     usedBytes,
     projectedBytes: Math.round(usedBytes - saving),
     patterns: chosen.map((one) => reportOf(one, correction)).sort((a, b) => b.bytes - a.bytes),
     other: corrected(rest),
     packed: corrected(physical),
   };
+  return { totals, chosen };
 }

@@ -1,7 +1,9 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { afterEach, expect, it } from 'vitest';
 import type { Analysis } from '../../src/analyze/analyze.js';
+import type { CpuForecast } from '../../src/analyze/cost.js';
 import { bytesOfText } from '../../src/common/bytes.js';
 import { Glob } from '../../src/common/glob.js';
 import { loadConfig } from '../../src/config/load.js';
@@ -111,6 +113,7 @@ it('projects all five types within 15%, and then knows it as packed', async () =
   const after = await analyze(url);
   expect(after.loaded.namespaces.sort()).toEqual(chosen);
   expect(chosen.map((pattern) => after.of[pattern].verdict)).toEqual(chosen.map(() => 'packed'));
+  expect(after.cpu).toBeUndefined();
   expect(after.reasons('owners')).toEqual(['packed']);
   expect(Math.abs(projected / after.packed.bytes - 1)).toBeLessThan(0.15);
   expect(after.projectedBytes / after.usedBytes).toBeGreaterThan(0.98);
@@ -135,7 +138,9 @@ it('only reads, as a read-only user, and keeps the password to itself', async ()
   expect(reads).toContain('scan');
   const others = infos.map(([name]) => name).filter((name) => !reads.includes(name));
   expect(
-    others.filter((name) => !/^(auth|hello|info|client\|no-touch|config\|(get|resetstat))$/.test(name)),
+    others.filter(
+      (name) => !/^(auth|hello|info|command\|info|client\|no-touch|config\|(get|resetstat))$/.test(name),
+    ),
   ).toEqual([]);
   expect(await client.call('DEBUG', 'DIGEST')).toBe(digest);
   expect(await client.call('FUNCTION', 'LIST')).toEqual([]);
@@ -156,6 +161,59 @@ it('works on a replica, and scales up a partial scan', async () => {
   expect(scannedKeys).toBeLessThan(2100);
   expect(of['hits:*'].keys / 10_000).toBeCloseTo(1, 1);
   expect(notes.join()).toMatch(/scaled up.*replica/);
+});
+
+/** Runs `analyze` while a client keeps sending these commands. */
+async function analyzeUnder(server: { url: string; port: number }, commandOf: (index: number) => Command) {
+  const client = await connect(server.port);
+  let isOver = false;
+  const sending = (async () => {
+    for (let index = 0; !isOver; index++) await Promise.all([client.call(...commandOf(index)), sleep(1)]);
+  })();
+  const report = await analyze(server.url).finally(() => {
+    isOver = true;
+  });
+  await sending;
+  return report;
+}
+
+it('forecasts more CPU for traffic that reaches idle keys or a big one than for a busy key', async () => {
+  const servers = await Promise.all([1, 2, 3].map(() => redisWith()));
+  for (const { client } of servers) {
+    await load(client, 20_000, (id) => ['SET', `user:${id}`, profile(id)]);
+    await bigHash(client, 'owners');
+    // RESTORE is the one way to give a key an idle time.
+    const dumps = await client.callAll<string>(
+      Array.from({ length: 20_000 }, (_, id) => ['DUMP', `user:${id}`]),
+    );
+    await load(client, 20_000, (id) => ['RESTORE', `user:${id}`, 0, dumps[id], 'REPLACE', 'IDLETIME', 3600]);
+  }
+  const reports = await Promise.all([
+    analyzeUnder(servers[0], () => ['GET', 'user:1']),
+    analyzeUnder(servers[1], (index) => ['GET', `user:${index % 20_000}`]),
+    analyzeUnder(servers[2], (index) => ['HSET', 'owners', `f${index % 3000}`, index]),
+  ]);
+  const [busy, idle, big] = reports.map(({ cpu }) => cpu as CpuForecast);
+  expect([busy, idle, big].map(({ isWatched, writeShare }) => [isWatched, writeShare])).toEqual([
+    [true, 0],
+    [true, 0],
+    [true, 1],
+  ]);
+  // All three have the same standing cost, and the busy key adds nothing to it.
+  const [standing, ...others] = [busy, idle, big].map(({ cores, projectedCores }) => projectedCores - cores);
+  expect(standing).toBeGreaterThan(0);
+  for (const more of others) expect(more).toBeGreaterThan(standing);
+  expect(reports.map(({ notWorthIt }) => notWorthIt)).toEqual([undefined, undefined, undefined]);
+});
+
+it('says what is not supported, what is not worth it, and what a quiet server has averaged', async () => {
+  const { url, client } = await redisWith();
+  await load(client, 2000, () => ['XADD', 'events', '*', 'text', random.text(200, HEX)]);
+  await counters(client);
+  const text = await expectTool('analyze', url);
+  expect(text).toMatch(/^events +stream +not supported/m);
+  expect(text).toMatch(/CPU would go from .* since it started.* 100% write/s);
+  expect(text).toContain('Shardlet is not worth it here: it would save less than a tenth');
 });
 
 it('promises nothing of an empty server', async () => {

@@ -59,7 +59,7 @@ async function run(url: string, flags: Flags, command: Command): Promise<void> {
 export function register(program: Command): void {
   program
     .command('analyze')
-    .description('read only: show what would be saved, and a config to do it')
+    .description('read only: show what would be saved, what it would cost, and a config to do it')
     .argument('<url>', 'the Redis to look at, such as redis://127.0.0.1:6379')
     .addOption(
       new Option('--password <password>', 'as a flag, it shows in the process list').env('SHARDLET_PASSWORD'),
