@@ -1,7 +1,5 @@
 // What an application feels: a steady load of single commands, far below what the servers could take.
-import { Failure } from '../../src/common/failure.js';
 import { random, randomUnit, zipf } from '../support/data.js';
-import { pin } from '../support/machine.js';
 import { optionalFigure } from '../support/race.js';
 import {
   against,
@@ -15,17 +13,15 @@ import {
   type Row,
 } from '../support/report.js';
 import type { Section, Settings } from '../support/section.js';
-import { analysisOf } from '../support/upstream.js';
+import { FORECAST_SECONDS, forecastOf } from './forecast.js';
 import { type Key, NAMESPACES, realKeys } from './keys.js';
 import { type Measurement, measure, reportProfiles, type Trial } from './measure.js';
-import { prepareLoad, type Request } from './open-loop.js';
-import { chosenContenders, open, type Plan, setUp } from './stand.js';
+import type { Request } from './open-loop.js';
+import { chosenContenders, type Plan, setUp } from './stand.js';
 
-const DEFAULTS = { rate: 3000, warmUp: 60, duration: 20 };
+const DEFAULTS = { rate: 3000, warmUp: 60, duration: 15 };
 /** Enough where nothing has to settle, and for Node to compile a new proxy's hot path. */
 const SHORT_WARM_UP_SECONDS = 3;
-/** Idle times take a while to show the traffic, which must then go on until `analyze` has measured every key. */
-const FORECAST_SECONDS = { before: 25, analysis: 12 };
 const WRITE_SHARE = 0.2;
 /** Against twemproxy, but for the memory. */
 const TARGETS = { redisCpu: 1.5, moreP50: 0.1, moreP99: 1, moreP99Compacting: 3, smaller: 3 };
@@ -37,7 +33,7 @@ const TOPOLOGIES = [
 ];
 
 /** Arrivals are a Poisson process. The writes of a key come from one client, so that their outcome is known. */
-export function steadyRequests(keys: Key[], rate: number, seconds: number): Request[] {
+function steadyRequests(keys: Key[], rate: number, seconds: number): Request[] {
   const rankOf = zipf(keys.length);
   const writes = new Uint32Array(keys.length);
   const requests: Request[] = [];
@@ -78,23 +74,6 @@ function rowOf({ name, stand }: Trial, measured: Measurement, reference?: Measur
   };
 }
 
-/** What `analyze` expects Redis's CPU to be, in microseconds a command, when it meets this load on plain data. */
-async function forecastOf(plan: Plan, requests: Request[]): Promise<{ now: number; projected: number }> {
-  const stand = await setUp(plan);
-  const endMs = requests[requests.length - 1].dueMs;
-  const load = (await prepareLoad((await open(stand, true)).doors, requests))();
-  const analyzed = load
-    .reaches(Math.max(0, endMs - FORECAST_SECONDS.analysis * 1000))
-    .then(() => analysisOf(stand.upstream));
-  const [{ cpu }] = await Promise.all([analyzed, load.latencies]);
-  await stand.upstream.stop();
-  if (!cpu?.isWatched) throw new Failure('analyze saw no traffic');
-  const [now, projected] = [cpu.cores, cpu.projectedCores].map(
-    (cores) => (1e6 * cores) / cpu.commandsPerSecond,
-  );
-  return { now, projected };
-}
-
 async function run(settings: Settings, report: Report): Promise<void> {
   const { rate, warmUp, duration } = { ...DEFAULTS, ...settings };
   const keys = realKeys(settings.scale);
@@ -110,16 +89,29 @@ async function run(settings: Settings, report: Report): Promise<void> {
     return { name, stand: await setUp(plan), requests, warmUpMs };
   }
 
-  for (const { name, title, isCluster } of TOPOLOGIES) {
-    const [settled, compacting, forecast] = KINDS.map((kind) => settings.wants(`${name}-${kind}`));
+  async function prepare({ name, title, isCluster }: (typeof TOPOLOGIES)[number]) {
+    const [settled, compacting, wantsForecast] = KINDS.map((kind) => settings.wants(`${name}-${kind}`));
+    const data = { isCluster, namespaces: NAMESPACES, creations };
     const plans = (settled || compacting ? chosenContenders(settings) : []).flatMap((through): Plan[] => {
-      const plan = { through, isCluster, namespaces: NAMESPACES, creations };
+      const plan = { ...data, through };
       if (through !== 'shardlet') return [plan];
       return [...(settled ? [plan] : []), ...(compacting ? [{ ...plan, staysPlain: true }] : [])];
     });
-    await pin(process.pid, 'all');
-    const trials = await Promise.all(plans.map(trialOf));
+    // A forecast counts commands and keys, so it needs no quiet machine, and can be made while the others load.
+    const before = Math.min(warmUp, FORECAST_SECONDS.before);
+    const [forecast, trials] = await Promise.all([
+      wantsForecast &&
+        forecastOf(data, steadyRequests(keys, rate, before + FORECAST_SECONDS.during), before * 1000),
+      Promise.all(plans.map(trialOf)),
+    ]);
+    return { title, forecast, trials };
+  }
+
+  const prepared = await Promise.all(TOPOLOGIES.map(prepare));
+  progress('loaded');
+  for (const { title, forecast, trials } of prepared) {
     const measurements = await measure(trials, settings);
+    const plans = trials.map(({ stand }) => stand.plan);
     const reference = measurements[plans.findLastIndex(({ through }) => through !== 'shardlet')];
     report.table(
       `${title}: ${figure(keys.length)} keys, ${figure(rate)} commands a second`,
@@ -127,16 +119,15 @@ async function run(settings: Settings, report: Report): Promise<void> {
         rowOf(trial, measurements[at], plans[at].through === 'shardlet' ? reference : undefined),
       ),
     );
-    reportProfiles(report, trials, measurements);
-    if (forecast) {
-      const seconds = Math.min(warmUp, FORECAST_SECONDS.before) + FORECAST_SECONDS.analysis;
-      const plan: Plan = { through: 'direct', isCluster, namespaces: NAMESPACES, creations };
-      const { now, projected } = await forecastOf(plan, steadyRequests(keys, rate, seconds));
+    const ours =
+      measurements[plans.findIndex(({ through, staysPlain }) => through === 'shardlet' && !staysPlain)];
+    const outcome = ours && reference ? `, and it added ${figure(ours.redisCpu - reference.redisCpu)}` : '';
+    if (forecast)
       report.text(
-        `Under this load, \`analyze\` saw ${figure(now)} µs of Redis's CPU a command, and expected ${figure(projected)} with Shardlet.`,
+        `\`analyze\` expected Shardlet to add ${figure(forecast)} µs of Redis's CPU to a command${outcome}.`,
       );
-    }
-    if (trials.length > 0) progress(name);
+    reportProfiles(report, trials, measurements);
+    progress(title);
   }
 }
 
