@@ -97,11 +97,24 @@ function inspect.measure(request)
   return { samples = samples }
 end
 
+-- A fair sample of the database, and how many keys each stands for. A page of SCAN is fair only if it is the whole
+-- database, since compaction packs keys in that order.
+local function sampleKeys()
+  local page = call('SCAN', 0, 'COUNT', MAX_ENTRIES)
+  local sample = page[2]
+  if page[1] == '0' then return sample, 1 end
+  -- RANDOMKEY draws until it meets a key that has not expired. One call for each such key of the page bounds that.
+  for at = 1, #sample do
+    local key = redis.pcall('RANDOMKEY')
+    if type(key) == 'string' then sample[at] = key end
+  end
+  return sample, call('DBSIZE') / math.max(#sample, 1)
+end
+
 -- The plain keys of each namespace by type, in a sample of the database that is scaled to its size.
 function inspect.plainKeys()
-  local page, found = call('SCAN', 0, 'COUNT', MAX_ENTRIES), {}
-  local scale = page[1] == '0' and 1 or call('DBSIZE') / math.max(#page[2], 1)
-  for _, key in ipairs(page[2]) do
+  local found, sample, scale = {}, sampleKeys()
+  for _, key in ipairs(sample) do
     local namespace = not names.isPhysical(key) and namespaces.of(key)
     local kind = namespace and names.isStable(names.placeOf(key)) and call('TYPE', key).ok
     if kind and not heads.storeOf(key, kind) then

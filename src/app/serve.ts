@@ -1,10 +1,13 @@
 import type { Logger } from 'pino';
 import { Failure, messageOf } from '../common/failure.js';
+import { stats } from '../common/stats.js';
 import { packNow } from '../compaction/records/pack-keys.js';
 import type { Config } from '../config/schema.js';
 import { Member } from '../engine/member.js';
 import { explainKey } from '../maintenance/explain.js';
-import { describeStatus, readStatus, type Status } from '../maintenance/status.js';
+import { Reporter } from '../maintenance/reports.js';
+import { readStatus, type Status } from '../maintenance/status.js';
+import { describeStatus } from '../maintenance/status-text.js';
 import type { Special } from '../router/client/client.js';
 import { Listener } from '../router/client/listener.js';
 import { ADMIN_COMMAND } from '../router/commands/server.js';
@@ -29,7 +32,7 @@ export async function startServer(initial: Config, log: Logger): Promise<Server>
   const config = { ...initial };
   const topology = await Topology.discover(config, log);
   const member = new Member(topology, log);
-  const status = (): Promise<Status> => readStatus(member, background.failing);
+  const status = (): Promise<Status> => reporter.send().then(() => readStatus(member));
   const hub: Hub<Special> = new Hub(member, config, log, {
     specialFor: (name, isRenamed) => specialFor(name, topology.clustered, isRenamed),
     added: [ADMIN_COMMAND],
@@ -44,6 +47,15 @@ export async function startServer(initial: Config, log: Logger): Promise<Server>
     () => config.backgroundCompaction,
     () => hub.nodes.all,
   );
+  const reporter: Reporter = new Reporter(member, () => ({
+    proxy: {
+      packs: config.backgroundCompaction,
+      backlogKeys: stats.packingBacklogKeys,
+      lagSeconds: stats.packingLagSeconds,
+      longestWaitSeconds: stats.longestWaitSeconds,
+      failingJobs: background.failing,
+    },
+  }));
 
   const leave = async (): Promise<void> => {
     void background.stop();
@@ -55,7 +67,7 @@ export async function startServer(initial: Config, log: Logger): Promise<Server>
   try {
     member.directClients.known = config.knownClients;
     await member.join(config.namespaces, true);
-    await hub.refresh();
+    await Promise.all([hub.refresh(), reporter.send()]);
     log.info({ address: await listener.listen(), clustered: topology.clustered }, 'listening');
   } catch (cause) {
     await leave();

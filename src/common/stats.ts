@@ -27,12 +27,19 @@ export const statistics = {
   links: { kind: 'gauge', description: 'Links open to Redis' },
   packingBacklogKeys: { kind: 'gauge', description: 'Idle keys that wait to be packed' },
   packingLagSeconds: { kind: 'gauge', description: 'How long the oldest of those keys has waited' },
+  longestWaitSeconds: {
+    kind: 'gauge',
+    description: 'The longest that a client has been waiting for a reply now',
+  },
 } as const satisfies Record<string, { kind: 'counter' | 'gauge'; description: string }>;
 
 export type StatName = keyof typeof statistics;
 export type Stats = Record<StatName, number>;
 
 export const statNames = Object.keys(statistics) as StatName[];
+
+/** Over several workers, these are the longest and not the sum. */
+const WAITS: StatName[] = ['packingLagSeconds', 'longestWaitSeconds'];
 
 /** Upper bounds of the latency buckets, in seconds. */
 export const latencyBounds: readonly number[] = [
@@ -89,9 +96,9 @@ export function takeSnapshot(): Snapshot {
 export function mergeSnapshots(snapshots: Snapshot[]): Snapshot {
   const sum = (part: (snapshot: Snapshot) => number): number =>
     snapshots.reduce((total, snapshot) => total + part(snapshot), 0);
-  const packingLagSeconds = Math.max(0, ...snapshots.map(({ stats }) => stats.packingLagSeconds));
+  const most = (name: StatName): number => Math.max(0, ...snapshots.map(({ stats }) => stats[name]));
   return {
-    stats: { ...statsOf((name) => sum((snapshot) => snapshot.stats[name])), packingLagSeconds },
+    stats: statsOf((name) => (WAITS.includes(name) ? most(name) : sum((snapshot) => snapshot.stats[name]))),
     latency: {
       buckets: latencyBounds.map((_, index) => sum((snapshot) => snapshot.latency.buckets[index])),
       seconds: sum((snapshot) => snapshot.latency.seconds),

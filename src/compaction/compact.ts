@@ -93,7 +93,10 @@ async function packAll(pass: Pass, member: Member, engines: Engine[], databases:
     }
   }
   for (const strings of namespaces.values()) await strings.compact();
-  for (const [database, count] of counts) await packRecords(pass, member, database, count);
+  for (const [database, count] of counts) {
+    const taken = sumOf([...namespaces.values()], ({ packed }) => packed.get(database) ?? 0);
+    await packRecords(pass, member, database, count, taken);
+  }
   // The background leaves this to its next pass.
   if (pass.options.background) return;
   for await (const { location, stats } of survey(pass, engines)) await refineIfNew(pass, location, stats);

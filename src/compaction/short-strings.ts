@@ -1,5 +1,6 @@
 import { batchesOf, groupBy, sumOf, thinned } from '../common/arrays.js';
 import type { Bytes } from '../common/bytes.js';
+import { stats as counters } from '../common/stats.js';
 import type { StoreStats } from '../engine/calls/compaction.js';
 import { type Entry, paysForStore } from '../format/sizes.js';
 import type { ValueTable } from '../format/value-table.js';
@@ -22,6 +23,8 @@ type Slot = number | undefined;
 
 /** The short strings of one namespace in one database, on every primary: what a pass finds, and what it does. */
 export class ShortStrings {
+  /** How many keys it has packed on each primary. */
+  readonly packed = new Map<Location, number>();
   private readonly stores = new Map<Slot, Surveyed>();
   private readonly plainCounts = new Map<Slot, number>();
   /** SCAN's order is that of a hash, so its first keys are a fair sample. */
@@ -194,6 +197,10 @@ export class ShortStrings {
     const table = toCode.length > 0 ? this.choice?.table : undefined;
     const values = table ? (await readStrings(this.pass, database, toCode)).map(({ value }) => value) : [];
     const request = { pattern: this.pattern, groups, ...tableField(table), ...codesField(table, values) };
+    const changedBefore = this.pass.changed;
     await this.pass.write(database, 'maintenance.adopt.strings', request);
+    const packed = this.pass.changed - changedBefore;
+    this.packed.set(database, (this.packed.get(database) ?? 0) + packed);
+    counters.packedKeys += packed;
   }
 }

@@ -42,6 +42,38 @@ export interface FailingJob {
   since: number;
 }
 
+/** What a proxy or a tool is doing, as only it can know. */
+export interface Activity {
+  proxy?: {
+    /** Its setting `backgroundCompaction`. */
+    packs: boolean;
+    backlogKeys: number;
+    lagSeconds: number;
+    longestWaitSeconds: number;
+    failingJobs: FailingJob[];
+  };
+  /** The progress of `shardlet compact`. */
+  compacting?: Progress;
+}
+
+export interface Report extends Activity {
+  host: string;
+  pid: number;
+  /** The time of its last heartbeat, if it has missed some since. */
+  silentSince?: number;
+}
+
+/** What Redis has used over the last few `seconds`. */
+export interface Cpu {
+  /** On a Cluster, those of the busiest primary. */
+  cores: number;
+  /** The part of all primaries' CPU time that went on Shardlet's function library, from 0 to 1. */
+  shardletShare: number;
+  /** Clients have libraries too, and Redis counts the time of all functions together. */
+  includesOtherFunctions: boolean;
+  seconds: number;
+}
+
 /** The status page shows this with no login, so it must hold no key and no value. */
 export interface Facts extends Memory {
   namespaces: NamespaceStatus[];
@@ -51,6 +83,8 @@ export interface Facts extends Memory {
   setAside: SetAside;
   /** The clients that bypass the proxy, as the proxy that sees the most has them. */
   directClients: DirectReport;
-  /** Those of the proxy that was asked. A tool has none. */
-  failingJobs: FailingJob[];
+  cpu: Cpu;
+  reports: Report[];
+  /** A proxy has dropped off the roster, and its commands might still reach Redis. */
+  awaitsLostProxy: boolean;
 }

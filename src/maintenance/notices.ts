@@ -3,13 +3,19 @@
 import { groupBy } from '../common/arrays.js';
 import { formatCount, formatTime } from '../common/format.js';
 import { BLINDNESS, describeDirectClients } from '../engine/direct-clients.js';
-import type { Facts, SetAside } from './facts.js';
+import type { Facts, Report, SetAside } from './facts.js';
+import { hasSilentProxy, runningProxies } from './packing-state.js';
 
 /** Every kind of notice, in the order in which they are shown. A warning calls for action, and advice does not. */
 export const NOTICE_LEVELS = {
+  outage: 'warning',
+  stopping: 'advice',
+  no_status: 'warning',
+  stall: 'warning',
   redis_full: 'warning',
   set_aside: 'warning',
   direct_clients: 'warning',
+  silent_proxy: 'warning',
   job_failing: 'warning',
   not_packing: 'warning',
   clients_unseen: 'advice',
@@ -24,6 +30,8 @@ export interface Notice {
   /** Whole sentences: what is the case, and what to do about it. */
   text: string;
 }
+
+const STALL_SECONDS = 2;
 
 function describeSetAside({ values, bigKeys }: SetAside): string | undefined {
   if (values + bigKeys === 0) return undefined;
@@ -43,15 +51,39 @@ function describeUnheld({ directClients, namespaces }: Facts): string | undefine
   return text && namespaces.some(({ hindrance }) => hindrance?.endsWith(text)) ? undefined : text;
 }
 
-function describeFailingJobs({ failingJobs }: Facts): string[] {
-  return failingJobs.map(
-    ({ job, since }) =>
-      `The background job "${job}" has been failing since ${formatTime(since)}. The log says why.`,
+export function describeStall(seconds: number): string | undefined {
+  if (seconds < STALL_SECONDS) return undefined;
+  return `A client has been waiting for a reply for ${formatCount(seconds)} s. Look for a slow command, a script or CLIENT PAUSE on Redis.`;
+}
+
+function nameOf({ host, pid }: Report): string {
+  return `proxy on ${host} (process ${pid})`;
+}
+
+/** Once the roster has dropped a proxy, its report is gone, and with that its name. */
+function describeSilence(facts: Facts): string | undefined {
+  if (!hasSilentProxy(facts)) return undefined;
+  const silent = facts.reports.find(({ proxy, silentSince }) => proxy && silentSince);
+  return (
+    `${silent ? `The ${nameOf(silent)}` : 'A proxy'} has fallen silent, so the keys that it was using stay plain. ` +
+    'If it is suspended, let it go on or end it. Otherwise the other proxies close its connections within about ten seconds, if they may run CLIENT KILL.'
   );
 }
 
+function describeFailingJobs({ reports }: Facts): string[] {
+  return reports.flatMap((report) =>
+    (report.proxy?.failingJobs ?? []).map(
+      ({ job, since }) =>
+        `The background job "${job}" of the ${nameOf(report)} has been failing since ${formatTime(since)}. Its log says why.`,
+    ),
+  );
+}
+
+/** A proxy adds the kinds that are left out here, which concern only itself. */
 export function noticesOf(facts: Facts): Notice[] {
-  const texts: Record<NoticeKind, string[] | string | undefined> = {
+  const texts: Partial<Record<NoticeKind, string[] | string | undefined>> = {
+    stall: describeStall(Math.max(0, ...runningProxies(facts).map((proxy) => proxy.longestWaitSeconds))),
+    silent_proxy: describeSilence(facts),
     redis_full: facts.memoryFull,
     set_aside: describeSetAside(facts.setAside),
     direct_clients: describeUnheld(facts),

@@ -1,6 +1,5 @@
 import { sumOf } from '../common/arrays.js';
 import type { Bytes } from '../common/bytes.js';
-import { formatBytes, formatCount } from '../common/format.js';
 import { Namespace } from '../common/namespace.js';
 import type { PlainCount } from '../engine/calls/inspection.js';
 import type { StoreSummary } from '../engine/calls/stores.js';
@@ -9,19 +8,22 @@ import type { Engine } from '../engine/engine.js';
 import type { DirectReport } from '../engine/heartbeat.js';
 import type { Member } from '../engine/member.js';
 import { VALUE_TYPES } from '../format/items.js';
-import { columns, printableNamespace } from './display.js';
+import { printableNamespace } from './display.js';
 import type { Facts, FailingJob, NamespaceState, NamespaceStatus, SetAside } from './facts.js';
-import { type Progress, progressOf } from './lease.js';
-import { describeMemory, readMemory } from './memory.js';
+import { progressOf } from './lease.js';
+import { readMemory } from './memory.js';
 import { type Notice, noticesOf } from './notices.js';
 import { unpaced } from './pace.js';
+import { type Packing, packingOf } from './packing-state.js';
 import { databasesOf, nameOf, stepsOver } from './places.js';
+import { readReports } from './reports.js';
 import { totalOf, type Weight, weigh } from './weigh.js';
 
 export type { FailingJob };
 
 /** The one state that the page, `shardlet status` and the metrics show. */
 export interface Status extends Facts {
+  packing: Packing;
   notices: Notice[];
 }
 
@@ -47,7 +49,7 @@ function hindranceOf({ engines }: Member, state: NamespaceState): string | undef
   if (state === 'packing') return undefined;
   if (state === 'retired')
     return 'No running proxy lists it, so new keys stay plain. Add it to namespaces, or run shardlet eject.';
-  return engines.some(({ view }) => view.waitsFor)
+  return engines.some(({ view }) => view.callsRoll)
     ? 'Packing waits for a proxy that has fallen silent. Stop that proxy, or let it go on.'
     : 'Packing waits until every proxy knows the namespace and any eject has ended. If that lasts, look in the logs for namespaces that overlap.';
 }
@@ -131,18 +133,22 @@ async function namespacesOf(member: Member, found: StoreSummary[][]): Promise<Na
 }
 
 /** Entries are counted by the stores' manifests. The rest comes from a few shards and a few plain keys. */
-export async function readStatus(member: Member, failingJobs: FailingJob[] = []): Promise<Status> {
+export async function readStatus(member: Member): Promise<Status> {
   const surveys = await Promise.all(member.engines.map(survey));
   const namespaces = await namespacesOf(
     member,
     surveys.map(({ live }) => live),
   );
-  const progress = await progressOf(member.engines[0], 'compact');
+  const { reports, cpu } = await readReports(member);
+  const ofTool = reports.find(({ compacting, silentSince }) => compacting && !silentSince)?.compacting;
+  const progress = ofTool ?? (await progressOf(member.engines[0], 'compact'));
   const facts: Facts = {
     ...(await readMemory(member.engines)),
     namespaces,
     evictionAdvice: evictionAdviceOf(member),
-    failingJobs,
+    cpu,
+    reports: reports.map(({ compacting: _, ...report }) => report),
+    awaitsLostProxy: member.engines.some(({ view }) => view.callsRoll),
     directClients: sightingsOf(member)[0].direct,
     setAside: {
       values: sumOf(surveys, ({ values }) => values),
@@ -151,64 +157,5 @@ export async function readStatus(member: Member, failingJobs: FailingJob[] = [])
     // After its first word, a phase names what it works on, which may be a key.
     background: progress && { ...progress, phase: progress.phase.split(' ', 1)[0] },
   };
-  return { ...facts, notices: noticesOf(facts) };
-}
-
-/** A small namespace can take more than its plain keys would, as its first shards cost the same as full ones. */
-export function savedPercent({ bytes, plainBytes }: NamespaceStatus): number | undefined {
-  return plainBytes > bytes ? Math.round(100 * (1 - bytes / plainBytes)) : undefined;
-}
-
-export function describeProgress({ phase, done, total }: Progress): string {
-  return `${phase}, ${formatCount(done)} of ${formatCount(total)}`;
-}
-
-export const SAMPLING_NOTE = 'Bytes and keys by type are estimated from samples.';
-export const NAMESPACE_HEADINGS = [
-  'Namespace',
-  'State',
-  'Entries',
-  'Collections',
-  'As plain keys',
-  'Packed',
-  'Ratio',
-  'Saved',
-];
-export const KEY_HEADINGS = ['Namespace', 'Type', 'Packed keys', 'Plain keys'];
-
-export function namespaceRow(namespace: NamespaceStatus): string[] {
-  const { pattern, state, entries, collections, bytes, plainBytes, ratio } = namespace;
-  const percent = savedPercent(namespace);
-  return [
-    pattern,
-    state,
-    ...[entries, collections].map(formatCount),
-    ...[plainBytes, bytes].map(formatBytes),
-    ...(percent === undefined ? ['-', 'none yet'] : [`${ratio?.toFixed(1)}x`, `${percent}%`]),
-  ];
-}
-
-export function keyRows({ pattern, keys }: NamespaceStatus): string[][] {
-  return keys
-    .filter(({ packed, plain }) => packed + plain > 0)
-    .map(({ type, packed, plain }) => [pattern, type, formatCount(packed), formatCount(plain)]);
-}
-
-export function describeStatus(status: Status): string {
-  const { namespaces, background } = status;
-  const saved = sumOf(namespaces, ({ bytes, plainBytes }) => plainBytes - bytes);
-  const byType = namespaces.flatMap(keyRows);
-  return [
-    ...(namespaces.length > 0
-      ? columns([NAMESPACE_HEADINGS, ...namespaces.map(namespaceRow)], 2)
-      : ['No namespace is in use. Run shardlet analyze to see which keys are worth packing.']),
-    ...(byType.length > 0 ? ['', ...columns([KEY_HEADINGS, ...byType], 2), SAMPLING_NOTE] : []),
-    '',
-    `Redis uses ${describeMemory(status)}.`,
-    saved > 0 ? `Packing saves about ${formatBytes(saved)}.` : undefined,
-    `Background compaction: ${background ? describeProgress(background) : 'not running'}.`,
-    ...status.notices.map(({ text }) => text),
-  ]
-    .filter((line) => line !== undefined)
-    .join('\n');
+  return { ...facts, packing: packingOf(facts), notices: noticesOf(facts) };
 }

@@ -6,6 +6,7 @@ import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from 
 import { renderPage } from '../../src/app/http/page.js';
 import { type Observed, startHttp } from '../../src/app/http/server.js';
 import { mergeSnapshots, observeLatency, takeSnapshot } from '../../src/common/stats.js';
+import { NOTICE_LEVELS } from '../../src/maintenance/notices.js';
 import type { Status } from '../../src/maintenance/status.js';
 import { ownClient } from '../faults/fixtures.js';
 import { makeCertificates } from '../support/certificates.js';
@@ -24,6 +25,7 @@ const status: Status = {
   memoryFull: undefined,
   memoryAdvice: 'Redis holds more than it uses.',
   evictionAdvice: undefined,
+  directClients: { count: 0 },
   setAside: { values: 0, bigKeys: 0 },
   namespaces: [
     {
@@ -49,6 +51,8 @@ const status: Status = {
     },
   ],
   background: { phase: 'packing', done: 1, total: 4 },
+  cpu: { cores: 0.42, shardletShare: 0.25, includesOtherFunctions: false, seconds: 5 },
+  packing: { state: 'waiting', plainKeys: 30, text: 'Plain keys: about 30.' },
   notices: [
     { kind: 'not_packing', text: 'new:*: It <b>waits</b>.' },
     { kind: 'resident_memory', text: 'Redis holds more than it uses.' },
@@ -105,6 +109,12 @@ describe('with given figures', () => {
     );
     const page = readFileSync(new URL('../../docs/monitoring.md', import.meta.url), 'utf8');
     expect(rows).toEqual(page.split('## Metrics')[1].match(/^- `\w+`: .*/gm));
+  });
+
+  test('docs/monitoring.md explains every kind of notice', () => {
+    const page = readFileSync(new URL('../../docs/monitoring.md', import.meta.url), 'utf8');
+    const rows = [...page.matchAll(/^\| `(\w+)` \| (warning|advice) \|/gm)].map((row) => row.slice(1));
+    expect(rows).toEqual(Object.entries(NOTICE_LEVELS));
   });
 
   test('labels are escaped, and the histogram adds up over workers', async () => {
@@ -165,12 +175,17 @@ describe('with given figures', () => {
     expect(await cells('#namespaces tbody tr:last-child')).toContain('none yet');
     expect(await page.getByRole('alert').textContent()).toBe('new:*: It <b>waits</b>.');
     expect(await page.getByRole('note').textContent()).toBe(status.memoryAdvice);
-    expect((await page.locator('.totals dd').allInnerTexts()).slice(0, 2)).toEqual([
+    expect((await page.locator('.totals dd').allInnerTexts()).slice(0, 3)).toEqual([
       '2.6 KiB\nof 4.1 KiB, a ratio of 2.7',
       '3.0 MiB\n40.0 MiB resident, limit 1.0 GiB',
+      "42%\nof a core, 25% of it Shardlet's",
     ]);
     expect(await cells('#traffic tbody tr:first-child')).toContain('1,234,567');
-    expect(await page.locator('#latency td').allTextContents()).toEqual(['≤ 0.25 ms', '≤ 0.5 ms', '≤ 1 ms']);
+    expect(await page.locator('#latency td:last-child').allTextContents()).toEqual([
+      '≤ 0.25 ms',
+      '≤ 0.5 ms',
+      '≤ 1 ms',
+    ]);
     expect([...requested]).toEqual([`${url}/`]);
     expect(complaints).toEqual([]);
     await page.close();
@@ -215,13 +230,20 @@ describe('with given figures', () => {
       return page.locator(selector).textContent();
     };
 
-    Object.assign(snapshot.stats, { packingBacklogKeys: 1200, packingLagSeconds: 2.5 });
-    await expect.poll(refreshed('#packing p')).toBe('Packing is 2.5 s behind. Keys that wait: 1,200.');
+    snapshot.stats.longestWaitSeconds = 1;
+    await expect.poll(refreshed('#latency p')).toBe('A client has been waiting for 1 s.');
     expect(await page.evaluate('[scrollY, document.activeElement.textContent]')).toEqual([500, 'Metrics']);
     await page.context().setOffline(true);
     await expect.poll(refreshed('.badge')).toBe('No answer');
+    expect(await page.locator('#stale').innerText()).toMatch(/does not answer. What follows is from \S+Z/);
+    const looks = async () => [
+      await page.locator('#stale').isVisible(),
+      await page.locator('main').evaluate((main) => getComputedStyle(main).opacity),
+    ];
+    expect(await looks()).toEqual([true, '0.4']);
     await page.context().setOffline(false);
-    await expect.poll(refreshed('.badge')).toBe('Ready');
+    await expect.poll(refreshed('.badge')).toBe('Ready, but needs attention');
+    expect(await looks()).toEqual([false, '1']);
   });
 
   test('rates count what came after the last sample, and the peak is never below them', () => {
@@ -231,9 +253,23 @@ describe('with given figures', () => {
       return { at, snapshot };
     };
     const now = sampleAt(4000, { passedCommands: 1, packedKeys: 2000, unpackedKeys: 6 });
-    const text = renderPage(true, { status }, [sampleAt(0, {})], now).replace(/(<[^>]*>)+/g, ' ');
+    const text = renderPage({ isReady: true, notices: [], status }, [sampleAt(0, {})], now).replace(
+      /(<[^>]*>)+/g,
+      ' ',
+    );
     expect(text).toContain('peak 0.25');
     expect(text).toContain('Packed 500 2,000 Unpacked 1.5 6');
+  });
+
+  test('the latency of the last seconds is shown beside that of the last minutes', () => {
+    const sampleAt = (at: number, quick: number, slow: number) => {
+      const snapshot = mergeSnapshots([]);
+      [snapshot.latency.buckets[1], snapshot.latency.buckets[11]] = [quick, slow];
+      return { at, snapshot };
+    };
+    const samples = [sampleAt(0, 0, 0), sampleAt(290_000, 1e6, 0), sampleAt(295_000, 1e6, 5)];
+    const page = renderPage({ isReady: true, notices: [], status }, samples, sampleAt(298_000, 1e6, 9));
+    expect(page.replace(/(<[^>]*>)+/g, ' ')).toContain('99th percentile ≤ 250 ms ≤ 0.1 ms');
   });
 
   test('the packing lag is that of the slowest worker', () => {
@@ -246,7 +282,7 @@ describe('with given figures', () => {
 
   test('with no namespace, the page says how to begin', async () => {
     const url = await serve(() => observed({ status: async () => ({ ...status, namespaces: [] }) }));
-    expect(await textOf(url)).toMatch(/shardlet analyze.*namespaces.*SIGHUP/s);
+    expect(await textOf(url)).toMatch(/shardlet analyze redis:.*Move every client.*namespaces.*SIGHUP/s);
   });
 
   test.each([

@@ -4,7 +4,8 @@ import { describe, expect, test } from 'vitest';
 import { discard } from '../../dist/maintenance/discard.js';
 import { eject } from '../../dist/maintenance/eject.js';
 import { unpaced } from '../../dist/maintenance/pace.js';
-import { describeStatus, readStatus } from '../../dist/maintenance/status.js';
+import { readStatus } from '../../dist/maintenance/status.js';
+import { describeStatus } from '../../dist/maintenance/status-text.js';
 import { sweep } from '../../dist/maintenance/sweep.js';
 import { lines } from '../faults/fixtures.js';
 import {

@@ -1,7 +1,9 @@
 import { AggregatorRegistry } from 'prom-client';
 import { type Latency, latencyBounds, type Snapshot, statistics, statNames } from '../../common/stats.js';
 import { NOTICE_LEVELS } from '../../maintenance/notices.js';
+import { PACKING_STATES } from '../../maintenance/packing-state.js';
 import type { Status } from '../../maintenance/status.js';
+import type { State } from './state.js';
 
 interface Value {
   value: number;
@@ -52,21 +54,21 @@ function latencyMetric({ buckets, seconds }: Latency): Metric {
   return { name, help: 'Round trips to Redis', type: 'histogram', values };
 }
 
+function noticeMetric({ notices }: State): Metric {
+  const values = Object.entries(NOTICE_LEVELS).map(([kind, level]) => ({
+    labels: { kind, level },
+    value: Number(notices.some((notice) => notice.kind === kind)),
+  }));
+  return gauge('notice', '1 while the page shows a notice of this kind', values);
+}
+
 function storageMetrics(status: Status): Metric[] {
-  const { namespaces, background } = status;
+  const { namespaces, background, cpu, packing } = status;
   const byNamespace = (field: 'entries' | 'collections' | 'bytes' | 'plainBytes' | 'ratio'): Value[] =>
     namespaces.flatMap(({ pattern, [field]: value }) =>
       value === undefined ? [] : { labels: { namespace: pattern }, value },
     );
   return [
-    gauge(
-      'notice',
-      '1 while the page shows a notice of this kind',
-      Object.entries(NOTICE_LEVELS).map(([kind, level]) => ({
-        labels: { kind, level },
-        value: Number(status.notices.some((notice) => notice.kind === kind)),
-      })),
-    ),
     gauge('redis_used_bytes', 'Memory that Redis uses', single(status.usedMemory)),
     gauge('redis_resident_bytes', 'Memory that Redis holds', single(status.residentMemory)),
     gauge('redis_max_bytes', 'The maxmemory of Redis, or 0', single(status.maxMemory)),
@@ -74,6 +76,17 @@ function storageMetrics(status: Status): Metric[] {
       'redis_full',
       '1 while a primary uses 90% of its maxmemory or more',
       single(status.memoryFull ? 1 : 0),
+    ),
+    gauge('redis_cpu_ratio', 'The share of a core that the busiest primary uses', single(cpu.cores)),
+    gauge(
+      'redis_cpu_shardlet_ratio',
+      "The share of Redis's CPU time that is Shardlet's",
+      single(cpu.shardletShare),
+    ),
+    gauge(
+      'packing_state',
+      '1 for the state that packing is in',
+      PACKING_STATES.map((state) => ({ labels: { state }, value: Number(state === packing.state) })),
     ),
     gauge(
       'namespace_state',
@@ -112,20 +125,18 @@ function storageMetrics(status: Status): Metric[] {
     ]),
     gauge(
       'compaction_progress_ratio',
-      'How far the running phase of background compaction is',
+      'How far the running phase of compaction is',
       single(background && Math.min(1, background.done / Math.max(background.total, 1))),
     ),
   ];
 }
 
 /** The Prometheus text format. Without a status, the figures that come from Redis are left out. */
-export function renderMetrics(
-  ready: boolean,
-  snapshot: Snapshot,
-  status: Status | undefined,
-): Promise<string> {
+export function renderMetrics(state: State, snapshot: Snapshot): Promise<string> {
+  const { isReady, status } = state;
   const metrics = [
-    gauge('ready', '1 while the proxy can serve clients', single(ready ? 1 : 0)),
+    gauge('ready', '1 while the proxy can serve clients', single(isReady ? 1 : 0)),
+    noticeMetric(state),
     ...trafficMetrics(snapshot),
     latencyMetric(snapshot.latency),
     ...(status ? storageMetrics(status) : []),

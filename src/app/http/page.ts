@@ -1,17 +1,18 @@
-import { formatBytes, formatCount, formatRate } from '../../common/format.js';
+import { formatBytes, formatCount, formatRate, formatTime } from '../../common/format.js';
 import type { Stats } from '../../common/stats.js';
 import type { NamespaceStatus } from '../../maintenance/facts.js';
 import { NOTICE_LEVELS } from '../../maintenance/notices.js';
+import type { Status } from '../../maintenance/status.js';
 import {
-  describeProgress,
+  describeCpu,
+  FIRST_STEPS,
   KEY_HEADINGS,
   keyRows,
   NAMESPACE_HEADINGS,
   namespaceRow,
   SAMPLING_NOTE,
-  type Status,
   savedPercent,
-} from '../../maintenance/status.js';
+} from '../../maintenance/status-text.js';
 import {
   commandsOf,
   latencyWithin,
@@ -22,7 +23,7 @@ import {
 } from './history.js';
 import { type Html, html } from './html.js';
 import { refreshScript } from './refresh.js';
-import type { Reading } from './status-cache.js';
+import type { State } from './state.js';
 import { style } from './style.js';
 
 const UNKNOWN = '–';
@@ -44,7 +45,7 @@ function table(headings: string[], rows: Row[]): Html {
   return html`<table><thead><tr>${head}</tr></thead><tbody>${body}</tbody></table>`;
 }
 
-function memoryTotals({ namespaces, usedMemory, residentMemory, maxMemory }: Status): Html[] {
+function redisTotals({ namespaces, usedMemory, residentMemory, maxMemory, cpu }: Status): Html[] {
   const bytes = namespaces.reduce((sum, namespace) => sum + namespace.bytes, 0);
   const plainBytes = namespaces.reduce((sum, namespace) => sum + namespace.plainBytes, 0);
   const comparison =
@@ -55,6 +56,7 @@ function memoryTotals({ namespaces, usedMemory, residentMemory, maxMemory }: Sta
   return [
     total('Saved, estimated', formatBytes(Math.max(plainBytes - bytes, 0)), comparison),
     total('Redis memory', formatBytes(usedMemory), `${formatBytes(residentMemory)} resident, ${limit}`),
+    total('Redis CPU', ...describeCpu(cpu)),
   ];
 }
 
@@ -64,24 +66,27 @@ function saving(namespace: NamespaceStatus): Html | string {
   return html`${percent}%<span class="bar"><span style="width: ${percent}%"></span></span>`;
 }
 
-const FIRST_STEPS = html`<p>None is configured, so every command passes through and nothing is saved.</p>
-<ol><li>Run <code>shardlet analyze</code> to see which keys are worth packing.</li>
-<li>List their patterns under <code>namespaces</code> in the config.</li>
-<li>Send the proxy SIGHUP, or restart it.</li></ol>`;
+const NO_NAMESPACE = html`<p>None is configured, so every command passes through and nothing is saved.</p>
+<ol>${FIRST_STEPS.map((step) => html`<li>${step}</li>`)}</ol>`;
 
-function namespacesSection({ namespaces, background }: Status): Html {
+function namespacesSection({ namespaces, packing }: Status): Html {
   const rowOf = ([pattern, ...cells]: string[]): Row => [html`<code>${pattern}</code>`, ...cells];
   const rows = namespaces.map((one): Row => [...rowOf(namespaceRow(one).slice(0, -1)), saving(one)]);
   const byType = namespaces.flatMap(keyRows).map(rowOf);
   return html`<section id="namespaces"><h2>Namespaces</h2>
-${rows.length > 0 ? table(NAMESPACE_HEADINGS, rows) : FIRST_STEPS}
-${background && html`<p>Compacting: ${describeProgress(background)}</p>`}</section>
+${rows.length > 0 ? html`${table(NAMESPACE_HEADINGS, rows)}<p id="packing-state">${packing.text}</p>` : NO_NAMESPACE}</section>
 ${byType.length > 0 ? html`<section id="keys"><h2>Keys by type</h2>${table(KEY_HEADINGS, byType)}<p>${SAMPLING_NOTE}</p></section>` : ''}`;
 }
 
-function noticesOf({ status, problem }: Reading): Html[] {
-  if (!status) return [html`<p class="notice" role="alert">${problem}</p>`];
-  return status.notices.map(({ kind, text }) =>
+function badgeOf({ isReady, notices }: State): Html {
+  const hasWarning = notices.some(({ kind }) => NOTICE_LEVELS[kind] === 'warning');
+  const ready = hasWarning ? ['warn', 'Ready, but needs attention'] : ['good', 'Ready'];
+  const [tone, text] = isReady ? ready : ['bad', 'Not ready'];
+  return html`<span role="status" class="badge ${tone}">${text}</span>`;
+}
+
+function noticesOf({ notices }: State): Html[] {
+  return notices.map(({ kind, text }) =>
     NOTICE_LEVELS[kind] === 'advice'
       ? html`<p class="notice advice" role="note">${text}</p>`
       : html`<p class="notice" role="alert">${text}</p>`,
@@ -131,13 +136,9 @@ function rateSections(samples: Sample[], recent: Sample, now: Sample): Html {
     counted('Unpacked', 'unpackedKeys'),
     counted('Evicted', 'evictedKeys'),
   ];
-  const backlog =
-    stats.packingBacklogKeys > 0
-      ? `Packing is ${formatRate(stats.packingLagSeconds)} s behind. Keys that wait: ${formatCount(stats.packingBacklogKeys)}.`
-      : 'No key waits to be packed.';
   return html`<section id="traffic"><h2>Traffic</h2>${chart(samples, perSecond(recent, now, commandsOf))}
 ${table(['Commands', 'A second', 'Since start'], commands)}</section>
-<section id="packing"><h2>Packing</h2>${table(['Keys', 'A second', 'Since start'], keys)}<p>${backlog}</p></section>`;
+<section id="packing"><h2>Keys moved by this proxy</h2>${table(['Keys', 'A second', 'Since start'], keys)}</section>`;
 }
 
 function formatLatency(seconds: number | undefined): string {
@@ -145,24 +146,31 @@ function formatLatency(seconds: number | undefined): string {
   return seconds === Infinity ? 'over 1 s' : `≤ ${Number((seconds * 1000).toFixed(2))} ms`;
 }
 
-function healthSections(oldest: Sample, now: Sample): Html {
+function healthSections(oldest: Sample, recent: Sample, now: Sample): Html {
   const { stats } = now.snapshot;
   const percentiles = [50, 90, 99].map(
-    (percent): Row => [`${percent}th percentile`, formatLatency(latencyWithin(oldest, now, percent / 100))],
+    (percent): Row => [
+      `${percent}th percentile`,
+      ...[recent, oldest].map((from) => formatLatency(latencyWithin(from, now, percent / 100))),
+    ],
   );
+  const wait =
+    stats.longestWaitSeconds >= 1
+      ? `A client has been waiting for ${formatCount(stats.longestWaitSeconds)} s.`
+      : 'No client has been waiting for as long as a second.';
   const faults: Row[] = [
     ['Failed links to Redis', formatCount(stats.upstreamFailures)],
     ['Clients turned away', formatCount(stats.rejectedConnections)],
     ['Protocol errors', formatCount(stats.protocolErrors)],
   ];
   return html`<section id="latency"><h2>Latency</h2>
-${table(['Round trip to Redis', `Last ${HISTORY_MINUTES} minutes`], percentiles)}</section>
+${table(['Round trip to Redis', 'Now', `${HISTORY_MINUTES} minutes`], percentiles)}<p>${wait}</p></section>
 <section id="faults"><h2>Faults</h2>${table(['Kind', 'Since start'], faults)}</section>`;
 }
 
 /** `samples` is the history, oldest first and never empty. */
-export function renderPage(ready: boolean, reading: Reading, samples: Sample[], now: Sample): string {
-  const { status } = reading;
+export function renderPage(state: State, samples: Sample[], now: Sample): string {
+  const { status } = state;
   const { clients, links } = now.snapshot.stats;
   // The newest sample may be an instant old, too short a time for a steady rate.
   const recent = samples.at(-2) ?? samples[0];
@@ -172,14 +180,15 @@ export function renderPage(ready: boolean, reading: Reading, samples: Sample[], 
 <noscript><meta http-equiv="refresh" content="${SAMPLE_INTERVAL_MS / 1000}"></noscript>
 <link rel="icon" href="data:,">${style}${refreshScript}</head>
 <body><header><h1>Shardlet</h1>
-<span role="status" class="badge ${ready ? 'good' : 'bad'}">${ready ? 'Ready' : 'Not ready'}</span>
+${badgeOf(state)}
 <a href="metrics">Metrics</a></header>
-<main><div>${noticesOf(reading)}</div>
-<dl class="totals">${status && memoryTotals(status)}
+<p id="stale" class="notice">The proxy does not answer. What follows is from ${formatTime(Date.now())}.</p>
+<main><div>${noticesOf(state)}</div>
+<dl class="totals">${status && redisTotals(status)}
 ${total('Commands', formatRate(perSecond(recent, now, commandsOf)), 'a second')}
 ${total('Clients', formatCount(clients), `links to Redis: ${formatCount(links)}`)}</dl>
 <div>${status && namespacesSection(status)}</div>
-<div class="pair">${rateSections(samples, recent, now)}${healthSections(samples[0], now)}</div>
+<div class="pair">${rateSections(samples, recent, now)}${healthSections(samples[0], recent, now)}</div>
 </main></body></html>
 `.markup;
 }

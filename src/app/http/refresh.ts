@@ -20,6 +20,7 @@ async function refresh() {
     update(document.body, new DOMParser().parseFromString(await response.text(), 'text/html').body);
   } catch {
     Object.assign(document.querySelector('.badge'), { className: 'badge bad', textContent: 'No answer' });
+    document.body.className = 'stale';
   }
   setTimeout(refresh, ${SAMPLE_INTERVAL_MS});
 }

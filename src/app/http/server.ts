@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { createServer, type Server } from 'node:http';
 import type { Logger } from 'pino';
 import { prometheusContentType } from 'prom-client';
-import { describeOutage, Failure, messageOf } from '../../common/failure.js';
+import { Failure, messageOf } from '../../common/failure.js';
 import { removeStaleSocket } from '../../common/stale-socket.js';
 import { mergeSnapshots, type Snapshot } from '../../common/stats.js';
 import type { ListenAddress } from '../../config/schema.js';
@@ -12,6 +12,7 @@ import { SAMPLE_INTERVAL_MS, SAMPLES_KEPT, type Sample } from './history.js';
 import { renderMetrics } from './metrics.js';
 import { renderPage } from './page.js';
 import { refreshScriptHash } from './refresh.js';
+import { type State, stateOf } from './state.js';
 import { cacheStatus, type Reading } from './status-cache.js';
 
 export interface Observed {
@@ -45,28 +46,17 @@ export async function startHttp(
     snapshot: proxy()?.snapshot() ?? mergeSnapshots([]),
   });
   const cached = cacheStatus(() => (proxy() as Observed).status());
-  const reading = async (): Promise<Reading> => {
-    const outages = health().outages.map((outage) => `Shardlet ${describeOutage(outage)}.`);
-    if (outages.length > 0) return { problem: outages.join(' ') };
-    return proxy() ? cached() : { problem: 'The proxy is starting.' };
-  };
+  const reading = async (): Promise<Reading> => (proxy() ? cached() : { problem: 'The proxy is starting.' });
+  const state = (): Promise<State> => stateOf(health(), sample().snapshot.stats, reading);
   let samples = [sample()];
 
   async function answer(method: string | undefined, path: string | undefined): Promise<Answer> {
     if (method !== 'GET' && method !== 'HEAD') return { code: 405, body: 'Only GET and HEAD are served.\n' };
     switch (path) {
       case '/':
-        return {
-          type: 'text/html; charset=utf-8',
-          body: renderPage(isReady(health()), await reading(), samples, sample()),
-        };
-      case '/metrics': {
-        const { status } = await reading();
-        return {
-          type: prometheusContentType,
-          body: await renderMetrics(isReady(health()), sample().snapshot, status),
-        };
-      }
+        return { type: 'text/html; charset=utf-8', body: renderPage(await state(), samples, sample()) };
+      case '/metrics':
+        return { type: prometheusContentType, body: await renderMetrics(await state(), sample().snapshot) };
       case '/healthz':
         return { body: 'alive\n' };
       case '/readyz':

@@ -27,10 +27,15 @@ section, .notice, .totals div {
 }
 section, .notice, .totals { margin: 0 0 1rem; }
 section p { margin: .75rem 0 0; }
+#packing-state { color: var(--text); font-size: inherit; }
 .badge { padding: .1rem .7rem; border: 1px solid; border-radius: 1rem; font-size: .85rem; font-weight: 600; }
 .notice { border-color: var(--warn); overflow-wrap: anywhere; }
 .advice { border-color: var(--line); }
 .good { color: var(--good); }
+.warn { color: var(--warn); }
+#stale { display: none; border-color: var(--bad); }
+.stale #stale { display: block; }
+.stale main { opacity: .4; filter: grayscale(1); }
 .bad { color: var(--bad); }
 .totals, .pair { display: grid; grid-template-columns: repeat(auto-fit, minmax(var(--column), 1fr)); }
 .totals { --column: 8.5rem; gap: 1rem; }

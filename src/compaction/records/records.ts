@@ -24,12 +24,16 @@ function sampleBytesOf({ options }: Pass): number {
   return SAMPLE_BYTES[options.background ? 'background' : 'tool'];
 }
 
-/** Makes records of whatever is still plain in a database. `count` is about how many keys that is. */
+/**
+ * Makes records of whatever is still plain in a database. The pass has found about `count` such keys, and has since
+ * packed `taken` of them as short strings.
+ */
 export async function packRecords(
   pass: Pass,
   member: Member,
   database: Location,
   count: number,
+  taken: number,
 ): Promise<void> {
   const { skips } = pass;
   const { background, pace, patienceMs } = pass.options;
@@ -37,7 +41,7 @@ export async function packRecords(
   const name = `${engine.primary.name} ${db} plain`;
   if (count === 0 || !pass.schedule.isDue(name, { plain: count, packed: 0, churn: 0 })) return;
   const sampleBytes = sampleBytesOf(pass);
-  const advance = pass.phase('packing', count);
+  const advance = pass.phase('packing', Math.max(count - taken, 0));
   // A namespace at a time has all the room for its sample, and the next one trains while it is packed.
   async function* prepared(): AsyncGenerator<[RecordPacker, Bytes[]]> {
     for await (const { keys, among } of keysByNamespace(member, database, sampleBytes, pace)) {
@@ -65,6 +69,8 @@ export async function packRecords(
       pass.changed += packer.packed;
       pass.busySmallKeys += packer.busy;
     }
+    // Some of the keys that were counted have been deleted since, or have become big keys.
+    advance(count);
   });
 }
 

@@ -10,6 +10,7 @@ import { inspectionCalls } from './inspection.js';
 import { operatorCalls } from './operators.js';
 import { pinCalls } from './pins.js';
 import { recordCalls } from './records.js';
+import { reportCalls } from './reports.js';
 import { rosterCalls } from './roster.js';
 import { serverCalls } from './server.js';
 import { upkeepCalls } from './upkeep.js';
@@ -17,6 +18,7 @@ import { upkeepCalls } from './upkeep.js';
 export const CALLS = {
   ...serverCalls,
   ...rosterCalls,
+  ...reportCalls,
   ...pinCalls,
   ...clientCalls,
   ...recordCalls,

@@ -14,6 +14,7 @@ import { repeat } from '../routing/repeat.js';
 import { Client, type Special } from './client.js';
 import { isLoopback } from './connection.js';
 import { IDLE_CHECK_MS, IdleTimeout } from './idle.js';
+import { Waits } from './waits.js';
 
 const BACKLOG = 4096;
 const KEEP_ALIVE_MS = 300_000;
@@ -55,11 +56,11 @@ export class Listener {
         )
       : net.createServer({ ...options, pauseOnConnect: true }, accept);
     this.server.on('tlsClientError', (_, socket: net.Socket) => socket.destroy());
-    const idle = new IdleTimeout();
-    setInterval(
-      () => idle.check(this.clients, hub.nodes.home.engine.configured?.timeout),
-      IDLE_CHECK_MS,
-    ).unref();
+    const [idle, waits] = [new IdleTimeout(), new Waits()];
+    setInterval(() => {
+      idle.check(this.clients, hub.nodes.home.engine.configured?.timeout);
+      stats.longestWaitSeconds = waits.longest(this.clients);
+    }, IDLE_CHECK_MS).unref();
   }
 
   async listen(): Promise<net.AddressInfo | string | null> {

@@ -9,10 +9,12 @@ import type { Config } from '../../../config/schema.js';
 import { describeHold } from '../../../engine/direct-clients.js';
 import type { Member } from '../../../engine/member.js';
 import { unpackExcluded } from '../../../maintenance/exclusions.js';
+import type { Progress } from '../../../maintenance/lease.js';
 import { type Memory, readMemory } from '../../../maintenance/memory.js';
 import { unpaced } from '../../../maintenance/pace.js';
 import { withMember } from '../../../maintenance/places.js';
 import { repairAll } from '../../../maintenance/repair.js';
+import { Reporter } from '../../../maintenance/reports.js';
 import { Skips } from '../../../maintenance/skips.js';
 import { sweep } from '../../../maintenance/sweep.js';
 import {
@@ -86,6 +88,8 @@ async function run(member: Member, { migrationTimeoutSeconds }: Config, log: Log
   await untilPacking(member, member.wanted);
   const before = await readMemory(member.engines);
   const bar = createProgressBar();
+  let compacting: Progress = { phase: 'sweeping', done: 0, total: 1 };
+  await new Reporter(member, () => ({ compacting })).send();
   try {
     bar.update('sweeping', 0, 1);
     await repairAll(member, log);
@@ -98,7 +102,10 @@ async function run(member: Member, { migrationTimeoutSeconds }: Config, log: Log
       pace: unpaced,
       skips,
       patienceMs,
-      onProgress: bar.update,
+      onProgress(phase, done, total) {
+        compacting = { phase, done, total };
+        bar.update(phase, done, total);
+      },
     });
     const after = await (outcome.changed > MANY_CHANGES ? settledMemory(member) : readMemory(member.engines));
     return {

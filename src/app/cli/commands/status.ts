@@ -1,7 +1,8 @@
 import type { Command } from 'commander';
 import { jsonOf } from '../../../maintenance/display.js';
 import { withMember } from '../../../maintenance/places.js';
-import { describeStatus, readStatus } from '../../../maintenance/status.js';
+import { readStatus } from '../../../maintenance/status.js';
+import { describeStatus } from '../../../maintenance/status-text.js';
 import { addConfigOptions, configOf, createLogger } from '../context.js';
 
 export function register(program: Command): void {
