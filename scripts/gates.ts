@@ -65,6 +65,12 @@ const GATES: Gate[] = [
     only: [],
   },
   {
+    advice: 'No namespace begins to pack beside a direct client. Admission looks for one first.',
+    pattern: /namespaces\.admit\(/,
+    within: 'src',
+    only: ['src/engine/admission.ts'],
+  },
+  {
     advice: 'A pinned key is never packed. Ask namespaces.mayPack; only a ticket changes the pins.',
     pattern: /pinned\.(plain|big)\[[^\]]+\] *=[^=]|tickets\.pin\(/,
     within: 'lua',
