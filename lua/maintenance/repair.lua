@@ -22,6 +22,8 @@ local repair = {}
 -- so the rest between two grows with their number.
 local REST_A_KEY_MS, LEAST_REST_MS, LONGEST_REST_MS = 0.3, 1000, 300000
 local searched = { at = 0, evicted = '0' }
+-- The policy has been allkeys since the last search began.
+local couldEvictAny = false
 
 -- Codings and vocabularies can be large, so each is read in only one round of this many, unless a round is thorough.
 local ROUNDS = 4
@@ -138,12 +140,15 @@ local function goOver(request, mayWrite)
 end
 
 local function isSearchDue()
-  if upstream.settings.eviction ~= 'all' then return false end
+  local evictsAny = upstream.settings.eviction == 'all'
+  couldEvictAny = couldEvictAny or evictsAny
+  if not couldEvictAny then return false end
   local info, size = call('INFO', 'keyspace', 'stats'), 0
   local evicted = string.match(info, '\nevicted_keys:(%d+)')
   for count in string.gmatch(info, '\ndb%d+:keys=(%d+)') do size = size + count end
   local restMs = math.min(math.max(size * REST_A_KEY_MS, LEAST_REST_MS), LONGEST_REST_MS)
-  return garbage.mayHaveStrays or evicted ~= searched.evicted and clock.now() - searched.at >= restMs, evicted
+  -- One more search follows a change of the policy, for what was evicted just before.
+  return not evictsAny or garbage.mayHaveStrays or evicted ~= searched.evicted and clock.now() - searched.at >= restMs, evicted
 end
 
 -- { isThorough }: writes nothing. Returns { findings, isDue }, where `isDue` says that repair.run has work to do.
@@ -162,7 +167,10 @@ function repair.run(request)
     stores.inDatabase(one.db, function() errors.attempt(keys.locate, one.key, namespaces.of(one.key)) end)
   end
   local isDue, evicted = isSearchDue()
-  if isDue then garbage.mayHaveStrays, searched = false, { at = clock.now(), evicted = evicted } end
+  if isDue then
+    garbage.mayHaveStrays, couldEvictAny = false, upstream.settings.eviction == 'all'
+    searched = { at = clock.now(), evicted = evicted }
+  end
   return { findings = found, hasStrays = isDue }
 end
 

@@ -1,8 +1,9 @@
 // Under an allkeys policy a big key is whole or gone, whichever of its physical keys Redis evicts.
 import { beforeEach, expect, onTestFinished, test } from 'vitest';
+import { Repairer } from '../../dist/maintenance/repair.js';
 import { lines } from '../faults/fixtures.js';
 import { figureOf } from '../support/figures.js';
-import { manifestOf, packedRedis, partsOf, verdictOf } from '../support/maintenance.js';
+import { asMember, manifestOf, packedRedis, partsOf, verdictOf } from '../support/maintenance.js';
 import { KB, leaveRoom } from '../support/memory-limits.js';
 import { expectPacked, physicalKeys } from '../support/physical.js';
 import { bigHash, bigSet, numbered } from '../support/samples.js';
@@ -109,4 +110,17 @@ test('verify does not excuse a big key that is partly evicted', async () => {
     'hash',
     'set',
   ]);
+});
+
+test('one more search for what eviction has left follows a change of the policy', async () => {
+  const { redis, direct } = await packedRedis();
+  await direct.call(...ALLKEYS);
+  await asMember(redis.url, [], async (member) => {
+    const repairer = new Repairer(member.engines[0], undefined);
+    const twoRuns = async () => [await repairer.run(), await repairer.run()];
+    expect(await twoRuns()).toEqual([true, false]);
+    await direct.call('CONFIG', 'SET', 'maxmemory-policy', 'noeviction');
+    await expect.poll(() => member.engines[0].view.eviction).toBe('none');
+    expect(await twoRuns()).toEqual([true, false]);
+  });
 });
