@@ -33,7 +33,7 @@ const READS: Record<string, (key: string) => Command[]> = {
 /** Long enough for a proxy to notice the lack of room, and to evict keys itself. */
 const LINGER_MS = 400;
 
-function databasesOf({ setup }: Stage): number[] {
+export function databasesOf({ setup }: Stage): number[] {
   return setup.cluster ? [0] : DATABASES;
 }
 

@@ -34,15 +34,17 @@ export class Subscribers {
     return new Subscribers(both);
   }
 
-  /** Returns how many events were compared. */
-  async check(patienceMs: number): Promise<number> {
+  /** Returns how many events were compared. `isOverdue` takes the events that the proxy may still owe from earlier. */
+  async check(patienceMs: number, isOverdue: (event: string) => boolean): Promise<number> {
     const read = async (connection: Connection): Promise<string[]> =>
       (await connection.drain())
         .map(([, , channel, text]) => `${channel} ${text}`)
         .filter((event) => !event.includes(PROBE));
     const expected = await read(this.both.oracle);
     const isEnough = (heard: string[]): boolean => heard.length >= expected.length;
-    const actual = await listen(() => read(this.both.subject), isEnough, patienceMs);
+    const isCurrent = (event: string): boolean => expected.includes(event) || !isOverdue(event);
+    const readCurrent = async (): Promise<string[]> => (await read(this.both.subject)).filter(isCurrent);
+    const actual = await listen(readCurrent, isEnough, patienceMs);
     if (isDeepStrictEqual(inFixedOrder(actual), inFixedOrder(expected))) return expected.length;
     const keys = keysIn([...actual, ...expected].map((event) => event.replace(/^.*?__:/, '').split(' ')));
     throw new Finding('events', `proxy: ${JSON.stringify(actual)}\nRedis: ${JSON.stringify(expected)}`, keys);

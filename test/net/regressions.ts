@@ -48,6 +48,14 @@ export const REGRESSIONS: Record<string, Plan> = {
       send(1, 0, 'SORT_RO ns:tied ALPHA'),
     ],
   },
+  'WATCH of a packed key while Redis is loading': {
+    setup: {},
+    steps: [
+      send(0, 0, 'SET id:1 value'),
+      { do: 'pack' },
+      { ...send(1, 0, 'WATCH id:1; MULTI; GET id:1; EXEC'), amid: { kind: 'loading' } },
+    ],
+  },
   'RENAME by a user who has just lost the command that unpacks the key': {
     setup: {},
     steps: [

@@ -9,7 +9,7 @@ import type { Command, Reply } from '../support/wire.js';
 import { Client } from './client.js';
 import { compare } from './comparison.js';
 import { onBoth } from './connection.js';
-import { audit, ejectAndCompare, evict, lose } from './contents.js';
+import { audit, databasesOf, ejectAndCompare, evict, lose } from './contents.js';
 import { Finding } from './finding.js';
 import { isInNamespace, keysIn } from './keys.js';
 import { Subscribers } from './listeners.js';
@@ -37,6 +37,8 @@ export class Run {
   private reads = new Set<string>();
   /** The keys that commands named before the last packing, and since. A key in use is unpacked in the background. */
   private named = [new Set<string>(), new Set<string>()];
+  /** The events of the keys that expired while those events were off. */
+  private readonly overdue = new Set<string>();
   private hasEvicted = false;
 
   constructor(
@@ -57,7 +59,25 @@ export class Run {
     // Some steps need a Redis that takes writes, and give false where they find none.
     if ((await this.change(step)) !== false) this.tally.add(`steps: ${step.do}`);
     await this.listen(true);
-    if (step.do === 'pack') this.named = [this.named[1], new Set()];
+    if (step.do === 'pack') this.named = [this.named[1], new Set(await this.leftPlain())];
+  }
+
+  /** The keys that a packing has left plain. A proxy's backlog may come to them at any time. */
+  private async leftPlain(): Promise<string[]> {
+    const { sites, setup } = this.stage;
+    if (![...this.clients.values()].some((client) => client.invalidations)) return [];
+    const left: string[] = [];
+    for (const db of databasesOf(this.stage)) {
+      const keys = (await sites.subject.keysIn(db)).filter(
+        (key) => isInNamespace(key, setup) && !key.startsWith('\xff'),
+      );
+      const types = await sites.subject.ask(
+        db,
+        keys.map((key) => ['TYPE', key]),
+      );
+      left.push(...keys.filter((_, at) => types[at] !== 'stream'));
+    }
+    return left;
   }
 
   private async change(step: Exclude<Step, Send>): Promise<unknown> {
@@ -207,7 +227,13 @@ export class Run {
     const movesAll = movesAny || setup.backgroundCompaction || mode.policy !== 'noeviction';
     const mayHaveMoved = (key: string) =>
       isInNamespace(key, setup) && (movesAll || this.named.some((keys) => keys.has(key)));
-    if (this.subscribers) this.tally.add('events compared', await this.subscribers.check(messagePatienceMs));
+    const isOverdue = (event: string): boolean => {
+      const isFound = this.overdue.delete(event.replace(/@\d+__/, ''));
+      if (isFound) this.tolerate('earlierExpiry');
+      return isFound;
+    };
+    if (this.subscribers)
+      this.tally.add('events compared', await this.subscribers.check(messagePatienceMs, isOverdue));
     for (const client of this.clients.values()) {
       if (!client.invalidations) continue;
       const own = client === sender ? exchanges : [];
@@ -232,6 +258,8 @@ export class Run {
     (await this.clientOf(0)).db = db;
     assert.equal(set.subject, set.oracle, command.join(' '));
     if (!set.oracle.startsWith('1')) return;
+    const { events } = this.stage.mode;
+    if (!/[Ax]/.test(events)) this.overdue.add(`__keyevent:expired ${key}`).add(`__keyspace:${key} expired`);
     await this.stage.pack();
     await sleep(BRIEF_LIFE_MS);
     await this.stage.pack();

@@ -23,6 +23,7 @@ export const TOLERANCES = {
   evictedUnannounced: { page: 'differences', says: 'raises no `evicted`' },
   evictedUncounted: { page: 'differences', says: '`DBSIZE` is an estimate' },
   evictedManifest: { page: 'limits', says: 'Redis has just evicted' },
+  earlierExpiry: { page: 'differences', says: 'before events were turned on may be announced after' },
   watchUnderRefusal: { page: 'differences', says: 'aborts any transaction that writes' },
   lostChannels: { page: 'differences', says: 'is disconnected if its user loses the right to all channels' },
   scoreDigits: { page: 'differences', says: 'the digits of scores in `ZSCAN`' },
@@ -84,7 +85,8 @@ const REFUSALS: Refusal[] = [
   {
     name: 'declaredByUser',
     // Redis's own error for a script's write goes on to name the script.
-    reply: /^-"(NOREPLICAS|MISCONF|READONLY) (?!.*script: )/,
+    reply:
+      /^-"((NOREPLICAS|MISCONF|READONLY) (?!.*script: )|ERR Shardlet: this command needs its key unpacked)/,
     applies: (command, { hasUser, mode, isReplica }) =>
       hasUser && runsLua(command) && (mode.refusal !== '' || isReplica),
   },

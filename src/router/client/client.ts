@@ -126,7 +126,7 @@ export class Client extends Connection {
   }
 
   forgetWatch(): void {
-    this.watch?.permit.release();
+    this.watch?.permit?.release();
     this.watch = undefined;
   }
 
@@ -208,6 +208,6 @@ export class Client extends Connection {
     if (!this.hasEnded || !this.isBlocked) return;
     this.session.hangUp();
     // Redis drops the watches with the links. A watch whose permit is released makes EXEC answer nil.
-    this.watch?.permit.release();
+    this.watch?.permit?.release();
   }
 }

@@ -68,7 +68,7 @@ function withDenials(result: Buffer, denials: (Buffer | undefined)[]): Buffer {
 function brokenWatch({ watch, session }: Client, translation: Translation): Buffer | undefined {
   if (!watch) return undefined;
   if (watch.isScattered) return error(CROSS_SLOT);
-  const stillGuards = watch.node === translation.node && watch.permit.isCurrent;
+  const stillGuards = watch.node === translation.node && watch.permit?.isCurrent;
   return stillGuards ? undefined : nil(session.protocol, '*');
 }
 

@@ -13,6 +13,8 @@ import type { PackedKeys, Queued, Watch } from './state.js';
 
 /** The fingerprints of keys whose changes Redis sees, as long as they are pinned. */
 const SEEN_BY_REDIS = /^(plain|head|none)$/;
+/** No key has this fingerprint, so one that is noted with it counts as changed. */
+export const UNSEEN = 'unseen';
 
 async function fingerprintsOf({ engine }: Node, db: number, keys: Bytes[]): Promise<string[]> {
   return (await engine.call('entry.refusals.fingerprints', { db, keys })).fingerprints;
@@ -28,7 +30,7 @@ export async function notePacked(
   const fingerprints = await fingerprintsOf(node, db, keys);
   if (arePinned && fingerprints.every((one) => SEEN_BY_REDIS.test(one))) return undefined;
   // A write to a big key that has no pin leaves no trace, so such a key always counts as changed.
-  return { db, keys, fingerprints: fingerprints.map((one) => (one === 'head' && !arePinned ? '' : one)) };
+  return { db, keys, fingerprints: fingerprints.map((one) => (one === 'head' && !arePinned ? UNSEEN : one)) };
 }
 
 /**
@@ -51,11 +53,11 @@ export async function checkAfterwards(
   try {
     const result = Buffer.concat(await client.capture(() => execute().then(() => client.settle())));
     const [, executed] = splitReplies(await client.session.link(node).tell(EMPTY_TRANSACTION, 2));
-    let isUnchanged = executed[0] === Marker.array && numberOf(executed) === 0 && permit.isCurrent;
+    let isUnchanged = executed[0] === Marker.array && numberOf(executed) === 0 && permit?.isCurrent === true;
     for (const { db, keys, fingerprints } of packed)
       isUnchanged &&= String(await fingerprintsOf(node, db, keys).catch(() => [])) === String(fingerprints);
     client.reply(isUnchanged || result[0] !== Marker.array ? result : nil(client.session.protocol, '*'));
   } finally {
-    permit.release();
+    permit?.release();
   }
 }

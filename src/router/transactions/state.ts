@@ -30,8 +30,8 @@ export interface PackedKeys {
 /** Redis watches the keys on the client's own link, and the permit keeps them where it can see them change. */
 export interface Watch {
   node: Node;
-  /** If it is no longer current at EXEC, the keys may have changed unseen. */
-  permit: Permit;
+  /** If it is no longer current at EXEC, the keys may have changed unseen. A watch that began while Redis was loading has none. */
+  permit?: Permit;
   /** On a Cluster, keys are watched on more than one node. */
   isScattered: boolean;
   packed: PackedKeys[];

@@ -1,3 +1,4 @@
+import { messageOf } from '../../common/failure.js';
 import { isReplyError } from '../../engine/errors.js';
 import { keyless } from '../../links/keyless.js';
 import type { Node } from '../../links/node.js';
@@ -14,7 +15,7 @@ import { unpacksInTime } from '../pinning/refusals.js';
 import { persist } from '../retrying/attempts.js';
 import { CROSS_SLOT, RESERVED, Target } from '../routing/target.js';
 import { eventsNeedPlainKeys } from '../routing/ways.js';
-import { notePacked } from './packed-watch.js';
+import { notePacked, UNSEEN } from './packed-watch.js';
 import type { PackedKeys } from './state.js';
 
 const UNWATCH = keyless(['UNWATCH']);
@@ -31,10 +32,10 @@ export function unwatch(client: Client, reply = OK): Wait {
 }
 
 /** Notes keys that Redis has begun to watch, and keeps them pinned until the watch ends. */
-function addWatch(client: Client, node: Node, permit: Permit, packed: PackedKeys | undefined): void {
-  client.watch ??= { node, permit: permit.keep(), isScattered: false, packed: [] };
+function addWatch(client: Client, node: Node, permit?: Permit, packed?: PackedKeys): void {
+  client.watch ??= { node, permit: permit?.keep(), isScattered: false, packed: [] };
   if (packed) client.watch.packed.push(packed);
-  client.watch.permit.include(permit);
+  if (permit) client.watch.permit?.include(permit);
   client.watch.isScattered ||= node !== client.watch.node;
 }
 
@@ -70,22 +71,32 @@ export async function watch(client: Client, frame: Frame, command: Command): Pro
   // Where the transaction will unpack the keys, that has to happen before they are watched.
   const keepsPacked = session.user.reach !== 'restricted' && !eventsNeedPlainKeys(client, hub.nodes.home);
   const unpacks = keepsPacked ? 'watch' : command.unpacksTypes;
+  const { db } = session;
+  const keys = target.names(kept);
+  async function begin(node: Node): Promise<Buffer> {
+    const unpacked = await holdUnpacked(node, { keys, dbs: [db], unpacks });
+    const pinned = unpacked ?? (await holdPacked(node, { keys, dbs: [db], unpacks: 'nothing' }));
+    const permit = pinned ?? (await node.gate.emptyPermit());
+    try {
+      const packed = unpacked ? undefined : await notePacked(node, db, keys, pinned !== undefined);
+      if (!permit.isValid(target.inNamespace ? target.slot : -1)) throw new Unstable();
+      const reply = await session.ownLink(node).link.ask(permit, kept.bytes);
+      if (!isError(reply) && !client.isClosed) addWatch(client, node, permit, packed);
+      return reply;
+    } finally {
+      permit.release();
+    }
+  }
+  /** Redis takes WATCH while it loads its data. Nothing can be learnt of the keys then, so they count as changed. */
+  function beginUnseen(node: Node, cause: unknown): Buffer {
+    if (!messageOf(cause).startsWith('LOADING')) throw cause;
+    if (!client.isClosed) addWatch(client, node, undefined, { db, keys, fingerprints: [UNSEEN] });
+    return OK;
+  }
   client.reply(
-    await persist(client, async () => {
+    await persist(client, () => {
       const node = hub.nodes.at(target.slot);
-      const keys = target.names(kept);
-      const unpacked = await holdUnpacked(node, { keys, dbs: [session.db], unpacks });
-      const pinned = unpacked ?? (await holdPacked(node, { keys, dbs: [session.db], unpacks: 'nothing' }));
-      const permit = pinned ?? (await node.gate.emptyPermit());
-      try {
-        const packed = unpacked ? undefined : await notePacked(node, session.db, keys, pinned !== undefined);
-        if (!permit.isValid(target.inNamespace ? target.slot : -1)) throw new Unstable();
-        const reply = await session.ownLink(node).link.ask(permit, kept.bytes);
-        if (!isError(reply) && !client.isClosed) addWatch(client, node, permit, packed);
-        return reply;
-      } finally {
-        permit.release();
-      }
+      return begin(node).catch((cause) => beginUnseen(node, cause));
     }),
   );
 }
