@@ -82,6 +82,17 @@ test('a key whose remainder a client has emptied is whole', async () => {
   expect(replies).toEqual([1, 'OK', 600]);
 });
 
+test('a key that a read has found evicted stays gone if the policy changes at once', async () => {
+  const { direct } = stack;
+  const client = await stack.client();
+  await fill(8192 * KB);
+  await direct.callAll([ALLKEYS, ['DEL', await manifestOf(direct, 'ns:set'), '\xffsl:collections']]);
+  expect(await client.call('TYPE', 'ns:set')).toBe('none');
+  await client.call('CONFIG', 'SET', 'maxmemory-policy', 'noeviction');
+  expect(await client.call('TYPE', 'ns:set')).toBe('none');
+  await expect.poll(() => direct.call('EXISTS', 'ns:set')).toBe(0);
+});
+
 test('each key is whole or gone after a full Redis has been switched', async () => {
   const { direct } = stack;
   const client = await stack.client();

@@ -1,9 +1,11 @@
 // Compares all that the two sides hold: through the proxy, after evictions, and key by key once ejected.
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { repairAll } from '../../dist/maintenance/repair.js';
 import { eventually, reload } from '../faults/helpers.js';
 import { describeMismatch, differences, showCommand } from '../support/differential/journal.js';
 import { agrees, type Exchange } from '../support/differential/replies.js';
+import { asMember } from '../support/maintenance.js';
 import { AMPLE_MEMORY, infoField } from '../support/modes.js';
 import { waitUntil } from '../support/nodes.js';
 import type { Command, WireClient } from '../support/wire.js';
@@ -113,15 +115,22 @@ export async function evict(
   await stage.setMode({ policy });
   await stage.keepers[0].call('DEL', bait);
   const mayBeGone = (expires: boolean): boolean => expires || policy.startsWith('allkeys');
-  for (let tries = 0; ; tries++) {
-    try {
-      return await audit(stage, mayBeGone);
-    } catch (error) {
-      if (!String(error).includes('Redis has just evicted') || tries === 100) throw error;
-      tolerate('evictedManifest');
-      await sleep(100);
+  async function countGone(): Promise<number> {
+    for (let tries = 0; ; tries++) {
+      try {
+        return await audit(stage, mayBeGone);
+      } catch (error) {
+        if (!String(error).includes('Redis has just evicted') || tries === 100) throw error;
+        tolerate('evictedManifest');
+        await sleep(100);
+      }
     }
   }
+  const goneAtOnce = await countGone();
+  if (!policy.startsWith('allkeys') || process.env.SHARDLET_CLI) return goneAtOnce;
+  // If Redis has evicted a coding and its copy, the next repair evicts the rest of the namespace.
+  await asMember(`redis://127.0.0.1:${subject.port}`, [], repairAll);
+  return goneAtOnce + (await countGone());
 }
 
 /** Deletes the codings or a namespace's manifest, and waits until a proxy has put it back. */

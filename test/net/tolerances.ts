@@ -16,6 +16,7 @@ export const TOLERANCES = {
   undeclaredByUser: { page: 'differences', says: 'that the script did not declare' },
   declaredByUser: { page: 'differences', says: 'declares a packed key, while Redis refuses writes' },
   readAfterRefusal: { page: 'limits', says: 'needs its keys unpacked, and this script may not write' },
+  transactionByUser: { page: 'differences', says: 'it is refused while Redis is full or refuses writes' },
   mixedByUser: { page: 'limits', says: 'a restricted user cannot mix' },
   undeclaredInMulti: { page: 'limits', says: 'and it may not write to unpack it' },
   lateRules: { page: 'limits', says: 'An ACL change made past the proxy applies within a second' },
@@ -96,6 +97,12 @@ const REFUSALS: Refusal[] = [
       /^.{1,3}"(NOREPLICAS|MISCONF|READONLY|OOM) .*needs its keys unpacked, and this script may not write/,
     applies: (command, { mode, isReplica }) =>
       command[1] === TWO_CALLS && (mode.full || mode.refusal !== '' || isReplica),
+  },
+  {
+    name: 'transactionByUser',
+    reply: /^-"EXECABORT Transaction discarded because of: (NOREPLICAS|MISCONF|READONLY|OOM) /,
+    applies: (command, { hasUser, mode, isReplica }) =>
+      hasUser && nameOf(command) === 'EXEC' && (mode.full || mode.refusal !== '' || isReplica),
   },
   {
     name: 'mixedByUser',
