@@ -58,9 +58,12 @@ export const upstreamUrl = scalar('the URL of Redis, such as redis://127.0.0.1:6
   return text;
 });
 
-const pattern = scalar('a key pattern in quotes, such as "user:*"', (text): Bytes | undefined =>
-  text === '' || text === '!' ? undefined : bytesOfText(text),
-);
+const pattern = scalar('a key pattern in quotes, such as "user:*"', (text): Bytes | undefined => {
+  // Taken as they are written, these would exclude nothing.
+  if (/^!\s|^\s+!|\*\s+!/.test(text))
+    throw new Error('write an exclusion as an entry of its own, with no space, such as "!lock:*"');
+  return text === '' || text === '!' ? undefined : bytesOfText(text);
+});
 
 const patternList = z
   .array(pattern, 'expected a list of key patterns, such as ["user:*", "session:*"]')

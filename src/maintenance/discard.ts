@@ -30,8 +30,16 @@ async function discardStore(tour: Tour, store: StoreRef): Promise<void> {
     ));
 }
 
-/** Counts what was set aside or cannot be read. If it `deletes`, it also deletes that. */
-export async function discard(member: Member, patienceMs: number, deletes: boolean): Promise<Discards> {
+/**
+ * Counts what was set aside or cannot be read. If it `deletes`, it also deletes that, but hidden values only if it
+ * `deletesValues` too, since the operator may not have seen them.
+ */
+export async function discard(
+  member: Member,
+  patienceMs: number,
+  deletes: boolean,
+  deletesValues = false,
+): Promise<Discards> {
   if (deletes) await mend((await findStrays(member)).filter(({ verdict }) => verdict === 'unlisted'));
   const tour = new Tour(member, patienceMs);
   const stores = await tour.stores(member.served.map(({ pattern }) => pattern));
@@ -44,7 +52,7 @@ export async function discard(member: Member, patienceMs: number, deletes: boole
   // Shards may belong to a namespace that is not in the registry, and then they are only hidden.
   const strays = found.some(({ verdict }) => verdict === 'unregistered') ? [] : found.filter(leadsNowhere);
   const hashes = found.filter(({ verdict }) => verdict === 'aside');
-  for (const { engine, db, key } of deletes ? [...hashes, ...strays] : [])
+  for (const { engine, db, key } of deletes ? [...(deletesValues ? hashes : []), ...strays] : [])
     await engine.call('maintenance.discard.stray', { db, key });
   return {
     values: sumOf(hashes, ({ count = 0 }) => count),

@@ -138,9 +138,10 @@ describe('behind a proxy', () => {
       'key "ns:43" in database 0',
     ]);
     const run = (...args: string[]) => runCli(['discard', '--config', proxies[0].configFile, ...args]);
-    expect((await run()).stdout).toMatch(/hidden: 2\.\nAdd --yes/);
+    expect((await run()).stdout).toMatch(/hidden: 2\.\nHidden values stay/);
+    expect((await run('--yes')).stdout).not.toContain('deleted');
     expect(await direct.call('HLEN', ASIDE)).toBe(2);
-    expect((await run('--yes')).code).toBe(0);
+    expect((await run('--yes', '--hidden-values')).stdout).toMatch(/hidden: 2\.\nThese were deleted/);
     await expectSound(redis.url);
   });
 
@@ -174,7 +175,7 @@ test('eject keeps what it cannot account for, and discard deletes only that', as
   expect(new Set(await codesOf(redis.url))).toEqual(
     new Set(['missing', 'headless', 'aside', 'stray', 'dangling']),
   );
-  expect(await asMember(redis.url, [], (member) => discard(member, 0, true))).toMatchObject({
+  expect(await asMember(redis.url, [], (member) => discard(member, 0, true, true))).toMatchObject({
     values: 1,
     bigKeys: 1,
     lostStores: 1,

@@ -15,25 +15,37 @@ const LABELS: Record<keyof Discards, string> = {
   strays: 'Physical keys that belong to no store',
 };
 
-function describeDiscards(found: Discards, wereDeleted: boolean): string {
-  const lines = Object.entries(LABELS).flatMap(([kind, label]) => {
-    const count = found[kind as keyof Discards];
-    return count > 0 ? `${label}: ${formatCount(count)}.` : [];
-  });
-  if (lines.length === 0) return 'Nothing is set aside.';
-  return [...lines, wereDeleted ? 'These were deleted.' : 'Add --yes to delete these for good.'].join('\n');
+const VALUES_STAY =
+  'Hidden values stay until you choose for each with shardlet resolve, or give --yes --hidden-values.';
+
+function describeDiscards(found: Discards, deletes: boolean, deletesValues: boolean): string {
+  const kinds = (Object.keys(LABELS) as (keyof Discards)[]).filter((kind) => found[kind] > 0);
+  if (kinds.length === 0) return 'Nothing is set aside.';
+  const lineOf = (kind: keyof Discards): string => `${LABELS[kind]}: ${formatCount(found[kind])}.`;
+  const going = kinds.filter((kind) => kind !== 'values' || deletesValues);
+  const outcome = deletes ? 'These were deleted.' : 'Add --yes to delete these for good.';
+  return [
+    ...(going.length > 0 ? [...going.map(lineOf), outcome] : []),
+    ...(going.length < kinds.length ? [lineOf('values'), VALUES_STAY] : []),
+  ].join('\n');
 }
 
 export function register(program: Command): void {
   addConfigOptions(program.command('discard'))
     .description('count the data that was set aside or cannot be read, and with --yes delete it')
     .option('--yes', 'delete it for good')
+    .option('--hidden-values', 'with --yes, also delete all hidden values unseen, and keep what clients see')
     .addHelpText('after', MORE_HELP)
-    .action(async ({ yes = false }: { yes?: boolean }, command: Command) => {
-      const config = configOf(command);
-      const found = await withMember(config, createLogger(config.logLevel), {}, (member) =>
-        discard(member, config.migrationTimeoutSeconds * 1000, yes),
-      );
-      console.log(describeDiscards(found, yes));
-    });
+    .action(
+      async (
+        { yes = false, hiddenValues = false }: { yes?: boolean; hiddenValues?: boolean },
+        command: Command,
+      ) => {
+        const config = configOf(command);
+        const found = await withMember(config, createLogger(config.logLevel), {}, (member) =>
+          discard(member, config.migrationTimeoutSeconds * 1000, yes, hiddenValues),
+        );
+        console.log(describeDiscards(found, yes, hiddenValues));
+      },
+    );
 }
