@@ -14,6 +14,7 @@ import { type Command, isError, type Reply } from '../support/wire.js';
 import type { Connection } from './connection.js';
 import { Finding } from './finding.js';
 import { keysIn } from './keys.js';
+import { TWO_CALLS } from './lua.js';
 import { type Circumstances, refusalOf, type ToleranceName } from './tolerances.js';
 
 export interface Context extends Omit<Circumstances, 'isQueued' | 'step'> {
@@ -57,8 +58,19 @@ function refusedAmong(
   return refused;
 }
 
+/** A script of two calls goes on after one of them is refused, so the oracle must still run the other. */
+function withoutRefusedCalls(command: Command, replies: Reply[]): Command {
+  const countAt = 3 + Number(command[2]);
+  const secondAt = countAt + 1 + Number(command[countAt]);
+  const [first, second] = [command.slice(countAt + 1, secondAt), command.slice(secondAt)].map((call, at) =>
+    replies[at] && isError(replies[at]) ? ['PING'] : call,
+  );
+  return [...command.slice(0, countAt), first.length, ...first, ...second];
+}
+
 /** What the oracle gets in place of a refused command. The end of a transaction drops its watches all the same. */
-function standIn(command: Command): Command {
+function standIn(command: Command, reply: Reply): Command {
+  if (command[1] === TWO_CALLS && reply.type === '*') return withoutRefusedCalls(command, items(reply));
   return /^(EXEC|DISCARD)$/.test(nameOf(command)) ? ['UNWATCH'] : ['ECHO', 'refused'];
 }
 
@@ -116,7 +128,7 @@ export async function compare(
 ): Promise<Exchange[]> {
   const actual = outcomes(commands, replies);
   const refused = refusedAmong(commands, replies, actual, context);
-  const sent = commands.map((command, at) => (refused.has(at) ? standIn(command) : command));
+  const sent = commands.map((command, at) => (refused.has(at) ? standIn(command, actual[at]) : command));
   const expected = outcomes(sent, await oracle.ask(sent));
   const exchanges = commands
     .map((command, at): Exchange => ({ command, actual: actual[at], expected: expected[at] }))
