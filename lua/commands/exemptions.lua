@@ -10,7 +10,7 @@ local exemptions = {}
 local ON_HYPERLOGLOGS = { PFADD = true, PFCOUNT = true, PFMERGE = true }
 local NOT_HYPERLOGLOG = { err = 'WRONGTYPE Key is not a valid HyperLogLog string value.' }
 local DESTINATIONS = { COPY = 3, BITOP = 3, SUNIONSTORE = 2, SINTERSTORE = 2, SDIFFSTORE = 2, ZUNIONSTORE = 2,
-  ZINTERSTORE = 2, ZDIFFSTORE = 2 }
+  ZINTERSTORE = 2, ZDIFFSTORE = 2, ZRANGESTORE = 2, GEOSEARCHSTORE = 2 }
 
 -- Whether the command only replaces this key, or asks whether it exists.
 function exemptions.isOnlyDestination(argv, key)

@@ -121,6 +121,8 @@ function generic.RENAME(argv)
 end
 generic.RENAMENX = generic.RENAME
 
+local HEAD_ENCODINGS = { bitmap = 'raw', list = 'quicklist', zset = 'skiplist' }
+
 -- OBJECT and MEMORY USAGE describe the physical key. For a packed one they give a likely answer,
 -- so that a tool which samples keys does not unpack them.
 function generic.OBJECT(argv, namespace)
@@ -129,7 +131,7 @@ function generic.OBJECT(argv, namespace)
   local own = subject ~= 'ENCODING' and native(argv)
   if own then return own end
   local form, found = keys.locate(argv[3], namespace)
-  if form == 'head' and subject == 'ENCODING' then return found.state.kind == 'bitmap' and 'raw' or 'hashtable' end
+  if form == 'head' and subject == 'ENCODING' then return HEAD_ENCODINGS[found.state.kind] or 'hashtable' end
   if form ~= 'packed' then return native(argv) end
   if subject == 'IDLETIME' and keys.idleSeconds then return keys.idleSeconds(argv[3], namespace) end
   if subject ~= 'ENCODING' then return subject == 'REFCOUNT' and 1 or 0 end
@@ -153,7 +155,8 @@ function generic.SORT(argv, _, _, beforeUnpacking)
   local source, patterns, destination, at = argv[2], {}, nil, 3
   if #argv > calls.PART then errors.refuse('SORT with a pattern takes at most 4000 words') end
   context.place = false
-  keys.unpack(source, nil, keys.typeOf(keys.locate(source, namespaces.of(source))) ~= 'set')
+  local kind = keys.typeOf(keys.locate(source, namespaces.of(source)))
+  keys.unpack(source, nil, kind == 'hash' or kind == 'string')
   while argv[at] do
     local word = string.upper(argv[at])
     if word == 'STORE' then destination = argv[at + 1] end

@@ -9,6 +9,7 @@ local members = require('commands.members')
 local names = require('storage.names')
 local namespaces = require('namespaces')
 local records = require('storage.records')
+local segments = require('storage.segments')
 
 local call, find, sub = redis.call, string.find, string.sub
 local sort = {}
@@ -60,10 +61,10 @@ local function locate(key)
 end
 
 local function elementsOf(key, form, found, kind)
-  if form == 'head' then return listings.all(found, true) end
+  if form == 'head' and kind == 'set' then return listings.all(found, true) end
   if form == 'plain' and kind == 'set' then return call('SMEMBERS', key) end
   if form == 'plain' then return call(kind == 'zset' and 'ZRANGE' or 'LRANGE', key, 0, -1) end
-  local items, elements = records.itemsOf(found), {}
+  local items, elements = form == 'head' and segments.range(found, 0, math.huge) or records.itemsOf(found), {}
   for at = 1, #items, kind == 'zset' and 2 or 1 do elements[#elements + 1] = items[at] end
   return elements
 end

@@ -12,7 +12,9 @@ local bitmaps = require('storage.bitmaps')
 local calls = require('common.calls')
 local collections = require('storage.collections')
 local commands = require('commands.table')
+local cutting = require('storage.cutting')
 local errors = require('common.errors')
+local impatience = require('commands.impatience')
 local keys = require('storage.keys')
 local listings = require('commands.listings')
 local members = require('commands.members')
@@ -21,6 +23,8 @@ local namespaces = require('namespaces')
 local numbers = require('common.numbers')
 local records = require('storage.records')
 local replies = require('commands.replies')
+local segmentKeys = require('storage.segment_keys')
+local segments = require('storage.segments')
 local stores = require('storage.stores')
 local upstream = require('upstream')
 
@@ -73,6 +77,10 @@ end
 local function itemsOf(operand)
   if operand.form == 'none' then return {} end
   if operand.form == 'packed' then return records.itemsOf(operand.found) end
+  if operand.form == 'head' and segmentKeys.isSegmented(operand.found) then
+    impatience.checkWhole(operand.found)
+    return segments.range(operand.found, 0, math.huge)
+  end
   if operand.form == 'head' then return listings.all(operand.found, true, operand.type == 'hash') end
   if operand.type == 'zset' then return call('ZRANGE', operand.key, '0', '-1', 'WITHSCORES') end
   return call('SMEMBERS', operand.key)
@@ -85,7 +93,9 @@ local function itemsAmong(operand, base)
   for at = 1, #base.items, base.type == 'zset' and 2 or 1 do
     local member = base.items[at]
     local found
-    if operand.form == 'head' then
+    if operand.form == 'head' and isSorted then
+      found = commands.handlers.ZSCORE({ 'ZSCORE', operand.key, member }, operand.namespace)
+    elseif operand.form == 'head' then
       found = members.get(operand.found, member)
     else
       found = call(isSorted and 'ZSCORE' or 'SISMEMBER', operand.key, member)
@@ -166,14 +176,15 @@ local function valuesOf(request, operands)
   return result
 end
 
-function values.VALUES(words)
-  local request, argv, operands, forms = cjson.decode(words[2]), {}, {}, {}
-  for at = 3, #words do argv[at - 2] = words[at] end
+local function answer(argv, request)
+  local operands, forms = {}, {}
   for number, at in ipairs(request.keys) do
     local key, namespace = argv[at], namespaces.of(argv[at])
     local form, found = keys.locate(key, namespace)
     operands[number] = { key = key, namespace = namespace, form = form, found = found, type = keys.typeOf(form, found) }
     forms[form] = true
+    -- A key that keeps getting such reads stays plain.
+    if form == 'plain' and impatience.mayGiveUp() and cutting.suits(key, found) then collections.keepPlain(key) end
     if form == 'packed' and values.onRecord then values.onRecord(key, namespace) end
   end
   -- Lua cannot pass on thousands of keys, and Redis takes PFCOUNT for a write, since it may store the count.
@@ -188,6 +199,12 @@ function values.VALUES(words)
   local result = valuesOf(request, operands)
   if errors.isError(verdict) then result[1] = verdict end
   return result
+end
+
+function values.VALUES(words)
+  local argv = {}
+  for at = 3, #words do argv[at - 2] = words[at] end
+  return impatience.run(answer, argv, cjson.decode(words[2]))
 end
 
 return values

@@ -60,6 +60,7 @@ local function missesOf(batch)
   for at = 6, #batch, 5 do
     local words = batch[at]
     if words[1] == 'VALUES' and #words < calls.PART then words = { unpack(words, 3) } end
+    words[1] = string.gsub(words[1], '^%?', '')
     local named = words[1] == 'read' and { unpack(words, 2) } or words[1] ~= 'OBJECT' and words[1] ~= 'MEMORY'
       and redis.pcall('COMMAND', 'GETKEYS', unpack(words))
     context.place = false

@@ -9,6 +9,7 @@
 local bitmaps = require('storage.bitmaps')
 local collections = require('storage.collections')
 local context = require('context')
+local cutting = require('storage.cutting')
 local errors = require('common.errors')
 local events = require('storage.events')
 local exemptions = require('commands.exemptions')
@@ -23,6 +24,7 @@ local pinned = require('storage.pinned')
 local records = require('storage.records')
 local room = require('entry.room')
 local roster = require('entry.roster')
+local segmentKeys = require('storage.segment_keys')
 local stores = require('storage.stores')
 local tickets = require('entry.tickets')
 local wholeness = require('storage.wholeness')
@@ -63,7 +65,7 @@ local function mustUnpack(key, store)
 end
 
 local function prepareHead(key, store)
-  if mode ~= 'hold' and mode ~= 'watch' then return 'big' end
+  if mode ~= 'hold' and mode ~= 'watch' then return segmentKeys.isSegmented(store) and 'segmented' or 'big' end
   local failure = words and mayFail and exemptions.failureOn(words, key, store)
   -- An error that speaks of a script is no error of the client's.
   if errors.isError(failure) and not string.find(failure.err, 'script') then return failure end
@@ -126,6 +128,10 @@ local function prepare(key, namespace, hash, mayExist, decoded)
   elseif value then
     keys.setAsideHidden(key, namespace, hash)
   end
+  -- A key that keeps getting commands which need it whole stays plain. A blocking pop needs that only of an empty one.
+  local needsWhole = mode == 'hold' and words and not string.find(words[1], '^B[LRZ]') and lists.setOf(types)[kind]
+  if needsWhole and cutting.suits(key, kind) then collections.keepPlain(key) end
+  if mode == 'small' and collections.awaitsCutting(key, kind, namespace) then return 'segmented' end
   return mayGrowBig(key, namespace, kind) and 'big' or 'plain'
 end
 
@@ -152,7 +158,7 @@ local function pinAll(request, isWriting)
     if errors.isError(outcome) then
       -- One damaged key must not fail the commands of others.
       outcome = { error = outcome.err }
-    elseif outcome == 'big' then
+    elseif outcome == 'big' or outcome == 'segmented' then
       big[#big + 1] = key
     elseif outcome == 'unannounced' then
       -- It is not pinned yet, even by a hold, because the next call announces only a key that has no pin.

@@ -2,11 +2,13 @@
 local bitmaps = require('storage.bitmaps')
 local calls = require('common.calls')
 local collections = require('storage.collections')
+local cutting = require('storage.cutting')
 local entries = require('storage.entries')
 local garbage = require('storage.garbage')
 local indexes = require('storage.indexes')
 local introspection = require('common.introspection')
 local keys = require('storage.keys')
+local kinds = require('storage.segment_kinds')
 local names = require('storage.names')
 local namespaces = require('namespaces')
 local numbers = require('common.numbers')
@@ -34,6 +36,9 @@ end
 
 -- The description of a key that might be worth a head, or nil. `bytes` is set for a string.
 local function bigKeyOf(key, kind, bytes, request)
+  if kinds[kind] then
+    return cutting.suits(key, kind) and { key = key, kind = kind, size = call(kinds[kind].size, key) } or nil
+  end
   local isBig = bytes and bytes >= bitmaps.MIN_BYTES
     or (kind == 'hash' or kind == 'set') and introspection.encodingOf(key) == 'hashtable'
   if not isBig then return nil end

@@ -4,6 +4,7 @@ local gaps = require('maintenance.gaps')
 local garbage = require('storage.garbage')
 local names = require('storage.names')
 local places = require('maintenance.places')
+local segmentKeys = require('storage.segment_keys')
 local strays = require('maintenance.strays')
 local sweep = require('maintenance.sweep')
 
@@ -18,7 +19,7 @@ function discard.store(request)
   end
   if errors.isError(store) then return store end
   if places.isOrphan(store) then return { done = garbage.discard(store, sweep.SLICE) } end
-  if store.state.lacksParts then gaps.giveUp(store) end
+  if store.state.lacksParts or segmentKeys.lacksAny(store) then gaps.giveUp(store) end
   return { done = true }
 end
 

@@ -9,6 +9,8 @@ local lanes = require('storage.lanes')
 local pages = require('storage.pages')
 local recount = require('storage.recount')
 local refine = require('maintenance.refine')
+local segmentChecks = require('maintenance.segment_checks')
+local segmentKeys = require('storage.segment_keys')
 local upstream = require('upstream')
 local wholeness = require('storage.wholeness')
 
@@ -62,7 +64,7 @@ local function hasAbsentPart(store)
   end
   local layout = state.kind == 'bitmap' and bitmaps.layoutOf(store)
   if layout and (call('ZCARD', layout.directory) < (state.pages or 0) or hasAbsentPage(layout, most)) then return true end
-  return wholeness.lacksRemainder(store)
+  return wholeness.lacksRemainder(store) or segmentKeys.isSegmented(store) and segmentChecks.hasAbsentPart(store)
 end
 
 -- Redis may have evicted small keys under an earlier policy, and an audit then corrects the counts. A big key is whole or gone.
@@ -72,7 +74,7 @@ local function mayBeEvicted(store)
 end
 
 local function rest(state)
-  local shards = 0
+  local shards = state.segments or 0
   for _, lane in pairs(state.lanes) do shards = shards + lane.shards end
   if restingCount == MAX_RESTING then restingUntil, restingCount = {}, 0 end
   restingUntil[state.generation], restingCount = clock.now() + shards * REST_A_SHARD_MS, restingCount + 1
@@ -86,7 +88,8 @@ local function findLosses(store)
     local lane = store.state.lanes[id]
     isShort[id] = lane and wholeness.isShort(store, lane) or nil
   end
-  return (next(isShort) or wholeness.lacksRemainder(store) or wholeness.lacksPages(store)) and true or nil, isShort
+  local lacksOthers = wholeness.lacksRemainder(store) or wholeness.lacksPages(store) or segmentKeys.lacksAny(store)
+  return (next(isShort) or lacksOthers) and true or nil, isShort
 end
 
 -- Writes nothing. Returns whether gaps.review has a loss to note, or a note to take back.
@@ -119,6 +122,7 @@ function gaps.giveUp(store)
       if call('EXISTS', layout.stem .. number) == 0 then pages.delete(layout, tonumber(number)) end
     end
   end
+  if segmentKeys.isSegmented(store) then segmentChecks.giveUp(store) end
   if wholeness.lacksRemainder(store) then state.hasRemainder, state.unpaged = nil, state.unpaged and 0 end
   if state.kind == 'bitmap' then state.pages = call('ZCARD', bitmaps.layoutOf(store).directory) end
   recount(store)

@@ -16,6 +16,8 @@ local pages = require('storage.pages')
 local pinned = require('storage.pinned')
 local places = require('maintenance.places')
 local records = require('storage.records')
+local segmentChecks = require('maintenance.segment_checks')
+local segmentKeys = require('storage.segment_keys')
 local shards = require('storage.shards')
 local stores = require('storage.stores')
 local upstream = require('upstream')
@@ -83,7 +85,9 @@ function inspect.weigh(request)
   for _, sheet in ipairs(store.state.sheets) do
     parts[#parts + 1] = { count = sheet.count, samples = sampleSheet(store, sheet) }
   end
-  return { bytes = census.bytesOf(store), remainder = usage(store.remainder), length = store.state.length, parts = parts }
+  local cut = segmentKeys.isSegmented(store) and { count = segmentChecks.countCut(store), entryBytes = store.state.entryBytes }
+  return { bytes = census.bytesOf(store), remainder = usage(store.remainder), length = store.state.length, parts = parts,
+    cut = cut or nil }
 end
 
 -- { store, lane, at }: the sizes of all entries in a few shards, and the next shard if there is one.
@@ -164,6 +168,7 @@ function inspect.explain(request)
     for _, lane in pairs(state.lanes) do facts.shards = facts.shards + lane.shards end
     for _, layout in ipairs(census.layoutsOf(found)) do facts.pages = facts.pages + call('ZCARD', layout.directory) end
     facts.packed, facts.size = stores.count(found), state.length or collections.size(found)
+    if segmentKeys.isSegmented(found) then facts.packed, facts.segments = segmentChecks.countCut(found), state.segments end
     facts.coded, facts.draining = state.tableSlot ~= nil, state.draining ~= nil
   elseif form == 'plain' then
     local left = call('PTTL', key)

@@ -1,6 +1,7 @@
 -- Turning plain keys into records: the proxy reads them, codes them, and has them swapped if they are unchanged.
 local collections = require('storage.collections')
 local context = require('context')
+local cutting = require('storage.cutting')
 local heads = require('storage.heads')
 local indexes = require('storage.indexes')
 local introspection = require('common.introspection')
@@ -8,6 +9,7 @@ local keys = require('storage.keys')
 local names = require('storage.names')
 local namespaces = require('namespaces')
 local records = require('storage.records')
+local segmentKeys = require('storage.segment_keys')
 local stores = require('storage.stores')
 local stubs = require('storage.stubs')
 local upstream = require('upstream')
@@ -87,6 +89,13 @@ local function packHere(key, kind, namespace)
   return context.heads[key] ~= nil, context.heads[key] ~= nil
 end
 
+-- Whether a key has segments, or is one to cut. maintenance.segments does the rest.
+local function isForSegments(key, kind)
+  if kind ~= 'stream' then return cutting.suits(key, kind) end
+  local store = heads.storeOf(key, kind)
+  return store and segmentKeys.isSegmented(store)
+end
+
 -- { cursor }: a page of SCAN.
 function packing.scan(request)
   local page = call('SCAN', request.cursor, 'COUNT', 512)
@@ -95,14 +104,16 @@ end
 
 local function readKeys(request, isScan)
   local seconds, leastTtl = request.idleSeconds, request.leastTtlMs
-  local reply, budget = { seen = 0, packed = 0, busy = 0, ready = {} }, STEP_BYTES
+  local reply, budget = { seen = 0, packed = 0, busy = 0, ready = {}, segmented = {} }, STEP_BYTES
   local sparesNew = seconds > 0 and upstream.settings.eviction ~= 'none' and mustSpareNewKeys()
   for index, key in ipairs(request.keys) do
     if budget <= 0 then break end
     local namespace, isBusy = namespaceToPack(key)
     local left = namespace and call('PTTL', key)
     local kind = left and (left == -1 or left >= leastTtl) and call('TYPE', key).ok
-    if left == -2 and not isScan then
+    if not isScan and (kind or isBusy ~= nil) and isForSegments(key, kind or call('TYPE', key).ok) then
+      reply.segmented[#reply.segmented + 1], isBusy = index - 1, false
+    elseif left == -2 and not isScan then
       local store = stores.ofStrings(namespace, names.placeOf(key))
       if store then stubs.remove(store, string.sub(key, namespace.fieldAt)) end
     elseif kind and not isIdle(key, seconds) then

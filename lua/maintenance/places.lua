@@ -8,6 +8,7 @@ local lists = require('common.lists')
 local losses = require('storage.losses')
 local names = require('storage.names')
 local namespaces = require('namespaces')
+local segmentKeys = require('storage.segment_keys')
 local stores = require('storage.stores')
 
 local call = redis.call
@@ -109,7 +110,7 @@ end
 function places.list(request)
   return places.step(request, function(store, ref)
     ref.kind, ref.owner, ref.count = store.state.kind, store.state.owner, stores.count(store)
-    ref.hasRecords, ref.lacksParts = store.state.hasRecords, store.state.lacksParts
+    ref.hasRecords, ref.lacksParts = store.state.hasRecords, store.state.lacksParts or segmentKeys.seenLacking[ref.generation]
     ref.namespace, ref.orphan = places.patternOf(store, request.patterns), places.isOrphan(store)
     ref.isAside = ref.orphan and places.isAside(store) or nil
     return true

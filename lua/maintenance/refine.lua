@@ -43,10 +43,11 @@ function refine.resume(store)
   store.state.draining = nil
 end
 
--- A hash or set that has too few packed entries turns plain.
+-- A collection that has too few packed entries turns plain.
 function refine.settle(store)
-  local kind = store.state.kind
-  if (kind == 'hash' or kind == 'set') and collections.isOwned(store) then collections.written(store) end
+  local state = store.state
+  local mayBeSmall = state.kind == 'hash' or state.kind == 'set' or state.count == 0
+  if mayBeSmall and collections.isOwned(store) then collections.written(store) end
 end
 
 -- Makes a call of run(store, request). A step that `movesBack` entries takes them to a part of the store that a client's

@@ -7,6 +7,7 @@ local heads = require('storage.heads')
 local names = require('storage.names')
 local namespaces = require('namespaces')
 local pages = require('storage.pages')
+local segmentKeys = require('storage.segment_keys')
 local stores = require('storage.stores')
 local upstream = require('upstream')
 
@@ -31,6 +32,7 @@ end
 local function isPartOf(store, key, suffix)
   local state = store.state
   if suffix == 'r' then return state.kind ~= 'strings' end
+  if segmentKeys.isSegmented(store) then return segmentKeys.includes(store, suffix) end
   local id, index = match(suffix, '^([axiles])(%d+)$')
   if id then return state.lanes[id] and tonumber(index) < state.lanes[id].shards end
   local sheet = pages.sheetOf(store, tonumber(match(suffix, '^[pd](%d+)') or ''))

@@ -5,6 +5,7 @@ local namespaces = require('namespaces')
 local pages = require('storage.pages')
 local places = require('maintenance.places')
 local records = require('storage.records')
+local segmentKeys = require('storage.segment_keys')
 local stores = require('storage.stores')
 local walk = require('storage.walk')
 
@@ -21,10 +22,12 @@ local function outline(store, into)
     if slot ~= state.tableSlot then into.previousTableId = id end
   end
   into.hasSheets, into.hasStubs = state.sheets[1] ~= nil, not not lanes.occupied(store, 's')
-  into.remainder = state.kind ~= 'bitmap' and call(state.kind == 'set' and 'SCARD' or 'HLEN', store.remainder) or 0
+  local hasEntries = state.kind ~= 'bitmap' and not segmentKeys.isSegmented(store)
+  into.remainder = hasEntries and call(state.kind == 'set' and 'SCARD' or 'HLEN', store.remainder) or 0
   into.inShards = into.count
   for _, sheet in ipairs(state.sheets) do into.inShards = into.inShards - sheet.count end
-  into.unfinished = (state.recodeAt or (state.unpaged or 0) > 0) and true
+  local awaitsCoding = segmentKeys.isSegmented(store) and (state.hasRemainder or state.hasPlain)
+  into.unfinished = (state.recodeAt or awaitsCoding or (state.unpaged or 0) > 0) and true
   return into
 end
 

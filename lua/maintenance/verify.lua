@@ -14,6 +14,8 @@ local namespaces = require('namespaces')
 local pages = require('storage.pages')
 local places = require('maintenance.places')
 local records = require('storage.records')
+local segmentChecks = require('maintenance.segment_checks')
+local segmentKeys = require('storage.segment_keys')
 local shards = require('storage.shards')
 local stores = require('storage.stores')
 local upstream = require('upstream')
@@ -144,7 +146,7 @@ local function checkManifest(store, reply)
   for field, id in pairs(manifests.fieldsOf(state)) do
     check(manifests.find(store, field, id), string.find(field, '^table') and 'table' or 'vocabulary')
   end
-  reply.parts = { state.kind == 'bitmap' and 'bitmap' or nil }
+  reply.parts = { state.kind == 'bitmap' and 'bitmap' or segmentKeys.isSegmented(store) and 'segments' or nil }
   for id in pairs(state.lanes) do table.insert(reply.parts, id) end
   for _, sheet in ipairs(state.sheets) do table.insert(reply.parts, sheet.id) end
   check(not state.lacksParts, 'partial')
@@ -152,6 +154,7 @@ local function checkManifest(store, reply)
   check(heads.isBare(state.owner) and (state.kind == 'bitmap' or state.draining or stores.count(store) > 0), 'head')
   check(not wholeness.lacksRemainder(store), 'partial')
   check(not state.pages or call('ZCARD', bitmaps.layoutOf(store).directory) >= state.pages, 'partial')
+  check(not segmentKeys.lacksAny(store), 'partial')
   local kind = call('TYPE', store.remainder).ok
   check(kind == 'none' or kind == (state.kind == 'bitmap' and 'string' or state.kind), 'remainder')
 end
@@ -167,6 +170,10 @@ function verify.step(request)
   local lane, sheet = part and state.lanes[part], pages.sheetOf(store, part)
   local readable = pcall(function()
     if not part then return checkManifest(store, reply) end
+    if part == 'segments' then
+      reply.next, reply.entries = segmentChecks.verify(store, request.at, check)
+      return
+    end
     reply.next = lane and checkLane(store, lane, request.at, reply) or sheet and checkSheet(store, sheet, request.at, reply)
       or part == 'bitmap' and checkBitmap(store, request.at) or nil
   end)

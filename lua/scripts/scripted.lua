@@ -71,7 +71,7 @@ local function prepare(argv, key, shadow)
   if failure then return failure end
   local kind = keys.typeOf(form, found)
   -- SORT's handler would unpack its source without asking.
-  local isSorted = name == 'SORT' and key == argv[2] and kind == 'set'
+  local isSorted = name == 'SORT' and key == argv[2] and kind ~= 'hash' and kind ~= 'string'
   if isSorted then return unpackKey(argv, shadow, key) end
   local needsItPlain = not isHandled and not facts[name].isIn(known.leavesHeads[kind])
   if needsItPlain and not exemptions.isOnlyDestination(argv, key) then return unpackKey(argv, shadow, key) end

@@ -8,6 +8,7 @@ local lanes = require('storage.lanes')
 local names = require('storage.names')
 local namespaces = require('namespaces')
 local pages = require('storage.pages')
+local segmentKeys = require('storage.segment_keys')
 local stores = require('storage.stores')
 local upstream = require('upstream')
 
@@ -29,6 +30,10 @@ end
 
 local function physicalKeysOf(store)
   local count = call('EXISTS', store.key, store.remainder, names.copyOf(store.key))
+  if segmentKeys.isSegmented(store) then
+    local isDoubtful = store.state.discarded or store.state.lacksParts or upstream.settings.eviction == 'all'
+    return count + (isDoubtful and segmentKeys.countExisting or segmentKeys.countExpected)(store)
+  end
   for _, layout in ipairs(census.layoutsOf(store)) do
     local listed = call('ZCARD', layout.directory)
     count = count + listed + math.min(listed, 1)
@@ -106,6 +111,9 @@ local usage = introspection.bytesOf
 -- The bytes that a store takes, estimated from a few of its shards and pages.
 function census.bytesOf(store)
   local bytes = usage(store.key) + usage(store.remainder)
+  if segmentKeys.isSegmented(store) and not store.state.discarded then
+    bytes = bytes + require('maintenance.segment_checks').weigh(store)
+  end
   for _, layout in ipairs(census.layoutsOf(store)) do
     local number = pages.next(layout, 0)
     if number then bytes = bytes + usage(layout.directory) + call('ZCARD', layout.directory) * usage(layout.stem .. number) end

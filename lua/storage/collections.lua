@@ -1,8 +1,9 @@
--- Big hashes, sets and bitmaps. The key is a head, which carries the expiry. Entries that fit no shard are in
+-- Big keys of every type. The key is a head, which carries the expiry. Entries that are in no shard or segment are in
 -- the store's remainder. A hash or set always has a packed entry, so Redis cannot empty it by expiring fields.
 local bitmaps = require('storage.bitmaps')
 local clock = require('common.clock')
 local context = require('context')
+local cutting = require('storage.cutting')
 local drain = require('storage.drain')
 local entries = require('storage.entries')
 local errors = require('common.errors')
@@ -11,6 +12,7 @@ local garbage = require('storage.garbage')
 local heads = require('storage.heads')
 local indexes = require('storage.indexes')
 local introspection = require('common.introspection')
+local kinds = require('storage.segment_kinds')
 local listeners = require('listeners')
 local moves = require('storage.moves')
 local names = require('storage.names')
@@ -18,9 +20,11 @@ local namespaces = require('namespaces')
 local pages = require('storage.pages')
 local pinned = require('storage.pinned')
 local remainders = require('storage.remainders')
+local segmentKeys = require('storage.segment_keys')
 local stores = require('storage.stores')
 local upstream = require('upstream')
 local wholeness = require('storage.wholeness')
+local workload = require('storage.workload')
 
 local call = redis.call
 local collections = {}
@@ -43,6 +47,11 @@ function collections.isKeptPlain(key)
   return keptPlain[key] ~= nil and clock.now() - keptPlain[key] < KEEP_PLAIN_MS
 end
 
+-- Whether a list or sorted set is left plain for now, for what clients have done with it.
+function collections.staysPlain(key, kind)
+  return collections.isKeptPlain(key) or workload.isResting(key, call(kinds[kind].size, key))
+end
+
 -- Whether the store's key still leads to it.
 function collections.isOwned(store)
   local key = store.state.owner
@@ -50,6 +59,7 @@ function collections.isOwned(store)
 end
 
 function collections.size(store)
+  if segmentKeys.isSegmented(store) then return store.state.count end
   local plain = call(store.state.kind == 'set' and 'SCARD' or 'HLEN', store.remainder)
   if plain == 0 then remainders.checkEmpty(store) end
   return stores.count(store) + plain
@@ -88,13 +98,14 @@ local function dropUnusedHead(store)
 end
 
 -- Puts a head in place of a plain key, which becomes the remainder, and packs some of that with fill(store).
--- A bitmap's key may be absent. Returns the store.
-function collections.create(key, kind, namespace, fill)
+-- A bitmap's key may be absent. prepare(store) sets up the state before there is a head. Returns the store.
+function collections.create(key, kind, namespace, fill, prepare)
   moves.checkRights()
   local length = kind == 'bitmap' and call('STRLEN', key)
   local store = stores.create(kind, key, namespace, names.placeOf(key))
   if length then store.state.length, store.state.unpaged, store.state.pages = length, math.ceil(length / pages.SIZE), 0 end
-  local failure = errors.attempt(events.muted, key, function() heads.create(store) end)
+  local failure = prepare and errors.attempt(prepare, store)
+    or errors.attempt(events.muted, key, function() heads.create(store) end)
   if failure then
     -- The store has no head, and goes if it is as empty as it should be.
     if not context.heads[key] then errors.attempt(garbage.collect, store, 1) end
@@ -113,6 +124,10 @@ local NEGLIGIBLE_BYTES = 65536
 function collections.hasRoom(store)
   local state = store.state
   local needed = state.kind == 'bitmap' and state.length - call('STRLEN', store.remainder) or stores.count(store) * 80
+  if segmentKeys.isSegmented(store) then
+    local cut = state.count - call(kinds[state.kind].size, store.remainder)
+    needed = cut * (state.entryBytes + (state.kind == 'zset' and 100 or 4))
+  end
   if needed < NEGLIGIBLE_BYTES then return true end
   local used, most = introspection.memory()
   return most == 0 or used + needed <= most
@@ -133,6 +148,7 @@ end
 local function drainWhole(store, budget)
   local state = store.state
   wholeness.checkKnownLosses(store)
+  if segmentKeys.isSegmented(store) then return cutting.drain(store, budget) end
   if not drainSome(store, budget) then return false end
   if (state.pages or stores.count(store)) <= 0 then return true end
   -- The part may come back, as from a migration, and then the next attempt must look at every shard again.
@@ -158,7 +174,7 @@ end
 -- Call after each logical write. It lets WATCH fire, and turns a small collection plain again.
 function collections.written(store)
   local key = store.state.owner
-  if store.state.kind ~= 'bitmap' and stores.count(store) <= collections.leastSize() / 8 then
+  if store.state.kind ~= 'bitmap' and stores.count(store) <= (store.state.capacity or collections.leastSize() / 8) then
     collections.unpack(store, math.huge)
   elseif context.inScript or pinned.plain[key] or listeners.plainWrites then
     heads.touch(store)
@@ -170,6 +186,12 @@ function collections.isBig(key, kind)
   if kind ~= 'hash' and kind ~= 'set' then return false end
   local size = call(kind == 'set' and 'SCARD' or 'HLEN', key)
   return size > collections.leastSize() and introspection.encodingOf(key) == 'hashtable', size
+end
+
+-- Whether a plain list or sorted set is about to get segments, so that the engine should run its commands.
+function collections.awaitsCutting(key, kind, namespace)
+  return cutting.suits(key, kind) and namespaces.packs(namespace, key) and not collections.staysPlain(key, kind)
+    and not collections.isEvictable(key) and not events.needPlainKeys()
 end
 
 -- Packs a plain hash or set that has just been written, if it is big. Only so many entries move at once.

@@ -110,6 +110,11 @@ end
 local MAX_ITEMS, MAX_STRING_BYTES, MAX_COLLECTION_BYTES = 4096, 17 * 2 ^ 16, 2 ^ 19
 local SIZES = { hash = { 'HLEN', 2 }, set = { 'SCARD', 1 }, zset = { 'ZCARD', 2 }, list = { 'LLEN', 1 } }
 
+-- Whether a collection of so many items, which takes so many bytes as a plain key, can be a record.
+function records.fit(items, bytes)
+  return items <= MAX_ITEMS and bytes <= MAX_COLLECTION_BYTES
+end
+
 local function isSmall(key, kind)
   local size = SIZES[kind]
   if not size then

@@ -42,7 +42,7 @@ end
 
 -- What to note of a remainder that exists.
 local function lifeOf(store)
-  if isSet(store) or not upstream.settings.fieldExpiry then return true end
+  if store.state.kind ~= 'hash' or not upstream.settings.fieldExpiry then return true end
   local fields, longest = call('HRANDFIELD', store.remainder, SAMPLED_FIELDS), 0
   for _, seconds in ipairs(fields[1] and call('HTTL', store.remainder, 'FIELDS', #fields, unpack(fields)) or fields) do
     if seconds == -1 then return true end

@@ -1,5 +1,6 @@
--- A store holds the small keys of one namespace, or one big hash, set or bitmap. Its manifest is a
--- hash: the field `state`, and the symbol tables and vocabularies that its values need.
+-- A store holds the small keys of one namespace, or one big key. Its manifest is a hash: the field `state`, the
+-- symbol tables and vocabularies that its values need, and the directory of any segments.
+local calls = require('common.calls')
 local checksums = require('storage.checksums')
 local clock = require('common.clock')
 local context = require('context')
@@ -14,7 +15,7 @@ local states = require('storage.states')
 local upstream = require('upstream')
 
 -- `onRestored` is called with each store that had to be read from its copy.
-local stores = { FORMAT = 2, onRestored = nil }
+local stores = { FORMAT = 3, onRestored = nil }
 
 -- Parsed stores are cached between calls, by the stored bytes of their state. Those name the generation and change with
 -- every save, so bytes that were just read from Redis never lead to a stale store.
@@ -138,6 +139,31 @@ local function writeState(key, stored)
   redis.call('HSET', key, 'state', stored)
 end
 
+-- Has another field of the manifest saved in the same command as the state, which must change too. Its bytes are
+-- pack(value) as it is by then, or without `pack` the value itself. A value of false deletes it.
+function stores.setField(store, field, value, pack)
+  if not store.unsaved then store.unsaved, store.packers = {}, {} end
+  store.unsaved[field], store.packers[field] = value, pack
+end
+
+function stores.unsavedField(store, field)
+  return store.unsaved and store.unsaved[field]
+end
+
+local function writeWithFields(store, stored)
+  local words, deleted = {}, {}
+  for field, value in pairs(store.unsaved) do
+    local pack = store.packers[field]
+    if value then words[#words + 1], words[#words + 2] = field, pack and pack(value) or value end
+    if not value then deleted[#deleted + 1] = field end
+  end
+  words[#words + 1], words[#words + 2] = 'state', stored
+  calls.callWith('HSET', store.key, words)
+  store.unsaved = nil
+  -- Nothing leads to these any more, so the save must not fail for them.
+  if deleted[1] then errors.attempt(errors.twice, calls.callWith, 'HDEL', store.key, deleted) end
+end
+
 -- Returns whether it wrote.
 local function writeIfDifferent(store)
   local state = store.state
@@ -150,7 +176,7 @@ local function writeIfDifferent(store)
     bytes = states.encode(state)
   end
   local stored, most = states.seal(bytes, isRow), upstream.settings.value
-  writeState(store.key, stored)
+  if store.unsaved then writeWithFields(store, stored) else writeState(store.key, stored) end
   -- Only a new hash is compact again. A manifest with a row has no other field, and the save must not fail for this.
   local fitsAgain = isRow and #stored <= most and #(store.bytes or '') > most
   if fitsAgain then errors.attempt(drafts.replace, store.key, store.place, writeState, stored) end
@@ -268,7 +294,7 @@ function stores.register(namespace)
   if not upstream.settings.clustered then copies.put(names.REGISTRY, namespace.pattern, tostring(stores.FORMAT)) end
 end
 
--- `kind` is 'strings' (the owner is the namespace), 'hash', 'set' or 'bitmap' (the owner is the key).
+-- `kind` is 'strings' (the owner is the namespace), or else 'hash', 'set', 'bitmap', 'list' or 'zset' (it is the key).
 function stores.create(kind, owner, namespace, place)
   names.checkStable(place)
   local generation = stores.freshName(owner)
@@ -305,9 +331,9 @@ function stores.delete(store)
   errors.twice(redis.call, 'DEL', store.key)
 end
 
--- Entries in shards and pages, those that have expired but are not yet swept included.
+-- Entries in shards, pages and segments, those that have expired but are not yet swept included.
 function stores.count(store)
-  local count = 0
+  local count = store.state.count or 0
   for id, lane in pairs(store.state.lanes) do count = count + (id == 's' and 0 or lane.count) end
   for _, sheet in ipairs(store.state.sheets) do count = count + sheet.count end
   return count

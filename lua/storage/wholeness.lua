@@ -10,6 +10,7 @@ local lanes = require('storage.lanes')
 local names = require('storage.names')
 local pages = require('storage.pages')
 local remainders = require('storage.remainders')
+local segmentKeys = require('storage.segment_keys')
 local stores = require('storage.stores')
 local upstream = require('upstream')
 
@@ -69,7 +70,7 @@ function wholeness.isShort(store, lane)
 end
 
 local function hasAllParts(store)
-  if wholeness.lacksPages(store) then return false end
+  if wholeness.lacksPages(store) or segmentKeys.lacksAny(store) then return false end
   for _, lane in pairs(store.state.lanes) do
     if wholeness.isShort(store, lane) then return false end
   end

@@ -4,10 +4,12 @@ import type { BigKey, OfferedCodes, StoreStats } from '../engine/calls/compactio
 import type { ReplyOf } from '../engine/calls/table.js';
 import { type Entry, plainBytes } from '../format/sizes.js';
 import type { ValueTable } from '../format/value-table.js';
+import { isSegmented } from '../maintenance/segments.js';
 import { slotAt } from './keyspace.js';
 import type { Location, Pass } from './pass.js';
 import { codesField } from './recode.js';
 import { describe, entriesOf, type Step, sampleStore, shareFor, take } from './sample.js';
+import { askForPins, tendSegments } from './segments/segments.js';
 import { finish, labelOf, resume, tighten } from './store.js';
 import { bytesOf, chooseTable, setTable, tableField, tableFor } from './tables.js';
 
@@ -65,6 +67,14 @@ function finishCollection(pass: Pass, location: Location, { kind, key }: BigKey)
   return kind === 'hash' ? finish(pass, location, labelOf(key)) : tighten(pass, location);
 }
 
+async function tend(pass: Pass, location: Location, key: Bytes): Promise<void> {
+  const haste = pass.options.background ? 'idle' : 'all';
+  const left = await tendSegments(pass, location, key, { haste, reviewsCoding: true });
+  // Segments go idle with no write, so the next pass must not wait for one.
+  if (left) pass.notePin();
+  if (left === 'pinned' && pass.options.background) await askForPins(location.engine);
+}
+
 /** Gives a head to a plain key if that pays, and packs it. */
 export async function adoptCollection(pass: Pass, database: Location, big: BigKey): Promise<void> {
   const name = nameOf(database.ref.db, big.key);
@@ -74,6 +84,7 @@ export async function adoptCollection(pass: Pass, database: Location, big: BigKe
 
 async function adopt(pass: Pass, database: Location, big: BigKey): Promise<void> {
   const { key, kind, size } = big;
+  if (isSegmented(kind)) return tend(pass, database, key);
   const slot = slotAt(database, key);
   const locationOf = (generation: string): Location => ({
     ...database,
@@ -126,6 +137,7 @@ export async function refineIfNew(pass: Pass, location: Location, stats: StoreSt
 
 async function refine(pass: Pass, location: Location, stats: StoreStats): Promise<void> {
   const { kind, owner: key, remainder, count } = stats;
+  if (isSegmented(kind)) return tend(pass, location, key);
   if (kind !== 'hash' && kind !== 'set') return pass.repeat(location, 'maintenance.refine.bitmap', {});
   const store = await resume(pass, location);
   if (!store) return;

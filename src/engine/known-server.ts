@@ -5,7 +5,7 @@
 
 import type { Bytes } from '../common/bytes.js';
 import { DEFAULT_BULK_BYTES } from '../config/schema.js';
-import { maxSmallEntriesUnder } from '../format/names.js';
+import { fixedSegmentEntries, maxSmallEntriesUnder } from '../format/names.js';
 import { keyInSlot } from '../format/slots.js';
 import type { Primary } from '../upstream/topology.js';
 import type { Caller } from './caller.js';
@@ -99,6 +99,7 @@ export class KnownServer {
       ...this.limits,
       ...dialect,
       maxSmallEntries: maxSmallEntriesUnder(this.limits),
+      segmentEntries: fixedSegmentEntries(),
       bulk: this.maxBulkBytes,
       eventFlags: this.configured?.eventFlags,
       clustered: this.clustered,

@@ -9,7 +9,7 @@ export const REGISTRY: Buffer = bufferOf(`${PHYSICAL_PREFIX}namespaces`);
 /** The registry's name is its copy's hash tag, so that a Cluster keeps both in one slot. */
 export const REGISTRY_COPY: Buffer = bufferOf(`${PHYSICAL_PREFIX}{${PHYSICAL_PREFIX}namespaces}`);
 
-export const STORAGE_FORMAT = 2;
+export const STORAGE_FORMAT = 3;
 
 export const PAGE_SIZE = 4080;
 
@@ -19,6 +19,15 @@ export const MAX_SMALL_ENTRIES = 128;
 /** The same on a server that may keep fewer entries than that in a compact hash. The engine is told this figure. */
 export function maxSmallEntriesUnder(limits: { entries: number }): number {
   return Math.min(MAX_SMALL_ENTRIES, limits.entries);
+}
+
+/** A segment of a big list or sorted set has at most so many entries, and about so many bytes of them. */
+export const MAX_SEGMENT_ENTRIES = { list: 512, zset: 120 };
+export const SEGMENT_BYTES = 12 * 1024;
+
+/** Tests have every list and sorted set of more entries than this cut into segments of at most as many. */
+export function fixedSegmentEntries(): number | undefined {
+  return Number(process.env.SHARDLET_TEST_SEGMENT_ENTRIES) || undefined;
 }
 
 export const LIBRARY = 'shardlet';

@@ -139,6 +139,14 @@ export class Backlog {
     if (this.isUrgent) this.onDue();
   }
 
+  /** Notes what was added to a big list or sorted set. Its older segments go idle while it is written, so it keeps its turn. */
+  noteSegments(db: number, key: Bytes, bytes: number): void {
+    const entry = this.entries.get(`${db} ${key}`);
+    if (entry) [entry.bytes, this.bytes] = [entry.bytes + bytes, this.bytes + bytes];
+    else this.add(db, key, bytes, Date.now());
+    if (this.isUrgent) this.onDue?.();
+  }
+
   /** Notes the keys that a command which needs no pin leaves plain: long strings, and the target of a rename. */
   noteWrite(db: number, frame: Frame, { rewrite }: Command, now: number): void {
     if (rewrite?.renames) this.add(db, frame.word(2), 0, now);

@@ -9,6 +9,7 @@ import { MIN_TTL_MS, PHYSICAL_PREFIX } from '../format/names.js';
 import { slotOf } from '../format/slots.js';
 import { printableNamespace } from './display.js';
 import { codingOf, decodeRecord } from './records.js';
+import { isSegmented } from './segments.js';
 import { stateOf } from './status.js';
 import { Tour } from './tour.js';
 
@@ -36,8 +37,9 @@ function whyPlain(member: Member, facts: KeyFacts): string {
   if (state === 'waiting')
     return 'the namespace is waiting for every proxy to know it, or for an eject to end';
   if (facts.unselected) return 'a config excludes it, or no running proxy lists a pattern that it matches';
-  if (facts.tooLarge && (type === 'list' || type === 'zset')) return 'it is too large for a record';
   if (facts.tooLarge && facts.evictable) return 'it is too large for a record, and Redis may evict it';
+  if (facts.tooLarge && isSegmented(type))
+    return 'it waits to be cut into segments, or it is too busy for them, a command has needed it whole, or they would save nothing';
   if (facts.tooLarge && type === 'string') return 'it is too long for a record; only a sparse one is paged';
   if (facts.pinned) return 'it was used in the last few seconds, or a client watches it or waits for it';
   if (facts.brief && !facts.tooLarge) return `it has under ${MIN_TTL_MS / 1000} seconds to live`;
@@ -88,10 +90,20 @@ function headLines({ type, size, packed, shards, pages, coded, draining, bytes }
   };
 }
 
+function segmentLines({ size, packed, segments = 0, coded, draining, bytes }: KeyFacts): Lines {
+  return {
+    form: `a head with segments${draining ? ', partly unpacked' : ''}`,
+    coding: coded ? 'trained' : 'built-in',
+    entries: `${formatCount(packed)} in segments, ${formatCount(size - packed)} in the remainder`,
+    segments: formatCount(segments),
+    bytes: `about ${formatCount(bytes)}`,
+  };
+}
+
 async function formLines(member: Member, db: number, facts: KeyFacts): Promise<Lines> {
   if (facts.record) return { ...entryLines(facts), ...(await recordLines(member, db, facts, facts.record)) };
   if (facts.form === 'packed') return entryLines(facts);
-  if (facts.form === 'head') return headLines(facts);
+  if (facts.form === 'head') return isSegmented(facts.type) ? segmentLines(facts) : headLines(facts);
   if (facts.form === 'none') return { form: 'the key does not exist' };
   const { encoding, bytes } = facts;
   return { form: 'plain', encoding, bytes: formatCount(bytes), 'plain because': whyPlain(member, facts) };

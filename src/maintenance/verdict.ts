@@ -14,6 +14,8 @@ export const PROBLEMS = {
   vocabulary: 'a vocabulary is missing, or lacks a word that a page uses',
   page: 'a page has the wrong size, number or expiry',
   lostPage: 'a page is listed in its directory, but is missing',
+  order: 'a member of a sorted set is in a segment that its score does not lead to',
+  index: 'a member of a sorted set is missing from its index',
   duplicate: 'an entry is in two places',
   shadowed: 'a plain key hides its packed value: a client has bypassed the proxy',
   foreign: 'an entry belongs to another namespace or slot',

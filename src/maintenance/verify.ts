@@ -193,6 +193,8 @@ class Verifier {
     }
     if (last.gone) return { outcome: 'sound', entries: 0, counted: 0 };
     const ending = (outcome: Walk['outcome']): Walk => ({ outcome, entries, counted: last.count });
+    // Each segment has been compared with its own count.
+    if (part === 'segments') return ending('sound');
     // Stubs come and go with no mark in the manifest but their count.
     if (part === STUBS && last.count !== first.count) return ending('sound');
     if (moved) return ending('moving');

@@ -5,13 +5,14 @@ import type { StoreSummary } from '../engine/calls/stores.js';
 import type { ReplyOf } from '../engine/calls/table.js';
 import type { Engine } from '../engine/engine.js';
 import type { Member } from '../engine/member.js';
-import { VALUE_TYPES, type ValueType } from '../format/items.js';
+import { Items, VALUE_TYPES, type ValueType } from '../format/items.js';
 import { entryBytes, keyBytes, stringValueBytes, valueBytes } from '../format/plain-sizes.js';
 import { isUnstable, refOf } from './places.js';
 import { codingOf, decodeRecord } from './records.js';
 
 /** Of each kind, the biggest stores are weighed, and about this many of the rest. */
 const SAMPLED_STORES = 24;
+const USUAL_SCORE_BYTES = 10;
 
 /** The bytes that some stores take, an estimate for the same data as plain keys, and their keys by type. */
 export type Weight = Record<'bytes' | 'plainBytes' | ValueType, number>;
@@ -69,14 +70,23 @@ async function weighLane(scales: Scales, store: StoreSummary, lane: string): Pro
   return total;
 }
 
+/** What an entry of a big list or sorted set takes in a plain key, given its bytes in MessagePack. */
+function plainEntryBytes(engine: Engine, { kind }: StoreSummary, packedBytes: number): number {
+  if (kind === 'list') return packedBytes + 2;
+  const entry = [Buffer.alloc(Math.max(packedBytes - USUAL_SCORE_BYTES, 1), 'm'), Buffer.from('0')];
+  const count = engine.limits.entries + 1;
+  return valueBytes('zset', Items.of(Array(count).fill(entry).flat()), engine) / count;
+}
+
 /** Unset if the store's slot has begun to move. */
 async function weighStore(scales: Scales, store: StoreSummary): Promise<Weight | undefined> {
   try {
-    const { bytes, remainder, length, parts } = await scales.engine.call(
+    const { bytes, remainder, length, parts, cut } = await scales.engine.call(
       'maintenance.inspect.weigh',
       refOf(store),
     );
     const weights: Partial<Weight>[] = [{ bytes, plainBytes: length ?? remainder }];
+    if (cut) weights.push({ plainBytes: cut.count * plainEntryBytes(scales.engine, store, cut.entryBytes) });
     for (const { lane, count, samples } of parts ?? []) {
       if (scales.exact && store.hasRecords && lane) weights.push(await weighLane(scales, store, lane));
       else if (samples.length > 0)

@@ -1,3 +1,4 @@
+import { VALUE_TYPES } from '../format/items.js';
 import type { Effect } from '../format/names.js';
 import type { Frame } from '../resp/frame.js';
 import { findKeys, type KeySpec, optionsIn, parseKeySpec, sortClauses } from './key-specs.js';
@@ -36,12 +37,13 @@ function typesUnpacked(name: string, categories: string[]): string[] {
   const isIn = (...names: string[]): boolean => names.some((name) => categories.includes(`@${name}`));
   // These only ask whether the key exists, or replace it.
   if (/^(m?setnx|restore)$/.test(name)) return [];
+  if (name.startsWith('sort')) return ['set', 'list', 'zset'];
   if (isIn('set')) return ['set'];
   if (isIn('hash')) return ['hash'];
   if (isIn('string', 'bitmap', 'hyperloglog')) return ['string'];
   // ZUNION and its like take sets too.
-  if (isIn('sortedset', 'geo')) return /^z(union|inter|diff)/.test(name) ? ['set'] : [];
-  return isIn('list') ? [] : ['hash', 'set', 'string'];
+  if (isIn('sortedset', 'geo')) return /^z(union|inter|diff)/.test(name) ? ['zset', 'set'] : ['zset'];
+  return isIn('list') ? ['list'] : [...VALUE_TYPES];
 }
 
 /** What the server says of a command, and what the proxy does with it. `Special` is the router's. */
@@ -130,6 +132,13 @@ export class Command<Special = unknown> {
   leftToRedis(): Command<Special> {
     const unanswered = { rewrite: undefined, reader: undefined, valueReader: undefined };
     return Object.assign(Object.create(Command.prototype), this, unanswered);
+  }
+
+  /** A copy that the engine may give up on: see lua/commands/impatience.lua. */
+  impatient(): Command<Special> {
+    return Object.assign(Object.create(Command.prototype), this, {
+      engineName: Buffer.from(`?${this.engineName}`),
+    });
   }
 
   accepts(wordCount: number): boolean {

@@ -2,7 +2,8 @@ import type { Reading } from '../format/layout.js';
 import { MAX_SMALL_ENTRIES } from '../format/names.js';
 import { MIN_BITMAP_BYTES } from '../format/sizes.js';
 import type { Frame } from '../resp/frame.js';
-import { asIntegers, asList, asMap, asPairs, asSet, type Shape } from './shapes.js';
+import { asElements } from './segment-runs.js';
+import { asIntegers, asList, asMap, asPairs, asSet, orNullArray, type Shape } from './shapes.js';
 
 /** How a command goes to the engine, which has a handler of the same name in lua/commands. */
 export interface Rewrite {
@@ -40,6 +41,12 @@ export interface Rewrite {
   renames?: true;
   /** It may wake a blocked client. Redis serves that client only between calls, so this gets a call of its own. */
   wakes?: true;
+  /** It is for a list or a sorted set, which has segments if it is big. */
+  segmented?: true;
+  /** It may block. Its handler does not, and answers with null where Redis would. */
+  tries?: true;
+  /** Its handler may have to go through all the segments of a key. */
+  goesFar?: true;
   /** It reaches other keys only by the patterns of BY and GET. */
   sorts?: true;
   /** Its handler may unpack those keys. */
@@ -62,6 +69,9 @@ const byKey: Rewrite = { finds: 'key' };
 const byField: Rewrite = { finds: 'field' };
 const byMember: Rewrite = { finds: 'field', ofSet: true };
 const whole: Rewrite = {};
+const onSegments: Rewrite = { segmented: true };
+const pushes: Rewrite = { ...onSegments, wakes: true };
+const popsMany: Rewrite = { ...onSegments, shape: orNullArray };
 const counts: Rewrite = { ...byKey, onPacked: always, shape: asIntegers, showsPlain: true };
 
 function overwrites(frame: Frame): boolean {
@@ -133,6 +143,20 @@ export const rewrites: ReadonlyMap<string, Rewrite> = new Map([
   ...each('smembers', { shape: asSet, looksUp: ['set', 'fields'] }),
   ...each('spop sinter sunion sdiff', { shape: asSet }),
 
+  ...each('llen lindex lset ltrim', onSegments),
+  ...each('lrange', { ...onSegments, shape: asElements }),
+  ...each('lpos lrem linsert', { ...onSegments, goesFar: true }),
+  ...each('lpush rpush', { ...pushes, repeats: 1 }),
+  ...each('lpushx rpushx', { ...onSegments, repeats: 1 }),
+  ...each('lpop rpop', {
+    ...onSegments,
+    shape: (frame, protocol) => (frame.count > 2 ? orNullArray(frame, protocol) : undefined),
+  }),
+  ...each('lmpop', popsMany),
+  ...each('lmove rpoplpush', pushes),
+  ...each('blpop brpop blmpop', { ...popsMany, tries: true }),
+  ...each('blmove brpoplpush', { ...pushes, tries: true }),
+
   ...each('xlen xdel xtrim xack', whole),
   ...each('xadd', { wakes: true }),
 
@@ -146,5 +170,5 @@ export const rewrites: ReadonlyMap<string, Rewrite> = new Map([
   ...each('keys dbsize randomkey', { reachesAll: true }),
   ...each('swapdb', { reachesAll: true, mayComeBack: true, wakes: true }),
   ...each('sort', { reachesAll: true, sorts: true, unpacks: true, wakes: true }),
-  ...each('sort_ro', { reachesAll: true, sorts: true, onPacked: always }),
+  ...each('sort_ro', { reachesAll: true, sorts: true, onPacked: always, goesFar: true }),
 ]);

@@ -46,6 +46,10 @@ export function edited(edit: (text: Bytes) => Bytes): Shaper {
     reply[0] === Marker.verbatim ? verbatim(edit(textOf(reply).slice(4)), 3) : bulk(edit(textOf(reply)));
 }
 
+const [NULL_BULK, NULL_ARRAY] = [bufferOf('$-1\r\n'), bufferOf('*-1\r\n')];
+
+/** Lua has only one of RESP2's two nulls. */
+export const orNullArray: Shape = () => (reply) => (reply.equals(NULL_BULK) ? NULL_ARRAY : reply);
 export const asList: Shape = () => toList;
 export const asMap: Shape = (_, protocol) => (protocol === 3 ? toMap : toList);
 export const asSet: Shape = (_, protocol) => (protocol === 3 ? toSet : toList);

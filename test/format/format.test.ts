@@ -245,7 +245,7 @@ test('once the packed expiries have lapsed, those strings are gone and the rest 
 
 describe('a newer format is refused, and nothing changes', () => {
   const TOOLS = [['compact'], ['verify'], ['eject', 'str:*']];
-  const newer = library.replace(/^-- format 2 revision \d+$/m, '-- format 3 revision 1');
+  const newer = library.replace(/^-- format 3 revision \d+$/m, '-- format 4 revision 1');
 
   async function expectRefusals(config: object, commands: string[][], message: RegExp): Promise<void> {
     const file = writeConfig({ ...config, listen: await freePort() });
@@ -258,13 +258,13 @@ describe('a newer format is refused, and nothing changes', () => {
   }
 
   test.each([
-    ['in the registry', ['HSET', '\xffsl:namespaces', 'id:*', 3]],
+    ['in the registry', ['HSET', '\xffsl:namespaces', 'id:*', 4]],
     ['in the library', ['FUNCTION', 'LOAD', newer]],
   ])('%s', async (place, change) => {
     const { direct, config } = await storedRedis();
     await direct.call(...change);
     const before = await direct.call('DEBUG', 'DIGEST');
-    await expectRefusals(config, [['serve'], ...TOOLS], /holds storage format 3.*Upgrade Shardlet/);
+    await expectRefusals(config, [['serve'], ...TOOLS], /holds storage format 4.*Upgrade Shardlet/);
     expect(await direct.call('DEBUG', 'DIGEST')).toBe(before);
     const code = String(await direct.call('FUNCTION', 'LIST', 'WITHCODE'));
     expect(code.includes(newer)).toBe(place === 'in the library');
@@ -273,7 +273,7 @@ describe('a newer format is refused, and nothing changes', () => {
   test('in the state of a store', async () => {
     const { direct, config } = await storedRedis();
     const names = ['str:', 'big:hash'];
-    for (const owner of ['str:*', 'big:hash']) names.push(await editState(direct, owner, 'state.format = 3'));
+    for (const owner of ['str:*', 'big:hash']) names.push(await editState(direct, owner, 'state.format = 4'));
     // The sweeper goes on tending the other stores.
     async function digests() {
       const keys = (await direct.call<string[]>('KEYS', '*')).filter((key) =>

@@ -40,7 +40,12 @@ export class IdlePacking implements Job {
     const { member, engine, backlog } = this;
     const pack = (db: number, keys: Bytes[]): Promise<RecordPacker> => {
       const population = keys.length + backlog.size * EXPECTED_GROWTH;
-      return packKeys(member, { engine, db }, [keys], { ...turn, leastTtlMs: MIN_TTL_MS, population });
+      return packKeys(member, { engine, db }, [keys], {
+        ...turn,
+        leastTtlMs: MIN_TTL_MS,
+        population,
+        haste: backlog.isTight && backlog.isUrgent ? 'urgent' : 'idle',
+      });
     };
     // A command that has just been routed must reach Redis before its key is looked for.
     await new Promise(setImmediate);

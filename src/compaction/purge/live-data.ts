@@ -1,15 +1,18 @@
 // Shows a seeker the data that clients have now, in whatever form it is kept, until it has found all that it seeks.
 // To miss a key that moves meanwhile is harmless: at worst a dictionary is replaced that could have stayed.
+
 import { type Bytes, bufferOf } from '../../common/bytes.js';
 import type { Glob } from '../../common/glob.js';
 import type { Member } from '../../engine/member.js';
 import { Items } from '../../format/items.js';
+import { isSegmented } from '../../maintenance/segments.js';
 import { plainEntries } from '../collections.js';
 import { namespacedKeys } from '../keyspace.js';
 import type { Pass, Surveyed } from '../pass.js';
 import type { Families } from '../records/families.js';
 import { itemsOfPlain } from '../records/packer.js';
 import { walk } from '../sample.js';
+import { segmentsOf } from '../segments/segments.js';
 
 export interface Seeker {
   isDone(): boolean;
@@ -30,6 +33,13 @@ export async function seekInStore(
   families?: Families,
 ): Promise<void> {
   if (seeker.isDone()) return;
+  if (isSegmented(stats.kind)) {
+    for await (const items of segmentsOf(pass, location, stats.kind)) {
+      seeker.noteItems(items);
+      if (seeker.isDone()) break;
+    }
+    return;
+  }
   for await (const { entries, records } of pass.ahead(walk(pass, location, 0, families !== undefined))) {
     for (const { field, value } of entries) {
       seeker.noteField?.(field);

@@ -1,4 +1,5 @@
 // Packing keys whose names a proxy knows, with no pass over the keyspace: those of its backlog, and SHARDLET PACK's.
+
 import { sumOf } from '../../common/arrays.js';
 import { type Bytes, bytesOfText } from '../../common/bytes.js';
 import type { Engine } from '../../engine/engine.js';
@@ -9,6 +10,8 @@ import { unpaced } from '../../maintenance/pace.js';
 import { Skips } from '../../maintenance/skips.js';
 import { namespacedKeys } from '../keyspace.js';
 import { PlannerThread } from '../planner-thread.js';
+import type { Haste } from '../segments/segments.js';
+import { tendAll } from '../segments/segments.js';
 import { Families } from './families.js';
 import { type PackOptions, RecordPacker } from './packer.js';
 
@@ -18,7 +21,7 @@ export async function packKeys(
   member: Member,
   location: { engine: Engine; db: number },
   batches: Iterable<Bytes[]> | AsyncIterable<Bytes[]>,
-  options: Pick<PackOptions, 'pace' | 'skips' | 'leastTtlMs' | 'population'>,
+  options: Pick<PackOptions, 'pace' | 'skips' | 'leastTtlMs' | 'population'> & { haste?: Haste },
 ): Promise<RecordPacker> {
   const families = await new Families(member, location.db).load();
   const planner = new PlannerThread(location.engine.limits.value);
@@ -31,6 +34,9 @@ export async function packKeys(
   try {
     for await (const keys of batches) await packer.add(keys);
     await packer.finish();
+    const tended = await tendAll(location, packer.segmented, planner, options);
+    packer.packed += tended.packed;
+    packer.busy += tended.busy;
     return packer;
   } finally {
     await planner.close();
@@ -40,7 +46,7 @@ export async function packKeys(
 /** SHARDLET PACK: packs these keys, or all, however busy or short-lived they are. Returns how many it packed. */
 export async function packNow(member: Member, nodes: Node[], db: number, keys: Bytes[]): Promise<number> {
   const skips = new Skips();
-  const options = { pace: unpaced, skips, leastTtlMs: 0, population: 0 };
+  const options = { pace: unpaced, skips, leastTtlMs: 0, population: 0, haste: 'all' as const };
   async function packOn(node: Node): Promise<number> {
     const { engine } = node;
     const pack = (): Promise<RecordPacker> =>

@@ -79,6 +79,8 @@ export class RecordPacker {
   busy = 0;
   /** Keys that were left because their records would be no smaller. */
   incompressible = 0;
+  /** The keys that it has met which are for segments, and no records. */
+  readonly segmented: Bytes[] = [];
   private seen = 0;
   /** Keys that have been read to train on. */
   private waiting: Candidate[] = [];
@@ -177,10 +179,12 @@ export class RecordPacker {
       packed,
       busy,
       ready,
+      segmented,
     } = await engine.call(name, { db, keys, idleSeconds, leastTtlMs });
     await pace();
     this.count(packed);
     this.busy += busy;
+    this.segmented.push(...segmented.map((index) => keys[index]));
     const candidates: Candidate[] = [];
     for (const { index, type, value, isUnordered } of ready) {
       const key = keys[index];

@@ -62,7 +62,7 @@ export interface Columns {
 /** A plain key that may be worth a head. The size of a string is its memory. */
 export interface BigKey {
   key: Bytes;
-  kind: 'hash' | 'set' | 'string';
+  kind: 'hash' | 'set' | 'string' | 'list' | 'zset';
   size: number;
   pinned?: true;
 }

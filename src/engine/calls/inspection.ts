@@ -24,6 +24,8 @@ interface StoreWeight {
   bytes: number;
   remainder: number;
   length?: number;
+  /** The entries that are in segments, and their mean size. */
+  cut?: { count: number; entryBytes: number };
   parts?: { lane?: string; count: number; samples: EntrySample[] }[];
 }
 
@@ -46,6 +48,7 @@ export interface KeyFacts {
   packed: number;
   shards: number;
   pages: number;
+  segments?: number;
   coded: boolean;
   draining: boolean;
   encoding?: string;

@@ -37,14 +37,17 @@ export interface PinCall extends Renewal {
   decoded?: (false | (HandedRecord & { items?: AlreadyPacked }))[];
 }
 
+/** A key is pinned as plain, as a big list or sorted set, or as a big key of another type. */
+export type Pinned = 'plain' | 'segmented' | 'big';
+
 /**
  * What became of one key.
- * - `plain` and `big`: it is pinned, as a plain key or as a big collection.
+ * - It is pinned.
  * - `pending`: it needs another call, which may write.
  * - `unstable`: its slot is elsewhere or is migrating.
  * - A record: the proxy is to decode it, and call again.
  */
-export type PinOutcome = 'plain' | 'big' | 'pending' | 'unstable' | HandedRecord | { error: Bytes };
+export type PinOutcome = Pinned | 'pending' | 'unstable' | HandedRecord | { error: Bytes };
 
 export interface PinReply {
   outcomes: PinOutcome[];

@@ -16,6 +16,8 @@ interface ReadReply {
   seen: number;
   packed: number;
   busy: number;
+  /** The indexes of the keys that have segments, or should have. Only `readIdle` lists them. */
+  segmented: number[];
   /** `value` is a string's bytes, or MessagePack of another type's items. A hash table's fields have no order. */
   ready: { index: number; type: ValueType; value: Bytes; isUnordered?: true }[];
 }

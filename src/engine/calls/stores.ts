@@ -17,7 +17,7 @@ export interface ListedStore extends StoreRef {
 }
 
 export interface StoreSummary extends ListedStore {
-  kind: 'strings' | 'hash' | 'set' | 'bitmap';
+  kind: 'strings' | 'hash' | 'set' | 'bitmap' | 'list' | 'zset';
   /** The pattern of small keys, or the key of a collection. */
   owner: Bytes;
   /** Entries in shards and pages. */

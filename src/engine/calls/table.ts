@@ -1,6 +1,7 @@
 // Every call of the engine that is not a batch of clients' commands. Its name is a module of lua/ and a function in it.
 // That function takes one table and returns one, and both travel as MessagePack maps, in which a string is `Bytes`.
 // To add a call, write the function and declare it in the file beside this one that fits.
+
 import { callFunction } from '../../format/names.js';
 import { pack, unpack } from '../../resp/message-pack.js';
 import type { Word } from '../../resp/values.js';
@@ -12,6 +13,7 @@ import { pinCalls } from './pins.js';
 import { recordCalls } from './records.js';
 import { reportCalls } from './reports.js';
 import { rosterCalls } from './roster.js';
+import { segmentCalls } from './segments.js';
 import { serverCalls } from './server.js';
 import { upkeepCalls } from './upkeep.js';
 
@@ -23,6 +25,7 @@ export const CALLS = {
   ...clientCalls,
   ...recordCalls,
   ...compactionCalls,
+  ...segmentCalls,
   ...upkeepCalls,
   ...inspectionCalls,
   ...operatorCalls,

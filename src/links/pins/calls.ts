@@ -2,7 +2,7 @@ import { type Bytes, bufferOf } from '../../common/bytes.js';
 import { Failure, messageOf } from '../../common/failure.js';
 import type { Glob } from '../../common/glob.js';
 import { stats } from '../../common/stats.js';
-import type { HandedRecord, PinCall, PinReply } from '../../engine/calls/pins.js';
+import type { HandedRecord, PinCall, Pinned, PinReply } from '../../engine/calls/pins.js';
 import type { Codings } from '../../engine/codings.js';
 import type { Engine } from '../../engine/engine.js';
 import { needsSync, replyError } from '../../engine/errors.js';
@@ -47,8 +47,12 @@ export interface PinRequest {
   purpose?: Purpose;
 }
 
-/** `plain`, `big`, or the reason for which the key could not be pinned. */
-export type Outcome = 'plain' | 'big' | Error;
+/** The key's form, or the reason for which it could not be pinned. */
+export type Outcome = Pinned | Error;
+
+function isPinned(outcome: unknown): outcome is Pinned {
+  return outcome === 'plain' || outcome === 'big' || outcome === 'segmented';
+}
 
 /** A key that has no outcome yet. */
 interface Open {
@@ -146,7 +150,7 @@ export async function callPins(
         return;
       }
       const { outcomes, unpackedKeys, unpackedBytes } = reply;
-      const pinned = outcomes.filter((outcome) => outcome === 'plain' || outcome === 'big');
+      const pinned = outcomes.filter(isPinned);
       const bytesEach = Math.ceil(unpackedBytes / pinned.length);
       stats.unpackedKeys += unpackedKeys;
       left = left.filter((open, at) => {
@@ -159,7 +163,7 @@ export async function callPins(
           open.record = outcome;
           return true;
         }
-        if (outcome === 'plain' || outcome === 'big') settle(open.index, outcome, bytesEach);
+        if (isPinned(outcome)) settle(open.index, outcome, bytesEach);
         else if (outcome === 'unstable' || needsSync(outcome.error)) settle(open.index, new Unstable());
         else settle(open.index, replyError(outcome.error));
         return false;

@@ -16,8 +16,10 @@ const [RENEW_EVERY_MS, RENEWALS_A_CALL] = [1000, 256];
 /** They also go this long before a generation ends, so that no busy key is without a pin in between. */
 const RENEW_AHEAD_MS = 200;
 const COOL_EVERY_MS = 2000;
-/** The engine looks again at a hash or set after this many words were added, since it may have become big. */
+/** The engine looks again at a collection after this many words were added, since it may have become big. */
 const MAX_ADDED_WORDS = 512;
+/** It also does after this many writes of any kind, but at most once between two rounds of renewals. */
+const WRITES_A_LOOK = 128;
 /** A key that has grown big can be cut into shards only once its plain pin is gone. Pins end by whole generations, so that is rationed. */
 const EARLY_DROP_EVERY_MS = 250;
 /** About what Redis spends on a key, and on a word of a collection, beside their bytes. */
@@ -94,13 +96,34 @@ export class Pins {
       if (this.table.warm(hash, uses) && !this.backlog.isUrgent)
         this.take(db, [buffer.toString('latin1', start, end), namespace], 'read', false);
     }
-    if (!pin?.ticket) return undefined;
+    if (!pin?.ticket || (writes && !this.admitsWrite(pin, frame))) return undefined;
     const hasStay = writes && this.returns.noteWrite(pin, buffer, start, end);
     if ((pin.ticket === this.earlier || (hasStay && pin.ticket === this.current)) && !pin.isUsed) {
       pin.isUsed = true;
       this.renewals.push(pin);
     }
     return pin;
+  }
+
+  /**
+   * A list or a sorted set can grow without end under one pin, by commands, transactions and scripts alike. So the engine
+   * looks again at a key that is often written, and what goes into segments counts as waiting to be packed. While too
+   * much does, the writer is treated as if it had no pin, and so waits for room.
+   */
+  private admitsWrite(pin: Pin, frame: Frame): boolean {
+    if (pin.hasSegments) {
+      if (this.backlog.isFull) return false;
+      this.backlog.noteSegments(pin.db, pin.key, frame.end - frame.start);
+    } else if (
+      ++pin.writes > WRITES_A_LOOK &&
+      pin.lookedAt !== this.renewedAt &&
+      !pin.isBig &&
+      !pin.pending
+    ) {
+      [pin.writes, pin.lookedAt] = [0, this.renewedAt];
+      this.order(pin, 'small', false);
+    }
+    return true;
   }
 
   /** Notes that a command which may add data is passed on under a pin. */
@@ -111,7 +134,7 @@ export class Pins {
     const added = !isString && pin.bytes < MAX_REWRITTEN_BYTES ? bytes : Math.max(bytes - pin.bytes, 0);
     if (this.isStaying(pin)) pin.size = Math.max(pin.size, KEY_BYTES + bytes);
     else this.charge(pin, added);
-    if (command.rewrite?.finds !== 'field') return;
+    if (command.rewrite?.finds !== 'field' && !command.rewrite?.segmented) return;
     pin.added += frame.count;
     if (pin.added > MAX_ADDED_WORDS && !pin.pending) this.order(pin, 'small', false);
   }
@@ -354,7 +377,9 @@ export class Pins {
     if (outcome instanceof Error) pin.failure = outcome;
     else this.charge(pin, unpackedBytes);
     if (!(outcome instanceof Error) && !generation.isOver) {
-      const isBig = outcome === 'big';
+      const isBig = outcome !== 'plain';
+      pin.hasSegments = outcome === 'segmented';
+      if (pin.hasSegments) this.backlog.noteSegments(pin.db, pin.key, 0);
       if (isBig && !pin.isBig && (pin.ticket || generation.isLong)) this.grown.add(pin);
       // A key that stays busy cannot be packed, so it stops counting as a part of the backlog.
       const isRenewed = generation.isLong || (pin.ticket !== undefined && pin.ticket !== generation);

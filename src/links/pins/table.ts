@@ -23,6 +23,11 @@ export class Pin {
   ticket: Ticket | undefined = undefined;
   /** It is a big collection, or about to be one, so its commands go to the engine. */
   isBig = false;
+  /** It is a big list or sorted set, which has segments or is about to. */
+  hasSegments = false;
+  /** The writes since the engine last looked at the key for their sake, and when that was. */
+  writes = 0;
+  lookedAt = 0;
   /** The request that is under way for it, and what the last one failed with. */
   pending: Promise<void> | undefined = undefined;
   failure: Error | undefined = undefined;

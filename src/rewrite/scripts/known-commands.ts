@@ -1,4 +1,5 @@
 import type { KnownCommands } from '../../engine/bundle.js';
+import { VALUE_TYPES } from '../../format/items.js';
 import type { Command } from '../command.js';
 import type { KeySpec } from '../key-specs.js';
 
@@ -72,6 +73,6 @@ export function knownCommands(all: Command[]): KnownCommands {
         !ANSWERED_IN_SCRIPT.includes(name) &&
         !NEEDS_NO_ANSWER.test(name),
     ),
-    leavesHeads: Object.fromEntries(['hash', 'set', 'string'].map(leaving)),
+    leavesHeads: Object.fromEntries(VALUE_TYPES.map(leaving)),
   };
 }

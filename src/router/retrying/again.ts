@@ -46,9 +46,9 @@ export async function again<C extends Command>(
 }
 
 /** Takes a command's place in the order, to be tried again. */
-export function bounce(client: Client, frame: Frame, reason: string): undefined {
+export function bounce(client: Client, frame: Frame, reason: string, retryOn = REDIRECTED): undefined {
   const slot = client.pipeline.open(frame.buffer, frame.start, frame.end);
-  slot.retryOn = REDIRECTED;
+  slot.retryOn = retryOn;
   slot.fail(error(reason));
 }
 

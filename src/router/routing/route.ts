@@ -11,7 +11,8 @@ import { unpacksInTime } from '../pinning/refusals.js';
 import { again } from '../retrying/again.js';
 import { passOn, sendAsLookup, sendToEngine } from './sending.js';
 import { CROSS_SLOT, RESERVED, Target } from './target.js';
-import { permitFor, sourceFor, tracksOnOtherLink, wayOf, wayOfRead } from './ways.js';
+import { hasGivenUp, isNull, tryFirst, unpackFor } from './trying.js';
+import { mayTakeLong, permitFor, sourceFor, tracksOnOtherLink, type Way, wayOf, wayOfRead } from './ways.js';
 
 /** Filled in anew for each command, so that routing allocates nothing. */
 const target = new Target();
@@ -34,7 +35,10 @@ export function route(client: Client, frame: Frame, command: Command, stage: Sta
   const way = wayOf(client, db, frame, command, permit.cover, node, stage === 'new');
   if (target.namespace && (way === 'pin' || (way === 'packed' && command.rewrite?.replaces)))
     hub.layouts.sources.ofNamespace(db, target.namespace).forget(frame, target.keys[0], client.now);
-  if (way === 'pin') return routeOncePinned(client, frame, command, node);
+  // Only a pin tells that a blocking command's key is big, and a hold would unpack it.
+  const mayPop = command.rewrite?.tries === true;
+  if (way === 'pin' || (mayPop && permit.cover === 'none'))
+    return routeOncePinned(client, frame, command, node);
   if (way === 'hold') return passHeld(client, frame, command, node);
   if (way === 'packed' && command.effect === 'grow' && node.backlog.isFull)
     return again(client, frame, command, node.backlog.waitForRoom(), route);
@@ -42,6 +46,9 @@ export function route(client: Client, frame: Frame, command: Command, stage: Sta
   const needsTracking =
     way !== 'pass' && target.inNamespace && command.effect === 'read' && tracksOnOtherLink(client);
   if (needsTracking && stage !== 'tracked') return routeOnceTracked(client, frame, command, node);
+
+  if (mayPop ? way === 'big' : stage === 'new' && target.inNamespace && mayTakeLong(command, way))
+    return tryOnEngine(client, frame, command, node, permit, way);
 
   const source = sourceFor(client, frame, command, target, way, node);
   if (source && sendAsLookup(client, frame, command, target, node, permit, source, way)) return undefined;
@@ -77,6 +84,29 @@ async function routeOnceTracked(client: Client, request: Frame, command: Command
     await again(client, frame, command, tracking, () => route(client, frame, command, 'tracked'));
     await client.settle();
   });
+}
+
+/** Sends a command that the engine may leave unfinished. Its client's later commands wait, so that none overtakes it. */
+async function tryOnEngine(
+  client: Client,
+  request: Frame,
+  command: Command,
+  node: Node,
+  permit: Permit,
+  way: Way,
+): Promise<void> {
+  const { pipeline } = client;
+  if (pipeline.isInFlight || pipeline.replies.bounced > 0) return routeAfterReplies(client, request, command);
+  const frame = request.keep();
+  const sending = (sent: Command) => (): void =>
+    void sendToEngine(client, frame, sent, target, node, permit, way);
+  if (command.isBlocking) {
+    if (await tryFirst(client, frame, sending(command), isNull)) await passHeld(client, frame, command, node);
+  } else if (await tryFirst(client, frame, sending(command.impatient()), hasGivenUp)) {
+    await again(client, frame, command, unpackFor(client, frame, command, node), () =>
+      route(client, frame, command, 'refused'),
+    );
+  }
 }
 
 function routeAfterReplies(client: Client, frame: Frame, command: Command): Wait {

@@ -20,6 +20,7 @@ const MAX_WORDS = 4000;
 const MAX_COPIED_BYTES = 64 * 1024;
 /** A read with more words is left to the engine, which answers it with less traffic than lookups do. */
 const MAX_LOOKUP_WORDS = 1024;
+const PLAIN_TIMEOUT = /^\d{1,12}(\.\d{0,24})?$/;
 /** The engine cannot raise the keyspace events of these commands. */
 const HAS_OWN_EVENT = /^(h(p?expire|persist|getex|setex|getdel)|s\w+store)/;
 /** Redis checks a function as it starts, so such a change would stop a transaction's calls of the engine halfway. */
@@ -66,7 +67,10 @@ export function wayOf(
   const needsHandler = rewrite?.needsHandler?.(frame) === true;
   if (cover === 'outside') return needsHandler && suitsEngine(client, frame, command) ? 'packed' : 'pass';
   // The shared pins do not last for as long as a command may block, and they are in the client's database only.
-  if (command.isBlocking && command.mayBlockWith(frame)) return 'hold';
+  if (command.isBlocking && command.mayBlockWith(frame))
+    return cover === 'big' && mayTry(frame, command) && runsOnBig(client, db, frame, command, node)
+      ? 'big'
+      : 'hold';
   if (otherDatabase(command.name, frame) !== undefined) return 'hold';
   if (cover === 'plain' && !needsHandler) return 'pass';
   if (cover === 'none') {
@@ -255,6 +259,19 @@ export function fitsLua(frame: Frame): boolean {
 /** For a command such as KEYS or SORT, which can reach keys that it does not name. */
 function reachesPackedKeys({ hub }: Client, frame: Frame, { rewrite }: Command): boolean {
   return hub.member.served.length > 0 && (!rewrite?.sorts || sortsByPattern(frame));
+}
+
+/** Whether the engine, which is to run a command, may find that it has to decode much of a big list or sorted set. */
+export function mayTakeLong({ rewrite, unpacksTypes }: Command, way: Way): boolean {
+  if (rewrite) return rewrite.goesFar === true && isEngineWay(way);
+  return way === 'values' && unpacksTypes.includes('zset');
+}
+
+/** Whether the engine can try a blocking command. It cannot always ask Redis whether a timeout is valid. */
+function mayTry(frame: Frame, { name, rewrite }: Command): boolean {
+  return (
+    rewrite?.tries === true && PLAIN_TIMEOUT.test(frame.word(name.endsWith('mpop') ? 1 : frame.count - 1))
+  );
 }
 
 /** Whether the engine should run a command on big keys, rather than have them unpacked for Redis. */

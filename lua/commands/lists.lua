@@ -1,0 +1,111 @@
+-- The commands of lists. Redis runs them on a list that has no segments.
+local calls = require('common.calls')
+local context = require('context')
+local directory = require('storage.directory')
+local ends = require('storage.list_ends')
+local errors = require('common.errors')
+local manifests = require('storage.manifests')
+local numbers = require('common.numbers')
+local pops = require('commands.list_pops')
+local searches = require('commands.list_searches')
+local segmented = require('commands.segmented')
+local segments = require('storage.segments')
+
+local call = redis.call
+
+local lists = setmetatable({}, { __index = function(_, name) return pops[name] or searches[name] end })
+
+local function isLeft(argv)
+  return string.sub(argv[1], 1, 1) == 'L'
+end
+
+local function push(store, argv)
+  ends.push(store, isLeft(argv), argv, 3)
+  local length = store.state.count
+  segmented.written(store, isLeft(argv) and 'lpush' or 'rpush')
+  return length
+end
+
+-- Lua cannot pass on thousands of elements at once.
+local function pushPlain(argv)
+  local length
+  for first = 3, #argv, calls.PART do
+    length = call(argv[1], calls.nameFor(argv[2]), unpack(argv, first, math.min(first + calls.PART - 1, #argv)))
+  end
+  return length
+end
+
+lists.LPUSH = segmented.command('list', true, push, pushPlain)
+lists.RPUSH, lists.LPUSHX, lists.RPUSHX = lists.LPUSH, lists.LPUSH, lists.LPUSH
+
+lists.LPOP = segmented.command('list', true, function(store, argv)
+  local fault = argv[3] and segmented.faultIn(argv, 2, 2)
+  if fault then return fault end
+  local popped = ends.pop(store, isLeft(argv), tonumber(argv[3] or 1))
+  if popped[1] then segmented.written(store, isLeft(argv) and 'lpop' or 'rpop') end
+  return argv[3] and popped or popped[1]
+end)
+lists.RPOP = lists.LPOP
+
+lists.LLEN = segmented.command('list', false, function(store) return store.state.count end)
+
+-- The rank that a word stands for, which may be outside the list.
+local function rankOf(store, word)
+  local index = numbers.integer(word) or error(errors.NOT_INTEGER)
+  return index < 0 and index + store.state.count or index
+end
+
+lists.LINDEX = segmented.command('list', false, function(store, argv)
+  local segment, offset = directory.at(store, rankOf(store, argv[3]))
+  return segment and segments.slice(store, segment, offset, offset)[1] or false
+end)
+
+lists.LSET = segmented.command('list', true, function(store, argv)
+  local segment, offset = directory.at(store, rankOf(store, argv[3]))
+  if not segment then return { err = 'ERR index out of range' } end
+  call('LSET', segments.thaw(store, segment), numbers.decimal(offset), argv[4])
+  segmented.written(store, 'lset')
+  return calls.OK
+end)
+
+-- The first and last rank of a command's range. It is empty if the first is past the last.
+local function rangeOf(store, argv)
+  return math.max(rankOf(store, argv[3]), 0), math.min(rankOf(store, argv[4]), store.state.count - 1)
+end
+
+-- A shorter range takes less time to decode than a table takes to send.
+local MOST_SEGMENTS_DECODED = 2
+
+-- A range for src/rewrite/segment-runs.ts: its length, { id, bytes } of the table in each slot that it needs, and then for
+-- each segment either its elements or the string that it is stored as.
+local function runsOf(store, first, last)
+  local tables, rank = { {}, {} }, first
+  local reply = { last - first + 1, tables }
+  while rank <= last do
+    local segment, offset = directory.at(store, rank)
+    local taken = math.min(segment.count - offset, last - rank + 1)
+    local stored = taken == segment.count and not segments.isPlain(store, segment.id) and call('GET', segment.key)
+    local slot = stored and segments.slotOf(stored)
+    local id = slot and store.state.tables[slot]
+    if id and not tables[slot][1] then tables[slot] = { id, manifests.read(store, 'table' .. slot, id) } end
+    reply[#reply + 1], rank = stored or segments.slice(store, segment, offset, offset + taken - 1), rank + taken
+  end
+  return reply
+end
+
+lists.LRANGE = segmented.command('list', false, function(store, argv)
+  local first, last = rangeOf(store, argv)
+  local isLong = last - first >= MOST_SEGMENTS_DECODED * store.state.capacity and not context.answersScript
+  return (isLong and runsOf or segments.range)(store, first, last)
+end)
+
+lists.LTRIM = segmented.command('list', true, function(store, argv)
+  local first, last = rangeOf(store, argv)
+  if first > last then first, last = 0, -1 end
+  segments.removeRange(store, last + 1, store.state.count - 1)
+  segments.removeRange(store, 0, first - 1)
+  segmented.written(store, 'ltrim')
+  return calls.OK
+end)
+
+return lists

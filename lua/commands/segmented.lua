@@ -1,0 +1,63 @@
+-- What the commands of big lists and big sorted sets share.
+local calls = require('common.calls')
+local collections = require('storage.collections')
+local context = require('context')
+local errors = require('common.errors')
+local events = require('storage.events')
+local keys = require('storage.keys')
+local names = require('storage.names')
+local namespaces = require('namespaces')
+
+local segmented = {}
+
+local EVENT_CLASSES = { list = 'l', zset = 'z' }
+
+-- Returns the type that a client sees, and the key's store if it has segments of this kind. Otherwise the key is plain,
+-- absent or a head of another type.
+function segmented.locate(key, kind, isWrite, namespace)
+  local form, found = keys.locateUnpacked(key, namespace or namespaces.of(key))
+  if form ~= 'head' or found.state.kind ~= kind then return keys.typeOf(form, found), nil, form == 'head' and found end
+  if not isWrite or not events.needPlainKeys() then return kind, found end
+  keys.unpack(key)
+  return kind
+end
+
+-- Lets Redis run the command with another name in the place of its keys, which are the words `first` to `last`.
+local function runOn(standIn, argv, first, last)
+  local words = { unpack(argv, 1, math.min(#argv, calls.PART)) }
+  for at = first, math.min(last, #words) do words[at] = standIn end
+  return redis.pcall(unpack(words))
+end
+
+-- Redis's error for the command's words, or nil. It is run on missing keys.
+function segmented.faultIn(argv, first, last)
+  local reply = runOn(names.scratch(names.placeOf(argv[first] or '')), argv, first, last)
+  return errors.isError(reply) and reply or nil
+end
+
+-- The same for a command that may block. Redis 7.0 lets no script run one, so the proxy has checked its timeout.
+function segmented.faultInBlocking(argv, first, last)
+  return context.answersScript and segmented.faultIn(argv, first, last) or nil
+end
+
+-- Makes a command on one key of `run(store, argv)`, which serves a key that has segments. For the other forms Redis gives
+-- the answer or the error, by way of `native` if there is one.
+function segmented.command(kind, isWrite, run, native)
+  return function(argv, namespace)
+    local _, store, otherHead = segmented.locate(argv[2], kind, isWrite, namespace)
+    if store then return run(store, argv) end
+    -- A head of format 1 is a list. Any manifest is a hash, and gets the right error.
+    if otherHead then return runOn(otherHead.key, argv, 2, 2) end
+    return (native or calls.native)(argv)
+  end
+end
+
+-- Call after a client's command has changed a key that has segments, with any event that is yet to be raised.
+function segmented.written(store, event)
+  local state = store.state
+  if event then events.raise(state.owner, event, EVENT_CLASSES[state.kind]) end
+  if state.count == 0 then events.raise(state.owner, 'del', 'g') end
+  collections.written(store)
+end
+
+return segmented
