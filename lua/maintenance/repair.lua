@@ -21,6 +21,8 @@ local repair = {}
 -- Any eviction may have taken a key that has no copy and that others hang on. A search for those reads every key's name,
 -- so the rest between two grows with their number.
 local REST_A_KEY_MS, LEAST_REST_MS, LONGEST_REST_MS = 0.3, 1000, 300000
+-- A search of a few keys still waits for its turn among the background jobs.
+local SEARCH_MS = 10000
 local searched = { at = 0, evicted = '0' }
 -- The policy has been allkeys since the last search began.
 local couldEvictAny = false
@@ -139,6 +141,7 @@ local function goOver(request, mayWrite)
   return listed
 end
 
+-- Also returns Redis's count of evicted keys, and a time in which a search can be expected to end.
 local function isSearchDue()
   local evictsAny = upstream.settings.eviction == 'all'
   couldEvictAny = couldEvictAny or evictsAny
@@ -147,8 +150,9 @@ local function isSearchDue()
   local evicted = string.match(info, '\nevicted_keys:(%d+)')
   for count in string.gmatch(info, '\ndb%d+:keys=(%d+)') do size = size + count end
   local restMs = math.min(math.max(size * REST_A_KEY_MS, LEAST_REST_MS), LONGEST_REST_MS)
+  local hasRested = clock.now() - searched.at >= restMs
   -- One more search follows a change of the policy, for what was evicted just before.
-  return not evictsAny or garbage.mayHaveStrays or evicted ~= searched.evicted and clock.now() - searched.at >= restMs, evicted
+  return not evictsAny or garbage.mayHaveStrays or evicted ~= searched.evicted and hasRested, evicted, restMs + SEARCH_MS
 end
 
 -- { isThorough }: writes nothing. Returns { findings, isDue }, where `isDue` says that repair.run has work to do.
@@ -166,10 +170,11 @@ function repair.run(request)
   for _, one in pairs(wholeness.takeFound()) do
     stores.inDatabase(one.db, function() errors.attempt(keys.locate, one.key, namespaces.of(one.key)) end)
   end
-  local isDue, evicted = isSearchDue()
+  local isDue, evicted, searchMs = isSearchDue()
   if isDue then
     garbage.mayHaveStrays, couldEvictAny = false, upstream.settings.eviction == 'all'
     searched = { at = clock.now(), evicted = evicted }
+    if not couldEvictAny and evicted ~= '0' then garbage.expectEvictedStrays(searchMs) end
   end
   return { findings = found, hasStrays = isDue }
 end

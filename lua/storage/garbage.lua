@@ -120,10 +120,19 @@ function garbage.deleteEmptied(store, budget)
   return done
 end
 
+local straysAreEvictedUntil = 0
+
+-- Call when Redis has left an allkeys policy under which it evicted keys. For as long as a search takes, a key that leads
+-- nowhere is still put down to that policy.
+function garbage.expectEvictedStrays(searchMs)
+  straysAreEvictedUntil = clock.now() + searchMs
+end
+
 -- Deletes a key that leads nowhere, or to data that cannot be read. Only an allkeys policy accounts for such a key,
 -- so under any other it stays until the operator gives it up. Returns whether it is gone.
 function garbage.deleteStray(key, isGivenUp)
-  if not isGivenUp and upstream.settings.eviction ~= 'all' then return false end
+  local mayBeEvicted = upstream.settings.eviction == 'all' or clock.now() < straysAreEvictedUntil
+  if not isGivenUp and not mayBeEvicted then return false end
   call('UNLINK', key)
   return true
 end

@@ -1,6 +1,7 @@
 // Under an allkeys policy a big key is whole or gone, whichever of its physical keys Redis evicts.
 import { beforeEach, expect, onTestFinished, test } from 'vitest';
 import { Repairer } from '../../dist/maintenance/repair.js';
+import { findStrays, mend } from '../../dist/maintenance/strays.js';
 import { lines } from '../faults/fixtures.js';
 import { figureOf } from '../support/figures.js';
 import { asMember, manifestOf, packedRedis, partsOf, verdictOf } from '../support/maintenance.js';
@@ -125,13 +126,20 @@ test('verify does not excuse a big key that is partly evicted', async () => {
 
 test('one more search for what eviction has left follows a change of the policy', async () => {
   const { redis, direct } = await packedRedis();
+  const manifest = await manifestOf(direct, 'ns:set');
+  // Redis evicts the keys that expire, and so has evicted some.
+  await direct.callAll(
+    lines('CONFIG SET maxmemory-policy volatile-lru maxmemory 1; PING; CONFIG SET maxmemory 0'),
+  );
   await direct.call(...ALLKEYS);
   await asMember(redis.url, [], async (member) => {
     const repairer = new Repairer(member.engines[0], undefined);
     const twoRuns = async () => [await repairer.run(), await repairer.run()];
     expect(await twoRuns()).toEqual([true, false]);
-    await direct.call('CONFIG', 'SET', 'maxmemory-policy', 'noeviction');
+    await direct.callAll([['DEL', 'ns:set', manifest], ...lines('CONFIG SET maxmemory-policy noeviction')]);
     await expect.poll(() => member.engines[0].view.eviction).toBe('none');
     expect(await twoRuns()).toEqual([true, false]);
+    await mend(await findStrays(member));
   });
+  expect((await physicalKeys(direct)).filter((name) => name.startsWith(manifest))).toEqual([]);
 });
