@@ -89,10 +89,25 @@ function garbage.discard(store, budget)
   return garbage.collect(store, budget or INLINE_BUDGET)
 end
 
--- Finishes the eviction of a big key of which Redis has taken a part. `store` is false if that was the manifest.
-function garbage.evict(key, store)
-  assert(upstream.settings.eviction == 'all')
+-- The generations of the big keys that have lost a part to eviction, and whose heads are still there.
+local partlyEvicted = {}
+
+-- Call when Redis has taken a part of a big key. The key then stays gone, even if the policy changes before its rest does.
+function garbage.noteEvicted(generation)
+  assert(upstream.settings.eviction == 'all' or partlyEvicted[generation])
+  partlyEvicted[generation] = true
+end
+
+function garbage.isEvicted(generation)
+  return partlyEvicted[generation]
+end
+
+-- Finishes the eviction of such a key. If the part was the manifest, `store` is false and the head gives the generation.
+function garbage.evict(key, store, generation)
+  generation = generation or store.state.generation
+  garbage.noteEvicted(generation)
   events.muted(key, function() call('DEL', key) end)
+  partlyEvicted[generation] = nil
   events.announce(key, 'evicted', 'e')
   -- Without a manifest or a directory, the other parts cannot be named.
   garbage.mayHaveStrays = true

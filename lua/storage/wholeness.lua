@@ -127,8 +127,9 @@ end
 
 -- Returns whether the key has gone from Redis. If this call may not write, reads pass over it until the repair comes.
 local function evict(key, store, generation)
+  garbage.noteEvicted(generation)
   if names.mayWriteIn(names.placeOf(key)) then
-    garbage.evict(key, store)
+    garbage.evict(key, store, generation)
     return true
   end
   -- A script's own commands would find the head.
@@ -142,16 +143,16 @@ end
 -- key counts as evicted. The third result is true if its head is still there all the same.
 function wholeness.storeOf(key, kind)
   local store, generation = heads.storeOf(key, kind)
-  if store then
-    if not wholeness.mayEvictParts() or isWhole(store) then return store, kind end
-  elseif not generation or not heads.isBare(key) then
-    return nil, kind
-  elseif not wholeness.mayEvictParts() then
+  if not store and not (generation and heads.isBare(key)) then return nil, kind end
+  generation = generation or store.state.generation
+  local mayBeEvicted = wholeness.mayEvictParts() or garbage.isEvicted(generation)
+  if store and (not mayBeEvicted or isWhole(store)) then return store, kind end
+  if not mayBeEvicted then
     -- A client may have a stream of its own that looks like a head, but that one is not listed.
     if call('SISMEMBER', names.collections(names.placeOf(key)), generation) == 1 then error(errors.LOST_MANIFEST) end
     return nil, kind
   end
-  return nil, 'none', not evict(key, store, generation or store.state.generation)
+  return nil, 'none', not evict(key, store, generation)
 end
 
 return wholeness
