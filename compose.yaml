@@ -31,6 +31,7 @@ services:
       test:
         ["CMD", "node", "-e", "fetch('http://127.0.0.1:9380/readyz').then((r) => process.exit(r.ok ? 0 : 1))"]
       interval: 10s
+    stop_grace_period: 20s
     restart: unless-stopped
 
 volumes:

@@ -1,5 +1,6 @@
 import { sumOf } from '../common/arrays.js';
 import type { Bytes } from '../common/bytes.js';
+import { stats as counters } from '../common/stats.js';
 import type { BigKey, OfferedCodes, StoreStats } from '../engine/calls/compaction.js';
 import type { ReplyOf } from '../engine/calls/table.js';
 import { type Entry, plainBytes } from '../format/sizes.js';
@@ -109,6 +110,7 @@ async function adopt(pass: Pass, database: Location, big: BigKey): Promise<void>
 
 /** Packs the rest of a key that has just been given its head. */
 async function fill(pass: Pass, location: Location, big: BigKey, table?: ValueTable): Promise<void> {
+  counters.packedKeys++;
   pass.visited.add(location.ref.generation);
   if (big.kind === 'string') await pass.repeat(location, 'maintenance.refine.bitmap', {});
   else {

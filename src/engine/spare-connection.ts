@@ -32,10 +32,10 @@ export class SpareConnection {
       // At `maxclients`, Redis accepts a connection and only then turns it away. No user can be denied HELLO.
       await redis.call('HELLO', 2, 'SETNAME', OWN_NAME);
       return redis;
-    } catch (cause) {
+    } catch {
       close();
       // Redis has no room, or the password has changed. The control connection is still logged in, and has to do.
-      if (this.control.status !== 'ready') throw cause;
+      // If that is down too, its commands are rejected with the reason.
       return this.control;
     }
   }

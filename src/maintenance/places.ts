@@ -1,6 +1,6 @@
 import type { Logger } from 'pino';
 import type { Bytes } from '../common/bytes.js';
-import { Failure, messageOf } from '../common/failure.js';
+import { Failure, messageOf, Unreachable } from '../common/failure.js';
 import type { Config } from '../config/schema.js';
 import type {
   ListedStore,
@@ -36,8 +36,8 @@ export async function withMember<T>(
     return await job(member);
   } catch (error) {
     if (isReplyError(error)) throw new Failure(`Redis answered: ${error.message}`);
-    if (/^(Connection is closed|Stream isn't writeable|connect E|read E|write E)/.test(messageOf(error)))
-      throw new Failure('The connection to Redis was lost. It is safe to run this again.');
+    if (error instanceof Unreachable)
+      throw new Failure(`Shardlet ${error.message}. It is safe to run this again.`);
     throw error;
   } finally {
     await member.leave();

@@ -17,7 +17,7 @@ const DOUBT_MS = 5000;
 const OPERATIONS_PER_TIDE = 3000;
 /** What a client may be told of a command that an outage kept from Redis. */
 const OUTAGE_ERROR =
-  /^-(ERR|LOADING|EXECABORT|TRYAGAIN|CLUSTERDOWN) (?!.*(script|without MULTI|coding|damaged))/i;
+  /^-(ERR|LOADING|EXECABORT|TRYAGAIN|CLUSTERDOWN) (?!.*(script|without MULTI|coding|damaged|cannot use Redis))/i;
 const PACKING_PAUSE_MS = 50;
 
 type Step = { history: History; request: Request };

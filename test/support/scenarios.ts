@@ -106,6 +106,8 @@ export async function expectNoDoubleWrites(
       const replies = await client
         .callAll(fields.map((field) => ['HINCRBY', key, field, 1]))
         .catch(() => null);
+      // A worker would quit on an error of the proxy's own.
+      expect(String(replies)).not.toContain('-ERR');
       list.push(...fields.filter((_, at) => typeof replies?.[at] === 'number'));
       if (!replies?.every((reply) => typeof reply === 'number')) await delay(50);
       if (!replies) client = await ownClient(port);
