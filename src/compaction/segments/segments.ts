@@ -15,10 +15,7 @@ import type { PlannerThread } from '../planner-thread.js';
 import { Schedule } from '../schedule.js';
 import { labelOf } from '../store.js';
 import { tableField } from '../tables.js';
-import { type Choice, chooseCoding, hasOutgrown, listpackBytes } from './training.js';
-
-/** A plain list is about as compact as its segments, so it is cut only if coding leaves at most this share of it. */
-const PAYING_RATIO = 0.85;
+import { type Choice, chooseCoding, hasOutgrown, listpackBytes, paysToCut } from './training.js';
 
 /**
  * The seconds for which a segment must have been idle before it is coded in the background. The middle of a list is
@@ -192,8 +189,7 @@ async function adopt(
   of: SegmentedKey,
 ): Promise<[generation?: string, choice?: Choice]> {
   const choice = await chooseCoding(pass, database, key, of);
-  const mustPay = of.kind === 'list' && fixedSegmentEntries() === undefined;
-  if (!choice || (mustPay && choice.trained.ratio > PAYING_RATIO)) {
+  if (!choice || (fixedSegmentEntries() === undefined && !paysToCut(of.kind, choice))) {
     await pass.call(database, 'maintenance.segments.decline', { key });
     return [];
   }

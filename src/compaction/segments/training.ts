@@ -19,6 +19,8 @@ const FIRST_RUN_ENTRIES = 4;
 const [GROWTH, WORSENING] = [4, 1.2];
 /** A fresh coding replaces the present one if it makes segments this much smaller. */
 const CLEARLY_BETTER = 0.9;
+/** A plain list is about as compact as its segments, so it is cut only if coding leaves at most this share of it. */
+const PAYING_RATIO = 0.85;
 /** What a listpack spends on an item beside its bytes, and about what a segment's key takes. */
 const [BYTES_AN_ITEM, BYTES_A_KEY] = [2, 96];
 
@@ -44,17 +46,22 @@ function entryBytesOf(runs: Items[], width: number): number {
   return Math.ceil(((sumOf(runs, ({ size }) => size) + items) * width) / Math.max(items, 1));
 }
 
-/** Runs of neighbouring entries, each as long as a segment, from all over the key. */
-async function sample(
-  pass: Pass,
-  location: Location,
-  key: Bytes,
-  of: SegmentedKey,
-  runs: number,
-): Promise<Items[]> {
-  const read = async (share: number, most: number): Promise<Items[]> => {
+type Sized = Pick<SegmentedKey, 'kind' | 'count'>;
+
+/** Reads up to `most` entries, starting at this share of the way through the key. */
+type RunReader = (share: number, most: number) => Promise<Items | undefined>;
+
+function readerOf(pass: Pass, location: Location, key: Bytes): RunReader {
+  return async (share, most) => {
     const { items } = await pass.call(location, 'maintenance.segments.sample', { key, share, most });
-    const run = items === undefined ? undefined : Items.unpack(bufferOf(items));
+    return items === undefined ? undefined : Items.unpack(bufferOf(items));
+  };
+}
+
+/** Runs of neighbouring entries, each as long as a segment, from all over the key. */
+export async function sampleRuns(readRun: RunReader, of: Sized, runs = RUNS.toTrain): Promise<Items[]> {
+  const read = async (share: number, most: number): Promise<Items[]> => {
+    const run = await readRun(share, most);
     // A few entries may be far longer than the rest.
     return run && run.count > 0 && run.size <= 8 * SEGMENT_BYTES ? [run] : [];
   };
@@ -82,14 +89,44 @@ export async function hasOutgrown(
 ): Promise<boolean> {
   if (!of.trained || of.count >= GROWTH * of.trained.count) return true;
   if (!present) return false;
-  const runs = await sample(pass, location, key, of, RUNS.toCheck);
+  const runs = await sampleRuns(readerOf(pass, location, key), of, RUNS.toCheck);
   return (
     sumOf(runs, ({ size }) => size) >= MIN_TRAINED_BYTES / 4 &&
     ratioOf(present, runs) > of.trained.ratio * WORSENING
   );
 }
 
-/** A fresh coding, or the `present` one unless that is clearly worse. Unset if the key has gone or its entries are too long. */
+/** Whether a plain key is worth cutting. */
+export function paysToCut(kind: SegmentedKey['kind'], { trained }: Choice): boolean {
+  return kind !== 'list' || trained.ratio <= PAYING_RATIO;
+}
+
+/** A fresh coding, or the `present` one unless that is clearly worse. `codedEntryBytes` is of runs that it has not seen. */
+export async function codingFor(
+  runs: Items[],
+  { kind, count }: Sized,
+  train: (taught: Items[], population: number) => Promise<Coding>,
+  present?: Coding,
+): Promise<(Choice & { codedEntryBytes: number }) | undefined> {
+  if (runs.length === 0) return undefined;
+  const isHeldOut = (index: number): boolean => index % HELD_OUT_EVERY === 1;
+  const taught = runs.filter((_, index) => !isHeldOut(index));
+  const judged = runs.length > 1 ? runs.filter((_, index) => isHeldOut(index)) : runs;
+  const population = (count * widthOf(kind) * runs.length) / sumOf(runs, (run) => run.count);
+  const isEnough = sumOf(taught, ({ size }) => size) >= MIN_TRAINED_BYTES;
+  const fresh = isEnough ? await train(taught, population) : Coding.untrained(kind);
+  const coding =
+    present && ratioOf(fresh, judged) > ratioOf(present, judged) * CLEARLY_BETTER ? present : fresh;
+  return {
+    coding,
+    trained: { count, ratio: ratioOf(coding, judged) },
+    entryBytes: entryBytesOf(runs, widthOf(kind)),
+    codedEntryBytes:
+      (widthOf(kind) * sumOf(judged, (run) => coding.sizeOf(run))) / sumOf(judged, (run) => run.count),
+  };
+}
+
+/** The coding for a key, trained off this thread. Unset if the key has gone or its entries are too long. */
 export async function chooseCoding(
   pass: Pass,
   location: Location,
@@ -97,23 +134,9 @@ export async function chooseCoding(
   of: SegmentedKey,
   present?: Coding,
 ): Promise<Choice | undefined> {
-  const runs = await sample(pass, location, key, of, RUNS.toTrain);
-  if (runs.length === 0) return undefined;
-  const { kind, count } = of;
-  const isHeldOut = (index: number): boolean => index % HELD_OUT_EVERY === 1;
-  const taught = runs.filter((_, index) => !isHeldOut(index));
-  const judged = runs.length > 1 ? runs.filter((_, index) => isHeldOut(index)) : runs;
-  const population = (count * widthOf(kind) * runs.length) / sumOf(runs, (run) => run.count);
-  const bytes =
-    sumOf(taught, ({ size }) => size) >= MIN_TRAINED_BYTES
-      ? await pass.planner.call('trainCoding', kind, taught, population)
-      : undefined;
-  const fresh = bytes ? Coding.parse(Buffer.from(bytes)) : Coding.untrained(kind);
-  const coding =
-    present && ratioOf(fresh, judged) > ratioOf(present, judged) * CLEARLY_BETTER ? present : fresh;
-  return {
-    coding,
-    trained: { count, ratio: ratioOf(coding, judged) },
-    entryBytes: entryBytesOf(runs, widthOf(kind)),
-  };
+  async function train(taught: Items[], population: number): Promise<Coding> {
+    const bytes = await pass.planner.call('trainCoding', of.kind, taught, population);
+    return bytes ? Coding.parse(Buffer.from(bytes)) : Coding.untrained(of.kind);
+  }
+  return codingFor(await sampleRuns(readerOf(pass, location, key), of), of, train, present);
 }
