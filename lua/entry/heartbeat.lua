@@ -81,13 +81,13 @@ end
 local function takeSettings(settings, view)
   upstream.settings = settings
   view.splitSlots, settings.splitPlaces = agreement.splitSlots()
-  view.policy = string.match(call('INFO', 'memory'), 'maxmemory_policy:(%S+)') or ''
-  view.usedMemory, view.maxMemory = introspection.memory()
+  local used, most, policy = introspection.memory()
+  view.usedMemory, view.maxMemory, view.policy = used, most, policy or ''
   settings.eviction = evictionOf(view.policy)
   local free = view.maxMemory - view.usedMemory
   settings.isNearlyFull = view.maxMemory > 0 and free < math.max(view.maxMemory * SAFE_SHARE, SAFE_BYTES) or nil
   view.eviction, view.mayEvictParts = settings.eviction, settings.eviction == 'all' or settings.isNearlyFull
-  view.clusterEpoch = settings.clustered and string.match(call('CLUSTER', 'INFO'), 'current_epoch:(%d+)') or nil
+  view.clusterEpoch = settings.clustered and introspection.field(call('CLUSTER', 'INFO'), 'cluster_current_epoch') or nil
 end
 
 -- The set of the patterns under which any database has packed data, and the newest format among them. A Cluster's
@@ -103,11 +103,26 @@ local function registered(told)
   return patterns, format
 end
 
+-- MessagePack gives a string of up to this many bytes a header of one byte.
+local MAX_INITIALS = 31
+
+-- The bytes with which a key of Shardlet's or of a namespace can start, or false if there are too many.
+local function initialsOf(prefixes)
+  local initials = string.sub(names.PREFIX, 1, 1)
+  for _, prefix in ipairs(prefixes) do
+    if prefix == '' then return false end
+    local initial = string.sub(prefix, 1, 1)
+    if not string.find(initials, initial, 1, true) then initials = initials .. initial end
+  end
+  return #initials <= MAX_INITIALS and initials
+end
+
 -- A script cannot see the library's memory, so the proxy hands it this. lua/entry/told.lua reads it.
 local function scriptContextOf(served, packing)
   local prefixes = {}
   for index, pattern in ipairs(served) do prefixes[index] = namespaces.byPattern[pattern].prefix end
-  return cmsgpack.pack(prefixes, upstream.settings, served, packing, listeners.plainWrites and true, listeners.events)
+  return cmsgpack.pack(initialsOf(prefixes), prefixes, upstream.settings, served, packing, listeners.plainWrites and true,
+    listeners.events)
 end
 
 function heartbeat.sync(id, request)

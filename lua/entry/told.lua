@@ -7,7 +7,7 @@ local namespaces = require('namespaces')
 local upstream = require('upstream')
 
 return function(told)
-  local _, settings, served, packing, plainWrites, events, run = cmsgpack.unpack(told)
+  local _, _, settings, served, packing, plainWrites, events, run = cmsgpack.unpack(told)
   upstream.settings, listeners.plainWrites, listeners.events = settings, plainWrites, events
   context.inScript, context.db = true, run.db
   for _, pattern in ipairs(packing) do packing[pattern] = true end

@@ -19,7 +19,7 @@ for index = 1, declaredMayBePacked and 0 or #declared do plain[declared[index]] 
 
 local function isOutsideNamespaces(key)
   if type(key) ~= 'string' or string.byte(key) == 255 then return false end
-  prefixes = prefixes or select(2, cmsgpack.unpack_one(told))
+  prefixes = prefixes or select(3, cmsgpack.unpack_limit(told, 2))
   for index = 1, #prefixes do
     if string.sub(key, 1, #prefixes[index]) == prefixes[index] then return false end
   end
@@ -61,11 +61,15 @@ local api = readOnly({
   set_repl = function(...) return opened().set_repl(...) end,
 }, real)
 
+local function stopIfGivenUp()
+  if shadow then shadow.unlessGivenUp() end
+end
+
 -- Stand-ins for the globals by which a script could get round all this: `pcall` could hide that it has given up and
 -- must be run again, and `_G` leads to Redis's own `redis`.
 local function ownGlobals()
   local function checked(...)
-    if shadow then shadow.unlessGivenUp() end
+    stopIfGivenUp()
     return ...
   end
   local function guarded(protected)
@@ -114,7 +118,7 @@ local function ownGlobals()
       pieces[#pieces + 1] = piece
       return piece
     end, chunkName)
-    if shadow then shadow.unlessGivenUp() end
+    stopIfGivenUp()
     if not isValid then return nil, problem end
     return own.loadstring(table.concat(pieces), chunkName or '=(load)')
   end
@@ -129,4 +133,4 @@ local function finish(reply)
   return reply
 end
 
-return api, finish, ownGlobals
+return api, finish, ownGlobals, stopIfGivenUp

@@ -217,6 +217,8 @@ describe('the prelude', () => {
     "if ARGV[1] then return redis.call('HINCRBY', ARGV[1], 'f1', 1) end",
     "#!lua\nif ARGV[1] then return { select('#', ...), pcall(redis.call, 'HINCRBY', ARGV[1], 'f1', 1) } end -- end",
     "if ARGV[1] then redis.call('INCR', 'other') return { redis.call('BITCOUNT', 'ns:9'), redis.call('STRLEN', 'ns:8') } end",
+    "if ARGV[1] then local isRead, dump = pcall(redis.call, 'DUMP', 'ns:set') return { isRead, #dump > 400 } end",
+    "if ARGV[1] then return { redis.call('INCR', ''), redis.call('INCR', 'near'), redis.call('GET', 'ns:7') } end",
   ])('is copied into %j once that is busy, which then answers the same', async (script) => {
     const call = (...words: string[]) => ['EVALSHA', sha1(script), 0, ...words];
     await stack.a.check(['SCRIPT', 'FLUSH'], ['SCRIPT', 'LOAD', script]);

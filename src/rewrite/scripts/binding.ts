@@ -22,6 +22,8 @@ export function preludeOf(known: KnownCommands, isClustered: boolean): Prelude {
 const MEMBER = /(?<![\w.])redis\.(\w+)\b(?!\s*=[^=])/g;
 /** More names than this take longer to compare than the prelude takes to look one up. */
 const MAX_NAMES = 48;
+/** MessagePack's first byte for a string of up to 31 bytes is this plus their number. */
+const SHORT_STRING = 0xa0;
 
 /** The locals in which a binding leaves the prelude's second and third result. No script is likely to use these names. */
 export const FINISH = 'shardlet_finish';
@@ -38,21 +40,38 @@ export interface PreludeArguments {
 
 /**
  * Lua that sets `sure` to `key` if that is declared or in no namespace. The prelude sees to keys that are declared after
- * the sixteenth.
+ * the sixteenth. `told` starts with a short string of the bytes that a namespace's keys can start with, or with false.
+ * That settles most keys with nothing decoded.
  */
 function keyCheck({ declared, keepsToSlot }: PreludeArguments): string {
   return `if key ~= sure then
     for at = 1, #${declared} < 16 and #${declared} or 16 do if key == ${declared}[at] then sure = key break end end
   end
-  if key ~= sure and not ${keepsToSlot} and type(key) == 'string' and string.byte(key) ~= 255 then
-    prefixes = prefixes or select(2, cmsgpack.unpack_one(told))
-    local at = #prefixes
-    while at > 0 and string.sub(key, 1, #prefixes[at]) ~= prefixes[at] do at = at - 1 end
-    if at == 0 then sure = key end
+  if key ~= sure and not ${keepsToSlot} and type(key) == 'string' then
+    local header, found = told:byte(), told:find(key:sub(1, 1), 2, true)
+    if header ~= ${Packed.false} and (not found or found > header - ${SHORT_STRING - 1}) then
+      sure = key
+    elseif key:byte() ~= 255 then
+      prefixes = prefixes or select(3, cmsgpack.unpack_limit(told, 2))
+      local at = #prefixes
+      while at > 0 and key:sub(1, #prefixes[at]) ~= prefixes[at] do at = at - 1 end
+      if at == 0 then sure = key end
+    end
   end`;
 }
 
-const CATCHING = ['pcall', 'xpcall', 'coroutine'];
+/** Lua that sets GLOBALS as the prelude would, for code that needs only these stand-ins. */
+function catchersFor(names: string[]): string {
+  if (names.length === 0) return '';
+  const standIns = names.map((name) => `${name} = function(...) return checked(${name}(...)) end`);
+  return `${GLOBALS} = function()
+    local function checked(...) if stopIfGivenUp then stopIfGivenUp() end return ... end
+    return { ${standIns} }
+  end`;
+}
+
+const CALLING = ['pcall', 'xpcall'];
+const CATCHING = [...CALLING, 'coroutine'];
 const ESCAPING = ['_G', 'getfenv', 'load', 'loadstring'];
 const REFLECTING = ['rawget', 'rawset', 'next', 'pairs', 'getmetatable', 'setmetatable'];
 /** The script hands on one of the tables that the prelude replaces, and does not just index it. */
@@ -75,7 +94,8 @@ export function bindingFor(text: Bytes, { source, known }: Prelude, given: Prelu
   const { told, declared, keepsToSlot, runsOnce = false } = given;
   const { code, strings } = skeletonOf(text) ?? {};
   const passesRedisOn = /\b(redis|server)\b/.test(code?.replace(MEMBER, '') ?? '');
-  if (!code || passesRedisOn || guardedGlobals(text).length > 0 || !onlyReadsKeys(code))
+  const guarded = guardedGlobals(text);
+  if (!code || passesRedisOn || guarded.some((name) => !CALLING.includes(name)) || !onlyReadsKeys(code))
     return `local redis, ${FINISH}, ${GLOBALS} = (${source})(${told}, ${declared}, ${keepsToSlot}, ${runsOnce});`;
   const isIn = (list: string, name: string): boolean => list.includes(` ${name.toUpperCase()} `);
   // A scan is left to the prelude, which looks at its cursor.
@@ -95,7 +115,7 @@ export function bindingFor(text: Bytes, { source, known }: Prelude, given: Prelu
   );
   // The last byte of `told` says whether a declared key may be packed, in which case the prelude starts at once.
   return `local shardlet_api, ${FINISH}, ${GLOBALS} do
-    local told, hasWritten, full, sure, prefixes = ${told}, ${runsOnce}
+    local told, hasWritten, full, sure, prefixes, stopIfGivenUp = ${told}, ${runsOnce}
     local function pick(name, key, more)
       if full then return full end
       local writes = ${isSimple(true)}
@@ -103,11 +123,13 @@ export function bindingFor(text: Bytes, { source, known }: Prelude, given: Prelu
         ${keyCheck(given)}
         if key == sure then hasWritten = hasWritten or writes return redis end
       end
-      full, ${FINISH} = (@PRELUDE)(told, ${declared}, ${keepsToSlot}, hasWritten)
+      local _
+      full, ${FINISH}, _, stopIfGivenUp = (@PRELUDE)(told, ${declared}, ${keepsToSlot}, hasWritten)
       return full
     end
     if string.byte(told, -1) == ${Packed.true} then pick() end
     shardlet_api = { ${members} }
+    ${catchersFor(guarded)}
   end local redis = shardlet_api;`
     .replace(/\s+/g, ' ')
     .replace('@PRELUDE', () => source);
