@@ -13,6 +13,7 @@ local names = require('storage.names')
 local namespaces = require('namespaces')
 local numbers = require('common.numbers')
 local records = require('storage.records')
+local rows = require('storage.rows')
 local stores = require('storage.stores')
 local upstream = require('upstream')
 
@@ -37,24 +38,37 @@ function generic.EXISTS(argv, _, hashes)
 end
 generic.TOUCH = generic.EXISTS
 
--- Deletes keys of which none exists plain, with no look at an entry that cannot have expired.
-local function deletePacked(argv, hashes)
+-- Deletes a key that does not exist plain, with no look at an entry that cannot have expired. Returns 1 if there was one.
+local function deletePacked(store, field, hash)
+  local isLive = not entries.mayHaveExpired(store) or entries.get(store, field, hash)
+  return isLive and entries.remove(store, field, hash) and 1 or 0
+end
+
+local function areAllAbsent(argv)
+  return not listeners.plainWrites and calls.callWith('EXISTS', argv[2], argv, 2) == 0
+end
+
+-- Appends the replies to a run of DEL or UNLINK, if none of its keys is plain.
+function generic.deleteEach(run, namespace, hashes, results)
+  local store, before = areAllAbsent(run) and stores.ofStrings(namespace, names.PREFIX), #results
+  for number = 1, store and #hashes or 0 do
+    results[before + number] = deletePacked(store, string.sub(run[number + 1], namespace.fieldAt), hashes[number])
+  end
+end
+
+local function deleteAllPacked(argv, firstNamespace, hashes)
   local count = 0
   for index = 2, #argv do
     local key, hash = argv[index], hashes and hashes[index - 1]
-    local namespace = namespaces.of(key)
+    local namespace = hash and firstNamespace or namespaces.of(key)
     local store = namespace and stores.ofStrings(namespace, names.placeOf(key))
-    if store then
-      local field, lanes = string.sub(key, namespace.fieldAt), store.state.lanes
-      local isLive = not (lanes.x or lanes.e) or entries.get(store, field, hash)
-      if isLive and entries.remove(store, field, hash) then count = count + 1 end
-    end
+    if store then count = count + deletePacked(store, string.sub(key, namespace.fieldAt), hash) end
   end
   return count
 end
 
-function generic.DEL(argv, _, hashes)
-  if not listeners.plainWrites and calls.callWith('EXISTS', argv[2], argv, 2) == 0 then return deletePacked(argv, hashes) end
+function generic.DEL(argv, firstNamespace, hashes)
+  if areAllAbsent(argv) then return deleteAllPacked(argv, firstNamespace, hashes) end
   local count = 0
   for index = 2, #argv do
     local key = argv[index]
@@ -86,14 +100,22 @@ generic.EXPIRETIME, generic.PEXPIRETIME = timeToLive(1000, true), timeToLive(1, 
 local UNITS = { EXPIRE = 1000, PEXPIRE = 1 }
 
 -- Sessions are given more time on each request, which needs no decoding.
+local function renew(key, namespace, field, hash, expiresAt)
+  local place = names.placeOf(key)
+  if hash and upstream.settings.clustered and rows.renew(namespace, place, field, hash, expiresAt) then return true end
+  local store = stores.ofStrings(namespace, place)
+  return store and entries.renew(store, field, hash, expiresAt)
+end
+
 local function changeExpiry(argv, namespace, hash)
   local key, amount = argv[2], #argv == 3 and UNITS[argv[1]] and numbers.integer(argv[3])
   if amount and amount > 0 and amount < 2 ^ 40 and not listeners.plainWrites then
+    local field, expiresAt = namespace and string.sub(key, namespace.fieldAt), clock.now() + amount * UNITS[argv[1]]
+    if namespace and call('EXISTS', key) == 0 and renew(key, namespace, field, hash, expiresAt) then return 1 end
     local form, found = keys.locate(key, namespace, hash, true)
     if form == 'none' then return 0 end
     if form == 'packed' then
-      local store, expiresAt = keys.storeFor(key, namespace), clock.now() + amount * UNITS[argv[1]]
-      keys.rewrite(store, key, string.sub(key, namespace.fieldAt), hash, found, expiresAt)
+      keys.rewrite(keys.storeFor(key, namespace), key, field, hash, found, expiresAt)
       return 1
     end
   end

@@ -15,7 +15,9 @@ local namespaces = require('namespaces')
 local numbers = require('common.numbers')
 local records = require('storage.records')
 local replies = require('commands.replies')
+local rows = require('storage.rows')
 local stores = require('storage.stores')
+local upstream = require('upstream')
 
 local call, sub, native, OK, NONE = redis.call, string.sub, calls.native, calls.OK, lists.NONE
 local strings = {}
@@ -66,9 +68,13 @@ end
 -- Sets a key that does not exist plain, without reading its old value. Returns whether it is packed.
 -- A caller that has the key's store passes it, and its many.writer.
 local function setAbsent(key, namespace, hash, value, expiresAt, known, put)
-  local store = #value <= keys.maxShortBytes() and namespaces.mayPackSmall(namespace, key)
-    and not (expiresAt and expiresAt < clock.now() + keys.MIN_TTL_MS) and (known or keys.storeFor(key, namespace))
-  if store and (put or entries.put)(store, sub(key, namespace.fieldAt), hash, value, expiresAt) then return true end
+  if #value <= keys.maxShortBytes() and namespaces.mayPackSmall(namespace, key)
+    and not (expiresAt and expiresAt < clock.now() + keys.MIN_TTL_MS) then
+    local field, mayGoByRow = sub(key, namespace.fieldAt), hash and not known and upstream.settings.clustered
+    if mayGoByRow and rows.put(namespace, names.placeOf(key), field, hash, value, expiresAt) then return true end
+    local store = known or keys.storeFor(key, namespace)
+    if store and (put or entries.put)(store, field, hash, value, expiresAt) then return true end
+  end
   keys.setPlain(key, namespace, hash, value, expiresAt)
   return false
 end
@@ -133,6 +139,23 @@ function strings.setEach(argv, namespace, hashes, results)
       keys.runNative({ 'SET', key, value }, own)
     else
       nonePlain = setAbsent(key, own, hash, value, nil, hash and store, hash and put) and nonePlain
+    end
+    results[before + number] = OK
+  end
+end
+
+-- The same on a Cluster, where each key has its own slot. It stops at one that is not stable.
+function strings.setEachInSlot(argv, namespace, hashes, results, slots)
+  local before = #results
+  for number = 1, listeners.plainWrites and 0 or #hashes do
+    local key, value, place = argv[2 * number], argv[2 * number + 1], names.placeOfSlot(slots[number])
+    context.place = place
+    if names.isAbsent(key, place) then
+      setAbsent(key, namespace, hashes[number], value)
+    elseif names.isStable(place) then
+      keys.runNative({ 'SET', key, value }, namespace)
+    else
+      return
     end
     results[before + number] = OK
   end

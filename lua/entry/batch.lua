@@ -3,7 +3,7 @@
 -- `codes` maps a symbol table's id to coded values. A command comes with its first key's namespace, its keys'
 -- slot on a Cluster, and the hash of the field that it looks up; any of the four may be false. A run, or a command
 -- that takes many keys or fields, has a list of hashes instead, with false for a key of another namespace.
--- `more` is for entry.reads.
+-- `more` is for entry.reads. On a Cluster, a run on keys has their slots there, and none of its own.
 -- A hash is the low 31 bits of the stored field's CRC32. Its sign bit says one thing: the entry is stored as it is, so
 -- the engine need not look at its bytes. That holds for a field that needs no encoding, together with any value that
 -- follows it, and in a set for an integer. Only a symbol table may still shorten the value.

@@ -3,12 +3,15 @@
 local bitmaps = require('storage.bitmaps')
 local collections = require('storage.collections')
 local commands = require('commands.table')
+local context = require('context')
 local counters = require('commands.counters')
 local errors = require('common.errors')
+local generic = require('commands.generic')
 local keys = require('storage.keys')
 local listeners = require('listeners')
 local many = require('storage.many')
 local members = require('commands.members')
+local names = require('storage.names')
 local numbers = require('common.numbers')
 local strings = require('commands.strings')
 
@@ -52,10 +55,13 @@ local function readBits(store, run, _, replies)
 end
 
 -- A shortcut appends replies for as many of the run's commands as it can, from the first on. Each command
--- has `stride` words of its own, and one that `repeats` takes its hash in a list.
+-- has `stride` words of its own, and one that `repeats` takes its hash in a list. On a Cluster, a run on keys comes with
+-- the slot of each, and has the shortcut `inSlots` or none.
 local KINDS = {
+  del = { stride = 1, repeats = true, shortcut = generic.deleteEach },
+  unlink = { stride = 1, repeats = true, shortcut = generic.deleteEach },
   incr = { stride = 1, shortcut = counters.incrementEach },
-  set = { stride = 2, shortcut = strings.setEach },
+  set = { stride = 2, shortcut = strings.setEach, inSlots = strings.setEachInSlot },
   hget = { stride = 1, onField = true, shortcut = onCollection('hash', 'HMGET', read) },
   sismember = { stride = 1, onField = true, shortcut = onCollection('set', 'SMISMEMBER', read) },
   getbit = { stride = 1, onField = true, shortcut = onCollection('bitmap', nil, readBits) },
@@ -68,16 +74,18 @@ local runs = { read = require('entry.reads') }
 for name, kind in pairs(KINDS) do
   local command, stride = string.upper(name), kind.stride
   -- Appends a reply for each command of the run.
-  runs[name] = function(run, namespace, hashes, replies)
-    local before = #replies
+  runs[name] = function(run, namespace, hashes, replies, slots)
+    local before, shortcut = #replies, not slots and hashes[2] and kind.shortcut or slots and kind.inSlots
     -- What a shortcut has left undone, after an error too, is done one command at a time.
-    if hashes[2] and not listeners.events then pcall(kind.shortcut, run, namespace, hashes, replies) end
+    if shortcut and not listeners.events then pcall(shortcut, run, namespace, hashes, replies, slots) end
     for number = #replies - before + 1, #hashes do
       local at, hash = (number - 1) * stride + (kind.onField and 3 or 2), hashes[number]
       local value = stride == 2 and run[at + 1] or nil
       local argv = kind.onField and { command, run[2], run[at], value } or { command, run[at], value }
       hash = kind.repeats and { hash } or hash
-      replies[before + number] = errors.attempt(commands.handlers[command], argv, namespace, hash) or false
+      if slots then context.place = names.placeOfSlot(slots[number]) end
+      replies[before + number] = slots and not names.isStable(context.place) and names.UNSTABLE
+        or errors.attempt(commands.handlers[command], argv, namespace, hash) or false
     end
   end
 end

@@ -13,7 +13,7 @@ local stores = require('storage.stores')
 
 local usage = {}
 
--- Keys share a time by their hash, so an idle time may be too short but is never too long.
+-- Keys share a time by their hash, so an idle time may be too short. It is too long by a heartbeat at most.
 local BUCKETS = 4096
 local usedAt, loadedAt, lookedUpAt = {}, clock.now(), 0
 local hits, misses = 0, 0
@@ -28,7 +28,7 @@ end })
 -- Takes a command's name, and the hash of its key's field or a list of them.
 function usage.note(name, hashes)
   if not hashes or not IS_USE[name] then return end
-  local now = clock.now()
+  local now = clock.lately()
   if type(hashes) == 'number' then
     usedAt[hashes % BUCKETS] = now
     return
@@ -42,7 +42,7 @@ end
 
 -- A key may have been used right up to the moment when it is packed.
 function keys.onPacked(key, namespace, hash)
-  usedAt[hash and hash % BUCKETS or bucketOf(key, namespace)] = clock.now()
+  usedAt[hash and hash % BUCKETS or bucketOf(key, namespace)] = clock.lately()
 end
 
 -- Lookups pass the engine by, so any key may have been read by the last of them.

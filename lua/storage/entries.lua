@@ -88,6 +88,12 @@ function entries.get(store, field, hash, forWrite)
   return value, expiresAt
 end
 
+-- Whether the store may have an entry that has expired but is not yet swept.
+function entries.mayHaveExpired(store)
+  local short, long = store.state.lanes.x, store.state.lanes.e
+  return short and (short.due or 0) < clock.now() or long and (long.due or 0) < clock.now()
+end
+
 -- The hash of a field, for a caller that was given none and needs it several times.
 function entries.hashOf(store, field)
   local _, hash = address(store, field)

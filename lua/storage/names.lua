@@ -114,6 +114,16 @@ function names.isStable(place)
   return known[place]
 end
 
+-- Whether a key is missing and its place on a Cluster is stable. One call tells both, since it is a missing key that
+-- Redis denies.
+function names.isAbsent(key, place)
+  local splitPlaces = upstream.settings.splitPlaces
+  if splitPlaces and splitPlaces[place] or redis.pcall('EXISTS', key) ~= 0 then return false end
+  context.stablePlaces = context.stablePlaces or {}
+  context.stablePlaces[place] = true
+  return true
+end
+
 -- Raises an error unless a place is stable.
 function names.checkStable(place)
   if names.isStable(place) then return end

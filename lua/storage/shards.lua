@@ -189,7 +189,7 @@ local function noteExpiry(lane, expiresAt)
 end
 
 -- Until when the shard of an entry with this expiry must live.
-local function deadlineFor(expiresAt)
+function shards.deadlineFor(expiresAt)
   return expiresAt + (listeners.plainWrites and shards.ANNOUNCING_MS or GRACE_MS)
 end
 
@@ -201,7 +201,7 @@ function shards.renew(store, lane, field, hash, expiresAt)
   if SHARDS[lane.id] == LIST then old, index = findInList(shard, field) else old = call('HGET', shard, field) end
   local value = old and byte(old) ~= CHUNKED and coding.withExpiry(store, old, expiresAt, clock.now())
   if not value then return false end
-  lanes.outlast(shard, deadlineFor(expiresAt))
+  lanes.outlast(shard, shards.deadlineFor(expiresAt))
   if index then call('LSET', shard, indexes[index], value) else call('HSET', shard, field, value) end
   noteExpiry(lane, expiresAt)
   return true
@@ -218,7 +218,7 @@ end
 function shards.write(store, lane, field, hash, value, expiresAt, isNew)
   local shard, index = shardOf(store, lane, hash)
   local kind, written, entries, fields = SHARDS[lane.id], true, 0, 0
-  local deadline = expiresAt and deadlineFor(expiresAt)
+  local deadline = expiresAt and shards.deadlineFor(expiresAt)
   local mayLackDeadline = deadline and not lanes.outlast(shard, deadline)
   if kind == LIST then
     written, entries, fields = writeToList(shard, field, value, isNew)

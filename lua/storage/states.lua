@@ -98,4 +98,28 @@ function states.decode(stored, key, place)
   if isParsed then return state, bytes, isRow end
 end
 
+local function peek(stored, row)
+  local at, due
+  at, row.format, row.generation, row.epoch, row.moves, row.churn, row.hasRecords, row.codings =
+    unpackSome(stored, FIRST_LANE - 1, 1)
+  local size = byte(stored, at + 1) - ARRAY
+  at, row.id, row.count, row.fields, row.shards, due = unpackSome(stored, size, at + 1)
+  row.span, row.due = states.spanOf(row.shards), due and due + row.epoch
+  return size == (due and 5 or 4) and type(row.format) == 'number' and (at == -1 or checksums.unseal(stored) ~= nil)
+end
+
+-- Reads a row that has one lane into one table, which gets the fields of both the state and the lane. Returns false for
+-- any other state, and for a damaged one.
+function states.peek(stored, row)
+  if byte(stored) ~= ARRAY + FIRST_LANE then return false end
+  local isParsed, isSound = pcall(peek, stored, row)
+  return isParsed and isSound
+end
+
+-- What to store for a row that states.peek has read.
+function states.sealPeeked(row)
+  return states.seal(cmsgpack.pack({ row.format, row.generation, row.epoch, row.moves, row.churn, row.hasRecords, row.codings,
+    { row.id, row.count, row.fields, row.shards, row.due and row.due - row.epoch } }), true)
+end
+
 return states

@@ -110,12 +110,13 @@ end
 
 -- The store whose manifest has this key, or false. Raises names.UNSTABLE if its slot is elsewhere or is migrating, and
 -- errors.LOST_MANIFEST if there is such a store but it cannot be read.
-local function open(key, place, ofSmallKeys)
+-- A caller that has just read its state passes that as `stored`.
+local function open(key, place, ofSmallKeys, stored)
   local store = context.stores[key]
   if store == nil then
     names.checkStable(place)
     if mayChange and not context.maySave then checkRightToSave(key) end
-    local stored = redis.call('HGET', key, 'state')
+    stored = stored or redis.call('HGET', key, 'state')
     store = stored and (parsed[stored] or parse(key, place, stored)) or restore(key, place, stored, ofSmallKeys)
     if store and store.isKept then store.hasRemainder, store.tableNoted = nil, nil end
     context.stores[key], openCount = store, openCount + 1
@@ -281,6 +282,28 @@ end
 function stores.ofStrings(namespace, place)
   local key = place == names.PREFIX and namespace.manifest or names.strings(namespace, place)
   return context.stores[key] or open(key, place, true)
+end
+
+-- The row in hand, which also stands for its store, its state and its lane.
+local row = { shardNames = NO_NAMES }
+row.state = row
+
+-- For storage.rows. Runs change(row, ...) on a Cluster's store of small keys without opening it. `change` returns whether
+-- it has done its work, which is the result here too, and whether the row has changed and must be saved. If the work
+-- is not done, as for a store that states.peek does not read, the store is open afterwards.
+function stores.changeRow(namespace, place, change, ...)
+  local key = names.strings(namespace, place)
+  if context.stores[key] ~= nil then return false end
+  names.checkStable(place)
+  if not context.maySave then checkRightToSave(key) end
+  local stored, isDone, hasChanged = storedState(key), false, false
+  if stored and states.peek(stored, row) and row.format <= stores.FORMAT then
+    row.base, row.format = place .. row.generation, stores.FORMAT
+    isDone, hasChanged = change(row, ...)
+  end
+  if hasChanged then errors.twice(writeState, key, states.sealPeeked(row)) end
+  if not isDone then open(key, place, true, stored) end
+  return isDone
 end
 
 -- The store of a collection by its generation, or false.

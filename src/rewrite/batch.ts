@@ -88,6 +88,8 @@ interface Run {
   at: number;
   length: number;
   hashes: number[];
+  /** On a Cluster, the slot of each key of a run on keys. */
+  slots: number[] | undefined;
   /** The words of each read, for lua/entry/reads.lua. A run that has only GETs needs none. */
   more: Packer | undefined;
 }
@@ -166,7 +168,7 @@ export class Batch {
       this.declared?.push(...command.keysOf(frame).map((at) => frame.word(at)));
     if (command.reader && !isBig) {
       this.addRead(frame, command, namespace, slot);
-    } else if (namespace && rewrite?.runsWith === frame.count && (slot < 0 || rewrite.finds === 'field')) {
+    } else if (namespace && rewrite?.runsWith === frame.count) {
       this.addToRun(frame, command, namespace, rewrite, slot);
     } else {
       this.begin(namespace, slot);
@@ -230,7 +232,11 @@ export class Batch {
     const name = command.runName as Buffer;
     let { run } = this;
     if (run?.name !== name || run.namespace !== namespace || (run.key && !frame.hasWord(1, run.key)))
-      run = this.beginRun(name, namespace, slot, isOnField ? frame.slice(1) : undefined);
+      run = this.beginRun(name, namespace, isOnField ? slot : -1, isOnField ? frame.slice(1) : undefined);
+    if (!isOnField && slot >= 0) {
+      run.slots ??= [];
+      run.slots.push(slot);
+    }
     run.hashes.push(hashOf(frame, first, isOnField ? 0 : namespace.prefix.length, how));
     run.length += frame.count - first;
     writeWords(this.packer, frame, first);
@@ -239,7 +245,16 @@ export class Batch {
   private beginRun(name: Buffer, namespace: Glob | undefined, slot: number, key: Buffer | undefined): Run {
     const { packer } = this;
     this.begin(namespace, slot);
-    this.run = { name, namespace, key, at: packer.length, length: key ? 2 : 1, hashes: [], more: undefined };
+    this.run = {
+      name,
+      namespace,
+      key,
+      at: packer.length,
+      length: key ? 2 : 1,
+      hashes: [],
+      slots: undefined,
+      more: undefined,
+    };
     packer.wide(Packed.array32, 0);
     packer.string(name);
     if (key) packer.string(key);
@@ -249,18 +264,21 @@ export class Batch {
   private endRun(): void {
     const { packer, run } = this;
     if (!run) return;
-    const { hashes, more } = run;
+    const { hashes, slots, more } = run;
     this.run = undefined;
     packer.setWide(run.at, run.length);
     packer.wide(Packed.array32, hashes.length);
     for (const hash of hashes) packer.wide(Packed.int32, hash);
-    if (!more) {
+    if (slots) {
+      packer.wide(Packed.array32, slots.length);
+      for (const slot of slots) packer.wide(Packed.uint32, slot);
+    } else if (more) {
+      more.setWide(0, 2 * hashes.length);
+      packer.wide(Packed.string32, more.length);
+      spares.drain(more, packer);
+    } else {
       packer.byte(Packed.false);
-      return;
     }
-    more.setWide(0, 2 * hashes.length);
-    packer.wide(Packed.string32, more.length);
-    spares.drain(more, packer);
   }
 
   private begin(namespace: Glob | undefined, slot: number): void {

@@ -139,6 +139,22 @@ test.for([
   await probed.expectNoHarm('packing.swap SET EXPIRE RENAME DEL pins.unpacking relocate.step eject.drain');
 });
 
+// Only a command that comes through a proxy has the hash with which it can go by its slot's row.
+test.for([
+  { keys: 'lasting', expiry: [], calls: 'set del' },
+  { keys: 'expiring', expiry: ['PXAT', FAR_FUTURE], calls: 'SET EXPIRE del' },
+])('on a Cluster, $keys short strings are written by the row of their slot', async ({ expiry, calls }) => {
+  const set = (key: string, value: number): Command => ['SET', key, value, ...expiry];
+  const { client, expectNoHarm } = await startProbed(
+    CLUSTER,
+    numbered('{n}s', 8).map((key) => set(key, 1)),
+  );
+  await client.call('SHARDLET', 'PACK');
+  for (const command of [set('{n}s0', 2), set('{n}new', 3), ['EXPIRE', '{n}s1', 5000], ['DEL', '{n}s2']])
+    await client.call(...command);
+  await expectNoHarm(calls);
+});
+
 test('big keys get heads, grow, shrink, are renamed and are unpacked', async () => {
   const { direct, client, commands, expectNoHarm } = await startProbed(TINY_SHARDS, [
     bigHash('{n}hash', 12),
