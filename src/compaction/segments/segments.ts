@@ -23,6 +23,8 @@ import { type Choice, chooseCoding, hasOutgrown, listpackBytes, paysToCut } from
  */
 const IDLE_SECONDS = { list: 2, zset: 30, atAnEnd: 45 };
 
+/** Small keys wait in the backlog meanwhile, so a big one gets only this long at a time. A pass of compaction finishes it. */
+const TURN_MS = 3000;
 const ASK_FOR_PINS_EVERY_MS = 5000;
 const askedAt = new WeakMap<Engine, number>();
 
@@ -33,6 +35,8 @@ export interface Tending {
   haste: Haste;
   /** Look whether the key's coding still suits its entries. */
   reviewsCoding: boolean;
+  /** What is still to cut or to code anew at this time is left for later. */
+  stopsAt?: number;
 }
 
 function codingsOf(pass: Pass, location: Location, kind: SegmentedKind): SegmentCodings {
@@ -63,6 +67,7 @@ export async function* segmentsOf(
 /** The work on one key that has its head. */
 class Tender {
   private readonly codings: SegmentCodings;
+  private stopsAt = Infinity;
 
   constructor(
     private readonly pass: Pass,
@@ -74,13 +79,16 @@ class Tender {
   }
 
   /** Returns whether it has left plain segments that are in use. `first` is the choice for a key that was plain. */
-  async run({ haste, reviewsCoding }: Tending, first?: Choice): Promise<boolean> {
+  async run({ haste, reviewsCoding, stopsAt = Infinity }: Tending, first?: Choice): Promise<boolean> {
+    this.stopsAt = stopsAt;
     if (this.pass.options.background && (await this.isTooBusy())) return false;
     if (this.of.recodeAt !== undefined) await this.recode();
-    const choice = first ?? (await this.review(reviewsCoding));
-    if (choice) await this.install(choice);
+    await this.install(first ?? (await this.review(false)));
     await this.cut();
-    return this.codeIdle(haste);
+    const hasLeftSome = await this.codeIdle(haste);
+    // This comes last, because Redis takes the reading of a sample for a use of those segments.
+    if (reviewsCoding && !first) await this.install(await this.review(true));
+    return hasLeftSome;
   }
 
   /** If it is, this makes it plain. */
@@ -108,7 +116,9 @@ class Tender {
     );
   }
 
-  private async install({ coding, trained }: Choice): Promise<void> {
+  private async install(choice: Choice | undefined): Promise<void> {
+    if (!choice) return;
+    const { coding, trained } = choice;
     const { pass, location, key, of } = this;
     const table = coding === Coding.untrained(of.kind) ? undefined : ValueTable.of(coding);
     // If training on today's data gives the same table again, nothing in it is outdated.
@@ -124,7 +134,7 @@ class Tender {
   }
 
   private async recode(): Promise<void> {
-    for (let lastDigest: string | undefined; ; ) {
+    for (let lastDigest: string | undefined; Date.now() < this.stopsAt; ) {
       const stale = await this.pass.write(this.location, 'maintenance.segments.recode', {});
       // A segment that comes back as it was could not be coded anew, and keeps its table.
       if (!stale || (stale.length > 0 && stale[0].digest === lastDigest) || !(await this.code(stale))) return;
@@ -135,7 +145,7 @@ class Tender {
   private async cut(): Promise<void> {
     const { pass, location, key, of } = this;
     let advance: ((count: number) => void) | undefined;
-    for (let isDone = false; !isDone; ) {
+    for (let isDone = false; !isDone && Date.now() < this.stopsAt; ) {
       const step = await pass.write(location, 'maintenance.segments.cut', {});
       if (step?.isDone === false) advance ??= pass.phase(`packing ${labelOf(key)}`, of.count);
       isDone = !step || !(await this.code(step.ready, advance)) || step.isDone;
@@ -246,7 +256,11 @@ export async function tendAll(
   for (const key of keys) {
     const before = pass.changed;
     await pass.attempt(key, async () => {
-      const left = await tendSegments(pass, { engine, ref: { db } }, key, { haste, reviewsCoding: false });
+      const left = await tendSegments(pass, { engine, ref: { db } }, key, {
+        haste,
+        reviewsCoding: false,
+        stopsAt: haste === 'idle' ? Date.now() + TURN_MS : undefined,
+      });
       if (left === 'pinned' && haste !== 'all') await askForPins(engine);
     });
     if (pass.changed > before) packed++;
