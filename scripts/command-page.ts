@@ -8,7 +8,7 @@ import { splittable } from '../src/router/routing/split.js';
 export const COMMAND_PAGE = new URL('../docs/commands.md', import.meta.url);
 
 /** Everyday commands that have no entry in any table. */
-export const UNLISTED = 'getex lpush zadd copy'.split(' ');
+export const UNLISTED = 'getex getset geoadd copy'.split(' ');
 
 function listed(names: Iterable<string>): string {
   return [...names].map((name) => `\`${name.replace('|', ' ').toUpperCase()}\``).join(', ');
@@ -65,7 +65,7 @@ The server tells where a command's keys are, so this holds for new commands and 
 ## On a big hash, set or bitmap
 
 The commands above leave it packed, and the engine runs these on its shards too:
-${rewritten((rewrite, name) => !rewrite.reachesAll && (!rewrite.onPacked || rewrite.renames) && !answered.includes(name))}.
+${rewritten((rewrite, name) => !rewrite.reachesAll && !rewrite.segmented && (!rewrite.onPacked || rewrite.renames) && !answered.includes(name))}.
 
 A command that only replaces the key leaves it packed, unless it has over 64 KiB or keyspace events are on. So does one that
 fails on its type, but for \`PFMERGE\` and most writes to streams in a transaction or from a tracking client.
@@ -73,6 +73,13 @@ fails on its type, but for \`PFMERGE\` and most writes to streams in a transacti
 Any other command unpacks it, in slices. Most of these go through all of it,
 as \`BITOP\`, \`COPY\`, \`SORT\` and \`SUNIONSTORE\` do: in Lua they would hold Redis for seconds, or flood its replicas.
 The same goes for \`SINTERSTORE\` of big sets alone, and for \`SDIFFSTORE\` from one.
+
+## On a big list or sorted set
+
+The engine runs these on its [segments](lists-and-sorted-sets.md), as it does \`DEL\`, \`EXPIRE\`, \`RENAME\` and the other commands for any key:
+${rewritten((rewrite) => rewrite.segmented)}.
+
+Any other command unpacks it, in slices, and the key then [stays plain](lists-and-sorted-sets.md#when-a-key-stays-plain) for a while.
 
 ## On keys that they do not name
 
