@@ -1,7 +1,7 @@
 import { hasAt, NO_BYTES } from '../common/bytes.js';
 import type { Coding } from '../format/codings/coding.js';
 import { MAX_CHUNKS } from '../format/fields.js';
-import { Items } from '../format/items.js';
+import { Items, VALUE_TYPES, type ValueType } from '../format/items.js';
 import { type Lane, LaneAt, type Layout } from '../format/layout.js';
 import { shardHash } from '../format/shard-hash.js';
 import {
@@ -19,6 +19,7 @@ import { Writer } from '../resp/writer.js';
 import { LARGE_RECORD_BYTES } from '../rewrite/answers.js';
 import { WRONG_TYPE } from '../rewrite/readers/reader.js';
 import type { RecordDecoder } from '../rewrite/records.js';
+import type { Attribute } from './attributes.js';
 import { EXPIRING_LANES, LANE_SHIFT, Place, type Read } from './read.js';
 import { KIND_BITS, Seen } from './sightings.js';
 
@@ -51,6 +52,7 @@ export class Findings {
   private isLeftToEngine = false;
   /** By Redis's clock. */
   private now = Number.NaN;
+  private expiresAt: number | undefined = undefined;
   private codingId = '';
   private coding: Coding | undefined = undefined;
 
@@ -74,6 +76,7 @@ export class Findings {
     this.read = read;
     this.isElement = isElement;
     this.finding = undefined;
+    this.expiresAt = undefined;
     this.searched = 0;
     this.isLeftToEngine = false;
   }
@@ -126,6 +129,11 @@ export class Findings {
       return hasAt(reply.buffer, reply.start, WRONG_TYPE_START) ? this.leaveToEngine() : 'unknown';
     if (read.attempt === 'pinned') return 'plain';
     if (!reader) return !reply.isFound ? undefined : guard.holds ? 'plain' : this.guardsFailure();
+    if (read.attribute) {
+      const text = reply.buffer.toString('latin1', reply.start, reply.end);
+      if (read.attribute.ofHeads?.includes(text)) return this.leaveToEngine();
+      return text === read.attribute.missing ? undefined : 'plain';
+    }
     if (place === Place.plain && !read.showsKey) return finding;
     // In format 1, a head is a list of one element.
     if (reader.type === 'list' && reply.count === 1) return this.leaveToEngine();
@@ -251,7 +259,8 @@ export class Findings {
     const { actual, codes } = read.guard;
     if (EXPIRING_LANES & (1 << laneAt)) {
       if (Number.isNaN(this.now) || start + STAMP_BYTES > end) return 'unknown';
-      if ((actual as Layout).epoch + expiryOf(buffer, start) < this.now) return 'absent';
+      this.expiresAt = (actual as Layout).epoch + expiryOf(buffer, start);
+      if (this.expiresAt < this.now) return 'absent';
     }
     const kind = Seen.firstLane + laneAt;
     if (read.usesSightings && read.sighting !== (kind | (entry << KIND_BITS))) this.sight(kind, entry);
@@ -274,6 +283,7 @@ export class Findings {
     // A table that was not at hand is asked for by the next guard.
     if (!isWritten) return guard.store.lacking.length > 0 ? 'stale' : 'unknown';
     if (!frame) return 'found';
+    if (this.read.attribute) return this.answerAttribute('string');
     if (reader?.type !== 'string') return this.append(WRONG_TYPE_REPLY);
     element.atBulk(scratch.buffer, 0);
     scratchItems.buffer = scratch.buffer;
@@ -287,6 +297,7 @@ export class Findings {
     const { reader, frame, guard } = this.read;
     const id = end - start >= 2 && (guard.actual as Layout).codingOf(buffer[start + 1]);
     if (!reader || !id) return 'unknown';
+    if (this.read.attribute) return this.answerAttribute(VALUE_TYPES[Number(id[0])]);
     if (id !== this.codingId) [this.codingId, this.coding] = [id, this.decoder.codingOf(id)];
     const { coding } = this;
     if (!coding) return 'unknown';
@@ -303,6 +314,11 @@ export class Findings {
       // The engine's way has the words for what is wrong.
       return this.leaveToEngine();
     }
+  }
+
+  private answerAttribute(type: ValueType): Finding {
+    this.out.text((this.read.attribute as Attribute).answer(type, this.expiresAt, this.now));
+    return 'found';
   }
 
   private append(reply: Buffer): Finding {

@@ -4,6 +4,7 @@ import { encodeCommand, type Protocol } from '../resp/values.js';
 import { Spares, Writer } from '../resp/writer.js';
 import type { Command } from '../rewrite/command.js';
 import type { RecordDecoder } from '../rewrite/records.js';
+import { attributeOf } from './attributes.js';
 import { Guard } from './guard.js';
 import { Listing } from './listing.js';
 import { type Attempt, EXPIRING_LANES, GET_READER, LANE_SHIFT, Read } from './read.js';
@@ -73,13 +74,23 @@ export class Lookups {
     const transaction = this.transactionFor(slot);
     const guard = transaction.guardOf(source, now);
     const isSmall = source.kind === 'strings';
-    const form = isSmall && command.reader ? 'one' : command.rewrite?.looksUp?.[1];
+    const attribute = attributeOf(frame, command);
+    const form = isSmall && (command.reader || attribute) ? 'one' : command.rewrite?.looksUp?.[1];
     const reader = isSmall ? (command.reader ?? GET_READER) : undefined;
     const first = isSmall ? 1 : 2;
     const { buffer } = frame;
     if (form === 'one') {
-      const kept = reader && reader !== GET_READER ? frame.keep() : undefined;
-      const read = new Read(guard, attempt, reader, kept, buffer, frame.startOf(first), frame.endOf(first));
+      const kept = attribute || (reader && reader !== GET_READER) ? frame.keep() : undefined;
+      const read = new Read(
+        guard,
+        attempt,
+        reader,
+        kept,
+        buffer,
+        frame.startOf(first),
+        frame.endOf(first),
+        attribute,
+      );
       transaction.lookups.push(this.plan(read, transaction));
     } else if (form === 'many') {
       const reads: Read[] = [];

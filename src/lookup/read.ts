@@ -6,6 +6,7 @@ import type { Frame } from '../resp/frame.js';
 import { opening } from '../resp/values.js';
 import type { Writer } from '../resp/writer.js';
 import { type Reader, readers } from '../rewrite/readers/table.js';
+import type { Attribute } from './attributes.js';
 import type { Guard } from './guard.js';
 import { KIND_BITS, KIND_MASK, Seen } from './sightings.js';
 
@@ -77,6 +78,8 @@ export class Read {
     private readonly buffer: Buffer,
     private readonly start: number,
     private readonly end: number,
+    /** It takes the place of the reader, which then only says that the key is a small one. */
+    readonly attribute?: Attribute,
   ) {
     this.field = buffer;
   }

@@ -56,9 +56,25 @@ export class Writer {
   }
 
   bulk(source: Buffer, start = 0, end = source.length): void {
-    this.header(end - start);
-    this.append(source, start, end);
-    this.endLine();
+    const size = end - start;
+    if (size > SHORT_COPY_BYTES) {
+      this.header(size);
+      this.append(source, start, end);
+      this.endLine();
+      return;
+    }
+    // A decoded record is many short strings, so those take one pass.
+    const buffer = this.reserve(size + 7);
+    let at = this.length;
+    buffer[at++] = Marker.bulk;
+    if (size >= 10) buffer[at++] = 48 + ((size / 10) | 0);
+    buffer[at++] = 48 + (size % 10);
+    buffer[at++] = 13;
+    buffer[at++] = 10;
+    for (let from = start; from < end; from++) buffer[at++] = source[from];
+    buffer[at++] = 13;
+    buffer[at++] = 10;
+    this.length = at;
   }
 
   /** A bulk string of `stem` and a number under 2^31. */

@@ -28,6 +28,7 @@ const onKey = (text: string, id: number): Command[] =>
   lines(text).map(([name, ...words]) => [name, keyOf(id), ...words]);
 const readsOf = (id: number) => onKey(typeOf(id).reads, id);
 const writesOf = (ids: number[]) => ids.flatMap((id) => onKey(typeOf(id).write, id));
+const ATTRIBUTES = ['EXISTS', 'TYPE', 'EXPIRETIME', 'PEXPIRETIME'];
 const READS = IDS.flatMap(readsOf);
 
 /** Two keys in three are too long for a hash shard, and every other one expires. */
@@ -58,6 +59,30 @@ test.for([2, 3] as const)(
     await reader.learn([...READS, ...ofWrongType, ...times(30, (id) => readsOf(1000 + id)).flat()]);
   },
 );
+
+test('the type and the expiry of a key need no Lua, and leave it idle', async () => {
+  const writer = await packed();
+  await writer.exchange(
+    lines(
+      `SET ns:number 255 PXAT ${(Math.floor(Date.now() / 1000) + 3600) * 1000 + 500}; SETBIT ns:bits 2000000 1`,
+    ),
+  );
+  const reader = await startReader(stack);
+  const keys = [...IDS.slice(0, 60).map(keyOf), 'ns:number', 'ns:none'];
+  await reader.learn(keys.flatMap((key) => ATTRIBUTES.map((name) => [name, key])));
+  await reader.twin.check(...ATTRIBUTES.map((name) => [name, 'ns:bits']));
+  const client = reader.twin.subject;
+  const [expiresAt, before] = [await client.call<number>('PEXPIRETIME', 'ns:2'), Date.now()];
+  const [seconds, milliseconds, ...others] = await client.callAll(
+    lines('TTL ns:2; PTTL ns:2; TTL ns:1; PTTL ns:none'),
+  );
+  expect(others).toEqual([-1, -2]);
+  expect(milliseconds).toBeLessThanOrEqual(expiresAt - before);
+  expect(milliseconds).toBeGreaterThanOrEqual(expiresAt - Date.now());
+  expect(Math.abs(Number(seconds) - Number(milliseconds) / 1000)).toBeLessThan(1);
+  const idleAfterTtl = () => client.call('TTL', 'ns:7').then(() => client.call('OBJECT', 'IDLETIME', 'ns:7'));
+  await expect.poll(idleAfterTtl, { interval: 400 }).toBeGreaterThan(1);
+});
 
 test('a key that was sighted is fetched by one command, without the rest of its shard', async () => {
   await packed();

@@ -12,17 +12,20 @@ const REUSE_FACTOR = 20;
 
 /** The figures of INFO that dashboards read, as they would be with every key plain. */
 export class LogicalFigures {
-  private told = { hits: 0, misses: 0, lookups: 0 };
+  private told = { hits: 0, misses: 0, uses: 0 };
   private counted: { lines: Promise<Bytes>; until: number } | undefined;
 
-  constructor(private readonly member: Member) {}
+  constructor(
+    private readonly member: Member,
+    private readonly lookups: { uses: number },
+  ) {}
 
   /** Adds this worker's hits and misses to those of all, which the first primary keeps. Returns the totals. */
   tellHits(resets = false): Promise<{ hits: number; misses: number }> {
     const { told } = this;
-    this.told = { hits: stats.keyspaceHits, misses: stats.keyspaceMisses, lookups: stats.lookups };
+    this.told = { hits: stats.keyspaceHits, misses: stats.keyspaceMisses, uses: this.lookups.uses };
     const [first, ...others] = this.member.engines;
-    const hasLookedUp = stats.lookups > told.lookups || undefined;
+    const hasLookedUp = this.lookups.uses > told.uses || undefined;
     // Each primary answers OBJECT IDLETIME for its own keys.
     for (const engine of hasLookedUp ? others : [])
       engine.call('entry.usage.add', { hits: 0, misses: 0, hasLookedUp }).catch(() => {});

@@ -66,7 +66,7 @@ export class Hub<Special = unknown> {
       () => this.catalog,
       this.passwords,
     );
-    this.figures = new LogicalFigures(member);
+    this.figures = new LogicalFigures(member, this.layouts);
     this.packingLog = new PackingLog(log);
     member.on('view', (engine) => this.takeView(engine));
     member.on('beat', () => this.beat());

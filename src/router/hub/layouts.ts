@@ -13,6 +13,8 @@ import { Tables } from '../../rewrite/tables.js';
 export class Layouts {
   readonly tables = new Tables();
   readonly sources = new Sources();
+  /** The lookups that Redis would count as a use of their key. */
+  uses = 0;
 
   learn({ tables, reads }: View): void {
     this.tables.learn(tables);
@@ -41,6 +43,7 @@ export class Layouts {
     stats.rewrittenCommands++;
     if (attempt === 'second') stats.secondLookups++;
     else stats.lookups++;
+    if (source.kind === 'strings' && (command.reader || command.rewrite?.looksUp)) this.uses++;
     lookups.add(frame, command, source, slot, attempt, now);
   }
 }
