@@ -41,7 +41,7 @@ export class Delivery {
     const { reader } = this;
     const { buffer, start } = reader.input;
     const segment: Segment | undefined = this.sent[0];
-    if (segment?.answers) return segment.answers.read(reader) && this.conclude(segment);
+    if (segment?.answers) return segment.answers.read(reader, this.takePush) && this.conclude(segment);
     // A call of the engine answers with an array, which has a reply for each of its commands.
     const awaitsCall = segment?.batch !== undefined && !segment.entered;
     if (awaitsCall && buffer[start] === Marker.array && segment.requests.length > 0) {

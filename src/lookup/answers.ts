@@ -1,6 +1,7 @@
 import { stats } from '../common/stats.js';
 import { Marker, type ReplyReader } from '../resp/replies.js';
 import { isMiss, Reply } from '../resp/reply.js';
+import { error } from '../resp/values.js';
 import { Writer } from '../resp/writer.js';
 import type { RecordDecoder } from '../rewrite/records.js';
 import { type Finding, Findings } from './findings.js';
@@ -11,6 +12,10 @@ import type { Read } from './read.js';
 /** A longer plain value is passed on as a slice. */
 const MAX_COPIED_BYTES = 4096;
 const MAX_PART_BYTES = 16 * 1024;
+const MINUS = 45;
+const REFUSED = error('EXECABORT');
+/** It stands for the reply to each command of a transaction that has not run. */
+const REFUSAL = new Reply().at(REFUSED, 0, REFUSED.length);
 const element = new Reply();
 /** All replies are made in one slab. */
 const out = new Writer(128 * 1024);
@@ -55,24 +60,31 @@ export class Answers {
     this.elements = this.takeElements();
   }
 
-  /** Reads as far as the bytes go. Returns whether all transactions are over. */
-  read(reader: ReplyReader): boolean {
+  /** Reads as far as the bytes go. Returns whether all transactions are over. Only a client's own link takes pushes. */
+  read(reader: ReplyReader, takePush?: (frame: Buffer) => boolean): boolean {
     const { input } = reader;
     // This may append to the slab, which holds nothing of ours between two calls.
     if (this.transactionAt < 0 && this.nextTransaction()) this.elements.next();
     while (input.start < input.end) {
       const { buffer, start } = input;
-      if (!this.isEntered && this.queued === 0 && buffer[start] === Marker.array) {
+      const isExec = !this.isEntered && this.queued === 0;
+      if (isExec && buffer[start] === Marker.array && start + 1 < input.end && buffer[start + 1] !== MINUS) {
         this.isEntered = reader.enter();
         if (!this.isEntered) break;
         continue;
       }
       if (!reader.skip()) break;
-      if (buffer[start] === Marker.push || (!this.isEntered && this.queued-- > 0)) continue;
-      element.at(buffer, start, input.start);
-      // If Redis has refused the transaction, as one that is full or busy does, the error stands for all of its replies.
-      do this.elements.next(element);
-      while (--this.awaited > 0 && !this.isEntered);
+      if (buffer[start] === Marker.push) {
+        takePush?.(buffer.subarray(start, input.start));
+      } else if (this.isEntered) {
+        this.elements.next(element.at(buffer, start, input.start));
+        this.awaited--;
+      } else if (isExec) {
+        // Redis has refused the transaction, as one that is full or busy does.
+        for (; this.awaited > 0; this.awaited--) this.elements.next(REFUSAL);
+      } else {
+        this.queued--;
+      }
       if (out.length > MAX_PART_BYTES) this.parts.push(out.take());
       if (this.awaited === 0 && !this.nextTransaction()) return true;
     }

@@ -2,7 +2,7 @@
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
-import { lines } from '../faults/fixtures.js';
+import { lines, ownClient, ownRelay } from '../faults/fixtures.js';
 import { times } from '../faults/helpers.js';
 import { ALL_BYTES, compactNow } from '../support/compaction.js';
 import { Random } from '../support/differential/random.js';
@@ -101,7 +101,7 @@ test('a key that was sighted is fetched by one command, without the rest of its 
   expect(Math.min(...costs)).toBeLessThan(1000);
 });
 
-test('no change by another proxy or a direct client is missed, and none needs the engine', async () => {
+test('no change by another proxy or a direct client is missed, and keys that move need no engine', async () => {
   const writer = await packed();
   const reader = await startReader(stack);
   await reader.learn(READS);
@@ -129,11 +129,6 @@ test('no change by another proxy or a direct client is missed, and none needs th
         ),
       );
     },
-    'the store is another': async () => {
-      await writer.exchange([['FLUSHALL']]).then(packed);
-      // A read of a key that was sighted plain has no guard, and so would be two guesses behind.
-      await reader.twin.check(['GET', 'ns:599:other']);
-    },
   };
   for (const [name, change] of Object.entries(changes)) {
     await change();
@@ -144,6 +139,9 @@ test('no change by another proxy or a direct client is missed, and none needs th
     expect((await reader.counts()).repeated - before.repeated, name).toBe(0);
     await reader.learn(READS);
   }
+  // A new store may have a new coding, whose first record the engine decodes.
+  await writer.exchange([['FLUSHALL']]).then(packed);
+  await reader.learn(READS);
 });
 
 test('a record is never decoded with the coding that its number used to name', async () => {
@@ -169,4 +167,35 @@ test('big keys among the records are found once, and do not stop the lookups of 
   for (const expected of [1, 0])
     for (const key of bitmaps) expect((await reader.check([['STRLEN', key]])).repeated).toBe(expected);
   expect(await reader.check(READS.slice(0, 1))).toEqual({ sent: 1, second: 0, repeated: 0 });
+});
+
+test('a client with a link of its own has lookups, and loses no push among their replies', async () => {
+  await packed();
+  const relay = await ownRelay(stack.redis.port);
+  const reader = await startReader(stack, { protocol: 3, upstream: relay.url });
+  const client = reader.twin.subject;
+  const tracker = await ownClient(stack.redis.port);
+  await tracker.call('CLIENT', 'TRACKING', 'ON', 'REDIRECT', await client.call<number>('CLIENT', 'ID'));
+  await reader.learn(readsOf(1));
+  await tracker.callAll(lines('GET other; CONFIG RESETSTAT'));
+  relay.stall('replies');
+  await tracker.call('SET', 'other', 1);
+  client.write(['HLEN', keyOf(1)]);
+  await expect.poll(() => callsOf(stack.direct, 'lrange')).toBe(1);
+  relay.resume();
+  expect((await client.readMany(2)).map(({ type }) => type)).toEqual(['>', ':']);
+});
+
+test('lookups go on under keyspace events, unless misses are among those', async () => {
+  await packed();
+  const reader = await startReader(stack);
+  const setEvents = (flags: string) => reader.twin.check(['CONFIG', 'SET', 'notify-keyspace-events', flags]);
+  try {
+    await setEvents('KEA');
+    await reader.learn(READS.slice(0, 100));
+    await setEvents('KEm');
+    await expect.poll(async () => (await reader.check(READS.slice(0, 100))).sent).toBe(0);
+  } finally {
+    await setEvents('');
+  }
 });

@@ -3,6 +3,7 @@ import { MAX_RECORD_BYTES } from '../../format/items.js';
 import type { Node } from '../../links/node.js';
 import type { Keys } from '../../links/pins/gate.js';
 import type { Cover, Permit } from '../../links/pins/permit.js';
+import { attributeOf } from '../../lookup/attributes.js';
 import type { Attempt } from '../../lookup/read.js';
 import type { Source } from '../../lookup/sources.js';
 import type { Frame } from '../../resp/frame.js';
@@ -187,14 +188,11 @@ export function sourceFor(
   way: Way,
   node: Node,
 ): Source | undefined {
-  const { hub, session, pipeline, reader } = client;
+  const { hub, pipeline, reader } = client;
   const { namespace, keys, slot } = target;
-  if (!namespace || !(command.reader || command.rewrite?.looksUp)) return undefined;
-  // A lookup has an EXEC of its own, which on the client's own link would end a WATCH.
-  if (session.needsOwn || (pipeline.isRetrying && !pipeline.looksUpAgain)) return undefined;
-  if (way === 'pass' && !pipeline.isInFlight) return undefined;
-  if (frame.count > MAX_LOOKUP_WORDS || node.engine.view.plainBecause || node.gate.isSplit(slot))
-    return undefined;
+  if (!namespace || (way === 'pass' && !pipeline.isInFlight)) return undefined;
+  if (!(command.reader || command.rewrite?.looksUp || attributeOf(frame, command))) return undefined;
+  if (frame.count > MAX_LOOKUP_WORDS || node.gate.isSplit(slot) || !mayLookUp(client, node)) return undefined;
   for (let at = 1; at < keys.length; at++)
     if (hub.namespaceOf(frame, keys[at]) !== namespace) return undefined;
   const source = sourceOf(client, frame, command, target, way, node);
@@ -206,16 +204,25 @@ export function sourceFor(
   return mostlyReads || (!pipeline.isInFlight && reader.input.length === 0) ? source : undefined;
 }
 
+function mayLookUp({ session, pipeline, watch }: Client, { engine }: Node): boolean {
+  if (pipeline.isRetrying && !pipeline.looksUpAgain) return false;
+  // A lookup's EXEC would end a WATCH, and Redis would track its probes.
+  if (watch || session.isTracking || (session.needsOwn && session.isListening)) return false;
+  // A probe that misses raises `keymiss`. Without CONFIG, nobody knows whether that event is on.
+  return engine.view.plainBecause !== 'events' || engine.configured?.eventFlags.includes('m') === false;
+}
+
 /** The big collection that a read's key is thought to be, or else its namespace, unless the engine had better read it. */
 export function sourceOf(
   { hub, session, now }: Client,
   frame: Frame,
-  { rewrite, reader }: Command,
+  command: Command,
   { namespace, slot }: Keys,
   way: Way,
   node: Node,
 ): Source | undefined {
   const { sources } = hub.layouts;
+  const { rewrite, reader } = command;
   const reading = rewrite?.looksUp;
   const ofSmallKeys = reading?.[0] === 'strings';
   if (way === 'values' || !namespace) return undefined;
@@ -228,7 +235,10 @@ export function sourceOf(
     return !node.engine.view.mayEvictParts && big.suits(frame, slot, now) ? big : undefined;
   }
   // A scan must have the same kind of cursor whatever form its key has, which only the engine's handler sees to.
-  if (way === 'big' || !(reader || ofSmallKeys) || rewrite?.needsHandler) return undefined;
+  if (way === 'big' || rewrite?.needsHandler) return undefined;
+  // A head answers for its key's attributes, unless the key has lost a part.
+  if (!reader && !ofSmallKeys && (node.engine.view.mayEvictParts || !attributeOf(frame, command)))
+    return undefined;
   const source = sources.ofNamespace(session.db, namespace);
   return way === 'pass' || source.suits(frame, slot, now) ? source : undefined;
 }
