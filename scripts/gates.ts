@@ -211,7 +211,7 @@ const GATES: Gate[] = [
   {
     advice:
       'The runner sets the pace of background work. Give it a Job, and await the pace that it hands you.',
-    pattern: /\bthrottle(ToSpare)?\(/,
+    pattern: /\bthrottle\(/,
     within: 'src',
     // `analyze` reads a server that no proxy runs on.
     only: ['src/app/background/runner.ts', 'src/maintenance/pace.ts', 'src/analyze/reader.ts'],

@@ -1,6 +1,7 @@
 -- Which member does each background job, and how far it is. Like the roster, this leaves no key.
 local clock = require('common.clock')
 local introspection = require('common.introspection')
+local garbage = require('storage.garbage')
 local roster = require('entry.roster')
 
 local leases = {}
@@ -25,6 +26,7 @@ function leases.claim(request)
   return { pulse = {
     changes = figure('rdb_last_save_time') .. ' ' .. figure('rdb_changes_since_last_save') .. ' ' .. figure('expired_keys'),
     evicted = tonumber(figure('evicted_keys')),
+    discards = garbage.discards,
     purgedMsAgo = purgedAt and math.abs(clock.now() - purgedAt),
   } }
 end

@@ -14,7 +14,9 @@ local stores = require('storage.stores')
 local call = redis.call
 local places = {}
 
-local BUDGET, STORE_COST, KEYS_LISTED_A_UNIT = 512, 12, 8
+-- A step holds Redis for a millisecond or two. A big key costs more than a slot's small keys, since it has a head too.
+local BUDGET, SMALL_KEYS_COST, BIG_KEY_COST, KEYS_LISTED_A_UNIT = 512, 16, 40, 8
+local BIG_KEYS_A_PAGE, AFTER = 8, 'after '
 
 function places.placeOf(slot)
   return slot and names.placeOfSlot(slot) or names.PREFIX
@@ -57,6 +59,22 @@ function places.isAside(store)
   return not garbage.reasonFor(store)
 end
 
+-- As SSCAN over the generations of a place's big keys. Redis returns a small set whole, whatever the COUNT. Such a set
+-- is gone through in order instead, with a cursor that names the last generation that was returned.
+local function pageOfBigKeys(place, cursor)
+  local after = string.match(cursor, '^' .. AFTER .. '(.*)')
+  local page = call('SSCAN', names.collections(place), after and '0' or cursor, 'COUNT', BIG_KEYS_A_PAGE)
+  local isWhole = (after or cursor == '0') and page[1] == '0'
+  if not isWhole then return page end
+  local generations = {}
+  table.sort(page[2])
+  for _, generation in ipairs(page[2]) do
+    if #generations == BIG_KEYS_A_PAGE then return { AFTER .. generations[BIG_KEYS_A_PAGE], generations } end
+    if not after or generation > after then generations[#generations + 1] = generation end
+  end
+  return { '0', generations }
+end
+
 -- One short step over the stores from { slot, cursor } up to slot `last`, with the small keys of `patterns`.
 -- Lists a reference to each store for which describe(store, reference) is true; that may add to the reference.
 -- Also lists the stores that cannot be read, and the slots that are not stable: empty ones too if `thorough`.
@@ -67,7 +85,8 @@ function places.step(request, describe)
   local function visit(place, ref)
     local listedBefore = losses.keysListed
     local store = openIn(place, ref)
-    budget = budget - (store and STORE_COST or 2) - (losses.keysListed - listedBefore) / KEYS_LISTED_A_UNIT
+    local cost = not store and 2 or ref.pattern and SMALL_KEYS_COST or BIG_KEY_COST
+    budget = budget - cost - (losses.keysListed - listedBefore) / KEYS_LISTED_A_UNIT
     if store and ref.pattern then losses.noteStore(store.key, place) end
     ref.codings = {}
     for _, id in pairs(store and store.state.codings or lists.NONE) do table.insert(ref.codings, id) end
@@ -91,7 +110,7 @@ function places.step(request, describe)
     elseif occupied then
       for _, pattern in ipairs(cursor == '0' and request.patterns or {}) do add(place, { slot = slot, pattern = pattern }) end
       if request.countsAside and cursor == '0' then reply.valuesAside = reply.valuesAside + aside.count(place) end
-      local page = call('SSCAN', names.collections(place), cursor, 'COUNT', 32)
+      local page = pageOfBigKeys(place, cursor)
       for _, generation in ipairs(page[2]) do add(place, { slot = slot, generation = generation }) end
       cursor = page[1]
     else

@@ -19,7 +19,8 @@ local call = redis.call
 
 -- `mayHaveStrays`: eviction may have left keys that nothing leads to, so the repair should have them searched for.
 -- Nothing is known of the time before this library.
-local garbage = { mayHaveStrays = true }
+-- `discards` counts the times that the sweeper was left a big key to free, or may have been. It looks as soon as that rises.
+local garbage = { mayHaveStrays = true, discards = 0 }
 
 -- A client's command does this much of the work at once, and leaves the rest to the sweeper.
 local INLINE_BUDGET, PAGE_COST, SHARD_COST = 256, 4, 2
@@ -30,6 +31,7 @@ local exposed = {}
 -- Call when a head is left in place for a client's command that Redis runs itself, and that may delete or replace it.
 -- If the head is gone afterwards, that command has discarded it.
 function garbage.expose(store, mayWrite)
+  garbage.discards = garbage.discards + 1
   if mayWrite then store.state.exposed = true else exposed[store.state.generation] = true end
 end
 
@@ -86,7 +88,9 @@ end
 -- has become plain.
 function garbage.discard(store, budget)
   store.state.discarded = true
-  return garbage.collect(store, budget or INLINE_BUDGET)
+  local isGone = garbage.collect(store, budget or INLINE_BUDGET)
+  if not isGone then garbage.discards = garbage.discards + 1 end
+  return isGone
 end
 
 -- The generations of the big keys that have lost a part to eviction, and whose heads are still there.

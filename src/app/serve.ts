@@ -41,12 +41,7 @@ export async function startServer(initial: Config, log: Logger): Promise<Server>
     pack: (db, keys) => packNow(member, hub.nodes.all, db, keys),
   });
   const listener = new Listener(hub);
-  const background: Background = new Background(
-    member,
-    log,
-    () => config.backgroundCompaction,
-    () => hub.nodes.all,
-  );
+  const background: Background = new Background(member, log, config, () => hub.nodes.all);
   const reporter: Reporter = new Reporter(member, () => ({
     proxy: {
       packs: config.backgroundCompaction,
@@ -58,8 +53,10 @@ export async function startServer(initial: Config, log: Logger): Promise<Server>
   }));
 
   const leave = async (): Promise<void> => {
-    void background.stop();
+    const stopping = background.stop();
     hub.nodes.close();
+    // The last member to leave tidies up, so the background thread goes first.
+    await stopping;
     await member.leave();
     await topology.close();
   };

@@ -22,9 +22,11 @@ export const statistics = {
   bytesIn: { kind: 'counter', description: 'Bytes read from clients' },
   bytesOut: { kind: 'counter', description: 'Bytes written to clients' },
   cpuSeconds: { kind: 'counter', description: 'CPU time that the proxy has used' },
+  backgroundSeconds: { kind: 'counter', description: "Redis's time that background work has taken" },
   residentBytes: { kind: 'gauge', description: 'Memory that the proxy holds' },
   clients: { kind: 'gauge', description: 'Clients connected' },
   links: { kind: 'gauge', description: 'Links open to Redis' },
+  stayingKeys: { kind: 'gauge', description: 'Keys that are kept plain because they tend to come back' },
   packingBacklogKeys: { kind: 'gauge', description: 'Idle keys that wait to be packed' },
   packingLagSeconds: { kind: 'gauge', description: 'How long the oldest of those keys has waited' },
   longestWaitSeconds: {

@@ -24,6 +24,7 @@ export interface Compacted {
   postponed: boolean;
   /** Some keys stayed as they were, because clients were using them. */
   leftBusyKeys: boolean;
+  busyKeys: number;
   /** Some data was out of reach: its slot moved, its database was swapped, or its namespace stopped packing. */
   missedData: boolean;
   /** No dictionary holds anything that a client had deleted when the pass began. */
@@ -149,6 +150,7 @@ export async function compact(member: Member, options: CompactOptions): Promise<
     changed: 0,
     postponed: false,
     leftBusyKeys: false,
+    busyKeys: 0,
     missedData: false,
     purged,
     problems: skips.problems,
@@ -173,7 +175,8 @@ export async function compact(member: Member, options: CompactOptions): Promise<
     outcome.changed += pass.changed;
     outcome.purged ||= hasPurged && !outcome.missedData;
     outcome.postponed = pass.postponed;
-    outcome.leftBusyKeys = pass.busyBigKeys + pass.busySmallKeys > 0;
+    outcome.busyKeys = pass.busyBigKeys + pass.busySmallKeys;
+    outcome.leftBusyKeys = outcome.busyKeys > 0;
     if (background || !owesAnother(pass, { ...outcome, purged: outcome.purged || !purges }, passes))
       return outcome;
   }

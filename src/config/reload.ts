@@ -7,6 +7,7 @@ export const reloadableSettings: readonly (keyof Config)[] = [
   'knownClients',
   'protectedMode',
   'backgroundCompaction',
+  'backgroundPercent',
   'migrationTimeoutSeconds',
   'drainSeconds',
   'logLevel',

@@ -46,6 +46,7 @@ export function configSchema(folder: string) {
     http: address(folder).optional(),
     protectedMode: boolean.default(true),
     backgroundCompaction: boolean.default(true),
+    backgroundPercent: wholeNumber(1, 100).default(25),
     migrationTimeoutSeconds: wholeNumber(1, 86_400).default(30),
     drainSeconds: wholeNumber(0, 3600).optional(),
     logLevel: oneOf('debug', 'info', 'warn', 'error', 'silent').default('info'),

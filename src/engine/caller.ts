@@ -7,11 +7,13 @@ import {
   type ReplyOf,
   type RequestOf,
 } from './calls/table.js';
+import { Meter } from './meter.js';
 import { SpareConnection } from './spare-connection.js';
 
 /** Sends one member's calls to the library on one primary. It never sends a call twice. */
 export class Caller {
   readonly spare: SpareConnection;
+  readonly meter = new Meter();
 
   constructor(
     readonly primary: Primary,
@@ -24,6 +26,8 @@ export class Caller {
   async send<Name extends CallName>(name: Name, request: RequestOf<Name>): Promise<ReplyOf<Name>> {
     const words = encodeCall(this.memberId, name, request);
     const redis = CALLS[name].effect === 'read' ? this.primary.control : await this.spare.open();
-    return decodeReply(name, (await redis.callBuffer('FCALL', words)) as Buffer);
+    const isMetered = name.startsWith('maintenance.');
+    const reply = await (isMetered ? this.meter.call(redis, words) : redis.callBuffer('FCALL', words));
+    return decodeReply(name, reply as Buffer);
   }
 }

@@ -9,6 +9,7 @@ import { needsSync } from './errors.js';
 import type { Heartbeat, View } from './heartbeat.js';
 import { KnownServer, type ServerListener } from './known-server.js';
 import { Membership } from './membership.js';
+import type { Meter } from './meter.js';
 import type { PrimaryOfReplica, Replication } from './replication.js';
 import type { Configured, Dialect, Limits } from './server-settings.js';
 import type { SpareConnection } from './spare-connection.js';
@@ -118,6 +119,11 @@ export class Engine {
   /** For Shardlet's own writes and long reads. */
   get spare(): SpareConnection {
     return this.caller.spare;
+  }
+
+  /** How much of Redis's time this member's maintenance has taken. */
+  get meter(): Meter {
+    return this.caller.meter;
   }
 
   // What the last heartbeat found. Membership describes each.

@@ -34,7 +34,7 @@ export function isNearlyFull({ view: { usedMemory, maxMemory } }: Engine): boole
   return maxMemory > 0 && usedMemory > maxMemory * NEARLY_FULL_SHARE;
 }
 
-interface Outcome {
+export interface Outcome {
   packed: number;
   incompressible: number;
 }

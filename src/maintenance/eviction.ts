@@ -56,10 +56,6 @@ export class Evictor {
     return mayEvict && isNearlyFull && Date.now() >= this.restUntil;
   }
 
-  get hasPeers(): boolean {
-    return this.node.backlog.usage !== undefined && this.node.engine.view.others.length > 0;
-  }
-
   /** Evicts until there is room, or until a sample has nothing to evict. */
   async evict(pace: Pace): Promise<void> {
     const { engine, backlog } = this.node;

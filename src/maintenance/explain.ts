@@ -41,7 +41,8 @@ function whyPlain(member: Member, facts: KeyFacts): string {
   if (facts.tooLarge && isSegmented(type))
     return 'it waits to be cut into segments, or it is too busy for them, a command has needed it whole, or they would save nothing';
   if (facts.tooLarge && type === 'string') return 'it is too long for a record; only a sparse one is paged';
-  if (facts.pinned) return 'it was used in the last few seconds, or a client watches it or waits for it';
+  if (facts.pinned)
+    return 'it was used in the last few seconds, it keeps being written, or a client watches it or waits for it';
   if (facts.brief && !facts.tooLarge) return `it has under ${MIN_TTL_MS / 1000} seconds to live`;
   if (facts.storeless && !facts.tooLarge)
     return 'its slot has too few keys to pay for a store, or it waits to be packed';

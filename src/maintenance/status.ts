@@ -9,7 +9,7 @@ import type { DirectReport } from '../engine/heartbeat.js';
 import type { Member } from '../engine/member.js';
 import { VALUE_TYPES } from '../format/items.js';
 import { printableNamespace } from './display.js';
-import type { Facts, FailingJob, NamespaceState, NamespaceStatus, SetAside } from './facts.js';
+import type { Facts, NamespaceState, NamespaceStatus, SetAside } from './facts.js';
 import { progressOf } from './lease.js';
 import { readMemory } from './memory.js';
 import { type Notice, noticesOf } from './notices.js';
@@ -18,8 +18,6 @@ import { type Packing, packingOf } from './packing-state.js';
 import { databasesOf, nameOf, stepsOver } from './places.js';
 import { readReports } from './reports.js';
 import { totalOf, type Weight, weigh } from './weigh.js';
-
-export type { FailingJob };
 
 /** The one state that the page, `shardlet status` and the metrics show. */
 export interface Status extends Facts {

@@ -34,8 +34,9 @@ export class Sweeper {
   wakeAt = 0;
   /** Set it when Redis may have evicted keys. */
   recount = false;
-  /** How many steps the last survey took. */
+  /** How many steps the last survey took, and about how much of Redis's time. */
   surveySteps = 0;
+  surveyMs = 0;
   /** The part of Redis's time that the present chore deserves: for an audit, the part of the entries that had expired. */
   urgency = 0;
 
@@ -102,6 +103,7 @@ export class Sweeper {
     for (const [name, until] of this.restUntil) if (until <= Date.now()) this.restUntil.delete(name);
     [this.patterns, this.recount, this.surveySteps, this.wakeAt] = [patterns, false, 0, Infinity];
 
+    const spentBefore = this.engine.meter.totalMs;
     for await (const step of stepsOver(this.engine, 'maintenance.sweep.survey', request, pace)) {
       this.surveySteps++;
       for (const pattern of step.holding ?? []) holding.add(pattern);
@@ -112,6 +114,7 @@ export class Sweeper {
           this.chores.set(nameOf(store), this.tend(store, false));
     }
     [this.patterns, this.emptySince] = [[...holding], emptySince];
+    this.surveyMs = this.engine.meter.totalMs - spentBefore;
 
     if (!this.engine.clustered) return;
     for (const pattern of this.patterns.filter((one) => !served.includes(one)))

@@ -3,6 +3,8 @@ import { expect, onTestFinished, test, vi } from 'vitest';
 import { type Job, Runner } from '../../dist/app/background/runner.js';
 import type { Engine } from '../../dist/engine/engine.js';
 import { replyError } from '../../dist/engine/errors.js';
+import { EMPTY_VIEW } from '../../dist/engine/heartbeat.js';
+import { Meter } from '../../dist/engine/meter.js';
 import { Skips } from '../../dist/maintenance/skips.js';
 
 /** Runs one job that is always due, on a clock that the test moves. */
@@ -10,11 +12,12 @@ function start(run: Job['run']) {
   vi.useFakeTimers();
   const warnings: object[] = [];
   const log = pino({ level: 'warn' }, { write: (line) => warnings.push(JSON.parse(line)) });
-  const engine = { isReplica: false } as Engine;
-  const job: Job = { name: 'test', engine, everyMs: 50, share: () => 1, isDue: () => true, run };
+  const engine = { isReplica: false, view: EMPTY_VIEW, meter: new Meter() } as Engine;
+  const job: Job = { name: 'test', engine, everyMs: 50, isDue: () => true, run };
   const runner = new Runner(
     () => [job],
     () => [engine],
+    () => 25,
     log,
   );
   onTestFinished(() => {

@@ -7,7 +7,7 @@ import { unpaced } from '../../dist/maintenance/pace.js';
 import { readStatus } from '../../dist/maintenance/status.js';
 import { sweep } from '../../dist/maintenance/sweep.js';
 import { Topology } from '../../dist/upstream/topology.js';
-import { ownClient, ownRedis, quiet } from '../faults/fixtures.js';
+import { EVERY_CLIENT, ownClient, ownRedis, quiet } from '../faults/fixtures.js';
 import { startCluster } from '../support/cluster.js';
 import { callsOf } from '../support/figures.js';
 import {
@@ -64,8 +64,13 @@ async function expire(direct: WireClient, key: string, manifest?: string) {
 async function startBackground(url: string, wanted: string[], compacts = false) {
   const topology = await Topology.discover({ upstream: url }, quiet);
   const member = new Member(topology, quiet);
+  member.directClients.known = EVERY_CLIENT;
   await member.join(wanted);
-  const background = new Background(member, quiet, () => compacts);
+  const background = new Background(member, quiet, {
+    upstream: url,
+    backgroundCompaction: compacts,
+    backgroundPercent: 25,
+  });
   background.start();
   onTestFinished(async () => {
     await background.stop();

@@ -25,7 +25,12 @@ export async function setup(): Promise<void> {
   writeFileSync(join(outdir, 'package.json'), '{ "type": "module" }');
   await build({
     absWorkingDir: DIST,
-    entryPoints: ['./app/cli/main.js', './app/workers/worker.js', './compaction/planner-worker.js'],
+    entryPoints: [
+      './app/cli/main.js',
+      './app/workers/worker.js',
+      './app/background/background-worker.js',
+      './compaction/planner-worker.js',
+    ],
     entryNames: '[name]',
     outdir,
     bundle: true,

@@ -2,16 +2,19 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import { sumOf } from '../../common/arrays.js';
 import { stats } from '../../common/stats.js';
+import type { Config } from '../../config/schema.js';
 import type { Engine } from '../../engine/engine.js';
 import type { Member } from '../../engine/member.js';
 import type { Node } from '../../links/node.js';
 import { Evictor } from '../../maintenance/eviction.js';
-import type { FailingJob } from '../../maintenance/status.js';
+import type { FailingJob } from '../../maintenance/facts.js';
 import { Compacting } from './compacting.js';
 import { Excluding } from './excluding.js';
 import { IdlePacking } from './idle-packing.js';
+import type { Upstream } from './messages.js';
 import { type Job, Runner } from './runner.js';
 import { sweepingJobs } from './sweeping.js';
+import { BackgroundThread } from './thread.js';
 import { evictionJobs, repairJobs } from './upkeep.js';
 
 /** A stop does not wait longer than this for a Redis that is stalled. */
@@ -31,6 +34,7 @@ interface NodeJobs {
 /** The background of `serve`: which jobs there are, as primaries come and go and the config changes. */
 export class Background {
   private readonly runner: Runner;
+  private readonly thread: BackgroundThread;
   private readonly byEngine = new WeakMap<Engine, Job[]>();
   private readonly byNode = new WeakMap<Node, NodeJobs>();
   private readonly excluding: Excluding;
@@ -40,14 +44,16 @@ export class Background {
   constructor(
     private readonly member: Member,
     private readonly log: Logger,
-    /** The setting `backgroundCompaction`. */
-    private readonly packs: () => boolean,
+    /** A reload changes it in place. */
+    private readonly config: Upstream & Pick<Config, 'backgroundCompaction' | 'backgroundPercent'>,
     private readonly nodes: () => Node[] = () => [],
   ) {
     this.excluding = new Excluding(member, log);
+    this.thread = new BackgroundThread(config);
     this.runner = new Runner(
       () => this.jobs(),
       () => member.engines,
+      () => config.backgroundPercent,
       log,
     );
   }
@@ -66,13 +72,15 @@ export class Background {
     return withPatience(this.runner.end((job) => job.lease !== undefined));
   }
 
-  stop(): Promise<void> {
-    return withPatience(this.runner.stop());
+  async stop(): Promise<void> {
+    await withPatience(this.runner.stop());
+    await withPatience(this.thread.stop());
   }
 
   /** The runner asks at each tick. */
   private jobs(): Job[] {
     const nodes = this.nodes();
+    stats.stayingKeys = sumOf(nodes, ({ pins }) => pins.stayingKeys);
     stats.packingBacklogKeys = sumOf(nodes, ({ backlog }) => backlog.size);
     stats.packingLagSeconds = Math.max(0, ...nodes.map(({ backlog }) => backlog.lagMs / 1000));
     const jobs = [
@@ -94,15 +102,15 @@ export class Background {
   private jobsOn(node: Node): Job[] {
     const { evictor, packing, evicting } = this.byNode.get(node) ?? this.add(node);
     evictor.followPolicy();
-    const packs = this.packs();
+    const packs = this.config.backgroundCompaction;
     node.backlog.onDue = packs ? () => this.runner.wake(packing) : undefined;
     return packs ? [packing, ...evicting] : evicting;
   }
 
   private add(node: Node): NodeJobs {
     const evictor = new Evictor(node);
-    const packing = new IdlePacking(this.member, node);
-    const jobs = { evictor, packing, evicting: evictionJobs(node.engine, evictor) };
+    const packing = new IdlePacking(this.thread, node);
+    const jobs = { evictor, packing, evicting: evictionJobs(node.engine, evictor, this.thread) };
     this.byNode.set(node, jobs);
     return jobs;
   }
@@ -110,8 +118,10 @@ export class Background {
   /** One proxy compacts all primaries. Every proxy sees them in the same order, so the first one has that lease. */
   private compaction(): Job[] {
     const { member, log } = this;
-    const engine = this.packs() && member.wanted.length > 0 ? member.engines[0] : undefined;
-    if (engine !== this.compacting?.engine) this.compacting = engine && new Compacting(member, engine, log);
+    const engine =
+      this.config.backgroundCompaction && member.wanted.length > 0 ? member.engines[0] : undefined;
+    if (engine !== this.compacting?.engine)
+      this.compacting = engine && new Compacting(member, engine, this.thread, log);
     return this.compacting ? [this.compacting] : [];
   }
 }

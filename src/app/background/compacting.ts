@@ -1,13 +1,19 @@
 import type { Logger } from 'pino';
-import { compact } from '../../compaction/compact.js';
 import type { Progress, Pulse } from '../../engine/calls/roster.js';
 import type { Engine } from '../../engine/engine.js';
 import type { Member } from '../../engine/member.js';
 import { type Job, LEASE_EVERY_MS, type Turn } from './runner.js';
+import type { BackgroundThread } from './thread.js';
 
 const FIRST_PASS_MS = 3000;
 const SHORTEST_REST_MS = 5000;
 const LONGEST_REST_MS = { written: 300_000, idle: 3_600_000 };
+/**
+ * A pass spends about 10 microseconds on each key that it finds in use, and under traffic it always packs a few that
+ * their proxies were about to. So it is soon repeated only if it has changed this many for each busy one.
+ */
+const WORTHWHILE_CHANGE = 0.5;
+const REST_MS_A_BUSY_KEY = 5;
 
 /** What a client has deleted must be gone within a day. This leaves time for a long pass, and for one that fails. */
 const PURGE_EVERY_MS = 8 * 3_600_000;
@@ -17,8 +23,6 @@ const PURGE_RETRY_MS = 600_000;
 export class Compacting implements Job {
   readonly name = 'compact';
   readonly everyMs = LEASE_EVERY_MS;
-  /** On a busy Redis and on an idle one. */
-  readonly share = { least: 0.5, most: 0.9 };
   private progress: Progress | undefined;
   private pulse: Pulse = { changes: '', evicted: 0 };
   private dueAt = Date.now() + FIRST_PASS_MS;
@@ -35,6 +39,7 @@ export class Compacting implements Job {
   constructor(
     private readonly member: Member,
     readonly engine: Engine,
+    private readonly thread: BackgroundThread,
     private readonly log: Logger,
   ) {}
 
@@ -61,23 +66,21 @@ export class Compacting implements Job {
     this.seen = { changes, wanted: this.wanted };
     this.hasLostBacklog = false;
     if (purges) this.mayPurgeAt = startedAt + PURGE_RETRY_MS;
-    let changed = 0;
+    let [changed, busyKeys] = [0, 0];
     try {
-      const outcome = await compact(this.member, {
-        ...turn,
-        background: true,
-        purges,
-        findsPlainKeys,
-        onProgress: (phase, done, total) => {
-          this.progress = { phase, done, total };
-        },
+      const outcome = await this.thread.run('compact', { purges, findsPlainKeys }, turn, (progress) => {
+        this.progress = progress;
       });
-      ({ changed } = outcome);
+      ({ changed, busyKeys } = outcome);
       if (outcome.purged) await this.engine.call('maintenance.leases.notePurge', {});
       this.log[changed > 0 ? 'info' : 'debug']({ changed, ms: Date.now() - startedAt }, 'compacted');
     } finally {
       this.progress = undefined;
-      this.rest(changed > 0 || findsPlainKeys, wasIdle, Date.now() - startedAt);
+      this.rest(
+        changed > busyKeys * WORTHWHILE_CHANGE || findsPlainKeys,
+        wasIdle,
+        Math.max(Date.now() - startedAt, busyKeys * REST_MS_A_BUSY_KEY),
+      );
     }
   }
 
@@ -103,12 +106,12 @@ export class Compacting implements Job {
     return isOverdue && Date.now() >= this.mayPurgeAt && this.engine.view.packing.length > 0;
   }
 
-  private rest(hasChanged: boolean, wasIdle: boolean, tookMs: number): void {
+  private rest(hasChanged: boolean, wasIdle: boolean, leastMs: number): void {
     const { written, idle } = LONGEST_REST_MS;
-    this.restMs = hasChanged ? SHORTEST_REST_MS : Math.min(Math.max(2 * this.restMs, tookMs), idle);
+    this.restMs = hasChanged ? SHORTEST_REST_MS : Math.min(Math.max(2 * this.restMs, leastMs), idle);
     this.dueAt = Date.now() + this.restMs;
     // The first writes after a quiet time are likely to be worth a pass.
-    const soonMs = Math.max(SHORTEST_REST_MS, tookMs);
-    this.dueIfWrittenAt = Date.now() + Math.min(this.restMs, wasIdle ? soonMs : Math.max(written, tookMs));
+    const soonMs = Math.max(SHORTEST_REST_MS, leastMs);
+    this.dueIfWrittenAt = Date.now() + Math.min(this.restMs, wasIdle ? soonMs : Math.max(written, leastMs));
   }
 }

@@ -14,7 +14,7 @@ const REST_AFTER_SKIPS_MS = 60_000;
 export class Excluding implements Job {
   readonly name = 'unpack excluded keys';
   readonly everyMs = LEASE_EVERY_MS;
-  readonly share = (): number => SHARE;
+  readonly ownShare = (): number => SHARE;
   readonly lease = { onRenewal(): void {} };
   private restUntil = 0;
 

@@ -4,10 +4,12 @@ import type { Logger } from 'pino';
 import { messageOf } from '../../common/failure.js';
 import type { Progress, Pulse } from '../../engine/calls/roster.js';
 import type { Engine } from '../../engine/engine.js';
+import { isNearlyFull } from '../../links/backlog.js';
+import type { FailingJob } from '../../maintenance/facts.js';
 import { claim, release } from '../../maintenance/lease.js';
-import { type Pace, throttle, throttleToSpare } from '../../maintenance/pace.js';
+import { type Pace, throttle } from '../../maintenance/pace.js';
 import { Skips } from '../../maintenance/skips.js';
-import type { FailingJob } from '../../maintenance/status.js';
+import { FULL_PERCENT, paceWithinShare } from './share.js';
 
 export const TICK_MS = 50;
 /** A lease lasts three seconds. */
@@ -16,14 +18,17 @@ const REST_AFTER_FAILURE_MS = 1000;
 /** A failure or two are usual while a slot moves or a primary changes. */
 const FAILURES_TO_WARN = 3;
 
-/** The share of a job that clients are waiting for, or whose steps are few. */
-export const FULL_SPEED = (): number => 1;
+/** The least share of the background while a primary is near `maxmemory`. */
+const NEARLY_FULL_PERCENT = 50;
 
 /** What a job is given for one run. */
 export interface Turn {
   /** The job awaits this after each step. It throws when the job must stop. */
   pace: Pace;
   skips: Skips;
+  /** For work that sets its pace in the background thread: the share of Redis's time, and the sign to stop. */
+  percent(): number;
+  signal: AbortSignal;
 }
 
 export interface Job {
@@ -32,8 +37,8 @@ export interface Job {
   readonly engine: Engine;
   /** How often it is asked whether it is due. */
   readonly everyMs: number;
-  /** The part of the time that its steps may take. With a range, that is `most` less what Redis spends on others. */
-  readonly share: (() => number) | { least: number; most: number };
+  /** For a job that needs less than the background's whole share: the part of the time that its steps may take. */
+  readonly ownShare?: () => number;
   /** Set for a job that one proxy at a time does: the one that has its lease. */
   readonly lease?: {
     /** For other members to show. */
@@ -42,6 +47,8 @@ export interface Job {
     onRenewal(pulse: Pulse): void;
   };
   isDue(): boolean;
+  /** Whether clients are waiting for it, so that it must not be held to the background's share. */
+  isPressing?(): boolean;
   run(turn: Turn): Promise<void>;
 }
 
@@ -60,9 +67,13 @@ class Scheduled {
 
   constructor(
     private readonly job: Job,
-    private readonly engines: () => Engine[],
+    private readonly percent: () => number,
     private readonly log: Logger,
   ) {}
+
+  get isRunning(): boolean {
+    return this.running !== undefined;
+  }
 
   tick(now: number): void {
     // Half a tick of slack keeps a timer that fires early from costing a whole tick.
@@ -109,12 +120,15 @@ class Scheduled {
 
   private async run(signal: AbortSignal): Promise<void> {
     const { job } = this;
-    const { share } = job;
-    const pace =
-      typeof share === 'function' ? throttle(signal, share) : throttleToSpare(signal, this.engines(), share);
+    const percent = (): number => (job.isPressing?.() ? FULL_PERCENT : this.percent());
+    const withinShare = paceWithinShare(() => [job.engine], percent, signal);
+    const withinOwnShare = job.ownShare && throttle(signal, job.ownShare);
+    const pace = withinOwnShare ? () => withinShare().then(withinOwnShare) : withinShare;
     const skips = new Skips();
     try {
-      await job.run({ pace, skips });
+      await job.run({ pace, skips, percent, signal });
+      // Its last step counts too.
+      await withinShare();
       if (skips.count > 0) this.noteFailure(skips.problems[0], skips.count);
       else this.noteSuccess();
     } catch (error) {
@@ -151,6 +165,8 @@ export class Runner {
     /** The jobs that there are now. One that is no longer listed is ended. */
     private readonly jobs: () => Job[],
     private readonly engines: () => Engine[],
+    /** The setting `backgroundPercent`. */
+    private readonly setting: () => number,
     private readonly log: Logger,
   ) {}
 
@@ -178,7 +194,14 @@ export class Runner {
     return this.end(() => true);
   }
 
+  private percent(): number {
+    return Math.max(this.setting(), this.engines().some(isNearlyFull) ? NEARLY_FULL_PERCENT : 0);
+  }
+
   private tick(): void {
+    // The calls that are made between jobs, as for leases and the status page, are not the next job's work.
+    if (![...this.scheduled.values()].some(({ isRunning }) => isRunning))
+      for (const { meter } of this.engines()) meter.take();
     const jobs = this.jobs();
     for (const [job, scheduled] of this.scheduled) {
       if (jobs.includes(job)) continue;
@@ -187,7 +210,7 @@ export class Runner {
     }
     const now = Date.now();
     for (const job of jobs) {
-      const scheduled = this.scheduled.get(job) ?? new Scheduled(job, this.engines, this.log);
+      const scheduled = this.scheduled.get(job) ?? new Scheduled(job, () => this.percent(), this.log);
       this.scheduled.set(job, scheduled);
       scheduled.tick(now);
     }

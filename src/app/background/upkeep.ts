@@ -4,7 +4,8 @@ import type { Engine } from '../../engine/engine.js';
 import type { Evictor } from '../../maintenance/eviction.js';
 import { Repairer } from '../../maintenance/repair.js';
 import { mend, straysOn } from '../../maintenance/strays.js';
-import { FULL_SPEED, type Job, TICK_MS } from './runner.js';
+import { type Job, TICK_MS } from './runner.js';
+import type { BackgroundThread } from './thread.js';
 
 /** Under an allkeys policy, Redis may evict a key that many others depend on at any moment. */
 const REPAIR_EVERY_MS = { underAllKeys: 250, otherwise: 1000 };
@@ -22,7 +23,6 @@ export function repairJobs(engine: Engine, log: Logger): Job[] {
     get everyMs() {
       return REPAIR_EVERY_MS[engine.view.eviction === 'all' ? 'underAllKeys' : 'otherwise'];
     },
-    share: FULL_SPEED,
     isDue: () => engine.view.served.length > 0,
     async run() {
       if (await repairer.run()) repairs++;
@@ -32,7 +32,7 @@ export function repairJobs(engine: Engine, log: Logger): Job[] {
     name: 'find strays',
     engine,
     everyMs: TICK_MS,
-    share: () => SEARCH_SHARE,
+    ownShare: () => SEARCH_SHARE,
     isDue: () => searchedAfter < repairs,
     async run({ pace, skips }) {
       const repairsAtStart = repairs;
@@ -47,13 +47,13 @@ export function repairJobs(engine: Engine, log: Logger): Job[] {
   return [repairing, searching];
 }
 
-export function evictionJobs(engine: Engine, evictor: Evictor): Job[] {
+export function evictionJobs(engine: Engine, evictor: Evictor, thread: BackgroundThread): Job[] {
   return [
     {
       name: 'evict',
       engine,
       everyMs: TICK_MS,
-      share: FULL_SPEED,
+      isPressing: () => true,
       isDue: () => evictor.isRoomShort,
       run: ({ pace }) => evictor.evict(pace),
     },
@@ -61,8 +61,7 @@ export function evictionJobs(engine: Engine, evictor: Evictor): Job[] {
       name: 'share usage',
       engine,
       everyMs: SHARE_USAGE_EVERY_MS,
-      share: FULL_SPEED,
-      isDue: () => evictor.hasPeers,
+      isDue: () => engine.view.others.some(({ id }) => id !== thread.memberId),
       run: () => evictor.shareUsage(),
     },
   ];

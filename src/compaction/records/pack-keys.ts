@@ -21,7 +21,7 @@ export async function packKeys(
   member: Member,
   location: { engine: Engine; db: number },
   batches: Iterable<Bytes[]> | AsyncIterable<Bytes[]>,
-  options: Pick<PackOptions, 'pace' | 'skips' | 'leastTtlMs' | 'population'> & { haste?: Haste },
+  options: Pick<PackOptions, 'pace' | 'steps' | 'skips' | 'leastTtlMs' | 'population'> & { haste?: Haste },
 ): Promise<RecordPacker> {
   const families = await new Families(member, location.db).load();
   const planner = new PlannerThread(location.engine.limits.value);
@@ -46,7 +46,14 @@ export async function packKeys(
 /** SHARDLET PACK: packs these keys, or all, however busy or short-lived they are. Returns how many it packed. */
 export async function packNow(member: Member, nodes: Node[], db: number, keys: Bytes[]): Promise<number> {
   const skips = new Skips();
-  const options = { pace: unpaced, skips, leastTtlMs: 0, population: 0, haste: 'all' as const };
+  const options = {
+    pace: unpaced,
+    steps: 'long' as const,
+    skips,
+    leastTtlMs: 0,
+    population: 0,
+    haste: 'all' as const,
+  };
   async function packOn(node: Node): Promise<number> {
     const { engine } = node;
     const pack = (): Promise<RecordPacker> =>

@@ -13,9 +13,11 @@ import { ahead } from '../pass.js';
 import type { PlannerThread } from '../planner-thread.js';
 import { type Families, groupByFamily, type Sampled } from './families.js';
 
-const KEYS_A_READ = 256;
-/** A swap holds Redis for a millisecond or two. Work is counted in bytes. */
-const SWAP_BYTES = 96 * 1024;
+/** A short step holds Redis for about a millisecond, and a long one for up to four. A swap's work is counted in bytes. */
+const STEPS = {
+  short: { keysARead: 48, swapBytes: 24 * 1024 },
+  long: { keysARead: 192, swapBytes: 96 * 1024 },
+};
 const BYTES_A_KEY = 1024;
 const BYTES_AN_ITEM = 48;
 /**
@@ -35,6 +37,8 @@ export interface PackOptions {
   population: number;
   /** The most that is kept back to train on. */
   sampleBytes: number;
+  /** Short steps delay clients less, and long ones take fewer round trips. */
+  steps: keyof typeof STEPS;
   pace: Pace;
   skips: Skips;
   onRead?(count: number): void;
@@ -141,13 +145,14 @@ export class RecordPacker {
   }
 
   private async *readAll(keys: Bytes[]): AsyncGenerator<{ candidates: Candidate[]; count: number }> {
-    for (let at = 0, most = KEYS_A_READ; at < keys.length; ) {
+    const { keysARead } = STEPS[this.options.steps];
+    for (let at = 0, most = keysARead; at < keys.length; ) {
       const step = await this.read(keys.slice(at, at + most));
       at += step.count;
       this.seen += step.count;
       this.options.onRead?.(step.count);
       // A step ends when it has done enough work. Send about as many names as it got to, and not the full number.
-      most = Math.min(2 * step.count, KEYS_A_READ);
+      most = Math.min(2 * step.count, keysARead);
       yield step;
     }
   }
@@ -230,7 +235,7 @@ export class RecordPacker {
       }
       swaps.push({ key, hash: fieldHash(key, namespace.prefix.length), type, value: read, coding: id, body });
       work += BYTES_A_KEY + read.length + items.count * BYTES_AN_ITEM;
-      if (work < SWAP_BYTES) continue;
+      if (work < STEPS[this.options.steps].swapBytes) continue;
       await this.send(swaps);
       [swaps, work] = [[], 0];
     }

@@ -52,6 +52,7 @@ export async function packRecords(
         leastTtlMs: MIN_TTL_MS,
         population: keys.length * Math.max(count / among, 1) * member.engines.length,
         sampleBytes,
+        steps: background ? 'short' : 'long',
         pace,
         skips,
         onRead: advance,
