@@ -12,6 +12,7 @@ local glob = require('glob')
 local lanes = require('storage.lanes')
 local names = require('storage.names')
 local pages = require('storage.pages')
+local segmentKeys = require('storage.segment_keys')
 local stores = require('storage.stores')
 local upstream = require('upstream')
 
@@ -50,7 +51,7 @@ function garbage.reasonFor(store)
   if state.discarded or garbage.isExposed(store) then return 'discarded' end
   if state.expiresAt and state.expiresAt <= clock.now() then return 'expired' end
   if eviction == 'all' or eviction == 'volatile' and state.expiresAt then return 'evicted' end
-  local hasLayout = next(state.lanes) or state.sheets[1]
+  local hasLayout = next(state.lanes) or state.sheets[1] or (state.lastId or 0) > 0
   if not hasLayout and call('EXISTS', store.remainder, bitmaps.layoutOf(store).directory) == 0 then return 'empty' end
 end
 
@@ -59,6 +60,26 @@ local function deletePages(layout, budget)
   while number and budget > 0 do
     pages.delete(layout, number)
     number, budget = pages.next(layout, 0), budget - PAGE_COST
+  end
+  return budget
+end
+
+-- Deletes some of a sorted set's index, which can be made anew from its segments. Returns what is left of the budget.
+function garbage.deleteIndex(store, budget)
+  local state = store.state
+  while (state.buckets or 0) > 0 and budget > 0 do
+    call('DEL', segmentKeys.bucketOf(store, state.buckets - 1))
+    state.buckets, budget = state.buckets - 1, budget - 1
+  end
+  return budget
+end
+
+local function deleteSegments(store, budget)
+  local state = store.state
+  budget = garbage.deleteIndex(store, budget)
+  while state.lastId > 0 and budget > 0 do
+    call('DEL', segmentKeys.keyOf(store, state.lastId))
+    state.lastId, budget = state.lastId - 1, budget - 1
   end
   return budget
 end
@@ -73,6 +94,7 @@ function garbage.collect(store, budget)
   garbage.cover(store)
   call('UNLINK', store.remainder)
   if state.kind == 'bitmap' then budget = deletePages(bitmaps.layoutOf(store), budget) end
+  if segmentKeys.isSegmented(store) then budget = deleteSegments(store, budget) end
   for _, sheet in ipairs(state.sheets) do budget = deletePages(pages.namesOf(store, sheet), budget) end
   for _, lane in pairs(state.lanes) do
     while lane.shards > 0 and budget > 0 do
