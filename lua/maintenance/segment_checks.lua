@@ -70,10 +70,9 @@ local function checkOrder(store, segment, items, check)
 end
 
 local function checkOne(store, segment, check)
-  local kind, form = kinds[store.state.kind], segments.formOf(store, segment.id)
-  if not check(form, 'partial') then return end
+  local kind, isPlain = kinds[store.state.kind], segments.isPlain(store, segment.id)
   check(call('PTTL', segment.key) == -1, 'expiry')
-  local items = form == 'coded' and errors.attempt(segments.decoded, store, segment.id)
+  local items = not isPlain and errors.attempt(segments.decoded, store, segment.id)
   if not check(not errors.isError(items), 'record') then return end
   local count = items and #items / kind.width or call(kind.size, segment.key)
   if not check(count == segment.count, 'count') or kind.width == 1 then return end
@@ -88,7 +87,10 @@ function checks.verify(store, from, check)
   local rank, budget = from, CHECKED_BYTES
   while budget > 0 and rank < store.state.count do
     local segment, offset = directory.at(store, rank)
-    checkOne(store, segment, check)
+    local failure = errors.attempt(checkOne, store, segment, check)
+    local isLost = errors.is(failure, errors.LOST_PART)
+    if isLost then segmentKeys.seenLacking[store.state.generation] = true end
+    check(not failure, isLost and 'partial' or 'unreadable')
     rank, budget = rank + segment.count - offset, budget - segment.count * (store.state.entryBytes + BYTES_AN_ENTRY)
   end
   return rank < store.state.count and rank or nil, rank - from

@@ -21,7 +21,7 @@ local steps = {}
 
 -- A step ends after about a millisecond. Work is counted in bytes.
 local STEP_BYTES, BYTES_A_SEGMENT = 49152, 1024
-local BYTES_AN_ENTRY = { list = 32, zset = 192 }
+local BYTES_AN_ENTRY = { list = 32, zset = 256 }
 -- A longer segment is divided. If it is a single entry it stays plain, since Lua would be slow to decode it.
 local MAX_CODED_BYTES = 65536
 local UNPACKING_BUDGET = 600

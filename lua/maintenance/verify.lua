@@ -154,7 +154,6 @@ local function checkManifest(store, reply)
   check(heads.isBare(state.owner) and (state.kind == 'bitmap' or state.draining or stores.count(store) > 0), 'head')
   check(not wholeness.lacksRemainder(store), 'partial')
   check(not state.pages or call('ZCARD', bitmaps.layoutOf(store).directory) >= state.pages, 'partial')
-  check(not segmentKeys.lacksAny(store), 'partial')
   local kind = call('TYPE', store.remainder).ok
   check(kind == 'none' or kind == (state.kind == 'bitmap' and 'string' or state.kind), 'remainder')
 end

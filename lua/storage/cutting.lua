@@ -18,8 +18,8 @@ local call, REMAINDER = redis.call, segmentKeys.REMAINDER
 local cutting = { SEGMENT_BYTES = 12288 }
 
 local CUT_TYPES = {}
--- A key of fewer entries is too large for a record only if they are too long to be coded.
-local LEAST_ENTRIES = 8
+-- Lua would be slow to decode longer entries. A key with no more than LEAST_ENTRIES shorter ones fits a record.
+local MAX_MEAN_BYTES, LEAST_ENTRIES = 24576, 16
 
 -- Whether a plain key is one to cut: a list or a sorted set that is too large for a record.
 function cutting.suits(key, kind)
@@ -27,7 +27,8 @@ function cutting.suits(key, kind)
   if not kinds[kind] or not fixed and not CUT_TYPES[kind] then return false end
   local count = call(kinds[kind].size, key)
   if fixed then return count > fixed end
-  return count > LEAST_ENTRIES and not records.fit(count * kinds[kind].width, introspection.bytesOf(key))
+  local bytes = count > LEAST_ENTRIES and introspection.bytesOf(key)
+  return bytes and bytes <= count * MAX_MEAN_BYTES and not records.fit(count * kinds[kind].width, bytes)
 end
 
 -- The most entries of this mean size that a segment takes.

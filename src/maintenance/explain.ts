@@ -39,7 +39,7 @@ function whyPlain(member: Member, facts: KeyFacts): string {
   if (facts.unselected) return 'a config excludes it, or no running proxy lists a pattern that it matches';
   if (facts.tooLarge && facts.evictable) return 'it is too large for a record, and Redis may evict it';
   if (facts.tooLarge && isSegmented(type))
-    return 'it waits to be cut into segments, or it is too busy for them, a command has needed it whole, or they would save nothing';
+    return 'it is too large for a record, and either waits to be cut into segments, is too busy for them, was needed whole by a command, or would not shrink';
   if (facts.tooLarge && type === 'string') return 'it is too long for a record; only a sparse one is paged';
   if (facts.pinned)
     return 'it was used in the last few seconds, it keeps being written, or a client watches it or waits for it';
