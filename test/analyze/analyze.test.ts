@@ -231,6 +231,7 @@ it('makes patterns that match odd keys, do not overlap, and cannot act on a term
     (id: number) => `raw:\xfe\xff\0${id}`,
     (id: number) => `{tenant:${id}}:name`,
     (id: number) => `${id}:profile`,
+    (id: number) => `!bang:${id}`,
     (id: number) => `doc:${id}`,
     (id: number) => `doc:draft:${id}`,
     (id: number) => `__proto__:${'k'.repeat(60)}${id}`,
@@ -248,11 +249,14 @@ it('makes patterns that match odd keys, do not overlap, and cannot act on a term
   expect(matched.map(({ length }) => length)).toEqual(patterns.map((one) => one.keys));
   expect(matched.flat().length + other.keys).toBe(keys);
   expect(loaded.namespaces).toEqual(
-    expect.arrayContaining(['a\\*b\\?\\[c\\]\\\\:*', bytesOfText('città:*')]),
+    expect.arrayContaining(['a\\*b\\?\\[c\\]\\\\:*', bytesOfText('città:*'), '\\!bang:*']),
   );
 
   const text = await expectTool('analyze', url);
   expect(text.replaceAll('\n', '')).not.toMatch(/\p{C}/u);
+  expect(text).toMatch(
+    /patterns below commented out.*Point every client at the proxy.*Put the patterns back/s,
+  );
   expect(loadConfig(fileOf(text.slice(text.indexOf('# Save this')))).namespaces.sort()).toEqual(
     loaded.namespaces.sort(),
   );

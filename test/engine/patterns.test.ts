@@ -8,6 +8,7 @@ import { namespacesFor } from '../../src/engine/overlaps.js';
 import { lines, ownMember, ownProxy, ownRedis } from '../faults/fixtures.js';
 import { ask, reload, runTool, times } from '../faults/helpers.js';
 import { startCluster } from '../support/cluster.js';
+import { expectSound, packedRedis } from '../support/maintenance.js';
 import { startNode } from '../support/nodes.js';
 import { bigHash, numbered } from '../support/samples.js';
 import { expectTool, keysOn, started } from '../support/scenarios.js';
@@ -208,6 +209,25 @@ test('a narrower or a crossing pattern serves all that is packed, and packs only
   await expect.poll(packedBy(proxy)).toEqual([PACKED, PACKED, PACKED]);
   await expectWhole(proxy);
   await runTool('verify', proxy.configFile);
+});
+
+test('excluded keys stay packed and readable while Redis is nearly full', async () => {
+  const { redis, direct } = await packedRedis();
+  const compact = () => runCli(['compact', '--upstream', redis.url, '--namespaces', '!land:1?,!ns:set']);
+  await direct.call('CONFIG', 'SET', 'maxmemory', 1);
+  expect(await compact()).toMatchObject({
+    code: 1,
+    stderr: expect.stringContaining('Excluded keys stay packed'),
+  });
+  expect(await direct.callAll(lines('TYPE land:12; TYPE ns:set'))).toEqual(['none', 'stream']);
+  await direct.call('CONFIG', 'SET', 'maxmemory', 0);
+  expect((await compact()).stdout).toContain('Excluded keys that were unpacked: 11.');
+  expect(await direct.callAll(lines('GET land:12; SCARD ns:set; TYPE land:123'))).toEqual([
+    'Brazil',
+    1500,
+    'none',
+  ]);
+  await expectSound(redis.url);
 });
 
 test('members that add overlapping patterns at the same moment pack neither, and then agree', async () => {

@@ -1,9 +1,10 @@
 import { expect, test } from 'vitest';
 import { ownClient, ownProxy, ownRedis } from '../faults/fixtures.js';
 import { reload } from '../faults/helpers.js';
+import { startCluster } from '../support/cluster.js';
 import { figureOf } from '../support/figures.js';
 import { numbered } from '../support/samples.js';
-import { expectTool } from '../support/scenarios.js';
+import { expectTool, started } from '../support/scenarios.js';
 import { runCli } from '../support/servers.js';
 
 const MIB = 2 ** 20;
@@ -57,3 +58,24 @@ test.for(['allkeys-lru', 'volatile-lru'])(
     expect(await figureOf(direct, 'evicted_keys')).toBe(0);
   },
 );
+
+test('on a Cluster only the primary that lacks room loses keys, and a hidden value is still there to keep', async () => {
+  const { url, primaries } = await started(startCluster());
+  // These tags are on the first primary and on the last.
+  const [full, roomy] = await Promise.all([primaries[0], primaries[2]].map(({ port }) => ownClient(port)));
+  const fill = (tag: string) =>
+    numbered(`user:{${tag}}`, 2000).map((key) => ['SET', key, 'text '.repeat(400) + key]);
+  await Promise.all([full.pipeline(fill('b')), roomy.pipeline(fill('a'))]);
+  await expectTool('compact', '--upstream', url, '--namespaces', 'user:*');
+  const maxMemory = (await figureOf(full, 'used_memory')) + 4 * MIB;
+  await full.call('CONFIG', 'SET', 'maxmemory-policy', 'allkeys-lfu', 'maxmemory', maxMemory);
+  await roomy.call('SET', 'user:{a}7', 'direct');
+
+  const said = await expectTool('eject', '--upstream', url, '--all', '--evict');
+  const [, dropped] = /in no order.*Keys dropped: ([\d,]+)\./s.exec(said) ?? [];
+  expect(await full.call('DBSIZE')).toBe(2000 - Number(dropped.replace(',', '')));
+  const [, id] =
+    /--keep ([\da-f]{10})/.exec(await expectTool('resolve', '--upstream', url, 'user:{a}7')) ?? [];
+  await expectTool('resolve', '--upstream', url, 'user:{a}7', '--keep', id);
+  expect(await roomy.callAll([['STRLEN', 'user:{a}7'], ['DBSIZE']])).toEqual([2009, 2000]);
+});
