@@ -8,15 +8,14 @@ local sub = string.sub
 local namespaces = { list = {}, byPattern = {} }
 
 -- So that a key is not tried against every pattern: the namespaces with each literal prefix, and the
--- lengths of the prefixes that start with each byte. An empty prefix starts with any.
-local ONLY_EMPTY = { [0] = true }
+-- lengths of the prefixes that start with each byte.
 local byPrefix, prefixLengths = {}, {}
 
 local function addToIndex(namespace)
   local prefix, first = namespace.prefix, sub(namespace.prefix, 1, 1)
-  byPrefix[prefix], prefixLengths[first] = byPrefix[prefix] or {}, prefixLengths[first] or { [0] = true }
+  byPrefix[prefix], prefixLengths[first] = byPrefix[prefix] or {}, prefixLengths[first] or {}
   table.insert(byPrefix[prefix], namespace)
-  prefixLengths[first][#prefix] = true
+  if not lists.setOf(prefixLengths[first])[#prefix] then table.insert(prefixLengths[first], #prefix) end
 end
 
 -- As glob.compile, for the name of a namespace, which may have exceptions after its pattern.
@@ -46,9 +45,10 @@ end
 
 -- Two proxies can add patterns that overlap. Then the first counts, as it does in the proxy.
 function namespaces.of(key)
-  local found
-  for length in pairs(prefixLengths[sub(key, 1, 1)] or ONLY_EMPTY) do
-    local candidates = byPrefix[sub(key, 1, length)] or lists.NONE
+  local lengths, found = prefixLengths[sub(key, 1, 1)] or lists.NONE, nil
+  -- An empty prefix suits any key.
+  for at = byPrefix[''] and 0 or 1, #lengths do
+    local candidates = byPrefix[sub(key, 1, lengths[at] or 0)] or lists.NONE
     for index = 1, #candidates do
       local candidate = candidates[index]
       if (not found or candidate.rank < found.rank) and candidate.matches(key) then found = candidate end

@@ -144,12 +144,13 @@ local function pinAll(request, isWriting)
   -- A database that does not exist has no packed key, and Redis will reject the command that names it.
   local hasDatabase = db == 0 or not errors.isError(redis.pcall('SELECT', db))
   local namespace = hasDatabase and namespaces.byPattern[request.pattern]
-  local mayExist = namespace and (slots or call('EXISTS', unpack(named)) > 0)
+  local mayAnyExist = namespace and (slots or call('EXISTS', unpack(named)) > 0)
   local isHold = mode == 'hold' or mode == 'watch'
   local outcomes, plain, big = {}, {}, {}
   for index, key in ipairs(named) do
     local outcome = 'plain'
     context.place = slots and names.placeOfSlot(slots[index]) or false
+    local mayExist = mayAnyExist and not (slots and names.isAbsent(key, context.place))
     if slots and not names.isStable(context.place) then
       outcome = 'unstable'
     elseif namespace then

@@ -120,8 +120,9 @@ local function readKeys(request, isScan)
       isBusy = true
     elseif kind and not (sparesNew and isNew(key)) then
       local isDone, isPacked = false, false
-      if not isScan then isDone, isPacked = packHere(key, kind, namespace) end
-      local mayRead = not isDone and (isScan or collections.isKeptPlain(key) or not collections.isBig(key, kind))
+      local isBig = not isScan and collections.isBig(key, kind)
+      if isBig or not isScan and kind == 'string' then isDone, isPacked = packHere(key, kind, namespace) end
+      local mayRead = not isDone and (not isBig or collections.isKeptPlain(key))
       local items = mayRead and not (kind == 'list' and heads.storeOf(key, kind)) and itemsOf(key, kind)
       local bytes = bytesOf(items)
       if items then

@@ -106,8 +106,9 @@ function keys.storeFor(key, namespace, saving, mostListed)
 end
 
 -- Writes a packed value as a plain key, with no event, since no client has changed it.
-local function writePlain(key, value, expiresAt, items)
-  events.muted(key, function() records.write(key, records.typeOf(value), items or records.itemsOf(value), expiresAt) end)
+local function writePlain(key, value, expiresAt, items, kind)
+  kind, items = kind or records.typeOf(value), items or records.itemsOf(value)
+  events.muted(key, function() records.write(key, kind, items, expiresAt) end)
   -- Redis deletes a key that is written after its deadline.
   if listeners.events and expiresAt and call('EXISTS', key) == 0 then events.raise(key, 'expired', 'x') end
 end
@@ -188,7 +189,7 @@ end
 -- Makes a packed small key plain. Returns the number of its items, and about how many bytes they take.
 function keys.unpackSmall(key, namespace, hash, value, expiresAt)
   local kind, items = records.typeOf(value), records.itemsOf(value)
-  moves.run(TO_PLAIN, key, namespace, hash, writePlain, value, expiresAt, items)
+  moves.run(TO_PLAIN, key, namespace, hash, writePlain, value, expiresAt, items, kind)
   return #items, kind == 'string' and #items[1] or 8 * #(type(value) == 'table' and value.stored or value)
 end
 

@@ -21,7 +21,7 @@ export interface PinCall extends Renewal {
   database: number;
   mode: 'small' | 'big' | 'hold' | 'watch';
   /** A record is unpacked only if that leaves Redis room for other clients' writes. */
-  isForRead: boolean;
+  isForRead?: true;
   pattern: Bytes;
   /** For each key, the hash of its field, and on a Cluster its slot. */
   hashes: number[];

@@ -115,7 +115,7 @@ async function send(
     ticket,
     database: db,
     mode: mode === 'read' ? 'small' : mode,
-    isForRead: mode === 'read',
+    isForRead: mode === 'read' || undefined,
     pattern: namespace.pattern,
     keys,
     hashes: keys.map((key) => fieldHash(key, namespace.prefix.length)),
