@@ -199,6 +199,6 @@ test.for([
 
 test('every rewritten command has a handler', async () => {
   const names = [...rewrites.keys()].map((name) => name.split('|')[0].toUpperCase());
-  const kinds = await inLua("return type(require('commands.table').handlers[word])", [...names, 'LPUSH']);
-  expect([...names, 'LPUSH'].filter((_, at) => kinds[at] !== 'function')).toEqual(['LPUSH']);
+  const kinds = await inLua("return type(require('commands.table').handlers[word])", [...names, 'XRANGE']);
+  expect([...names, 'XRANGE'].filter((_, at) => kinds[at] !== 'function')).toEqual(['XRANGE']);
 });
