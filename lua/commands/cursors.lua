@@ -26,14 +26,17 @@ local function cursorOf(text, place)
   return not errors.isError(redis.pcall('HSCAN', names.scratch(place), text)) and 0
 end
 
--- Reads `cursor [MATCH pattern] [COUNT n] [TYPE type] [NOVALUES]` from argv[at] on. Nil if malformed.
+-- Reads `cursor [MATCH pattern] [COUNT n] [TYPE type] [NOVALUES] [NOSCORES]` from argv[at] on. If that is
+-- malformed, returns nil and the index of any option that is at fault.
 function cursors.parse(argv, at)
   local request = { cursor = cursorOf(argv[at], at == 3 and names.placeOf(argv[2]) or names.PREFIX), count = 10,
     isKeyspace = at == 2 }
   at = at + 1
   while argv[at] do
     local word, value = string.upper(argv[at]), argv[at + 1]
-    if word == 'NOVALUES' and argv[1] == 'HSCAN' and upstream.settings.scansFieldsAlone then
+    local isShort = word == 'NOVALUES' and argv[1] == 'HSCAN' and upstream.settings.scansFieldsAlone
+      or word == 'NOSCORES' and argv[1] == 'ZSCAN' and upstream.settings.valkey
+    if isShort then
       request.noValues, at = true, at - 1
     elseif word == 'MATCH' and value then
       request.pattern, request.matches = value, value ~= '*' and glob.compile(value) or nil
@@ -44,7 +47,7 @@ function cursors.parse(argv, at)
       -- Some servers reject a type that they do not know.
       if not USUAL_TYPES[request.type] and redis.pcall('SCAN', '0', 'TYPE', value, 'COUNT', '1').err then return nil end
     else
-      return nil
+      return nil, at
     end
     at = at + 2
   end

@@ -65,6 +65,9 @@ end
 local function move(source, destination, fromLeft, toLeft)
   local element = source.store and ends.peek(source.store, fromLeft) or call('LINDEX', source.key, fromLeft and '0' or '-1')
   local pushing, popping = toLeft and 'lpush' or 'rpush', fromLeft and 'lpop' or 'rpop'
+  -- Without this right, the push could not be undone.
+  local undoing = toLeft and 'LPOP' or 'RPOP'
+  if not redis.acl_check_cmd(undoing, destination.key) then errors.deny(undoing) end
   if destination.store then
     ends.push(destination.store, toLeft, { element }, 1)
     events.raise(destination.key, pushing, 'l')

@@ -24,7 +24,7 @@ end
 
 -- Commands on one key that can be run in parts, with the number of words to each item.
 local DIVISIBLE = { HSET = 2, HMSET = 2, HDEL = 1, HMGET = 1, SADD = 1, SREM = 1, SMISMEMBER = 1, ZMSCORE = 1,
-  GEOPOS = 1, GEOHASH = 1 }
+  ZREM = 1, GEOPOS = 1, GEOHASH = 1 }
 
 -- Set by storage.wholeness while a key that counts as evicted is still in Redis, because only calls that may not write
 -- have met it. For such a key it gives a name that does not exist, and otherwise nil.

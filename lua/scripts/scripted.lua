@@ -27,6 +27,7 @@ local MAX_REPORTED_KEYS = 64
 
 -- A reply as a script that has called redis.setresp(3) would get it.
 local function inResp3(argv, reply)
+  if string.find(argv[1], '^B?Z') then reply = require('scripts.doubles')(argv, reply) end
   if type(reply) ~= 'table' or reply.err or reply.ok or reply.double then return reply or nil end
   local name, items = argv[1], {}
   local paired = name == 'HGETALL' or name == 'HRANDFIELD' and argv[4]

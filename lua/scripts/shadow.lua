@@ -96,7 +96,7 @@ local function intercept(argv)
   if keepsToSlot and leavesSlot(argv) then return OTHER_SLOT end
   local isSuspect = namesNamespace(argv)
   local skipsLooking = isSuspect and hasHandlers and ON_MANY_KEYS[name] and not listeners.plainWrites and not replication
-  local hasEngineCursor = (name == 'HSCAN' or name == 'SSCAN') and #(argv[3] or '') >= 10 and not isRestricted
+  local hasEngineCursor = (name == 'HSCAN' or name == 'SSCAN' or name == 'ZSCAN') and #(argv[3] or '') >= 10 and not isRestricted
   local isInvolved = skipsLooking or hasEngineCursor or facts[name].mayReachFar and reach.passesItsKeys(argv)
   if not isInvolved and not isSuspect then return nil end
   local named = reach.keysOf(argv)

@@ -8,6 +8,7 @@
 local calls = require('common.calls')
 local errors = require('common.errors')
 local numbers = require('common.numbers')
+local upstream = require('upstream')
 
 local call, decimal = redis.call, numbers.decimal
 
@@ -38,22 +39,43 @@ end
 -- A listpack drops the sign of -0 and a skip list keeps it. A long member makes Redis take the latter for good.
 local LONG_MEMBER_BYTES = 4096
 
-function zset.add(key, items)
-  local words, hasSignedZero = {}, false
-  for at = 1, #items, 2 do
-    words[at], words[at + 1] = items[at + 1], items[at]
-    hasSignedZero = hasSignedZero or items[at + 1] == '-0'
-  end
-  if not hasSignedZero then return calls.callWith('ZADD', key, words) end
+local function addAsSkipList(key, words)
   local long = redis.sha1hex(key) .. string.rep(' ', LONG_MEMBER_BYTES)
+  if not redis.acl_check_cmd('ZREM', key, '') then errors.deny('ZREM') end
   call('ZADD', key, '0', long)
   local isAdded, failure = pcall(calls.callWith, 'ZADD', key, words)
   errors.twice(call, 'ZREM', key, long)
   if not isAdded then error(failure, 0) end
 end
 
+function zset.add(key, items)
+  if not items[3] and items[2] ~= '-0' then return call('ZADD', key, items[2], items[1]) end
+  local words, hasSignedZero = {}, false
+  for at = 1, #items, 2 do
+    words[at], words[at + 1] = items[at + 1], items[at]
+    hasSignedZero = hasSignedZero or items[at + 1] == '-0'
+  end
+  if hasSignedZero then addAsSkipList(key, words) else calls.callWith('ZADD', key, words) end
+end
+
 function zset.remove(key, first, last)
   call('ZREMRANGEBYRANK', key, decimal(first), decimal(last))
+end
+
+-- From 7.2 on, Redis prints a whole score up to this size with all its digits.
+local MAX_WHOLE_SCORE = 2 ^ 62
+
+local function printScore(score)
+  if upstream.settings.hasOldScores or score == 0 or math.abs(score) == math.huge then return string.format('%.17g', score) end
+  if score % 1 == 0 and math.abs(score) <= MAX_WHOLE_SCORE then return decimal(score) end
+  -- Redis prints a number that Lua passes to it as it does a score.
+  return call('ECHO', score)
+end
+
+-- Changes scores that another version has printed, since 7.2 began to print them shorter.
+function zset.reprint(items)
+  for at = 2, #items, 2 do items[at] = printScore(tonumber(items[at])) end
+  return items
 end
 
 return { list = list, zset = zset }

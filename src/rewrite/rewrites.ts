@@ -2,6 +2,16 @@ import type { Reading } from '../format/layout.js';
 import { MAX_SMALL_ENTRIES } from '../format/names.js';
 import { MIN_BITMAP_BYTES } from '../format/sizes.js';
 import type { Frame } from '../resp/frame.js';
+import {
+  asKeyedPop,
+  asKeyedPops,
+  asPicks,
+  asPops,
+  asRank,
+  asScore,
+  asScoreRange,
+  asScores,
+} from './score-shapes.js';
 import { asElements } from './segment-runs.js';
 import { asIntegers, asList, asMap, asPairs, asSet, orNullArray, type Shape } from './shapes.js';
 
@@ -156,6 +166,22 @@ export const rewrites: ReadonlyMap<string, Rewrite> = new Map([
   ...each('lmove rpoplpush', pushes),
   ...each('blpop brpop blmpop', { ...popsMany, tries: true }),
   ...each('blmove brpoplpush', { ...pushes, tries: true }),
+
+  ...each('zadd', { ...pushes, repeats: 2, shape: asScore }),
+  ...each('zincrby', { ...pushes, shape: asScore }),
+  ...each('zrem', { ...onSegments, repeats: 1 }),
+  ...each('zcard zcount zlexcount zrangebylex zrevrangebylex', onSegments),
+  ...each('zremrangebyrank zremrangebyscore zremrangebylex', onSegments),
+  ...each('zscore', { ...onSegments, shape: asScore }),
+  ...each('zmscore', { ...onSegments, repeats: 1, shape: asScores }),
+  ...each('zrank zrevrank', { ...onSegments, shape: asRank }),
+  ...each('zrange zrevrange zrangebyscore zrevrangebyscore', { ...onSegments, shape: asScoreRange }),
+  ...each('zrandmember', { ...onSegments, shape: asPicks }),
+  ...each('zscan', { ...onSegments, ...hasOwnCursorAt(2) }),
+  ...each('zpopmin zpopmax', { ...onSegments, shape: asPops }),
+  ...each('zmpop', { ...onSegments, shape: asKeyedPops }),
+  ...each('bzmpop', { ...onSegments, shape: asKeyedPops, tries: true }),
+  ...each('bzpopmin bzpopmax', { ...onSegments, shape: asKeyedPop, tries: true }),
 
   ...each('xlen xdel xtrim xack', whole),
   ...each('xadd', { wakes: true }),

@@ -9,6 +9,7 @@ import { sweep } from '../../dist/maintenance/sweep.js';
 import { verify } from '../../dist/maintenance/verify.js';
 import { lines, ownClient, ownProxy, ownRedis } from '../faults/fixtures.js';
 import { ANY_MEMBER, buildProbedProgram } from '../faults/injection/rig.js';
+import { TINY_SEGMENTS } from '../support/differential/segmented.js';
 import { serverAnswers } from '../support/features.js';
 import { asMember, digestOf, FAR_FUTURE, LANDS, manifestOf } from '../support/maintenance.js';
 import { waitUntil } from '../support/nodes.js';
@@ -60,7 +61,7 @@ async function expectSound(
 }
 
 /** A Redis and a proxy with the probed engine. */
-async function startProbed(args: string[], data: Command[]) {
+async function startProbed(args: string[], data: Command[], env = {}) {
   const [{ url, direct }, judge] = await Promise.all([startServer(args), startServer(args)]);
   await direct.pipeline(data);
   const port = await freePort();
@@ -70,7 +71,9 @@ async function startProbed(args: string[], data: Command[]) {
     backgroundCompaction: false,
     listen: `${HOST}:${port}`,
   });
-  const proxy = await launchServer(process.execPath, [program, 'serve', '--config', config], /"listening"/);
+  const proxy = await launchServer(process.execPath, [program, 'serve', '--config', config], /"listening"/, {
+    env,
+  });
   onTestFinished(async () => void (await proxy.kill()));
   await direct.call('SET', 'probing', 1);
   const engine = (name: string, request: object = {}) =>
@@ -87,7 +90,7 @@ async function startProbed(args: string[], data: Command[]) {
         );
     },
     async compact() {
-      const { code, stderr } = await run(process.execPath, [program, 'compact', '--config', config]);
+      const { code, stderr } = await run(process.execPath, [program, 'compact', '--config', config], { env });
       expect(code, stderr).toBe(0);
     },
     async eject(store: object) {
@@ -183,6 +186,46 @@ test('big keys get heads, grow, shrink, are renamed and are unpacked', async () 
   ]);
   await client.call('WATCH', '{n}old');
   await expectNoHarm('HSET SADD SREM SMOVE SUNIONSTORE RENAME SETBIT DEL pins.unpacking');
+});
+
+test('a list is cut, coded, changed and unpacked', async () => {
+  const { client, commands, expectNoHarm } = await startProbed(
+    [],
+    [
+      ['RPUSH', '{n}list', ...numbered('element', 11)],
+      ['RPUSH', '{n}other', ...numbered('other', 7)],
+      ['PEXPIREAT', '{n}list', FAR_FUTURE],
+    ],
+    TINY_SEGMENTS,
+  );
+  await client.call('SHARDLET', 'PACK');
+  await commands(
+    lines(`LPUSH {n}list a; RPUSH {n}list b; RPUSH {n}list c; LSET {n}list 5 set; LINSERT {n}list BEFORE element7 in
+      LREM {n}list 1 element3; LREM {n}list 1 element5; LPOP {n}list; RPOP {n}list; LTRIM {n}list 1 -1
+      LMOVE {n}list {n}other LEFT RIGHT; LMOVE {n}other {n}plain LEFT LEFT; LMOVE {n}list {n}list RIGHT LEFT
+      RENAME {n}other outside:list; DEL {n}list`),
+  );
+  await expectNoHarm('LPUSH RPUSH LSET LINSERT LREM LPOP RPOP LTRIM LMOVE RENAME DEL');
+});
+
+test('a sorted set is cut, coded, changed and unpacked', async () => {
+  const adding = (key: string, size: number) => [
+    'ZADD',
+    key,
+    ...numbered('m', size).flatMap((member, at) => [at, member]),
+  ];
+  const { client, commands, expectNoHarm } = await startProbed(
+    [],
+    [adding('{n}zset', 14), adding('{n}other', 7), ['PEXPIREAT', '{n}other', FAR_FUTURE]],
+    TINY_SEGMENTS,
+  );
+  await client.call('SHARDLET', 'PACK');
+  await commands(
+    lines(`ZADD {n}zset 4 new; ZADD {n}zset 4.5 m4; ZINCRBY {n}zset 6 m3; ZINCRBY {n}zset -9 m13; ZADD {n}zset -0 m9; ZREM {n}zset m9
+      ZREM {n}zset m6; ZREM {n}zset m7; ZREM {n}zset m8; ZPOPMIN {n}zset; ZPOPMAX {n}zset; ZREMRANGEBYRANK {n}zset 3 3
+      RENAME {n}other outside:zset; DEL {n}zset`),
+  );
+  await expectNoHarm('ZADD ZINCRBY ZREM ZPOPMIN ZPOPMAX ZREMRANGEBYRANK RENAME DEL');
 });
 
 test('compaction adopts keys, recodes them, and fills and dissolves sheets', async () => {

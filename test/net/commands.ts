@@ -23,6 +23,8 @@ export class Commands {
     private readonly random: Random,
     private readonly group: Group,
     private readonly has: (trait: Trait) => boolean,
+    /** The recipes to draw from, in place of all. */
+    private readonly only?: Recipe[],
   ) {}
 
   /** Writes each key anew with this chance. A third of them expire, so that `volatile-*` may evict them. */
@@ -98,6 +100,7 @@ export class Commands {
 
   private recipe(): Recipe {
     const { random, has } = this;
+    if (this.only) return random.pick(this.only);
     if (has('databases') && random.chance(0.1)) return acrossDatabases;
     if (has('newer commands') && random.chance(0.15)) return random.pick(NEWER_COMMANDS);
     if (random.chance(0.1)) return random.pick(NAMING_TWICE);

@@ -2,6 +2,7 @@
 import type { Group } from '../support/differential/dataset.js';
 import { Draft } from '../support/differential/draft.js';
 import { Random } from '../support/differential/random.js';
+import { SEGMENT_MENUS, withoutNegativeOffset } from '../support/differential/segmented.js';
 import { AT_EASE, EVENT_FLAGS, EVICTION_POLICIES } from '../support/modes.js';
 import type { ServerName } from '../support/programs.js';
 import type { Command } from '../support/wire.js';
@@ -13,6 +14,8 @@ import { drawTraits, type Trait } from './traits.js';
 const ROUNDS = 36;
 /** Client 0 writes the data, and is never changed. */
 const CLIENTS = [1, 2, 3];
+
+const ON_SEGMENTS = SEGMENT_MENUS.flatMap(({ everyday, rare }) => [...everyday, ...rare]);
 
 const TRACKING = ['', '', 'NOLOOP', 'OPTIN', 'OPTOUT', 'BCAST', 'BCAST', 'BCAST NOLOOP', 'BCAST PREFIX ns:'];
 
@@ -56,6 +59,8 @@ class Generator {
     private readonly random: Random,
     private readonly traits: Trait[],
     private readonly setup: Setup,
+    /** Draws the steps that a run has only with tiny segments. */
+    private readonly segmentRandom: Random,
   ) {
     this.groups = groupsOf(setup);
   }
@@ -96,16 +101,28 @@ class Generator {
   private round(packs = this.random.chance(0.8)): void {
     if (packs) this.add({ do: 'pack' });
     this.add(...this.random.several(5, () => this.send()));
+    if (this.setup.tinySegments) this.segmentRandom.several(3, () => this.onSegments(packs));
   }
 
-  private send(commands = this.commands().any(), client = this.random.pick(CLIENTS)): Send {
-    const { random } = this;
+  private onSegments(packs: boolean): void {
+    const random = this.segmentRandom;
+    const commands = new Commands(random, random.pick(this.groups), this.has, ON_SEGMENTS).any();
+    if (packs) this.add({ do: 'pack' });
+    this.add(this.send(commands, random.pick(CLIENTS), random));
+  }
+
+  private send(
+    commands = this.commands().any(),
+    client = this.random.pick(CLIENTS),
+    random = this.random,
+  ): Send {
     const db = this.has('databases') && random.chance(0.25) ? random.pick(DATABASES) : 0;
     const option = this.profiles.get(client)?.tracking?.find((word) => word.startsWith('OPT'));
     const caching: Command[] = option
       ? random.maybe(['CLIENT', 'CACHING', option === 'OPTIN' ? 'YES' : 'NO'])
       : [];
-    return { do: 'send', client, db, commands: [...caching, ...commands] };
+    const sent = this.setup.tinySegments ? commands.map(withoutNegativeOffset) : commands;
+    return { do: 'send', client, db, commands: [...caching, ...sent] };
   }
 
   private connect(client: number, changes: Profile = {}): void {
@@ -267,17 +284,19 @@ export function planOf(
 ): Plan & { traits: Trait[] } {
   const random = new Random(seed);
   const traits = drawTraits(random, without);
+  const segmentRandom = new Random(~seed);
   const setup: Setup = {
     server,
     cluster: traits.includes('cluster'),
     proxies: random.chance(traits.includes('maxclients') ? 0.8 : 0.4) ? 2 : 1,
     workers: random.chance(0.12) ? 2 : 1,
     tinyShards: random.chance(0.5),
+    tinySegments: segmentRandom.chance(0.5),
     packsEverything: random.chance(0.25),
     backgroundCompaction: traits.includes('compaction') && random.chance(0.6),
     loadsDirectly: random.chance(0.5),
   };
-  const generator = new Generator(random, traits, setup);
+  const generator = new Generator(random, traits, setup, segmentRandom);
   generator.run(rounds);
   return { setup: { ...setup, trained: random.chance(0.8) }, steps: generator.steps, traits };
 }

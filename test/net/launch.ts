@@ -1,4 +1,4 @@
-// Runs the net, the campaign or the soak with what vitest gives the tests: a scratch folder, a bundle and a server.
+// Runs the net, the campaign, the soak or the backlog run with what vitest gives the tests: a scratch folder, a bundle and a server.
 import { existsSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { setup as bundle } from '../support/bundle.js';
@@ -8,6 +8,7 @@ const PROGRAMS: Record<string, string> = {
   net: './replay.js',
   campaign: '../faults/replay.js',
   soak: './soak.js',
+  backlog: '../backlog/main.js',
 };
 
 const [name] = process.argv.splice(2, 1);

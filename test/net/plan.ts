@@ -13,6 +13,8 @@ export interface Setup {
   proxies?: number;
   workers?: number;
   tinyShards?: boolean;
+  /** Lists and sorted sets are cut into segments of two or three entries. */
+  tinySegments?: boolean;
   /** The namespace is `*`, so that no key is outside it. */
   packsEverything?: boolean;
   backgroundCompaction?: boolean;

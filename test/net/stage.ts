@@ -1,7 +1,9 @@
 // The servers and proxies of a run, and the mode that they are in.
 import assert from 'node:assert/strict';
 import { eventually } from '../faults/helpers.js';
+import { TINY_SEGMENTS } from '../support/differential/segmented.js';
 import { AT_EASE, configurationOf, enterMode, type Mode, setCrowded, USUAL_MODE } from '../support/modes.js';
+import type { LaunchOptions } from '../support/processes.js';
 import { programOf } from '../support/programs.js';
 import { HOST, type ProxyServer, runCli, startProxy } from '../support/servers.js';
 import { ClusterSite, SingleServer, type Site } from '../support/sites.js';
@@ -46,6 +48,10 @@ export class Stage {
     return this.servers.oracle.isReplica;
   }
 
+  private get launchOptions(): LaunchOptions {
+    return { env: this.setup.tinySegments ? TINY_SEGMENTS : {} };
+  }
+
   async start(): Promise<void> {
     const { proxies = 1, workers = 1, backgroundCompaction = false, cluster, loadsDirectly } = this.setup;
     await onBoth(this.servers, (site) => site.start(cluster));
@@ -55,7 +61,7 @@ export class Stage {
     for (const admin of direct) assert.equal(await admin.call(...load), 'net');
     const upstream = `redis://${HOST}:${subject.port}`;
     const config = { upstream, namespaces: namespacesOf(this.setup), workers, backgroundCompaction };
-    while (this.proxies.length < proxies) this.proxies.push(await startProxy(config));
+    while (this.proxies.length < proxies) this.proxies.push(await startProxy(config, this.launchOptions));
     await this.resume();
     if (!loadsDirectly) assert.equal(await this.keepers[0].call(...load), 'net');
     if (this.setup.trained) await this.train();
@@ -182,7 +188,8 @@ export class Stage {
   }
 
   async runTool(name: string, ...args: string[]): Promise<void> {
-    const { code, stdout, stderr } = await runCli([name, '--config', this.proxies[0].configFile, ...args]);
+    const words = [name, '--config', this.proxies[0].configFile, ...args];
+    const { code, stdout, stderr } = await runCli(words, this.launchOptions);
     if (code !== 0) throw new Finding(`shardlet ${name} fails`, (stdout + stderr).slice(-1500));
   }
 

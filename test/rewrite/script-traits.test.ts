@@ -53,7 +53,7 @@ test.for([
 test.for([
   ["redis.call('SADD', KEYS[1], 1) -- 'RENAME'", ''],
   ["redis.call('rename', KEYS[2], KEYS[1])", '*:2'],
-  ["redis.call('ZINTERSTORE', 'result', 2, KEYS[1], KEYS[3])", 'set:1,3'],
+  ["redis.call('ZINTERSTORE', 'result', 2, KEYS[1], KEYS[3])", 'set+zset:1,3'],
   ["redis.call('DUMP', key)", '*:*'],
   [`redis.call('DUMP', KEYS[1]) ${' '.repeat(40_000)}`, '*:*'],
 ])('what a script may unpack, %#', ([source, unpacks]) => {

@@ -36,10 +36,12 @@ const CALL = /\b(?:redis|server)\.p?call\( ?"(\d+)" ?(?=[,)])/g;
 const OTHER_WAY_IN =
   /\b(redis|server)\b(?! ?(\.(?!p?call\b)\w|=[^=]))|\b_G\b(?! ?=[^=])|\b(load|loadstring|[gs]etfenv|rawset)\b/;
 
-/** The type of big collection that a command of this name has to unpack, `*` for any. */
+/** The type of big collection that a command of this name has to unpack, `*` for any. Several are joined by `+`. */
 export function typeUnpackedBy(name: string): string | undefined {
   if (/^(rename|renamenx|move|copy|dump)$/i.test(name)) return '*';
-  if (/^(sort|sort_ro|z(union|inter|diff)(store)?|zintercard)$/i.test(name)) return 'set';
+  if (/^sort(_ro)?$/i.test(name)) return 'set+zset+list';
+  if (/^(z(union|inter|diff)(store)?|zintercard)$/i.test(name)) return 'set+zset';
+  if (/^(zrangestore|geo(add|dist|hash|pos|(radius|search)\w*))$/i.test(name)) return 'zset';
   return /^(bitop|lcs|getset|getdel|getex)$/i.test(name) ? 'string' : undefined;
 }
 

@@ -1,5 +1,6 @@
 // A script that has had no effect yet can give up at a packed key, as lua/scripts/unpacking.lua decides. The proxy then
 // answers the read that it was making, or unpacks the key, and the call is sent again.
+import { VALUE_TYPES } from '../../format/items.js';
 import { slotOf } from '../../format/slots.js';
 import type { Node } from '../../links/node.js';
 import { Unstable } from '../../links/pins/calls.js';
@@ -14,7 +15,6 @@ import type { Client } from '../client/client.js';
 import { unpacksInTime } from '../pinning/refusals.js';
 import { unpackingError } from '../retrying/again.js';
 import { REDIRECTED } from '../retrying/redirects.js';
-import { ALL_TYPES } from './unpacking.js';
 
 /** The database, the key's size, and in hex the key, the read if it is one, and what the read's keys hold. */
 export const GAVE_UP = /^SHARDLET-UNPACK (\d+) (small|big) ([\da-f]*) ([\da-f]*) ([\da-f]*) /;
@@ -86,7 +86,7 @@ export class Rerun {
     const answer = (): boolean => this.answer(node, Number(db), read, held);
     const prefersAnswer = (held.length > 0 || size === 'small') && this.runs <= MAX_RUNS_FOR_ANSWERS;
     if (prefersAnswer && answer()) return undefined;
-    const holding = node.gate.hold({ keys: [name], dbs: [Number(db)], unpacks: ALL_TYPES });
+    const holding = node.gate.hold({ keys: [name], dbs: [Number(db)], unpacks: VALUE_TYPES });
     // During a pause of writes the hold may outlast the call.
     this.holds.push(holding.catch(() => undefined));
     try {

@@ -1,11 +1,11 @@
 // What a call may need of packed keys, going by the names of commands in its program's text and in its arguments.
+import { VALUE_TYPES } from '../../format/items.js';
 import type { Node } from '../../links/node.js';
 import type { Frame } from '../../resp/frame.js';
 import type { Program } from '../../rewrite/scripts/program.js';
 import { isAskedOfProxy, typeUnpackedBy } from '../../rewrite/scripts/traits.js';
 
 const MAX_NAME_BYTES = 20;
-export const ALL_TYPES: readonly string[] = ['hash', 'set', 'string'];
 const NO_NAMES: readonly string[] = [];
 
 /** The arguments that a program may take for the name of a command. */
@@ -50,7 +50,7 @@ export async function unpackAhead(frame: Frame, program: Program, node: Node, db
       const isMeant = numbers === '*' || numbers.split(',').includes(String(number));
       return isMeant ? [frame.word(number + 2)] : [];
     });
-    const unpacks = type === '*' ? ALL_TYPES : [type];
+    const unpacks = type === '*' ? VALUE_TYPES : type.split('+');
     const permit = await node.gate.hold({ keys, dbs: [db], unpacks }).catch(() => undefined);
     permit?.release();
   }

@@ -2,12 +2,16 @@
 local bitmaps = require('storage.bitmaps')
 local collections = require('storage.collections')
 local context = require('context')
+local directory = require('storage.directory')
 local keys = require('storage.keys')
+local kinds = require('storage.segment_kinds')
 local listings = require('commands.listings')
 local members = require('commands.members')
 local names = require('storage.names')
 local namespaces = require('namespaces')
 local records = require('storage.records')
+local scores = require('storage.scores')
+local segments = require('storage.segments')
 local stores = require('storage.stores')
 local walk = require('storage.walk')
 
@@ -51,10 +55,26 @@ end
 
 local PLAIN = { hash = { 'HGETALL' }, set = { 'SMEMBERS' }, list = { 'LRANGE', 0, -1 }, zset = { 'ZRANGE', 0, -1, 'WITHSCORES' } }
 
+-- Each member of a sorted set must also be found through the index, and by its score.
+local function itemsOfSegments(store)
+  local items, width = {}, store.state.kind == 'zset' and 2 or 1
+  while #items < store.state.count * width do
+    -- All of a segment is read, so that an entry shows which the directory has not counted.
+    local segment = directory.at(store, #items / width)
+    local isPlain = segments.isPlain(store, segment.id)
+    local own = isPlain and kinds[store.state.kind].read(segment.key, 0, -1) or segments.decoded(store, segment.id)
+    assert(#own == segment.count * width, 'the count of a segment is wrong')
+    for _, item in ipairs(own) do items[#items + 1] = item end
+  end
+  for at = 1, width == 2 and #items or 0, 2 do assert(scores.rankOf(store, items[at]) == (at - 1) / 2, 'a member is lost') end
+  return items
+end
+
 -- A big key is read both ways, as a list and by its fields, which must agree with each other and with its size.
 local function itemsOfBig(store)
   local kind = store.state.kind
   if kind == 'bitmap' then return { bitmaps.read(store, 0, store.state.length - 1) } end
+  if kind == 'list' or kind == 'zset' then return itemsOfSegments(store) end
   local items, step = listings.all(store, true, kind == 'hash'), kind == 'hash' and 2 or 1
   assert(collections.size(store) * step == #items, 'its size is wrong')
   for at = 1, #items, step do assert(members.get(store, items[at]) == (step == 2 and items[at + 1] or ''), 'a field is lost') end

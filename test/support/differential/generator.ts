@@ -4,6 +4,7 @@ import { Draft, type Recipe } from './draft.js';
 import type { Random } from './random.js';
 import { MENUS } from './recipes.js';
 import { hasOneRightReply, isOrdered } from './replies.js';
+import { SEGMENT_MENUS, withoutNegativeOffset } from './segmented.js';
 import { NEAR_INTEGERS } from './texts.js';
 
 export type Family =
@@ -12,6 +13,8 @@ export type Family =
   /** SORT with BY or GET. */
   | 'sortPatterns'
   | 'dump'
+  /** Commands with a word too few, too many or malformed, which can make a key of a timeout. */
+  | 'malformed'
   | 'script'
   /** Scripts that do not declare their keys. */
   | 'undeclared'
@@ -44,11 +47,13 @@ export class Generator {
     makeKey: KeyMaker,
     private readonly without: Family[],
     private readonly scriptHashes: string[],
+    /** Its commands are mostly those of lists and sorted sets, for proxies that run under TINY_SEGMENTS. */
+    private readonly hasTinySegments = false,
   ) {
     this.groups = Array.from({ length: GROUPS }, (_, group) => makeGroup(group, makeKey));
-    this.menus = Object.entries(MENUS).flatMap(([family, menu]) =>
-      this.has(family as Family) ? [menu] : [],
-    );
+    this.menus = hasTinySegments
+      ? [MENUS.key, ...SEGMENT_MENUS]
+      : Object.entries(MENUS).flatMap(([family, menu]) => (this.has(family as Family) ? [menu] : []));
   }
 
   has(family: Family): boolean {
@@ -57,23 +62,25 @@ export class Generator {
 
   /** Only a step that runs `alone` may look beyond its group. */
   step(group: Group, phase: Phase, alone: boolean): Command[] {
-    const { random } = this;
-    if (phase !== 'churn' && random.chance(0.4)) return this.bulk(group, phase);
-    if (this.has('transaction') && random.chance(0.06)) return this.transaction(group, alone);
-    return this.single(group, alone);
+    const { random, hasTinySegments } = this;
+    if (phase !== 'churn' && !hasTinySegments && random.chance(0.4)) return this.bulk(group, phase);
+    const isTransaction = this.has('transaction') && random.chance(0.06);
+    const commands = isTransaction ? this.transaction(group, alone) : this.single(group, alone);
+    return hasTinySegments ? commands.map(withoutNegativeOffset) : commands;
   }
 
   private single(group: Group, alone: boolean): Command[] {
     const { random } = this;
     if (alone && this.has('keyspace') && random.chance(0.02)) return this.keyspace(group);
     if (this.has('database') && random.chance(0.01)) return this.database(group, alone);
-    if (this.has('script') && random.chance(0.08)) return this.script(group);
+    if (this.has('script') && random.chance(this.hasTinySegments ? 0.2 : 0.08)) return this.script(group);
     if (alone && this.has('sort') && random.chance(0.03)) return this.sort(group);
-    const rare = random.chance(0.1);
+    const rare = random.chance(this.hasTinySegments ? 0.3 : 0.1);
     return this.cook(group, rare, (draft) => {
       const [name, ...rest] = this.recipe(rare)(draft, random);
       const command = [random.chance(0.2) ? String(name).toLowerCase() : String(name), ...rest];
-      return random.chance(0.04) && !isOrdered(command) ? this.spoil(command, draft) : command;
+      const isSpoiled = random.chance(0.04) && !isOrdered(command) && this.has('malformed');
+      return isSpoiled ? this.spoil(command, draft) : command;
     });
   }
 

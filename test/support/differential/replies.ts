@@ -94,7 +94,7 @@ function leaves(reply: Reply): Reply[] {
 const pickedFromNext: Rule = ({ command, actual, expected }, next) => {
   if (!next) throw new Error(`${nameOf(command)} must be followed by a read of everything`);
   const withValues = command.length === 4;
-  let choices = items(next.expected);
+  let choices = leaves(next.expected);
   if (nameOf(command) === 'HRANDFIELD' && !withValues)
     choices = choices.filter((_, index) => index % 2 === 0);
   const allowed = new Set(sortedEntries(choices, withValues ? 2 : 1));

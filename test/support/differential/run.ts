@@ -5,6 +5,7 @@ import { Draft } from './draft.js';
 import { type Family, Generator, type Phase, SCRIPTS } from './generator.js';
 import { Journal } from './journal.js';
 import { Random } from './random.js';
+import { nameOf } from './replies.js';
 import { Twin } from './twin.js';
 
 export { NAMESPACES } from './dataset.js';
@@ -26,6 +27,10 @@ export interface DifferentialOptions {
   makeKey?: KeyMaker;
   /** A Cluster needs `database`, `sortPatterns` and `undeclared` left out. */
   without?: Family[];
+  /** The proxies run under TINY_SEGMENTS, so lists and sorted sets get most of the commands. */
+  hasTinySegments?: boolean;
+  /** With this, one client sends one command or transaction at a time, and it is called before each. */
+  beforeEach?(commands: Command[]): Promise<void>;
   /** Called while no command is in flight. */
   afterPhase?(phase: Phase): Promise<void>;
 }
@@ -39,11 +44,11 @@ class Run {
     private readonly twins: Twin[],
   ) {}
 
-  async phases({ commands, afterPhase, proxyPorts }: DifferentialOptions): Promise<void> {
+  async phases({ commands, afterPhase, beforeEach, proxyPorts }: DifferentialOptions): Promise<void> {
     for (let count = 0; this.sent < commands; count++) {
       const phase = PHASES[count % PHASES.length];
       const end = Math.min(commands, this.sent + Math.min(PHASE_COMMANDS, commands / PHASES.length));
-      while (this.sent < end) await this.round(phase);
+      while (this.sent < end) await (beforeEach ? this.stepwise(phase, beforeEach) : this.round(phase));
       await afterPhase?.(phase);
       if (phase === 'churn') await this.checkState(this.random.pick(this.twins));
       if (this.generator.has('database') && this.sent < commands) await this.upset(phase);
@@ -63,6 +68,19 @@ class Run {
     const shift = random.below(twins.length);
     const share = (index: number) => groups.filter((_, at) => (at + shift) % twins.length === index);
     await Promise.all(twins.map((twin, index) => twin.exchange(this.batch(share(index), phase, false))));
+  }
+
+  private async stepwise(phase: Phase, before: (commands: Command[]) => Promise<void>): Promise<void> {
+    const { random, generator } = this;
+    const commands = generator.step(generator.groups[0], phase, true);
+    // A transaction goes whole, and so does a random pick with the read that it is judged by.
+    const isWhole = commands.some((command) => /^(MULTI|SELECT|\w*RAND\w+)$/.test(nameOf(command)));
+    const twin = random.pick(this.twins);
+    for (const part of isWhole ? [commands] : commands.map((command) => [command])) {
+      await before(part);
+      await twin.exchange(part);
+    }
+    this.sent += commands.length;
   }
 
   private batch(groups: Group[], phase: Phase, alone: boolean): Command[] {
@@ -132,7 +150,7 @@ export async function runDifferential(options: DifferentialOptions): Promise<voi
     const loads = without.includes('script') ? [] : SCRIPTS.map((script) => ['SCRIPT', 'LOAD', script]);
     const hashes = (await twins[0].check(...loads)) as string[];
     const random = new Random(seed);
-    const generator = new Generator(random, makeKey, without, hashes);
+    const generator = new Generator(random, makeKey, without, hashes, options.hasTinySegments);
     await new Run(random, generator, twins).phases(options);
   } finally {
     for (const twin of twins) twin.close();

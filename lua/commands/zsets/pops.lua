@@ -1,0 +1,66 @@
+-- The commands that take the lowest or the highest members of a sorted set.
+-- The blocking forms never block here: if they find nothing, the proxy has Redis run them.
+local calls = require('common.calls')
+local errors = require('common.errors')
+local numbers = require('common.numbers')
+local ranges = require('commands.zsets.ranges')
+local segmented = require('commands.segmented')
+local segments = require('storage.segments')
+local words = require('commands.zsets.words')
+
+local pops = {}
+
+-- Returns members and scores in turn.
+local function pop(store, isHighest, count)
+  local size = store.state.count
+  count = math.min(count, size)
+  if count == 0 then return {} end
+  local from = isHighest and size - count or 0
+  local popped = ranges.list(store, from, from + count, isHighest, true)
+  segments.removeRange(store, from, from + count - 1)
+  segmented.written(store, isHighest and 'zpopmax' or 'zpopmin')
+  return popped
+end
+
+pops.ZPOPMIN = segmented.command('zset', true, function(store, argv)
+  if argv[3] then words.check(argv) end
+  return pop(store, argv[1] == 'ZPOPMAX', tonumber(argv[3] or 1))
+end)
+pops.ZPOPMAX = pops.ZPOPMIN
+
+-- The first of the keys that exists and what was popped from it, or nothing.
+local function popFirst(argv, first, last, isHighest, count)
+  for at = first, last do
+    local kind, store = segmented.locate(argv[at], 'zset', true)
+    if store then return argv[at], pop(store, isHighest, tonumber(count)) end
+    if kind == 'zset' then return argv[at], redis.call(isHighest and 'ZPOPMAX' or 'ZPOPMIN', argv[at], count) end
+    if kind ~= 'none' then error(errors.WRONGTYPE) end
+  end
+end
+
+function pops.BZPOPMIN(argv)
+  local fault = segmented.faultInBlocking(argv, 2, #argv - 1)
+  if fault then return fault end
+  local key, popped = popFirst(argv, 2, #argv - 1, argv[1] == 'BZPOPMAX', '1')
+  return key and { key, popped[1], popped[2] } or false
+end
+pops.BZPOPMAX = pops.BZPOPMIN
+
+function pops.ZMPOP(argv)
+  local keyCount = numbers.integer(argv[2])
+  if not keyCount or keyCount < 1 or keyCount > #argv - 3 then return calls.native(argv) end
+  local fault = segmented.faultIn(argv, 3, keyCount + 2)
+  if fault then return fault end
+  local key, popped = popFirst(argv, 3, keyCount + 2, words.option(argv[keyCount + 3]) == 'MAX', argv[keyCount + 5] or '1')
+  if not key then return false end
+  local paired = {}
+  for at = 1, #popped, 2 do paired[(at + 1) / 2] = { popped[at], popped[at + 1] } end
+  return { key, paired }
+end
+
+function pops.BZMPOP(argv)
+  local keyCount = math.max(math.min(numbers.integer(argv[3]) or 0, #argv - 4), 0)
+  return segmented.faultInBlocking(argv, 4, keyCount + 3) or pops.ZMPOP({ 'ZMPOP', unpack(argv, 3) })
+end
+
+return pops
