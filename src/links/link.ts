@@ -125,6 +125,11 @@ export class Link {
     return gathered[index];
   }
 
+  /** The segment in which a client's last command went, unless that has been written. */
+  unwrittenAt({ segments, index }: Position): Segment | undefined {
+    return segments === this.gathered ? segments[index] : undefined;
+  }
+
   /** The batch of writes in which a client's last command went, if its next read may go there too. */
   writesToJoin({ segments, index }: Position): Segment | undefined {
     const mayJoin = segments === this.gathered && this.lastSenders <= MAX_JOINING_SENDERS;

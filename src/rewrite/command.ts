@@ -80,6 +80,7 @@ export class Command<Special = unknown> {
   readonly arity: number;
   readonly keySpecs: KeySpec[];
   private readonly fixedKeys: readonly number[] | undefined;
+  private readonly copies: Record<string, Command<Special>> = {};
 
   constructor(info: CommandInfo, specialFor: SpecialFor<Special>, calledAs: string) {
     const [name, arity, flags, firstKey, lastKey, , categories, , keySpecs, subcommands] = info;
@@ -130,15 +131,16 @@ export class Command<Special = unknown> {
 
   /** A copy that neither the proxy nor the engine answers, so that Redis always gets it, once its keys are plain. */
   leftToRedis(): Command<Special> {
-    const unanswered = { rewrite: undefined, reader: undefined, valueReader: undefined };
+    const unanswered = { rewrite: undefined, reader: undefined, valueReader: undefined, copies: {} };
     return Object.assign(Object.create(Command.prototype), this, unanswered);
   }
 
-  /** A copy that the engine may give up on: see lua/commands/impatience.lua. */
-  impatient(): Command<Special> {
-    return Object.assign(Object.create(Command.prototype), this, {
-      engineName: Buffer.from(`?${this.engineName}`),
-    });
+  /** A copy with a mark before its name for the engine: `?` for lua/commands/impatience.lua, and `+` for followers.lua. */
+  marked(mark: '?' | '+'): Command<Special> {
+    this.copies[mark] ??= Object.assign(Object.create(Command.prototype), this, {
+      engineName: Buffer.from(`${mark}${this.engineName}`),
+    }) as Command<Special>;
+    return this.copies[mark];
   }
 
   accepts(wordCount: number): boolean {

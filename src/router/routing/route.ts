@@ -102,7 +102,7 @@ async function tryOnEngine(
     void sendToEngine(client, frame, sent, target, node, permit, way);
   if (command.isBlocking) {
     if (await tryFirst(client, frame, sending(command), isNull)) await passHeld(client, frame, command, node);
-  } else if (await tryFirst(client, frame, sending(command.impatient()), hasGivenUp)) {
+  } else if (await tryFirst(client, frame, sending(command.marked('?')), hasGivenUp)) {
     await again(client, frame, command, unpackFor(client, frame, command, node), () =>
       route(client, frame, command, 'refused'),
     );

@@ -1,5 +1,6 @@
 // Puts a command whose way is decided on a link. Each function returns false, and has sent nothing, if the command
 // would overtake one that its client has in flight.
+
 import { stats } from '../../common/stats.js';
 import type { Link } from '../../links/link.js';
 import type { Node } from '../../links/node.js';
@@ -20,6 +21,7 @@ import { BLOCKING, ENGINE, type Kind, LOOKUPS } from '../client/order.js';
 import type { Pipeline } from '../client/pipeline.js';
 import { Pinning } from '../pinning/pinning.js';
 import { DEMOTED, LOST_FCALL, LOST_RIGHTS, REDIRECTED } from '../retrying/redirects.js';
+import { leadFor, noteLead } from './followers.js';
 import { repeatable } from './repeat.js';
 import type { Target } from './target.js';
 import { attemptOf, type Way } from './ways.js';
@@ -98,11 +100,14 @@ export function sendToEngine(
   // On a primary that lacks a coding, one command comes back while the others of its slot run.
   const kindInCluster = hub.member.codings.mayBeLacking && !isBig ? undefined : ENGINE;
   const kind = hub.clustered ? kindInCluster : rewrite?.mayComeBack && command.name;
-  if (!pipeline.admits(link, target.slot, kind)) return false;
+  const lead = leadFor(client, frame, command, link);
+  if (!pipeline.admits(link, target.slot, lead?.kind ?? kind)) return false;
   // A read joins the call that has its client's last write. Reads and writes in turn would otherwise cost a call each.
   const joined = effect === 'read' && !node.engine.view.plainBecause && link.writesToJoin(pipeline.position);
   const segment =
-    joined || (rewrite?.wakes ? segmentAlone(pipeline, link, effect) : pipeline.segmentOn(link, effect));
+    lead?.segment ??
+    (joined || (rewrite?.wakes ? segmentAlone(pipeline, link, effect) : pipeline.segmentOn(link, effect)));
+  if (!lead) noteLead(client, frame, command, segment);
   if (way === 'values') {
     const slot = pipeline.add(segment, permit, frame, command, false);
     slot.hasJoinedWrites = segment === joined;
@@ -112,10 +117,18 @@ export function sendToEngine(
     slot.shaper = read.answer;
     return true;
   }
-  if (segment.batch) hub.layouts.addToBatch(segment.batch, session.db, frame, command, target, isBig);
+  if (segment.batch)
+    hub.layouts.addToBatch(
+      segment.batch,
+      session.db,
+      frame,
+      lead ? command.marked('+') : command,
+      target,
+      isBig,
+    );
   if (!isBig && rewrite?.onPacked) node.backlog.noteWrite(session.db, frame, command, client.now);
   const isAnswered = Answerer.isNeeded(command, isBig);
-  const mayShare = !isAnswered && !pipeline.streak.slot?.shaper && !segment.standby;
+  const mayShare = !lead && !isAnswered && !pipeline.streak.slot?.shaper && !segment.standby;
   const slot = pipeline.add(segment, permit, frame, command, mayShare);
   slot.hasJoinedWrites = segment === joined;
   slot.retryOn = retriedErrors(client, command);
