@@ -8,6 +8,10 @@
 // trained coding, and again for app:*. The rest of the file went through a proxy, which left stubs. Last, each key
 // was written out as the commands that make it.
 //
+// Format 3 adds segments, so its files have only lists and sorted sets. The log and the board were compacted with the
+// default settings, and the others with segments of three entries. For the two that are half cut, that stopped after
+// one step. The lines after `ECHO packed` went through a proxy, which left plain segments and free ids.
+//
 // The packed keys that expire do so in 2042 and 2043, about the latest that their stores' epochs allow. After
 // that they are gone on both sides and the tests still pass, but only the independent reader sees their bytes.
 import { readFileSync } from 'node:fs';
@@ -23,7 +27,11 @@ import { freePort, runCli, startProxy, startRedis, writeConfig } from '../suppor
 import { type Command, connect, isError, type WireClient } from '../support/wire.js';
 
 const DATABASES = [0, 3];
-const PATTERNS = { 1: ['str:*', 'text:*', 'id:*', 'big:*', 'ns:*'], 2: ['app:*', 'few:*', 'big:*'] };
+const PATTERNS = {
+  1: ['str:*', 'text:*', 'id:*', 'big:*', 'ns:*'],
+  2: ['app:*', 'few:*', 'big:*'],
+  3: ['big:*'],
+};
 const READS = {
   string: ['GET'],
   hash: ['HGETALL'],
@@ -151,6 +159,8 @@ test.for([
   { format: 1, on: 'a Cluster' },
   { format: 2, on: 'one server' },
   { format: 2, on: 'a Cluster' },
+  { format: 3, on: 'one server' },
+  { format: 3, on: 'a Cluster' },
 ])('format $format on $on stays whole through writes, compaction and eject', async ({ format, on }) => {
   const { oracle, config, nodes } = await opened(format, on === 'a Cluster');
   const read = async (client: WireClient) =>
@@ -171,6 +181,8 @@ test.for([
       field,
     ]),
   );
+  for (const [key, { type, content: items }] of Object.entries(content))
+    for (let at = 0; type === 'zset' && at < items.length; at += 14) lookups.push(['ZRANK', key, items[at]]);
   expect(await client.callAll(lookups)).toEqual(await oracle.callAll(lookups));
 
   expect(await client.callAll(writesTo(content))).toEqual(await oracle.callAll(writesTo(content)));
@@ -205,6 +217,22 @@ test.for(['physical', 'cluster-physical'])('the %s file of format 2 has every fo
   }))
     expect(text).toMatch(new RegExp(String.raw`"${type}:\{a\}1" ".{5,20}\\xff\\x${number}`));
   expect(text).toMatch(/^XGROUP "CREATE"/m);
+});
+
+test.for(['physical', 'cluster-physical'])('the %s file of format 3 has every form', (side) => {
+  const text = linesOf(side, 3).join('\n');
+  const forms = text.matchAll(/^(\w+) "\\xffsl:(?:\{.*?\})?[0-9a-f]{10}([gmr])\d*" "(\\x[08][01])?/gm);
+  const met = new Set(
+    Array.from(
+      forms,
+      ([, name, letter, first]) => `${name} ${letter}${name === 'SET' && letter === 'g' ? first : ''}`,
+    ),
+  );
+  // A coded segment starts with the slot of its table, which is 128 more if Redis 7.0 held it.
+  const coded = ['80', '81'].map((first) => `SET g\\x${first}`);
+  expect([...met].sort()).toEqual(['RPUSH g', 'RPUSH r', ...coded, 'SET m', 'ZADD g', 'ZADD r']);
+  for (const field of ['table1', 'p\\d+', 'f\\d+'])
+    expect(text).toMatch(new RegExp(`^HSET .* "${field}" `, 'm'));
 });
 
 test.for([1, 2])('a client that bypasses the proxy cannot pop a head from format %i', async (format) => {
