@@ -22,6 +22,7 @@ import {
 import { countOf, Group, type Key } from './group.js';
 import { type Inspected, inspect, readEntries, readValues, usedPagesOf } from './inspect.js';
 import type { Pattern } from './patterns.js';
+import { segmentedStoreOf } from './segments.js';
 import { planEntries, planRecords, storeOf, total, type Weighted } from './stores.js';
 
 /** As in lua/storage/records.lua and lua/maintenance/recode.lua. */
@@ -29,7 +30,10 @@ const MIN_RECODED_BYTES = 24;
 const MAX_STRING_BYTES = 17 * 2 ** 16;
 const MAX_COLLECTION_BYTES = 2 ** 19;
 
-/** Of a pattern's big hashes, sets and bitmaps. The largest are always among them. */
+/** As in lua/storage/cutting.lua. */
+const CUT = { leastEntries: 16, maxMeanBytes: 24_576 };
+
+/** Of a pattern's big keys. The largest are always among them. */
 const MAX_OPENED = 16;
 
 export type Reason =
@@ -57,23 +61,34 @@ function fitsRecord({ type, length, bytes }: Inspected): boolean {
   return bytes <= MAX_COLLECTION_BYTES && length * widthOf(type as ValueType) <= MAX_RECORD_ITEMS;
 }
 
+function isSegmented({ type }: Inspected): boolean {
+  return type === 'list' || type === 'zset';
+}
+
+function isBigKey(key: Inspected, limits: Limits): boolean {
+  if (key.type === 'string') return key.length >= MIN_BITMAP_BYTES;
+  if (isSegmented(key))
+    return key.length > CUT.leastEntries && key.bytes <= key.length * CUT.maxMeanBytes && !fitsRecord(key);
+  return key.isHashTable && key.length > maxSmallEntriesUnder(limits);
+}
+
 /** The form that a key would take, or why it would stay plain, as far as that shows without reading it. */
 function formOf(key: Inspected, { isNamespace }: Pattern, limits: Limits): 'big' | 'small' | Reason {
-  const { type, length, ttlMs, isHashTable } = key;
+  const { type, length, ttlMs } = key;
   const { eviction } = key.database.server;
   if (type === 'stream' && length === 0 && isNamespace) return 'packed';
   if (type === 'none' || (ttlMs >= 0 && ttlMs < MIN_TTL_MS)) return 'brief';
   if (!VALUE_TYPES.includes(type as ValueType)) return 'type';
-  const isBig =
-    type === 'string' ? length >= MIN_BITMAP_BYTES : isHashTable && length > maxSmallEntriesUnder(limits);
+  const isBig = isBigKey(key, limits);
   const isEvictable = eviction === 'all' || (eviction === 'volatile' && ttlMs >= 0);
   if (isBig && !isEvictable) return 'big';
   if (fitsRecord(key)) return 'small';
   return isBig ? 'eviction' : 'large';
 }
 
-/** The store of a big hash, set or bitmap, with its remainder, if it would get one. */
+/** The store of a big key, with its remainder, if it would get one. */
 async function bigStoreOf(key: Inspected, limits: Limits): Promise<Storage | undefined> {
+  if (isSegmented(key)) return segmentedStoreOf(key);
   if (key.type === 'string') {
     const pages = await usedPagesOf(key);
     return pages > key.length / PAGE_SIZE / 2

@@ -119,6 +119,34 @@ it('projects all five types within 15%, and then knows it as packed', async () =
   expect(after.projectedBytes / after.usedBytes).toBeGreaterThan(0.98);
 });
 
+it('projects big lists and sorted sets within 15%, and leaves a list that does not compress', async () => {
+  const { url, client } = await redisWith();
+  const hundred = <T>(itemOf: () => T) => Array.from({ length: 100 }, itemOf);
+  const job = () => `{"jid":"${random.text(24, HEX)}","args":[${profile(random.below(1e6))}]}`;
+  await load(client, 100, () => ['RPUSH', 'queue', ...hundred(job)]);
+  await load(client, 50, () => [
+    'ZADD',
+    'schedule',
+    ...hundred(() => [1.8e9 + random.below(1e6), job()]).flat(),
+  ]);
+  await load(client, 200, () => [
+    'ZADD',
+    'board',
+    ...hundred(() => [random.below(1e5), random.below(1e7)]).flat(),
+  ]);
+  await load(client, 40, () => ['RPUSH', 'sealed', ...hundred(() => random.text(200, ALL_BYTES))]);
+
+  const before = await analyze(url);
+  expect(before.loaded.namespaces.sort()).toEqual(['board', 'queue', 'schedule']);
+  expect(before.reasons('sealed')).toEqual(['incompressible']);
+  await expectTool('compact', '--config', before.configFile);
+  const { packed, reasons } = await analyze(url);
+  const chosen = before.loaded.namespaces;
+  expect(chosen.map(reasons)).toEqual(chosen.map(() => ['packed']));
+  const projected = chosen.reduce((sum, pattern) => sum + before.of[pattern].projectedBytes, 0);
+  expect(Math.abs(projected / packed.bytes - 1)).toBeLessThan(0.15);
+});
+
 it('only reads, as a read-only user, and keeps the password to itself', async () => {
   const { port, client } = await redisWith('--maxmemory-policy', 'volatile-lfu');
   await counters(client);
