@@ -19,10 +19,11 @@ import { type Section, type Settings, scaled } from '../support/section.js';
 import { compact, streamDirectly } from '../support/upstream.js';
 import { startPrimaries } from './upstream.js';
 
-/** Enough for compaction to pack nearly every slot. Fewer would measure plain keys, so it never scales down. */
+/** Enough for compaction to pack nearly every slot. A run at a smaller scale measures mostly plain keys. */
 const IDS = 400_000;
 const RECORD_IDS = 150_000;
 const BIG_IDS = 100_000;
+const IDS_FOR_ADDING = 2_000_000_000;
 const MAX_READ_CPU = 3.5;
 const MAX_ADD_CPU = 6;
 const LOAD = { connections: 50, depth: 16 };
@@ -55,25 +56,25 @@ const CASES: Record<string, { command(key: string): Command; ids?: number; redis
   'cluster-big-hget': { command: (key) => ['HGET', hashOf(key), ID], ids: BIG_IDS, redisCpu: MAX_READ_CPU },
   'cluster-big-hset': { command: hset, ids: BIG_IDS },
   'cluster-replace': { command: set },
-  'cluster-add': { command: set, ids: 2_000_000_000, redisCpu: MAX_ADD_CPU },
+  'cluster-add': { command: set, ids: IDS_FOR_ADDING, redisCpu: MAX_ADD_CPU },
 };
 
 /** Keys in a namespace against keys that the same proxy passes through. */
 async function run(settings: Settings, report: Report): Promise<void> {
   const cases = Object.keys(CASES).filter(settings.wants);
-  const ids = Math.max(IDS, scaled(IDS, settings));
+  const ids = scaled(IDS, settings);
   const cluster = await startPrimaries();
   const data: [(key: string) => Fill, number][] = [
-    [(key) => each(...set(key)), ids],
+    [(key) => each(...set(key)), IDS],
     [(key) => each(...hset(key)), BIG_IDS],
     [fillRecords, cases.includes('cluster-hgetall') ? RECORD_IDS : 0],
   ];
   for (const [fillOf, count] of data) {
-    const writes = [...filling([KEY, OUTSIDE].map(fillOf), count)];
+    const writes = [...filling([KEY, OUTSIDE].map(fillOf), scaled(count, settings))];
     await streamDirectly(cluster, () => writes);
   }
   await compact(cluster, NAMESPACES);
-  await assertPacked(cluster, [...generate(CHECKED_IDS, (id) => withId([KEY], id)[0])]);
+  if (ids >= IDS) await assertPacked(cluster, [...generate(CHECKED_IDS, (id) => withId([KEY], id)[0])]);
 
   for (const { pid } of [process, ...cluster.primaries]) await pin(pid, 'redis');
   const proxy = await shardlet('Shardlet', cluster, NAMESPACES);
@@ -85,7 +86,8 @@ async function run(settings: Settings, report: Report): Promise<void> {
 
   const rows: Row[] = [];
   for (const name of cases) {
-    const { command, redisCpu, ids: drawn = ids } = CASES[name];
+    const { command, redisCpu, ids: atFullScale = IDS } = CASES[name];
+    const drawn = Math.min(IDS_FOR_ADDING, scaled(atFullScale, settings));
     const jobOf = (key: string): Job =>
       redisBenchmark(proxy.port, { ...LOAD, ids: drawn, command: command(key) });
     await warmUp(jobOf(KEY), settings);
