@@ -5,7 +5,7 @@ import { batchesOf } from '../../src/common/arrays.js';
 import { reload } from '../faults/helpers.js';
 import { Random } from '../support/differential/random.js';
 import { expectPacked, physicalKeys } from '../support/physical.js';
-import { numbered } from '../support/samples.js';
+import { numbered, RECORDS } from '../support/samples.js';
 import { runCli, TINY_SHARDS } from '../support/servers.js';
 import { untilPacked, useStack, withStack } from '../support/stack.js';
 import type { Command, Value, WireClient } from '../support/wire.js';
@@ -233,6 +233,41 @@ describe.for(SUBJECTS)('$name', ({ name, scan, prefix, add, remove, unpack }) =>
     await twin.check([...scan, 'cursor'], [...scan, '18446744073709551616']);
   });
 });
+
+test('SCAN gives each wanted key once from pages, stubs and lanes of very different sizes', () =>
+  withStack({ proxies: 1, args: TINY_SHARDS }, async (own) => {
+    const twin = await own.twin();
+    const named = (stem: string, count: number) => numbered(`ns:${stem}-`, count).map((key) => `${key}.`);
+    const records = RECORDS.flatMap(({ type, create: [name, , ...words] }) =>
+      named(type, 12).map((key): Command => [name, key, ...words]),
+    );
+    const paged = numbered('ns:%d:', 4000);
+    await twin.check(['MSET', ...pairs(paged)], ...records);
+    await own.compact();
+    const [expiring, expired] = [named('session', 700), named('gone', 5)];
+    await twin.check(
+      ...[...expiring, ...expired].map((key) => ['SET', key, 'x', 'EX', 5000]),
+      ...RECORDS.map(({ type }) => ['EXPIRE', `ns:${type}-1.`, 5000]),
+      ...expiring.slice(0, 3).map((key) => ['APPEND', key, 'y']),
+    );
+    await expectPacked(own.direct, [paged[7], 'ns:hash-1.', 'ns:list-2.', expiring[3], ...expired]);
+    expect((await physicalKeys(own.direct)).filter((key) => /p\d:\d+$/.test(key))).not.toEqual([]);
+    await twin.check(...expired.map((key) => ['PEXPIRE', key, 1]));
+    await expect.poll(() => twin.subject.call('EXISTS', ...expired)).toBe(0);
+    const filters = [[], ['MATCH', '*-1*.'], ['MATCH', 'ns:%d:5?'], ['MATCH', 'ns:s*', 'TYPE', 'set']];
+    for (const filter of [...filters, ...RECORDS.map(({ type }) => ['TYPE', type])]) {
+      const [, expected] = await own.reference.call<[string, string[]]>('SCAN', 0, 'COUNT', 1e5, ...filter);
+      const found: string[] = [];
+      let cursor = '0';
+      do {
+        const [next, page] = await twin.subject.call<[string, string[]]>('SCAN', cursor, ...filter);
+        found.push(...page);
+        cursor = next;
+      } while (cursor !== '0');
+      expect(expected.length).toBeGreaterThan(0);
+      expect(found.sort(), filter.join(' ')).toEqual(expected.sort());
+    }
+  }));
 
 test('HSCAN misses nothing when a transaction makes the hash anew', () =>
   withStack({ proxies: 1 }, async (own) => {
