@@ -13,8 +13,9 @@ local walk = require('storage.walk')
 
 local recode = {}
 
--- Rewriting a stretch holds Redis for a millisecond or two. Work is counted in bytes.
-local STRETCH_BYTES, BYTES_AN_ENTRY = 32768, 320
+-- Rewriting a stretch holds Redis for a millisecond or two. Work is counted in bytes. Each position has a shard in every
+-- lane, and those take time even when they are empty.
+local STRETCH_BYTES, BYTES_AN_ENTRY, BYTES_A_POSITION = 16384, 320, 1024
 -- A shorter string gains nothing as a record.
 local LEAST_STRING_BYTES = 24
 
@@ -27,7 +28,7 @@ local function walkStretch(store, position, to, visit)
   end
   repeat
     position = select(2, walk.step(store, walk.SHARDS_PART, position, entries.EVEN_EXPIRED, count))
-    budget = budget - BYTES_AN_ENTRY
+    budget = budget - BYTES_A_POSITION
   until not position or budget <= 0 or position >= (to or math.huge)
   return position
 end

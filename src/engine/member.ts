@@ -23,6 +23,7 @@ import { ServedNamespaces } from './served.js';
 import { SplitSlots } from './split-slots.js';
 
 const HEARTBEAT_MS = 250;
+const SLOW_HEARTBEAT_MS = 1000;
 /** A heartbeat with one node waits no longer than this for the node that has the registry. */
 const REGISTRY_PATIENCE_MS = 500;
 
@@ -46,6 +47,8 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
   barred: Bytes[] = [];
   /** How many of its clients need writes to go to plain keys, by reason. */
   readonly clientsNeedingPlainKeys: Record<PlainReason, number> = { events: 0, tracking: 0 };
+  /** From this time on, by Date.now(), its heartbeats are slow. That is for a member that someone else tells of changes. */
+  slowFrom = Number.POSITIVE_INFINITY;
   readonly codings: Codings;
   readonly directClients: DirectClients;
 
@@ -57,6 +60,7 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
   private readonly byPrimary = new WeakMap<Primary, Engine>();
   private proxy: ProxyDuties | undefined;
   private timer: NodeJS.Timeout | undefined;
+  private beatAt = 0;
   private hasLeft = false;
   private lastProblem = '';
 
@@ -197,6 +201,9 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
   }
 
   private beat(): void {
+    const now = Date.now();
+    if (now >= this.slowFrom && Math.abs(now - this.beatAt) < SLOW_HEARTBEAT_MS - HEARTBEAT_MS / 2) return;
+    this.beatAt = now;
     this.emit('beat');
     void this.spreadCodings();
     void this.rereadRegistry();

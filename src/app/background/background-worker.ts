@@ -12,6 +12,8 @@ import { paceWithinShare } from './share.js';
 import { type TaskContext, tasks } from './tasks.js';
 
 const PROGRESS_EVERY_MS = 100;
+/** Heartbeats cost Redis time. So they are quick only for this long after a change, which others may wait to see confirmed. */
+const CATCH_UP_MS = 1500;
 
 interface Running {
   percent: number;
@@ -22,7 +24,11 @@ interface Running {
 const log = pino({ enabled: false });
 const running = new Map<number, Running>();
 let joining: Promise<Member> | undefined;
-let memberId: string | undefined;
+let joinedMember: Member | undefined;
+
+function catchUp(): void {
+  if (joinedMember) joinedMember.slowFrom = Date.now() + CATCH_UP_MS;
+}
 
 async function join(): Promise<Member> {
   const topology = await Topology.discover(workerData as Upstream, log);
@@ -31,7 +37,8 @@ async function join(): Promise<Member> {
     await topology.close();
     throw error;
   });
-  memberId = member.id;
+  joinedMember = member;
+  catchUp();
   return member;
 }
 
@@ -47,7 +54,7 @@ function report(message: Omit<TaskReport, 'counts'>): void {
   const counted = statNames.filter((name) => stats[name] > 0);
   const counts = Object.fromEntries(counted.map((name) => [name, stats[name]]));
   for (const name of counted) stats[name] = 0;
-  parentPort?.postMessage({ ...message, memberId, counts } satisfies TaskReport);
+  parentPort?.postMessage({ ...message, memberId: joinedMember?.id, counts } satisfies TaskReport);
 }
 
 async function run({ id, task, request }: Order & { kind: 'start' }, state: Running): Promise<void> {
@@ -83,6 +90,7 @@ async function leave(): Promise<void> {
 
 parentPort?.on('message', (order: Order) => {
   if (order.kind === 'leave') return void leave();
+  if (order.kind === 'catch up') return catchUp();
   const state = running.get(order.id) ?? { percent: 0, interruption: new AbortController() };
   if (order.kind === 'abort') return state.interruption.abort();
   state.percent = order.percent;

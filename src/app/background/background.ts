@@ -50,6 +50,7 @@ export class Background {
   ) {
     this.excluding = new Excluding(member, log);
     this.thread = new BackgroundThread(config);
+    member.on('view', (engine) => this.thread.noteView(engine));
     this.runner = new Runner(
       () => this.jobs(),
       () => member.engines,

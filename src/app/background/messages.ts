@@ -10,6 +10,7 @@ export type Order =
   | { kind: 'start'; id: number; task: keyof Tasks; request: unknown; percent: number }
   | { kind: 'share'; id: number; percent: number }
   | { kind: 'abort'; id: number }
+  | { kind: 'catch up' }
   | { kind: 'leave' };
 
 export interface Ending {

@@ -3,6 +3,7 @@ import { Worker } from 'node:worker_threads';
 import { messageOf } from '../../common/failure.js';
 import { statNames, stats } from '../../common/stats.js';
 import type { Progress } from '../../engine/calls/roster.js';
+import type { Engine } from '../../engine/engine.js';
 import type { Ending, Order, TaskReport, Upstream } from './messages.js';
 import { TICK_MS, type Turn } from './runner.js';
 import type { Tasks } from './tasks.js';
@@ -21,6 +22,7 @@ export class BackgroundThread {
   memberId: string | undefined;
   private worker: Worker | undefined;
   private readonly listeners = new Map<number, Listener>();
+  private readonly seen = new WeakMap<Engine, string>();
   private lastId = 0;
 
   constructor(private readonly upstream: Upstream) {}
@@ -47,6 +49,22 @@ export class BackgroundThread {
     skips.problems.push(...ending.problems);
     if (ending.failure !== undefined) throw new Error(ending.failure);
     return ending.result as Awaited<ReturnType<Tasks[Name]>>;
+  }
+
+  /** Call after each of the proxy's heartbeats. The thread's own are slow, unless there is something new to confirm. */
+  noteView(engine: Engine): void {
+    const { session, served, packing, excluded, plainBecause, clusterEpoch, splitSlots } = engine.view;
+    const rules = JSON.stringify([
+      session,
+      served,
+      packing,
+      excluded,
+      plainBecause,
+      clusterEpoch,
+      splitSlots,
+    ]);
+    if (rules !== this.seen.get(engine)) this.send({ kind: 'catch up' });
+    this.seen.set(engine, rules);
   }
 
   /** Resolves once the thread has left the roster and ended. */
