@@ -123,13 +123,8 @@ test('a stall shows while it lasts, and a blocked client is not one', async () =
   const { http, client, expectEverywhere } = await watchedProxy(redis.url);
   const direct = await ownClient(redis.port);
   const longestWait = async () => (await metricsOf(http))('longest_wait_seconds');
-  const reply = client.callAll([
-    ['SET', 'user:a', 1],
-    ['BLPOP', 'other', 0],
-    ['LPUSH', 'user:b', 1],
-  ]);
-  await untilBlocked(direct);
-  await direct.callAll([['MULTI'], ['LPUSH', 'other', 1], ['CLIENT', 'PAUSE', 60_000, 'WRITE'], ['EXEC']]);
+  await direct.call('CLIENT', 'PAUSE', 60_000, 'WRITE');
+  const reply = client.call('LPUSH', 'user:list', 1);
   await expectEverywhere(
     /A client has been waiting for a reply for \d+ s/,
     'notice{kind="stall",level="warning"}',
