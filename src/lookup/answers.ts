@@ -114,7 +114,7 @@ export class Answers {
           if (reads) out.header(reads.length, Marker.array);
           for (let at = 0; at < (reads?.length ?? 1); at++) {
             const read = reads?.[at] ?? (lookup as Read);
-            findings.begin(read, reads !== undefined);
+            findings.begin(read, reads !== undefined, this.failure !== undefined);
             for (let { places } = read; places !== 0; places &= places - 1)
               findings.take(places & -places, yield);
             this.take(read, findings.end());

@@ -45,6 +45,7 @@ export class Findings {
   readonly plain = new Reply();
   private read!: Read;
   private isElement = false;
+  private willBeRepeated = false;
   private finding: Finding | undefined = undefined;
   /** The lanes, as bits, that are known not to have the entry. */
   private searched = 0;
@@ -71,8 +72,12 @@ export class Findings {
     this.now = Number(seconds) * 1000 + Math.floor(Number(microseconds) / 1000);
   }
 
-  /** `isElement` is for a read that is one of several in a command, as in MGET. */
-  begin(read: Read, isElement: boolean): void {
+  /**
+   * `isElement` is for a read that is one of several in a command, as in MGET. One that `willBeRepeated` only has to
+   * find its key.
+   */
+  begin(read: Read, isElement: boolean, willBeRepeated: boolean): void {
+    this.willBeRepeated = willBeRepeated;
     this.read = read;
     this.isElement = isElement;
     this.finding = undefined;
@@ -216,7 +221,9 @@ export class Findings {
     const { source, now } = read.guard;
     const isWhole = (read.wholeShards & (1 << laneAt)) !== 0;
     const isSighted = read.sighting !== 0;
-    const entry = reply.isArray ? this.findInList(laneAt, reply, isWhole) : reply.count / 2;
+    const entry = reply.isArray
+      ? this.findInList(laneAt, reply, isWhole && !source.sightings.isCrowded)
+      : reply.count / 2;
     if (!isSighted)
       source.sawSearch(read.reader?.type ?? 'string', laneAt, entry >= 0, reply.end - reply.start);
     else if (entry !== read.sighting >> KIND_BITS) source.sawShift(now);
@@ -230,8 +237,8 @@ export class Findings {
     return 'stale';
   }
 
-  /** Returns the number of the entry, whose value is then in `element`, or -1. A whole shard's keys are all sighted. */
-  private findInList(laneAt: number, { buffer, from, end }: Reply, isWhole: boolean): number {
+  /** Returns the number of the entry, whose value is then in `element`, or -1. */
+  private findInList(laneAt: number, { buffer, from, end }: Reply, sightsAll: boolean): number {
     const { field, from: fieldFrom, to: fieldTo, firstEntry, guard } = this.read;
     const { source } = guard;
     let found = -1;
@@ -239,7 +246,7 @@ export class Findings {
     for (let at = from, entry = firstEntry; at < end; entry++) {
       const { from: start, to, end: next } = element.atBulk(buffer, at);
       if (next >= end) break;
-      if (isWhole) source.sawInShard(shardHash(buffer, start, to), Seen.firstLane + laneAt, entry);
+      if (sightsAll) source.sawInShard(shardHash(buffer, start, to), Seen.firstLane + laneAt, entry);
       if (
         found < 0 &&
         to - start === fieldTo - fieldFrom &&
@@ -301,6 +308,7 @@ export class Findings {
     if (id !== this.codingId) [this.codingId, this.coding] = [id, this.decoder.codingOf(id)];
     const { coding } = this;
     if (!coding) return 'unknown';
+    if (this.willBeRepeated) return 'found';
     if (coding.type !== reader.type)
       return this.append(this.isElement ? NILS[this.protocol] : WRONG_TYPE_REPLY);
     try {

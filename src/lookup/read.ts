@@ -29,6 +29,7 @@ const STRLEN_READER = readers.get('strlen');
 
 /** An entry of a list shard moves up when one before it is taken out. A read allows for this many of those. */
 const MAX_SHIFT = 3;
+const FEW_READS = 4;
 
 /** The places that a read probes, as bits, in order. A store has up to 8 sheets, and the lanes follow `LaneAt`. */
 export const Place = {
@@ -46,7 +47,7 @@ const TEXT_LANES = 2 * (1 << LaneAt.expiringLists) - 1 - INTEGER_LANES;
 export const LIST_LANES = (1 << LaneAt.lastingLists) | (1 << LaneAt.expiringLists);
 export const EXPIRING_LANES = (1 << LaneAt.expiring) | (1 << LaneAt.expiringLists);
 
-/** `pinned` is for a key that is known to be plain. A `second` attempt follows a wrong guess, and spares no probe. */
+/** `pinned` is for a key that is known to be plain. A `second` attempt follows a wrong guess, and is the last. */
 export type Attempt = 'first' | 'second' | 'pinned';
 
 export class Read {
@@ -139,13 +140,11 @@ export class Read {
   /** A plain key wins over a packed one, so each read must rule that out, or else ask the plain key. */
   private planPlain(out: Writer, isSighted: boolean): void {
     const { guard, reader, showsKey } = this;
-    const isSecond = this.attempt === 'second';
     // For one key, its own command costs no more than EXISTS does. Many keys share one EXISTS.
     const isFree = reader !== undefined && showsKey && guard.reads === 0;
-    if (!guard.expectsPlain && !isSecond && !isFree)
-      return void guard.expectNoPlain(this.buffer, this.start, this.end);
+    if (!guard.expectsPlain && !isFree) return void guard.expectNoPlain(this.buffer, this.start, this.end);
     if (!showsKey) this.probePresence(out);
-    if (showsKey || isSecond || !isSighted) this.probePlain(out);
+    if (showsKey || !isSighted) this.probePlain(out);
   }
 
   private probePresence(out: Writer): void {
@@ -195,10 +194,13 @@ export class Read {
 
   /** Fetches the entry where it was sighted, or else the whole shard. Where it is unlikely to be, LPOS only asks. */
   private probeList(out: Writer, lane: Lane, laneAt: number): void {
-    const { source, now } = this.guard;
+    const { source, reads, now } = this.guard;
+    // Many reads share the cost of a second round trip, so they fetch whole shards only for the sightings.
+    const prefersSecondTrip = reads > FEW_READS && source.sightings.isCrowded;
     const isWhole =
       this.sighting === 0 &&
-      (this.attempt === 'second' || source.fetchesWhole(this.reader?.type ?? 'string', laneAt));
+      (this.attempt === 'second' ||
+        (!prefersSecondTrip && source.fetchesWhole(this.reader?.type ?? 'string', laneAt)));
     out.append(isWhole || this.sighting !== 0 ? LRANGE : LPOS);
     out.bulkNumber(lane.indexOf(this.hash), lane.stem);
     if (isWhole) {

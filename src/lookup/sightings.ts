@@ -20,6 +20,8 @@ const SIGHTING_MASK = 2 ** SIGHTING_BITS - 1;
 /** Two million sightings take 8 MiB. */
 const BUCKET_BITS = 19;
 const WAYS = 4;
+const CAPACITY = WAYS << BUCKET_BITS;
+const CROWDED = 0.75 * CAPACITY;
 const TICK_MS = 2000;
 /** A plain key is packed again without notice, and so is what only the engine could read. */
 const PLAIN_TICKS = 8;
@@ -32,7 +34,13 @@ function tickOf(now: number): number {
 /** A table of fixed size. Keys are told apart only by an id made from their hash, so two may share a sighting. */
 export class Sightings {
   private table: Int32Array | undefined = undefined;
-  private victim = 0;
+  private size = 0;
+  private evictions = 0;
+
+  /** There are more keys than it can hold, so a sighting is seldom used unless its key has been asked for. */
+  get isCrowded(): boolean {
+    return this.size > CROWDED;
+  }
 
   find(id: number, now: number): number {
     const at = this.indexOf(id);
@@ -45,13 +53,15 @@ export class Sightings {
 
   note(id: number, kind: number, detail: number): void {
     if (detail > MAX_DETAIL) return void this.forget(id);
-    this.table ??= new Int32Array(WAYS << BUCKET_BITS);
+    if (this.evictions === CAPACITY) this.clear();
+    this.table ??= new Int32Array(CAPACITY);
     const { table } = this;
     let at = this.indexOf(id);
     if (at < 0) {
       const first = (id >>> (32 - BUCKET_BITS)) * WAYS;
       for (at = first; at < first + WAYS && table[at] !== 0; ) at++;
-      if (at === first + WAYS) at = first + (this.victim++ & (WAYS - 1));
+      if (at === first + WAYS) at = first + (this.evictions++ & (WAYS - 1));
+      else this.size++;
     }
     table[at] = (id << SIGHTING_BITS) | (detail << KIND_BITS) | kind;
   }
@@ -63,7 +73,15 @@ export class Sightings {
 
   forget(id: number): void {
     const at = this.indexOf(id);
-    if (at >= 0) (this.table as Int32Array)[at] = 0;
+    if (at < 0) return;
+    (this.table as Int32Array)[at] = 0;
+    this.size--;
+  }
+
+  /** Nothing else takes out the keys that have been deleted, which would keep it crowded for ever. */
+  private clear(): void {
+    this.table?.fill(0);
+    this.size = this.evictions = 0;
   }
 
   private indexOf(id: number): number {
