@@ -17,14 +17,13 @@ local call, REMAINDER = redis.call, segmentKeys.REMAINDER
 -- Lua decodes a segment of SEGMENT_BYTES in a millisecond or two.
 local cutting = { SEGMENT_BYTES = 12288 }
 
-local CUT_TYPES = {}
 -- Lua would be slow to decode longer entries. A key with no more than LEAST_ENTRIES shorter ones fits a record.
 local MAX_MEAN_BYTES, LEAST_ENTRIES = 24576, 16
 
 -- Whether a plain key is one to cut: a list or a sorted set that is too large for a record.
 function cutting.suits(key, kind)
   local fixed = upstream.settings.segmentEntries
-  if not kinds[kind] or not fixed and not CUT_TYPES[kind] then return false end
+  if not kinds[kind] then return false end
   local count = call(kinds[kind].size, key)
   if fixed then return count > fixed end
   local bytes = count > LEAST_ENTRIES and introspection.bytesOf(key)
