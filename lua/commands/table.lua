@@ -16,9 +16,14 @@ local function impatient(handler)
   return function(...) return require('commands.impatience').run(handler, ...) end
 end
 
+local function following(handler)
+  return function(...) return require('commands.followers')(handler, ...) end
+end
+
 local handlers = setmetatable({}, { __index = function(known, name)
   local handler = string.sub(name, 1, 1) == '=' and require('commands.natives').carried
   handler = handler or string.sub(name, 1, 1) == '?' and impatient(known[string.sub(name, 2)])
+  handler = handler or string.sub(name, 1, 1) == '+' and following(known[string.sub(name, 2)])
   handler = handler or string.find(name, '^B?Z') and require('commands.zsets.table')[name]
   handler = handler or name == 'SORT_RO' and require('commands.sort').SORT_RO
   for _, module in ipairs(MODULES) do handler = handler or module()[name] or false end

@@ -68,4 +68,16 @@ export const REGRESSIONS: Record<string, Plan> = {
       },
     ],
   },
+  'pushes to one big key that follow each other in a pipeline': {
+    setup: { tinySegments: true },
+    steps: [
+      send(0, 0, 'RPUSH ns:queue a b c d e f g h; ZADD ns:scores 1 a 2 b 3 c 4 d 5 e'),
+      { do: 'pack' },
+      send(
+        1,
+        0,
+        'RPUSH ns:queue i; RPUSH ns:queue j k; LPUSH ns:queue l; ZADD ns:scores 6 f; ZINCRBY ns:scores 9 a',
+      ),
+    ],
+  },
 };
