@@ -54,14 +54,27 @@ async function awaitUnwanted(member: Member, pattern: Bytes): Promise<void> {
   }
 }
 
-/** The namespaces that a pattern of a config stands for: its own, and those that it has taken in by being widened. */
+/**
+ * The namespaces that a pattern stands for: all that lie within it, since a widened pattern has taken those in. One with
+ * exceptions can also be named alone, as `status` spells it.
+ */
 function namespacesUnder({ served }: Member, pattern: Bytes): Bytes[] {
   const glob = new Glob(pattern);
-  const isBase = served.some(({ base }) => base.pattern === pattern);
-  const under = served.filter((one) =>
-    isBase ? glob.contains(one.base) : spelledOut(one.pattern) === pattern,
+  const under = served.filter(
+    (one) => one.pattern === pattern || spelledOut(one.pattern) === pattern || glob.contains(one.base),
   );
   return under.length > 0 ? under.map((namespace) => namespace.pattern) : [pattern];
+}
+
+/** To say that nothing is packed under a pattern would be false if a wider namespace holds its keys. */
+function refusePart({ served }: Member, pattern: Bytes, ejected: Bytes[]): void {
+  if (!ejected.includes(pattern) || served.some((one) => one.pattern === pattern)) return;
+  const glob = new Glob(pattern);
+  const wider = served.find((one) => one.overlaps(glob) && !ejected.includes(one.pattern));
+  if (!wider) return;
+  throw new Failure(
+    `${quoted(pattern)} is not a namespace here. Its keys belong to ${quoted(spelledOut(wider.pattern))}. Eject that, or unpack only these keys by adding ${quoted(`!${pattern}`)} to the namespaces in every config.`,
+  );
 }
 
 async function refuseUnknown(member: Member, pattern: Bytes, configured: Bytes[]): Promise<void> {
@@ -171,8 +184,9 @@ async function ejectOne(
 /** Turns namespaces back into plain keys. Every step leaves the data whole, so it can be stopped at any time. */
 export async function eject(member: Member, named: Bytes[], options: EjectOptions): Promise<Ejection[]> {
   const { configured, evicting } = options;
-  for (const pattern of named) await refuseUnknown(member, pattern, configured);
   const patterns = [...new Set(named.flatMap((pattern) => namespacesUnder(member, pattern)))];
+  for (const pattern of named) refusePart(member, pattern, patterns);
+  for (const pattern of named) await refuseUnknown(member, pattern, configured);
   for (const pattern of patterns) await awaitUnwanted(member, pattern);
   member.barred = patterns;
   await mend((await findStrays(member)).filter(({ verdict }) => verdict === 'unlisted'));

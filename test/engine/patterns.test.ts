@@ -211,6 +211,22 @@ test('a narrower or a crossing pattern serves all that is packed, and packs only
   await runTool('verify', proxy.configFile);
 });
 
+test('eject takes all that lies within a pattern, and never calls a part of a wider namespace plain', async () => {
+  const { redis, direct } = await packedRedis();
+  const eject = (pattern: string, ...more: string[]) =>
+    runCli(['eject', '--upstream', redis.url, '--namespaces', pattern, pattern, ...more]);
+  expect(await eject('land:1*')).toMatchObject({
+    code: 1,
+    stderr: expect.stringMatching(/Its keys belong to "land:\*".*"!land:1\*"/),
+  });
+  expect(await direct.call('GET', 'land:12')).toBe(null);
+  expect((await eject('land:1*', 'land:*')).code).toBe(0);
+  expect(await direct.call('GET', 'land:12')).toBe('Brazil');
+  // The pattern was widened in the config, and none of the keys that it added are packed.
+  expect((await eject('*')).stdout).toContain('No namespace is left.');
+  expect(await direct.call('SCARD', 'ns:set')).toBe(1500);
+});
+
 test('excluded keys stay packed and readable while Redis is nearly full', async () => {
   const { redis, direct } = await packedRedis();
   const compact = () => runCli(['compact', '--upstream', redis.url, '--namespaces', '!land:1?,!ns:set']);
