@@ -80,7 +80,10 @@ export async function startServer(initial: Config, log: Logger): Promise<Server>
     status,
     async reload(next) {
       member.directClients.known = next.knownClients;
-      await member.want(next.namespaces);
+      await member.want(next.namespaces).catch((error) => {
+        member.directClients.known = config.knownClients;
+        throw error;
+      });
       listener.renewCertificates(next.tls);
       Object.assign(config, next);
     },

@@ -32,7 +32,7 @@ export class Admission {
     if (this.namespaces.held.length > 0) await this.runs.next();
   }
 
-  /** Call with each heartbeat of a proxy. */
+  /** Call with each heartbeat of a proxy. It also makes the attempts that nobody waits for. */
   async beat(): Promise<void> {
     if (Date.now() >= this.dueAt) await this.runs.next();
   }
@@ -53,10 +53,12 @@ export class Admission {
   }
 
   private async search(): Promise<void> {
-    await this.directClients.search();
+    const isThorough = await this.directClients.search();
     // Another member may have added a namespace meanwhile, which the new ones must not overlap.
     await this.roster.sync();
     if (this.directClients.report.count > 0) return;
+    // The member that it had left the watching to has stopped, or sees nobody any more.
+    if (!isThorough) return this.search();
     this.namespaces.admit();
     await this.roster.sync();
   }

@@ -1,5 +1,6 @@
 // A direct client runs commands on keys in Redis itself. It would find packed keys missing, and its writes would hide
 // them. So a new namespace waits until there is none, and those that come later are reported.
+import CRC32 from 'crc-32';
 import type { Logger } from 'pino';
 import { bufferOf } from '../common/bytes.js';
 import { messageOf } from '../common/failure.js';
@@ -9,7 +10,7 @@ import type { KnownClient } from '../config/values.js';
 import type { Server } from '../upstream/server.js';
 import type { Primary, Topology } from '../upstream/topology.js';
 import { type Connection, isForeign, isOnKeys, listConnections, watchConnections } from './client-list.js';
-import type { DirectReport } from './heartbeat.js';
+import type { DirectReport, View } from './heartbeat.js';
 import { readReplication } from './replication.js';
 
 /** A connection counts for this long after its last command on keys, so a forgotten redis-cli does not count for ever. */
@@ -59,12 +60,12 @@ function describe(connection: Connection): string {
   }).join(' ');
 }
 
-/** The direct clients that one member has seen. */
+/** The direct clients that one member knows of. */
 export class DirectClients {
   /** The setting `knownClients`. */
   known: KnownClient[] = [];
-  /** As of the last look. */
-  report: DirectReport = { count: 0, named: [] };
+  /** What it has seen itself, as of the last look. Only this goes to the others, or a report could echo for ever. */
+  seen: DirectReport = { count: 0, named: [] };
   /** How many connections the last look had to read. */
   connectionsRead = 0;
 
@@ -74,8 +75,18 @@ export class DirectClients {
 
   constructor(
     private readonly topology: Topology,
+    private readonly roster: { memberId: string; others(): View['others'] },
     private readonly log: Logger,
   ) {}
+
+  /** What it has seen, or else what another member has. A client that is seldom active shows to one and not to the next. */
+  get report(): DirectReport {
+    return (this.seen.count === 0 && this.witnesses[0]?.direct) || this.seen;
+  }
+
+  get areAllKnown(): boolean {
+    return this.known.some((known) => Object.keys(known).length === 0);
+  }
 
   /** Reads the primaries' lists of clients. */
   async look(): Promise<void> {
@@ -83,9 +94,13 @@ export class DirectClients {
     this.sumUp();
   }
 
-  /** As look(), with the replicas too. If the lists show nobody, it watches every server for a moment. */
-  async search(): Promise<void> {
-    if (this.areAllKnown) return this.look();
+  /**
+   * As look(), with the replicas too. If the lists show nobody, it watches every server for a moment. That slows Redis,
+   * so once a client has been found only one member goes on with it. Returns false if it has left that to another.
+   */
+  async search(): Promise<boolean> {
+    if (this.areAllKnown) return this.look().then(() => true);
+    const isOwnTurn = this.witnesses.every(({ id }) => this.seen.count > 0 && this.roster.memberId < id);
     const replicas = (await Promise.all(this.topology.primaries.map((one) => this.replicasOf(one)))).flat();
     try {
       const servers = [...this.topology.primaries, ...replicas];
@@ -93,8 +108,10 @@ export class DirectClients {
       const isFound = this.unknown().some(
         ({ connection, at }) => connection.id || Date.now() - at < CLOSED_MS / 2,
       );
-      if (!isFound && !this.isBlind) await Promise.all(servers.map((server) => this.watch(server)));
+      if (isOwnTurn && !isFound && !this.isBlind)
+        await Promise.all(servers.map((server) => this.watch(server)));
       this.sumUp();
+      return isOwnTurn;
     } finally {
       for (const replica of replicas) replica.close();
     }
@@ -106,8 +123,14 @@ export class DirectClients {
     this.sumUp();
   }
 
-  private get areAllKnown(): boolean {
-    return this.known.some((known) => Object.keys(known).length === 0);
+  private get settings(): number {
+    return CRC32.str(JSON.stringify(this.known));
+  }
+
+  /** The other members that see a direct client, and that take the same clients for known as this one. */
+  private get witnesses(): View['others'] {
+    const { settings } = this;
+    return this.roster.others().filter(({ direct }) => direct?.count && direct.settings === settings);
   }
 
   private async lookAt(servers: readonly Primary[]): Promise<void> {
@@ -173,10 +196,11 @@ export class DirectClients {
         ? `${describe(connection)} on ${server}`
         : describe(connection),
     );
-    this.report = {
+    this.seen = {
       count: all.length,
       named: all.sort().slice(0, MAX_NAMED),
       isBlind: this.isBlind || undefined,
+      settings: this.settings,
     };
   }
 }

@@ -16,6 +16,8 @@ export interface DirectReport {
   named: string[];
   /** Redis denies CLIENT LIST. */
   isBlind?: true;
+  /** A checksum of its setting `knownClients`. Members that have the same one believe each other. */
+  settings?: number;
 }
 
 /** What a member tells the roster in each heartbeat. */

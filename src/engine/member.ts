@@ -70,11 +70,13 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
   ) {
     super();
     this.namespaces = new ServedNamespaces(log);
-    this.directClients = new DirectClients(topology, log);
     const roster = {
+      memberId: this.id,
+      others: () => this.engines[0].view.others,
       sync: () => this.registry.sync().then(() => this.sync()),
       size: () => this.engines[0].view.others.length + 1,
     };
+    this.directClients = new DirectClients(topology, roster, log);
     this.admission = new Admission(this.namespaces, this.directClients, roster, () => this.proxy && log);
     this.adoption = new Adoption(async () => this.proxy?.settleCommands(), log);
     this.registry = new ClusterRegistry(topology, this.namespaces);
@@ -136,8 +138,9 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
   async join(wanted: Bytes[], patient = false): Promise<void> {
     try {
       await this.registry.sync();
-      if (patient) await this.outwaitOtherRelease();
-      await this.want(wanted);
+      // At a restart or an upgrade clients are waiting, and the search for direct clients takes seconds.
+      const isAwaited = patient && ((await this.outwaitOtherRelease()) || this.served.length > 0);
+      await this.want(wanted, isAwaited && !this.directClients.areAllKnown);
       await this.findSplitSlots();
       if (this.topology.clustered) await this.sync();
       await this.spreadCodings();
@@ -149,10 +152,10 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
   }
 
   /** Asks for the keys to be packed that these entries of the setting `namespaces` select. */
-  async want(patterns: Bytes[]): Promise<void> {
+  async want(patterns: Bytes[], admitsLater = false): Promise<void> {
     await this.sync();
     this.namespaces.select(patterns);
-    await this.admission.attempt();
+    if (!admitsLater) await this.admission.attempt();
     await this.registry.sync();
     // One heartbeat asks for the namespaces, and the next confirms that they are adopted.
     await this.sync();
@@ -188,10 +191,12 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
       );
   }
 
-  private async outwaitOtherRelease(): Promise<void> {
+  /** Returns whether there was one. */
+  private async outwaitOtherRelease(): Promise<boolean> {
     for (const logged = new Set<string>(); ; await sleep(HEARTBEAT_MS)) {
       try {
-        return await this.sync();
+        await this.sync();
+        return logged.size > 0;
       } catch (error) {
         if (!(error instanceof OtherRelease)) throw error;
         if (!logged.has(error.message)) this.log.warn(`waiting: ${error.message}`);
@@ -265,8 +270,8 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
   /** The roster passes these on to every other member in each heartbeat, so they are left out when there are none. */
   private sightings(): Pick<Heartbeat, 'held' | 'direct'> {
     const { held, directClients } = this;
-    const { report } = directClients;
-    return held.length > 0 || report.count > 0 || report.isBlind ? { held, direct: report } : {};
+    const { seen } = directClients;
+    return held.length > 0 || seen.count > 0 || seen.isBlind ? { held, direct: seen } : {};
   }
 
   /** Where CONFIG is disabled, a client that subscribes to keyspace events is the only sign that they are on. */

@@ -200,7 +200,9 @@ test.runIf(hasHistory)(
   'a proxy that waits for release 2.0.0 takes over its port and its data at once',
   async () => {
     const [redis, listen] = [await ownRedis(), await freePort()];
-    const args = ['serve', '--config', writeConfig({ upstream: redis.url, namespaces: ['user:*'], listen })];
+    // Nothing is packed under the second pattern, so the new release has to look for direct clients.
+    const config = writeConfig({ upstream: redis.url, namespaces: ['user:*', 'cart:*'], listen });
+    const args = ['serve', '--config', config];
     const old = await started(
       launchServer(process.execPath, [buildRelease2(), ...args], /"msg":"listening"/),
     );
@@ -208,7 +210,11 @@ test.runIf(hasHistory)(
     const client = await ownClient(listen);
     await client.callAll(keys.map((key) => ['HSET', key, 'name', key, 'visits', 0]));
     expect(await client.call('SHARDLET', 'PACK')).toBe(keys.length);
-    const next = await started(launchServer(process.execPath, [CLI, ...args], /Stop it first/));
+    const next = await started(
+      launchServer(process.execPath, [CLI, ...args], /Stop it first/, {
+        env: { SHARDLET_KNOWN_CLIENTS: '' },
+      }),
+    );
 
     let turn = 0;
     const sender = keepSending(listen, () => [['HINCRBY', keys[turn++ % keys.length], 'visits', 1]]);

@@ -2,7 +2,7 @@
 import { readFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
-import { lines, ownClient, ownRedis } from '../faults/fixtures.js';
+import { lines, ownClient, ownProxy, ownRedis } from '../faults/fixtures.js';
 import { ask, reload } from '../faults/helpers.js';
 import { startCluster } from '../support/cluster.js';
 import { expectTool, started } from '../support/scenarios.js';
@@ -91,6 +91,45 @@ test('a client that connects for each request is found, and health checks and th
     reload(proxy, { knownClients: ['name=web'] });
     await expect.poll(() => packs(proxy)).toBe(true);
   });
+});
+
+test('a client that one proxy has seen holds back every process with the same knownClients', async () => {
+  const redis = await ownRedis();
+  const pooled = await ownClient(redis.port);
+  await pooled.callAll(lines('CLIENT SETNAME pooled; GET credit:1'));
+  const proxy = await watchfulProxy(redis.url);
+  // From now on, only a process that has looked before can know what this connection does.
+  await pooled.call('PING');
+  expect(await runCli(['compact', '--config', proxy.configFile], WATCHFUL)).toMatchObject({
+    code: 1,
+    stderr: expect.stringMatching(/Packing has not begun.*name=pooled/),
+  });
+  expect(await pooled.call('INFO', 'commandstats')).not.toContain('cmdstat_monitor');
+  pooled.close();
+  await expect.poll(() => packs(proxy)).toBe(true);
+});
+
+test('beside packed data, a proxy takes clients without waiting for the search', async () => {
+  const redis = await ownRedis();
+  const first = await ownProxy(redis.url, { namespaces: ['credit:*'] });
+  await expect.poll(() => packs(first)).toBe(true);
+  await first.stop();
+  const job = await ownClient(redis.port);
+  await job.call('GET', 'cart:1');
+  const proxy = await watchfulProxy(redis.url, { namespaces: ['credit:*', 'cart:*'] });
+  await expect.poll(proxy.logs).toMatch(/"listening".*\["cart:\*"\].*Packing has not begun/s);
+  expect(await ask(proxy.port, lines('SET cart:1 7; SHARDLET PACK cart:1'))).toEqual(['OK', 0]);
+  expect(await job.call('GET', 'cart:1')).toBe('7');
+});
+
+test('where MONITOR is gone, a connected client is still found, and packing begins after it', async () => {
+  const redis = await ownRedis('--rename-command', 'MONITOR', '');
+  const job = await ownClient(redis.port);
+  await job.call('GET', 'credit:1');
+  const proxy = await watchfulProxy(redis.url);
+  expect(await packs(proxy)).toBe(false);
+  job.close();
+  await expect.poll(() => packs(proxy)).toBe(true);
 });
 
 test("Sentinels and replicas do not count, but a replica's client does", async () => {
