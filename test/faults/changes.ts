@@ -4,7 +4,8 @@ import type { Random } from '../support/differential/random.js';
 import { AT_EASE, EVENT_FLAGS, EVICTION_POLICIES, type Mode, setCrowded } from '../support/modes.js';
 import { successorOf } from '../support/programs.js';
 import type { Fault, Inject } from './faults.js';
-import { type Rig, USER } from './rig.js';
+import { reload } from './helpers.js';
+import { NAMESPACES, type Rig, USER } from './rig.js';
 
 /** About as long as a proxy takes to notice a setting, so that some changes end before it has and some after. */
 const spell = (random: Random): Promise<void> => sleep(random.between(100, 500));
@@ -65,6 +66,22 @@ const load: Inject = async (rig, random) => {
 const changeRules: Inject = (rig, random) =>
   rig.redis.everywhere(['ACL', 'SETUSER', USER[0], 'reset', ...USER.slice(1, 3), ...random.pick(RULES)]);
 
+/** Each matches only keys of the load, since other faults need their own keys packed. */
+const EXCLUSIONS = [
+  '!live:small-*',
+  '!live:list*',
+  '!live:hash',
+  '!live:set',
+  '!live:leaderboard',
+  '!live:document*',
+];
+
+/** The patterns stay until the proxy is next reloaded, so that later faults meet the unpacking. */
+const exclude: Inject = async (rig, random) => {
+  const patterns = EXCLUSIONS.filter(() => random.chance(0.4));
+  reload(random.pick(rig.sides).proxy, { namespaces: [...NAMESPACES, ...patterns] });
+};
+
 function nextProgram({ redis }: Rig, random: Random): string {
   return random.chance(0.3) ? successorOf(redis.program, random.below(6)) : redis.program;
 }
@@ -90,4 +107,5 @@ export const CHANGES: Fault[] = [
   { kind: 'Redis at maxclients', share: 1, inject: crowd },
   { kind: 'eviction policy and events changed', share: 2, inject: changePolicy },
   { kind: "user's rules changed", share: 2, inject: changeRules },
+  { kind: 'keys excluded', share: 1, inject: exclude },
 ];

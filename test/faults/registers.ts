@@ -131,7 +131,11 @@ function list(key: string): Register {
         state: `${state ?? ''}${value} `,
         reply: elementsOf(state).length + 1,
       });
-      return request(push, ['RPUSH', key, value]);
+      const pop = (state: State) => ({
+        state: state?.slice(state.indexOf(' ') + 1) || null,
+        reply: elementsOf(state)[0] ?? null,
+      });
+      return random.chance(0.2) ? request(pop, ['LPOP', key]) : request(push, ['RPUSH', key, value]);
     },
   };
 }
@@ -197,6 +201,7 @@ export function registersUnder(prefix: string): Register[][] {
     times(ENTRIES, (id) => (id % 2 ? field : fieldCounter)(`${prefix}small-hash${id >> 2}`, `${id}`)),
     times(ENTRIES, (id) => member(`${prefix}small-set${id >> 2}`, `member${id}`)),
     times(ENTRIES, (id) => score(`${prefix}zset${id >> 2}`, `member${id}`)),
+    times(ENTRIES, (id) => score(`${prefix}leaderboard`, `member${id}`)),
     times(ENTRIES / 2, (id) => list(`${prefix}list${id}`)),
     times(COUNTERS, (id) => counter(`${prefix}counter${id}`)),
     times(COUNTERS, (id) => fieldCounter(hash, `counter${id}`)),

@@ -1,5 +1,5 @@
 // Draws the commands of one step: those of the differential recipes, and the ways to wrap and combine them.
-import type { Group } from '../support/differential/dataset.js';
+import { type Group, score } from '../support/differential/dataset.js';
 import { Draft, FAR_FUTURE_SECONDS, type Recipe } from '../support/differential/draft.js';
 import type { Random } from '../support/differential/random.js';
 import { MENUS } from '../support/differential/recipes.js';
@@ -7,7 +7,7 @@ import { hasOneRightReply, nameOf } from '../support/differential/replies.js';
 import type { Command } from '../support/wire.js';
 import { SMALL_TYPES } from './keys.js';
 import { digestOf, FUNCTIONS, SCRIPTS, TWO_CALLS, WRITES_FIRST } from './lua.js';
-import { NAMING_TWICE, NEWER_COMMANDS, UNPACKING_READS } from './recipes.js';
+import { LOOKUPS, NAMING_TWICE, NEWER_COMMANDS, UNPACKING_READS } from './recipes.js';
 import type { Trait } from './traits.js';
 
 export const DATABASES = [0, 1, 2];
@@ -17,6 +17,8 @@ const RARE = Object.values(MENUS).flatMap((menu) => menu.rare);
 const BIG_ENTRIES = 200;
 /** Redis keeps this many integers in its compact encoding. */
 const INTSET_ENTRIES = 512;
+/** A list or a sorted set of this many entries is too long for a record, and is cut into segments of the usual size. */
+const LONG_ENTRIES = { list: 4300, zset: 2200 };
 
 export class Commands {
   constructor(
@@ -55,11 +57,27 @@ export class Commands {
       ]);
   }
 
+  /** Makes one of the lists and one of the sorted sets long, with the members that commands name scattered through them. */
+  lengthen(): Command[] {
+    const { random, group } = this;
+    return (['list', 'zset'] as const).map((type) => {
+      const { key, members } = random.pick(group.small[type]);
+      const entries = Array.from({ length: LONG_ENTRIES[type] }, (_, at) =>
+        random.chance(0.01) ? random.pick(members) : `job:${at}:queued`,
+      );
+      return type === 'list'
+        ? ['RPUSH', key, ...entries]
+        : ['ZADD', key, ...entries.flatMap((member) => [score(random), member])];
+    });
+  }
+
   /** Commands that leave the connection in no transaction. */
   any(): Command[] {
     const { random, has } = this;
     if (has('transactions') && random.chance(0.25)) return this.transaction();
     if (random.chance(0.04)) return this.wholeKeyspace();
+    if (!this.only && random.chance(0.08))
+      return random.several(30, () => this.draft(random.pick(LOOKUPS)).command);
     return random.several(3, () => this.one()).flat();
   }
 

@@ -2,7 +2,6 @@
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { repairAll } from '../../dist/maintenance/repair.js';
-import { eventually, reload } from '../faults/helpers.js';
 import { describeMismatch, differences, showCommand } from '../support/differential/journal.js';
 import { agrees, type Exchange } from '../support/differential/replies.js';
 import { asMember } from '../support/maintenance.js';
@@ -158,8 +157,7 @@ export async function ejectAndCompare(stage: Stage): Promise<void> {
   const [keeper] = stage.keepers;
   const seen = new Set<string>();
   const cursor = await scan(keeper, '0', 3, seen);
-  for (const proxy of stage.proxies) reload(proxy, { namespaces: [] });
-  await untilReloaded(stage);
+  await Promise.all(stage.proxies.map((proxy) => stage.setNamespaces(proxy, [])));
   await stage.runTool('eject', '--all');
   for (const db of databasesOf(stage)) {
     const keys = await onBoth(stage.sites, (site) => site.keysIn(db));
@@ -173,8 +171,4 @@ export async function ejectAndCompare(stage: Stage): Promise<void> {
   }
   if (cursor !== '0') await scan(keeper, cursor, 100_000, seen);
   checkSameKeys('scan across eject', 0, [...seen], await stage.sites.oracle.keysIn(0));
-}
-
-async function untilReloaded({ proxies }: Stage): Promise<void> {
-  for (const proxy of proxies) await eventually(async () => assert.match(proxy.logs(), /reloaded/));
 }

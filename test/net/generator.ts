@@ -38,6 +38,12 @@ const RULES = [
 /** The command that writes a plain key of each type, which unpacking needs and the client's own command may not. */
 const WRITERS = { hash: 'hset', set: 'sadd', zset: 'zadd', list: 'rpush' };
 
+/** None of these matches the net's own keys. */
+const EXCLUSIONS = ['*id:*', '*doc:1*', '*small-*', '*hash#*', '*set#*', '*list#*', '*bits#*', '*spare#*'];
+
+/** After the first, a key that is written again has earned a stay. After the second, the background has packed the rest. */
+const IDLE_SECONDS = [4, 9];
+
 /** These take seconds, so a run has only so many of each. */
 const MOST: Partial<Record<Trait, number>> = {
   restart: 1,
@@ -45,8 +51,10 @@ const MOST: Partial<Record<Trait, number>> = {
   loading: 1,
   replica: 1,
   compaction: 2,
+  exclusions: 2,
   loss: 2,
   cluster: 2,
+  idling: 1,
 };
 
 class Generator {
@@ -59,13 +67,15 @@ class Generator {
     private readonly random: Random,
     private readonly traits: Trait[],
     private readonly setup: Setup,
-    /** Draws the steps that a run has only with tiny segments. */
-    private readonly segmentRandom: Random,
   ) {
     this.groups = groupsOf(setup);
   }
 
   private readonly has = (trait: Trait): boolean => this.traits.includes(trait);
+
+  private get hasSegments(): boolean {
+    return this.has('tiny segments') || this.has('long sequences');
+  }
 
   run(rounds: number): void {
     const { random } = this;
@@ -88,40 +98,35 @@ class Generator {
 
   private fill(share: number): void {
     for (const db of this.has('databases') ? DATABASES : [0]) {
-      for (const group of this.groups)
-        this.add({
-          do: 'send',
-          client: 0,
-          db,
-          commands: this.commands(group).fill(db === 0 ? share : share / 2),
-        });
+      for (const group of this.groups) {
+        const commands = this.commands(group).fill(db === 0 ? share : share / 2);
+        if (db === 0 && this.has('long sequences')) commands.push(...this.commands(group).lengthen());
+        this.add({ do: 'send', client: 0, db, commands });
+      }
     }
   }
 
   private round(packs = this.random.chance(0.8)): void {
     if (packs) this.add({ do: 'pack' });
     this.add(...this.random.several(5, () => this.send()));
-    if (this.setup.tinySegments) this.segmentRandom.several(3, () => this.onSegments(packs));
+    if (this.hasSegments) this.random.several(3, () => this.onSegments(packs));
   }
 
   private onSegments(packs: boolean): void {
-    const random = this.segmentRandom;
+    const { random } = this;
     const commands = new Commands(random, random.pick(this.groups), this.has, ON_SEGMENTS).any();
     if (packs) this.add({ do: 'pack' });
-    this.add(this.send(commands, random.pick(CLIENTS), random));
+    this.add(this.send(commands));
   }
 
-  private send(
-    commands = this.commands().any(),
-    client = this.random.pick(CLIENTS),
-    random = this.random,
-  ): Send {
+  private send(commands = this.commands().any(), client = this.random.pick(CLIENTS)): Send {
+    const { random } = this;
     const db = this.has('databases') && random.chance(0.25) ? random.pick(DATABASES) : 0;
     const option = this.profiles.get(client)?.tracking?.find((word) => word.startsWith('OPT'));
     const caching: Command[] = option
       ? random.maybe(['CLIENT', 'CACHING', option === 'OPTIN' ? 'YES' : 'NO'])
       : [];
-    const sent = this.setup.tinySegments ? commands.map(withoutNegativeOffset) : commands;
+    const sent = this.hasSegments ? commands.map(withoutNegativeOffset) : commands;
     return { do: 'send', client, db, commands: [...caching, ...sent] };
   }
 
@@ -218,9 +223,27 @@ class Generator {
     this.add(this.send([['EXISTS', key]]), { do: 'expire', db: 0, key });
   }
 
+  /** The same commands come again after each pause, and only the proxies' own background packs their keys. */
+  private idle(): void {
+    const sends = Array.from({ length: 12 }, () => this.send());
+    this.add(...sends, ...IDLE_SECONDS.flatMap((seconds): Step[] => [{ do: 'idle', seconds }, ...sends]));
+    this.random.several(3, () => this.round(false));
+  }
+
+  private exclude(): void {
+    const { random } = this;
+    const proxy = random.below(this.setup.proxies ?? 1);
+    const patterns = [...new Set(random.several(3, () => random.pick(EXCLUSIONS)))];
+    this.add({ do: 'pack' }, { do: 'exclude', proxy, patterns });
+    random.several(4, () => this.round());
+    if (random.chance(0.8)) this.add({ do: 'exclude', proxy, patterns: [] });
+  }
+
   private readonly scenes: Partial<Record<Trait, () => void>> = {
     cluster: () => this.add({ do: 'pack' }, { do: 'migrate', tag: this.random.pick(TAGS) }),
     compaction: () => this.add({ do: 'compact' }),
+    idling: () => this.idle(),
+    exclusions: () => this.exclude(),
     expiry: () => this.expire(),
     loss: () =>
       this.add({ do: 'pack' }, { do: 'lose', what: this.random.pick(['codings', 'manifest'] as const) }),
@@ -284,19 +307,18 @@ export function planOf(
 ): Plan & { traits: Trait[] } {
   const random = new Random(seed);
   const traits = drawTraits(random, without);
-  const segmentRandom = new Random(~seed);
   const setup: Setup = {
     server,
     cluster: traits.includes('cluster'),
     proxies: random.chance(traits.includes('maxclients') ? 0.8 : 0.4) ? 2 : 1,
     workers: random.chance(0.12) ? 2 : 1,
     tinyShards: random.chance(0.5),
-    tinySegments: segmentRandom.chance(0.5),
+    tinySegments: traits.includes('tiny segments'),
     packsEverything: random.chance(0.25),
-    backgroundCompaction: traits.includes('compaction') && random.chance(0.6),
+    backgroundCompaction: traits.includes('idling') || (traits.includes('compaction') && random.chance(0.6)),
     loadsDirectly: random.chance(0.5),
   };
-  const generator = new Generator(random, traits, setup, segmentRandom);
+  const generator = new Generator(random, traits, setup);
   generator.run(rounds);
   return { setup: { ...setup, trained: random.chance(0.8) }, steps: generator.steps, traits };
 }

@@ -9,18 +9,19 @@ import { shrink } from './shrink.js';
 import { Tally } from './tally.js';
 import { TOLERANCES } from './tolerances.js';
 
-/** Between them, these have every kind of step. A change to the generator may call for others. */
-const SEEDS = [41, 253, 308, 681];
+/** Between them, these have every kind of step but `idle`, which is slow. A change to the generator may call for others. */
+const SEEDS = [31, 142, 225, 452];
 const ROUNDS = 16;
 const SHRINKING_SECONDS = 60;
 
 /** What the seeds must have come to, by the names that a run counts under. */
 const REACHED = [
   ...['string', 'hash', 'set', 'zset', 'list'].map((type) => `met: small ${type}`),
-  ...['string', 'hash', 'set'].map((type) => `met: big ${type}`),
+  ...['string', 'hash', 'set', 'zset', 'list'].map((type) => `met: big ${type}`),
   ...['full', 'NOREPLICAS', 'MISCONF', 'crowded', 'replica'].map((mode) => `commands while: ${mode}`),
   ...['pause', 'loading', 'failover', 'lag', 'rules'].map((upset) => `steps: amid ${upset}`),
-  ...['evict', 'expire', 'replace', 'migrate', 'compact', 'lose'].map((step) => `steps: ${step}`),
+  ...['evict', 'expire', 'replace', 'migrate', 'compact', 'lose', 'exclude'].map((step) => `steps: ${step}`),
+  'lookups',
   'events compared',
   'invalidations compared',
 ];

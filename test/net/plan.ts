@@ -59,6 +59,10 @@ export type Step =
   | ({ do: 'connect'; client: number } & Profile)
   | { do: 'pack' }
   | { do: 'compact' }
+  /** No client sends anything, so that pins lapse, the background packs, and a key that is written again earns a stay. */
+  | { do: 'idle'; seconds: number }
+  /** A proxy reloads its config with these `!` patterns, and the next steps meet the keys while they are unpacked. */
+  | { do: 'exclude'; proxy: number; patterns: string[] }
   | ({ do: 'set' } & Partial<Mode>)
   | { do: 'user'; name: string; rules: string[] }
   /** Redis is left short of so many bytes under this policy, which then stays. */

@@ -62,6 +62,18 @@ export const UNPACKING_READS: Recipe[] = [
   sortByPattern,
 ];
 
+/** The reads that go as lookups. In a pipeline of them, one that guesses wrong has the later ones repeated. */
+export const LOOKUPS: Recipe[] = [
+  (d) => ['GET', d.string()],
+  (d) => ['MGET', d.string(), d.any(), d.string()],
+  (d, r) => [r.pick(['EXISTS', 'TYPE', 'STRLEN']), d.any()],
+  (d, r) => [r.pick(['HGET', 'HEXISTS']), d.hash(), d.member()],
+  (d) => ['HGETALL', d.small('hash')],
+  (d) => ['SISMEMBER', d.set(), d.member()],
+  (d) => ['ZSCORE', zset(d), d.member()],
+  (d, r) => ['LRANGE', list(d), 0, r.below(9)],
+];
+
 /** Commands and options of later servers. An earlier one turns them down, and so must the proxy. */
 export const NEWER_COMMANDS: Recipe[] = [
   (d, r) => {

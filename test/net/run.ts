@@ -90,6 +90,10 @@ export class Run {
         return stage.pack();
       case 'compact':
         return stage.isAtEase && stage.runTool('compact');
+      case 'idle':
+        return this.idle(step.seconds);
+      case 'exclude':
+        return stage.exclude(step.proxy, step.patterns);
       case 'user':
         return this.setUser(step.name, step.rules);
       case 'set': {
@@ -128,6 +132,14 @@ export class Run {
       case 'promote':
         return this.unheard(async () => {});
     }
+  }
+
+  private async idle(seconds: number): Promise<void> {
+    const { stage, tally } = this;
+    const packedBefore = await stage.metric('packed_keys_total');
+    await sleep(1000 * seconds);
+    tally.add('keys packed in the background', (await stage.metric('packed_keys_total')) - packedBefore);
+    tally.add('keys with a stay', await stage.metric('staying_keys'));
   }
 
   private async setUser(name: string, rules: string[]): Promise<void> {
@@ -222,9 +234,9 @@ export class Run {
   /** Compares the events and invalidations since the last step. With `movesAny`, that may have moved any key. */
   private async listen(movesAny: boolean, sender?: Client, exchanges: Exchange[] = []): Promise<void> {
     const { messagePatienceMs = MESSAGE_PATIENCE_MS } = this.options;
-    const { setup, mode } = this.stage;
+    const { setup, mode, hasExcluded } = this.stage;
     // Big collections that Redis may evict are unpacked in the background.
-    const movesAll = movesAny || setup.backgroundCompaction || mode.policy !== 'noeviction';
+    const movesAll = movesAny || hasExcluded || setup.backgroundCompaction || mode.policy !== 'noeviction';
     const mayHaveMoved = (key: string) =>
       isInNamespace(key, setup) && (movesAll || this.named.some((keys) => keys.has(key)));
     const isOverdue = (event: string): boolean => {
@@ -272,6 +284,8 @@ export class Run {
     const { stage } = this;
     this.disconnect();
     await stage.ease();
+    this.tally.add('lookups', await stage.metric('lookups_total'));
+    this.tally.add('lookups sent again', await stage.metric('second_lookups_total'));
     await audit(stage);
     if (this.options.skipsTools) return;
     await stage.pack();

@@ -60,7 +60,7 @@ class Shrinker {
       this.plan.steps.filter((step, _, steps) => step.do !== 'pack' || isLastOf(step, steps)),
     );
     const slowKinds = [
-      ['replace', 'demote', 'promote', 'migrate', 'compact', 'expire'],
+      ['replace', 'demote', 'promote', 'migrate', 'compact', 'expire', 'idle'],
       ['evict'],
       ['connect', 'user'],
     ];

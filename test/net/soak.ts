@@ -55,12 +55,15 @@ for (let count = 1; Date.now() < end; count++) {
   const plan = join(options.plans, `${seed}.json`);
   const common = ['--seed', seed, '--server', server];
   const without = options.without ? ['--without', options.without] : [];
+  // Every other time that the campaigns go round the servers.
+  const hasTinySegments = Math.floor(count / RUNS_A_CAMPAIGN / servers.length) % 2 === 0;
+  const campaign = [...common, ...(hasTinySegments ? ['--tiny-segments'] : [])];
   const { kind, counts, text } = isCampaign
-    ? await runProgram('campaign', common)
+    ? await runProgram('campaign', campaign)
     : await runProgram('net', [...common, ...without, '--shrink', 0, '--save', plan]);
   totals.merge({ ...counts, [`${isCampaign ? 'campaigns' : 'runs of the net'} on ${server}`]: 1 });
   const replay = isCampaign
-    ? `npm run campaign -- ${common.join(' ')}`
+    ? `npm run campaign -- ${campaign.join(' ')}`
     : replayOf(seed, { ...options, server });
   console.log(`${kind ? `FINDING (${kind})` : 'ok'}: ${replay}`);
   if (!kind) continue;

@@ -1,11 +1,11 @@
 // The servers and proxies of a run, and the mode that they are in.
 import assert from 'node:assert/strict';
-import { eventually } from '../faults/helpers.js';
+import { eventually, reload } from '../faults/helpers.js';
 import { TINY_SEGMENTS } from '../support/differential/segmented.js';
 import { AT_EASE, configurationOf, enterMode, type Mode, setCrowded, USUAL_MODE } from '../support/modes.js';
 import type { LaunchOptions } from '../support/processes.js';
 import { programOf } from '../support/programs.js';
-import { HOST, type ProxyServer, runCli, startProxy } from '../support/servers.js';
+import { freePort, HOST, type ProxyServer, runCli, startProxy } from '../support/servers.js';
 import { ClusterSite, SingleServer, type Site } from '../support/sites.js';
 import { type Command, connect, type WireClient } from '../support/wire.js';
 import { PASSWORD } from './client.js';
@@ -29,6 +29,9 @@ export class Stage {
   keepers: WireClient[] = [];
   /** For some seconds after Redis has lost the engine's memory, nothing is packed. */
   isPacking = false;
+  /** Some proxy has been told to leave keys plain, so the background may unpack them at any time. */
+  hasExcluded = false;
+  private readonly metricsUrls: string[] = [];
   private readonly users = new Map<string, string[]>();
 
   constructor(readonly setup: Setup) {
@@ -61,7 +64,11 @@ export class Stage {
     for (const admin of direct) assert.equal(await admin.call(...load), 'net');
     const upstream = `redis://${HOST}:${subject.port}`;
     const config = { upstream, namespaces: namespacesOf(this.setup), workers, backgroundCompaction };
-    while (this.proxies.length < proxies) this.proxies.push(await startProxy(config, this.launchOptions));
+    while (this.proxies.length < proxies) {
+      const http = `${HOST}:${await freePort()}`;
+      this.proxies.push(await startProxy({ ...config, http }, this.launchOptions));
+      this.metricsUrls.push(`http://${http}/metrics`);
+    }
     await this.resume();
     if (!loadsDirectly) assert.equal(await this.keepers[0].call(...load), 'net');
     if (this.setup.trained) await this.train();
@@ -73,6 +80,27 @@ export class Stage {
     const corpus = groupsOf(this.setup).flatMap(corpusOf);
     const keys = corpus.map(([, key]) => key);
     await this.keepers[0].callAll([...corpus, ['SHARDLET', 'PACK', ...keys], ['DEL', ...keys]]);
+  }
+
+  /** Resolves once the proxy has reloaded its config. */
+  async setNamespaces(proxy: ProxyServer, namespaces: string[]): Promise<void> {
+    const reloads = (): number => proxy.logs().split('"msg":"reloaded"').length;
+    const before = reloads();
+    reload(proxy, { namespaces });
+    await eventually(async () => assert.ok(reloads() > before, 'the proxy has reloaded'));
+  }
+
+  exclude(proxy: number, patterns: string[]): Promise<void> {
+    this.hasExcluded = true;
+    const namespaces = [...namespacesOf(this.setup), ...patterns.map((pattern) => `!${pattern}`)];
+    return this.setNamespaces(this.proxies[proxy % this.proxies.length], namespaces);
+  }
+
+  /** The sum of one of the proxies' metrics. */
+  async metric(name: string): Promise<number> {
+    const pages = await Promise.all(this.metricsUrls.map(async (url) => (await fetch(url)).text()));
+    const line = new RegExp(`^shardlet_${name} (.*)`, 'm');
+    return pages.reduce((sum, page) => sum + Number(line.exec(page)?.[1]), 0);
   }
 
   portsOf(proxy = 0): Both<number> {

@@ -24,6 +24,10 @@ export const TRAITS = [
   'replica',
   'compaction',
   'loss',
+  'exclusions',
+  'idling',
+  'tiny segments',
+  'long sequences',
 ] as const;
 
 export type Trait = (typeof TRAITS)[number];
@@ -45,11 +49,17 @@ const MIXES: Trait[][] = [
 /** A Cluster has one database and refuses tracking. Its nodes are replaced by failing over, and a slot's manifest has no copy. */
 const NOT_ON_CLUSTER: Trait[] = ['databases', 'tracking', 'loading', 'restart', 'replica', 'loss'];
 
+/** The chance of a trait that is not in the run's mix, where that is not a quarter. */
+const CHANCES: Partial<Record<Trait, number>> = { cluster: 0.08, idling: 0.15, 'tiny segments': 0.4 };
+
 export function drawTraits(random: Random, without: readonly Trait[]): Trait[] {
   const mix = random.pick(MIXES);
-  const byChance = (trait: Trait): boolean => random.chance(trait === 'cluster' ? 0.08 : 0.25);
+  const byChance = (trait: Trait): boolean => random.chance(CHANCES[trait] ?? 0.25);
   const traits = TRAITS.filter(
     (trait) => (byChance(trait) || mix.includes(trait)) && !without.includes(trait),
   );
-  return traits.includes('cluster') ? traits.filter((trait) => !NOT_ON_CLUSTER.includes(trait)) : traits;
+  const conflicts = (trait: Trait): boolean =>
+    (traits.includes('cluster') && NOT_ON_CLUSTER.includes(trait)) ||
+    (traits.includes('tiny segments') && trait === 'long sequences');
+  return traits.filter((trait) => !conflicts(trait));
 }
