@@ -34,6 +34,14 @@ groups:
           summary: "Clients of {{ $labels.instance }} wait for their replies."
           description: "Look for a slow command, a script or CLIENT PAUSE on Redis."
 
+      - alert: ShardletDataDamaged
+        expr: max by (job) (shardlet_notice{kind="damage"}) == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "Some packed data is damaged or missing."
+          description: "Run shardlet verify."
+
       - alert: ShardletValuesSetAside
         expr: max by (job) (shardlet_notice{kind="set_aside"}) == 1
         for: 1m

@@ -81,6 +81,8 @@ export interface Facts extends Memory {
   evictionAdvice: string | undefined;
   background: Progress | undefined;
   setAside: SetAside;
+  /** Some packed data could not be read for these figures, or is known to lack a part. */
+  hasDamage: boolean;
   /** The clients that bypass the proxy, as the proxy that sees the most has them. */
   directClients: DirectReport;
   cpu: Cpu;

@@ -13,6 +13,7 @@ export const NOTICE_LEVELS = {
   no_status: 'warning',
   stall: 'warning',
   redis_full: 'warning',
+  damage: 'warning',
   set_aside: 'warning',
   direct_clients: 'warning',
   silent_proxy: 'warning',
@@ -32,6 +33,8 @@ export interface Notice {
 }
 
 const STALL_SECONDS = 2;
+const DAMAGE =
+  'Some packed data is damaged or missing, so these figures may be off. Run shardlet verify to see which.';
 
 function describeSetAside({ values, bigKeys }: SetAside): string | undefined {
   if (values + bigKeys === 0) return undefined;
@@ -85,6 +88,7 @@ export function noticesOf(facts: Facts): Notice[] {
     stall: describeStall(Math.max(0, ...runningProxies(facts).map((proxy) => proxy.longestWaitSeconds))),
     silent_proxy: describeSilence(facts),
     redis_full: facts.memoryFull,
+    damage: facts.hasDamage ? DAMAGE : undefined,
     set_aside: describeSetAside(facts.setAside),
     direct_clients: describeUnheld(facts),
     clients_unseen: facts.directClients.isBlind && BLINDNESS,

@@ -15,6 +15,9 @@ export interface Packing {
 /** Packing is always a little late, as it goes by batches. */
 const BEHIND_SECONDS = 5;
 
+const WHY_PLAIN =
+  'A key stays plain while it is in use, if it is excluded, or if packing would not pay. The next compaction takes the others, and shardlet compact does so now.';
+
 function plainKeysOf({ namespaces }: Facts): number {
   return sumOf(namespaces, ({ keys }) => sumOf(keys, ({ plain }) => plain));
 }
@@ -58,16 +61,13 @@ function explain(facts: Facts, plainKeys: number): [Packing['state'], string] {
       'behind',
       `Packing is ${formatCount(lagSeconds)} s behind, with ${formatCount(backlog)} keys to go.`,
     ];
-  if (backlog > 0)
-    return [
-      'waiting',
-      `Keys that were used lately, and will be packed once they have been idle: ${formatCount(backlog)}.`,
-    ];
-  if (plainKeys === 0) return ['done', 'A sample of the namespaces has no plain key.'];
-  return [
-    'waiting',
-    'A key stays plain while it is in use, or if packing would not pay. The next compaction takes the others, and shardlet compact does so now.',
-  ];
+  if (backlog === 0)
+    return plainKeys === 0
+      ? ['done', 'A sample of the namespaces has no plain key.']
+      : ['waiting', WHY_PLAIN];
+  const recent = `Keys that were used lately, and will be packed once they have been idle: ${formatCount(backlog)}.`;
+  // A few keys in the backlog must not seem to account for many that are plain.
+  return ['waiting', plainKeys > 2 * backlog ? `${recent} ${WHY_PLAIN}` : recent];
 }
 
 export function packingOf(facts: Facts): Packing {

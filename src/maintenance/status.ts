@@ -17,6 +17,7 @@ import { unpaced } from './pace.js';
 import { type Packing, packingOf } from './packing-state.js';
 import { databasesOf, nameOf, stepsOver } from './places.js';
 import { readReports } from './reports.js';
+import { Skips } from './skips.js';
 import { totalOf, type Weight, weigh } from './weigh.js';
 
 /** The one state that the page, `shardlet status` and the metrics show. */
@@ -55,23 +56,28 @@ function hindranceOf({ engines }: Member, state: NamespaceState): string | undef
 function evictionAdviceOf({ engines, served }: Member): string | undefined {
   const policies = served.length > 0 ? engines.map(({ view }) => view.eviction) : [];
   if (policies.includes('all'))
-    return 'Under an allkeys maxmemory-policy, keys that are too large for a record stay plain. Under a volatile policy or noeviction, big hashes, sets and bitmaps are packed too.';
+    return 'Under an allkeys maxmemory-policy, big keys stay plain, as Redis could evict a part of one. Under a volatile policy or noeviction, they are packed too.';
   if (policies.includes('volatile'))
-    return 'Under a volatile maxmemory-policy, keys that are too large for a record stay plain if they have an expiry. Under noeviction, such hashes, sets and bitmaps are packed too.';
+    return 'Under a volatile maxmemory-policy, big keys that have an expiry stay plain, as Redis could evict a part of one. Under noeviction, they are packed too.';
   return undefined;
 }
 
 /** The stores that clients can reach, and a count of what they cannot. */
-async function survey(engine: Engine): Promise<SetAside & { live: StoreSummary[] }> {
+async function survey(engine: Engine): Promise<SetAside & { live: StoreSummary[]; hasDamage: boolean }> {
   const byName = new Map<string, StoreSummary>();
   let values = 0;
+  let hasBroken = false;
   for await (const step of stepsOver(engine, 'maintenance.places.list', { countsAside: true }, unpaced)) {
     for (const store of step.found) byName.set(nameOf(store), store);
     values += step.valuesAside;
+    // A big key that has no manifest at all may have been evicted.
+    hasBroken ||= step.broken.some(({ missing }) => !missing);
   }
   const stores = [...byName.values()];
+  const live = stores.filter(({ orphan }) => !orphan);
   return {
-    live: stores.filter(({ orphan }) => !orphan),
+    live,
+    hasDamage: hasBroken || live.some(({ lacksParts }) => lacksParts),
     values,
     bigKeys: stores.filter(({ isAside }) => isAside).length,
   };
@@ -88,7 +94,11 @@ export function ratioOf({ bytes, plainBytes }: Pick<Weight, 'bytes' | 'plainByte
   return bytes > 0 ? Number((plainBytes / bytes).toFixed(2)) : undefined;
 }
 
-async function namespacesOf(member: Member, found: StoreSummary[][]): Promise<NamespaceStatus[]> {
+async function namespacesOf(
+  member: Member,
+  found: StoreSummary[][],
+  skips: Skips,
+): Promise<NamespaceStatus[]> {
   const { engines, served } = member;
   const holds = new Map(
     sightingsOf(member)
@@ -105,7 +115,7 @@ async function namespacesOf(member: Member, found: StoreSummary[][]): Promise<Na
     const own = found.map((all) => all.filter((store) => store.namespace === pattern));
     const packed = totalOf(
       await Promise.all(
-        engines.map((engine, at) => weigh({ member, engine, prefix: prefix.length }, own[at])),
+        engines.map((engine, at) => weigh({ member, engine, prefix: prefix.length, skips }, own[at])),
       ),
     );
     const plain = totalOf(plainCounts.flatMap((one) => (one.pattern === pattern ? one.byType : [])));
@@ -133,9 +143,11 @@ async function namespacesOf(member: Member, found: StoreSummary[][]): Promise<Na
 /** Entries are counted by the stores' manifests. The rest comes from a few shards and a few plain keys. */
 export async function readStatus(member: Member): Promise<Status> {
   const surveys = await Promise.all(member.engines.map(survey));
+  const skips = new Skips();
   const namespaces = await namespacesOf(
     member,
     surveys.map(({ live }) => live),
+    skips,
   );
   const { reports, cpu } = await readReports(member);
   const ofTool = reports.find(({ compacting, silentSince }) => compacting && !silentSince)?.compacting;
@@ -148,6 +160,7 @@ export async function readStatus(member: Member): Promise<Status> {
     reports: reports.map(({ compacting: _, ...report }) => report),
     awaitsLostProxy: member.engines.some(({ view }) => view.callsRoll),
     directClients: sightingsOf(member)[0].direct,
+    hasDamage: skips.count > 0 || surveys.some(({ hasDamage }) => hasDamage),
     setAside: {
       values: sumOf(surveys, ({ values }) => values),
       bigKeys: sumOf(surveys, ({ bigKeys }) => bigKeys),

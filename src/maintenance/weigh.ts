@@ -9,6 +9,7 @@ import { Items, VALUE_TYPES, type ValueType } from '../format/items.js';
 import { entryBytes, keyBytes, stringValueBytes, valueBytes } from '../format/plain-sizes.js';
 import { isUnstable, refOf } from './places.js';
 import { codingOf, decodeRecord } from './records.js';
+import type { Skips } from './skips.js';
 
 /** Of each kind, the biggest stores are weighed, and about this many of the rest. */
 const SAMPLED_STORES = 24;
@@ -26,6 +27,8 @@ export interface Scales {
   prefix: number;
   /** Decode every record. A sample can miss the few that are far longer than the rest. */
   exact?: boolean;
+  /** If set, a store that gives an error is noted here and left out. */
+  skips?: Skips;
 }
 
 export function totalOf(weights: Partial<Weight>[], scale = 1): Weight {
@@ -127,10 +130,13 @@ export async function weigh(scales: Scales, stores: StoreSummary[]): Promise<Wei
     const weights: Weight[] = [];
     let size = 0;
     for (const store of chosen) {
-      const weight = await weighStore(scales, store);
-      if (!weight) continue;
-      weights.push(weight);
-      size += sizeOf(store);
+      const add = async (): Promise<void> => {
+        const weight = await weighStore(scales, store);
+        if (!weight) return;
+        weights.push(weight);
+        size += sizeOf(store);
+      };
+      await (scales.skips?.attempt(add) ?? add());
     }
     const total = totalOf(weights, sumOf(all, sizeOf) / Math.max(size, 1));
     const kind = all[0]?.kind ?? 'strings';

@@ -7,15 +7,15 @@ import { readStatus } from '../../dist/maintenance/status.js';
 import { ownClient, ownProxy, ownRedis, untilBlocked } from '../faults/fixtures.js';
 import { startCluster } from '../support/cluster.js';
 import { metricsOf } from '../support/figures.js';
-import { asMember } from '../support/maintenance.js';
-import { numbered } from '../support/samples.js';
+import { asMember, editState, pack } from '../support/maintenance.js';
+import { bigHash, numbered } from '../support/samples.js';
 import { expectTool, started } from '../support/scenarios.js';
 import { startSentinelGroup } from '../support/sentinel.js';
 import { freePort } from '../support/servers.js';
 
-async function watchedProxy(upstream: string) {
+async function watchedProxy(upstream: string, backgroundCompaction = false) {
   const http = await freePort();
-  const proxy = await ownProxy(upstream, { http, backgroundCompaction: false });
+  const proxy = await ownProxy(upstream, { http, backgroundCompaction });
   const read = async (path: string) => (await fetch(`http://127.0.0.1:${http}/${path}`)).text();
   const page = async () =>
     (await read('')).replace(/(<[^>]*>)+/g, ' ').replace(/&#(\d+);/g, (_, code) => String.fromCharCode(code));
@@ -87,6 +87,34 @@ test("all three show another process's failing job, its compaction and its backl
     expect(await packing()).toMatchObject({ state: 'behind', text: expect.stringContaining('70 s behind') });
     Object.assign(proxy, { lagSeconds: 0, backlogKeys: 0 });
     expect(await packing()).toMatchObject({ state: 'done' });
+  });
+});
+
+test('damaged data hides no other figure, and is shown with the job that fails on it but not with its key', async () => {
+  const redis = await ownRedis();
+  const direct = await ownClient(redis.port);
+  const sets = (prefix: string) => numbered(prefix, 300).map((key) => ['SADD', key, 1]);
+  await direct.callAll([bigHash('user:secret'), ...sets('user:old')]);
+  await pack(redis.url, ['user:*']);
+  for (const owner of ['user:secret', 'user:*'])
+    await direct.call('SET', `\xffsl:${await editState(direct, owner)}a0`, 'no hash');
+  await direct.callAll(sets('user:secret'));
+  const { page, expectEverywhere } = await watchedProxy(redis.url, true);
+  await expectEverywhere(
+    /data is damaged.*job "\w+" of the proxy .* has been failing/s,
+    'notice{kind="job_failing",level="warning"}',
+    'notice{kind="damage",level="warning"}',
+  );
+  expect(await page()).not.toContain('secret');
+});
+
+test('a few keys that were used lately are not given as the reason for many plain ones', async () => {
+  const redis = await ownRedis();
+  await (await ownClient(redis.port)).callAll(users(300));
+  await asMember(redis.url, ['user:*'], async (member) => {
+    const proxy = { packs: true, backlogKeys: 3, lagSeconds: 0, longestWaitSeconds: 0, failingJobs: [] };
+    await new Reporter(member, () => ({ proxy })).send();
+    expect((await readStatus(member)).packing.text).toMatch(/about 300\..*idle: 3\..*compact does so now/);
   });
 });
 
