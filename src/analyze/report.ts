@@ -10,11 +10,11 @@ import type { PatternReport } from './totals.js';
 
 const REASONS: Record<Reason, string> = {
   type: 'streams and module types are not supported',
-  large: 'too large for a record',
+  large: 'too large to pack',
   incompressible: 'values that do not compress',
   brief: 'under a minute to live',
   eviction: 'the eviction policy could take a big collection in part',
-  slots: 'too few keys in a slot to pay for a store',
+  slots: 'too few keys in a slot to gain from packing',
   little: 'packing would save too little',
   packed: 'already packed',
 };

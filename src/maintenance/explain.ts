@@ -37,21 +37,26 @@ function whyPlain(member: Member, facts: KeyFacts): string {
   if (state === 'waiting')
     return 'the namespace is waiting for every proxy to know it, or for an eject to end';
   if (facts.unselected) return 'a config excludes it, or no running proxy lists a pattern that it matches';
-  if (facts.tooLarge && facts.evictable) return 'it is too large for a record, and Redis may evict it';
+  if (facts.tooLarge && facts.evictable) return 'it is a big key, and Redis may evict it';
   if (facts.tooLarge && isSegmented(type))
-    return 'it is too large for a record, and either waits to be cut into segments, is too busy for them, was needed whole by a command, or would not shrink';
-  if (facts.tooLarge && type === 'string') return 'it is too long for a record; only a sparse one is paged';
+    return 'it is a big key, and either waits to be cut into segments, is too busy for them, was needed whole by a command, or would not shrink';
+  if (facts.tooLarge && type === 'string')
+    return 'it is too long; of such strings only a sparse bitmap is packed';
   if (facts.pinned)
     return 'it was used in the last few seconds, it keeps being written, or a client watches it or waits for it';
   if (facts.brief && !facts.tooLarge) return `it has under ${MIN_TTL_MS / 1000} seconds to live`;
   if (facts.storeless && !facts.tooLarge)
-    return 'its slot has too few keys to pay for a store, or it waits to be packed';
+    return 'its slot has too few keys to gain from packing, or it waits to be packed';
   return `it waits to be packed, or packing it would save nothing${type === 'hash' ? ', or it has fields that expire or are indexed' : ''}`;
+}
+
+function expiryOf(expires: boolean | undefined): string {
+  return expires ? 'that expire' : 'with no expiry';
 }
 
 function entryLines({ cell, shard, expires, size }: KeyFacts): Lines {
   return {
-    form: cell ? 'a cell of a page' : `a field of a shard of ${expires ? 'expiring' : 'lasting'} strings`,
+    form: `packed, ${cell ? 'in a page of numbered keys' : `in a shard of strings ${expiryOf(expires)}`}`,
     coding: cell ? CELL_CODINGS[cell.kind] : (VALUE_CODINGS[shard?.tag ?? 0] ?? 'none'),
     page: cell?.page,
     shard: shard && `${shard.index + 1} of ${formatCount(shard.of)}`,
@@ -69,7 +74,7 @@ async function recordLines(
   const items = coding && decodeRecord(coding, record);
   const width = widthOf(facts.type as ValueType);
   return {
-    form: `a record in a shard of ${facts.expires ? 'expiring' : 'lasting'} keys`,
+    form: `packed, in a shard of keys ${expiryOf(facts.expires)}`,
     coding: record.coding.length === 1 ? 'built-in' : 'trained',
     bytes: `${facts.shard?.bytes} stored, ${items ? `for a value of ${items.size}` : 'and damaged; run shardlet verify'}`,
     entries: items && facts.type !== 'string' ? formatCount(items.count / width) : undefined,
@@ -79,12 +84,10 @@ async function recordLines(
 function headLines({ type, size, packed, shards, pages, coded, draining, bytes }: KeyFacts): Lines {
   const isBitmap = type === 'string';
   return {
-    form: `a head with ${isBitmap ? 'pages' : 'shards'}${draining ? ', partly unpacked' : ''}`,
+    form: `a big key, in ${isBitmap ? 'pages' : 'shards'}${draining ? ', partly unpacked' : ''}`,
     coding: coded ? 'symbol table' : undefined,
     length: isBitmap ? formatCount(size) : undefined,
-    entries: isBitmap
-      ? undefined
-      : `${formatCount(packed)} packed, ${formatCount(size - packed)} in the remainder`,
+    entries: isBitmap ? undefined : `${formatCount(packed)} packed, ${formatCount(size - packed)} plain`,
     shards: isBitmap ? undefined : formatCount(shards),
     pages: formatCount(pages),
     bytes: `about ${formatCount(bytes)}`,
@@ -93,9 +96,9 @@ function headLines({ type, size, packed, shards, pages, coded, draining, bytes }
 
 function segmentLines({ size, packed, segments = 0, coded, draining, bytes }: KeyFacts): Lines {
   return {
-    form: `a head with segments${draining ? ', partly unpacked' : ''}`,
+    form: `a big key, in segments${draining ? ', partly unpacked' : ''}`,
     coding: coded ? 'trained' : 'built-in',
-    entries: `${formatCount(packed)} in segments, ${formatCount(size - packed)} in the remainder`,
+    entries: `${formatCount(packed)} in segments, ${formatCount(size - packed)} plain`,
     segments: formatCount(segments),
     bytes: `about ${formatCount(bytes)}`,
   };

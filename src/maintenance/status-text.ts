@@ -28,7 +28,7 @@ export const NAMESPACE_HEADINGS = [
   'Namespace',
   'State',
   'Entries',
-  'Collections',
+  'Big keys',
   'As plain keys',
   'Packed',
   'Ratio',

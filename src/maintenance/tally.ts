@@ -124,7 +124,7 @@ export class Tally {
     for (const record of block.records) {
       const coding = await codingOf(this.tour.member, this.db, record.coding);
       const items = coding && decodeRecord(coding, record);
-      if (!items) throw new Failure('A record cannot be decoded. Run shardlet verify.');
+      if (!items) throw new Failure('A packed value cannot be decoded. Run shardlet verify.');
       if (items.size > MAX_VALUE_BYTES) this.others.long++;
       else this.count(items.word(0), 1);
     }

@@ -79,7 +79,9 @@ export class Tour {
     const stores = await this.stores(patterns);
     const damaged = this.broken.find(({ missing }) => !missing);
     if (damaged)
-      throw new Failure(`A store cannot be read (${printable(damaged.problem)}). Run shardlet verify.`);
+      throw new Failure(
+        `Some packed data cannot be read (${printable(damaged.problem)}). Run shardlet verify.`,
+      );
     return stores;
   }
 }

@@ -5,11 +5,11 @@ export const PROBLEMS = {
   count: 'its count is not the number of its entries',
   placement: 'an entry is in a shard that its hash does not lead to',
   chunks: 'the chunks of a long value do not add up',
-  pairs: 'a shard of long records has a field without a value',
-  record: 'a record cannot be decoded',
-  coding: 'a coding that its records need is missing or altered',
+  pairs: 'a shard of long values has a field without a value',
+  record: 'a packed value cannot be decoded',
+  coding: 'a dictionary that its values need is missing or altered',
   encoding: "a shard has lost Redis's compact encoding; shardlet compact rebuilds it",
-  expiry: 'a physical key has the wrong expiry',
+  expiry: 'an internal key has the wrong expiry',
   table: 'a symbol table is missing or altered',
   vocabulary: 'a vocabulary is missing, or lacks a word that a page uses',
   page: 'a page has the wrong size, number or expiry',
@@ -19,21 +19,21 @@ export const PROBLEMS = {
   duplicate: 'an entry is in two places',
   shadowed: 'a plain key hides its packed value: a client has bypassed the proxy',
   foreign: 'an entry belongs to another namespace or slot',
-  head: 'its head was altered, or has no packed entry',
-  remainder: 'its remainder has the wrong type',
+  head: 'the placeholder under its name was altered, or it has no packed entry',
+  remainder: 'its plain part has the wrong type',
   unreadable: 'something in it cannot be read',
   unregistered: 'it holds data of a namespace that is not registered',
   unlisted: 'it is not on the list of collections',
   missing: 'it is on the list of collections, but has no manifest',
-  stray: 'no store accounts for this physical key',
+  stray: 'this internal key belongs to no namespace or big key',
   partial: 'a part of it is missing',
   mendable:
     'it is missing or altered, but its copy is sound; a running proxy or shardlet compact puts it back',
   lost: 'it is missing or altered, and so is its copy',
-  headless: 'its head is absent, though no client of a proxy deleted it, so its data is set aside',
+  headless: 'the key is gone, though no client of a proxy deleted it, so its data is set aside',
   aside:
-    'a packed value of this key is set aside, since a plain key hid it or its store had lost count of it',
-  dangling: 'this head leads to no store of its own',
+    'a packed value of this key is set aside, since a plain key hid it or its namespace had lost count of it',
+  dangling: 'this placeholder of a big key leads to no data of its own',
 };
 export type Code = keyof typeof PROBLEMS;
 
@@ -69,9 +69,9 @@ const SET_ASIDE: Code[] = ['headless', 'stray', 'dangling', 'missing', 'lost'];
 const HIDDEN: Code[] = ['shadowed', 'aside'];
 const HOW_TO_RESOLVE =
   'Run shardlet resolve KEY to see the values of a key that has a hidden one, and to keep one.';
-const HOW_TO_DISCARD = 'What is set aside, or belongs to no store, is kept until you run shardlet discard.';
+const HOW_TO_DISCARD = 'What is set aside, or belongs to nothing, is kept until you run shardlet discard.';
 
-export function describeVerdict({ ok, stores, entries, orphans, problems, notes }: Verdict): string {
+export function describeVerdict({ ok, entries, orphans, problems, notes }: Verdict): string {
   const hidden = problems.length - MAX_PROBLEMS_SHOWN;
   return [
     ...problems.slice(0, MAX_PROBLEMS_SHOWN).map(({ where, message }) => `Damage: ${where}: ${message}.`),
@@ -79,7 +79,7 @@ export function describeVerdict({ ok, stores, entries, orphans, problems, notes 
     ...notes,
     ...(problems.some(({ code }) => HIDDEN.includes(code)) ? [HOW_TO_RESOLVE] : []),
     ...(problems.some(({ code }) => SET_ASIDE.includes(code)) ? [HOW_TO_DISCARD] : []),
-    ...(orphans > 0 ? [`Deleted collections that wait for the sweeper: ${formatCount(orphans)}.`] : []),
-    `Stores checked: ${formatCount(stores)}. Entries: ${formatCount(entries)}. ${ok ? 'No damage found.' : `Problems: ${formatCount(problems.length)}.`}`,
+    ...(orphans > 0 ? [`Deleted big keys whose memory is yet to be freed: ${formatCount(orphans)}.`] : []),
+    `Entries checked: ${formatCount(entries)}. ${ok ? 'No damage found.' : `Problems: ${formatCount(problems.length)}.`}`,
   ].join('\n');
 }

@@ -100,7 +100,9 @@ test("on a Cluster, so do the registry and a key's hash tag", async () => {
   await proxy.stop();
 
   const upstream = ['--upstream', cluster.url];
-  expect(await expectTool('verify', ...upstream)).toContain(`Entries: ${keys.length}. No damage found.`);
+  expect(await expectTool('verify', ...upstream)).toContain(
+    `Entries checked: ${keys.length}. No damage found.`,
+  );
   expect(await expectTool('eject', ...upstream, PATTERN)).toContain('No namespace is left.');
   const nodes = await Promise.all(cluster.primaries.map(({ port }) => ownClient(port)));
   const left = await Promise.all(nodes.map((node) => node.call<string[]>('KEYS', '*')));

@@ -162,15 +162,15 @@ test('explains each form, and shows no value and no physical name', async () => 
   ]);
   const explanations = {
     'land:2':
-      /^namespace: land:\*\ntype: string\nform: a cell.*\ncoding: vocabulary\npage: 0\nbytes: 1 stored/,
-    'doc:7': /a record .* lasting keys\ncoding: trained\nshard: \d+ of \d+/,
-    [`ns:x${digestOf('7').slice(0, 7)}-`]: /expiring strings\ncoding: none/,
-    'ns:hash': /type: hash\nform: a head with shards\n.*700 packed, 1 in the remainder/s,
-    'ns:bitmap': /a head with pages\nlength: 1,000,001\npages: 2/,
-    'ns:list': /type: list\nform: a record .* lasting keys\ncoding: built-in\n.*value of 2\nentries: 2$/s,
+      /^namespace: land:\*\ntype: string\nform: packed, in a page.*\ncoding: vocabulary\npage: 0\nbytes: 1 stored/,
+    'doc:7': /packed, in a shard of keys with no expiry\ncoding: trained\nshard: \d+ of \d+/,
+    [`ns:x${digestOf('7').slice(0, 7)}-`]: /strings that expire\ncoding: none/,
+    'ns:hash': /type: hash\nform: a big key, in shards\n.*700 packed, 1 plain/s,
+    'ns:bitmap': /a big key, in pages\nlength: 1,000,001\npages: 2/,
+    'ns:list': /type: list\nform: packed, .* no expiry\ncoding: built-in\n.*value of 2\nentries: 2$/s,
     'ns:stream': /a stream is never packed/,
     'ns:brief': /under 60 seconds/,
-    'ns:many': /too large for a record/,
+    'ns:many': /it is a big key/,
     'ns:long': /too long/,
     'ns:new': /waits to be packed/,
     'ns:none': /does not exist/,

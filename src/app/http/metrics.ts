@@ -93,8 +93,8 @@ function storageMetrics(status: Status): Metric[] {
       '1 for the state that a namespace is in',
       namespaces.map(({ pattern, state }) => ({ labels: { namespace: pattern, state }, value: 1 })),
     ),
-    gauge('namespace_entries', 'Packed entries', byNamespace('entries')),
-    gauge('namespace_collections', 'Packed big collections', byNamespace('collections')),
+    gauge('namespace_entries', 'Packed small keys, and entries of packed big keys', byNamespace('entries')),
+    gauge('namespace_collections', 'Big keys that are packed', byNamespace('collections')),
     gauge(
       'namespace_keys',
       'Keys by type and form, sampled',
@@ -119,7 +119,7 @@ function storageMetrics(status: Status): Metric[] {
       'Clients that run commands on keys past the proxy',
       single(status.directClients.count),
     ),
-    gauge('set_aside', 'Hidden values and big keys without a head that are kept for the operator', [
+    gauge('set_aside', 'Hidden values and unreachable big keys that are kept for you to decide on', [
       { labels: { kind: 'value' }, value: status.setAside.values },
       { labels: { kind: 'big_key' }, value: status.setAside.bigKeys },
     ]),

@@ -123,7 +123,7 @@ function rateSections(samples: Sample[], recent: Sample, now: Sample): Html {
     formatBytes(stats[name]),
   ];
   const commands = [
-    counted('Rewritten', 'rewrittenCommands'),
+    counted('Run on packed data', 'rewrittenCommands'),
     counted('Passed through', 'passedCommands'),
     counted('Unpacked first', 'unpackedCommands'),
     counted('Refused', 'refusedCommands'),
@@ -159,7 +159,7 @@ function healthSections(oldest: Sample, recent: Sample, now: Sample): Html {
       ? `A client has been waiting for ${formatCount(stats.longestWaitSeconds)} s.`
       : 'No client has been waiting for as long as a second.';
   const faults: Row[] = [
-    ['Failed links to Redis', formatCount(stats.upstreamFailures)],
+    ['Lost connections to Redis', formatCount(stats.upstreamFailures)],
     ['Clients turned away', formatCount(stats.rejectedConnections)],
     ['Protocol errors', formatCount(stats.protocolErrors)],
   ];
@@ -186,7 +186,7 @@ ${badgeOf(state)}
 <main><div>${noticesOf(state)}</div>
 <dl class="totals">${status && redisTotals(status)}
 ${total('Commands', formatRate(perSecond(recent, now, commandsOf)), 'a second')}
-${total('Clients', formatCount(clients), `links to Redis: ${formatCount(links)}`)}</dl>
+${total('Clients', formatCount(clients), `connections to Redis: ${formatCount(links)}`)}</dl>
 <div>${status && namespacesSection(status)}</div>
 <div class="pair">${rateSections(samples, recent, now)}${healthSections(samples[0], recent, now)}</div>
 </main></body></html>

@@ -30,11 +30,11 @@ function refused(reason: string): Special {
   return { note: `refused: ${reason}`, refusal: () => `ERR Shardlet refuses this command: ${reason}` };
 }
 
-const FOLLOWED = 'followed by the proxy';
+const FOLLOWED = 'handled by the proxy, which keeps this state for each client';
 const OWN = 'passed on, over a connection of the client’s own';
 const HIDES_LIBRARY = 'passed on, with the `shardlet` library left out';
 const LEARNS = 'passed on; takes effect in the proxy before the reply';
-const WRAPPED = 'wrapped, so that scripts see logical keys';
+const WRAPPED = 'wrapped, so that scripts see packed keys too';
 
 const unshared: Special = { note: OWN, own: true, run: runOnOwnLink, inTransaction: 'queued' };
 
@@ -127,7 +127,7 @@ export const specials: ReadonlyMap<string, Special> = new Map([
   }),
   ...each('script|debug', refused('the debugger takes over the connection')),
   ...each('fcall fcall_ro', {
-    note: 'wrapped, so that functions see logical keys',
+    note: 'wrapped, so that functions see packed keys too',
     run: runProgram,
     inTransaction: 'queued',
     refusal: functions.refuseCall,
@@ -154,7 +154,7 @@ export const specials: ReadonlyMap<string, Special> = new Map([
   }),
 
   ...each('keys', {
-    note: 'run by the engine, in several calls of one transaction if there are many keys',
+    note: 'covers packed keys too, in several short steps of one transaction if there are many keys',
     run: listKeys,
     inTransaction: 'queued',
   }),

@@ -25,9 +25,7 @@ export class Attempts {
     const { topology } = hub.member;
     if (this.client.isClosed) throw new LinkLost();
     if (this.count > 0 && Date.now() > this.deadline) {
-      const cause = needsSync(reason)
-        ? 'a proxy was still missing from the roster'
-        : 'the slot was still migrating';
+      const cause = needsSync(reason) ? 'another proxy was still silent' : 'the slot was still migrating';
       return error(`TRYAGAIN Shardlet: ${cause} after ${hub.config.migrationTimeoutSeconds} seconds`);
     }
     if (needsSync(reason)) for (const node of hub.nodes.all) node.gate.endLease();

@@ -160,7 +160,7 @@ export function register(program: Command): void {
       console.log(json ? JSON.stringify(report) : describeReport(report));
       if (report.problems.length > 0)
         throw new Failure(
-          `Some keys or stores had to be left out. Run shardlet verify.\n${report.problems.join('\n')}`,
+          `Some keys had to be left out. Run shardlet verify.\n${report.problems.join('\n')}`,
         );
     });
 }

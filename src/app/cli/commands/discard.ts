@@ -9,10 +9,10 @@ was left half done: a part of a key may still be on another node.`;
 
 const LABELS: Record<keyof Discards, string> = {
   values: 'Values that a plain key had hidden',
-  bigKeys: 'Big keys whose head is absent',
-  lostStores: 'Stores whose manifest is lost',
-  partialStores: 'Stores with lost entries (their other entries stay)',
-  strays: 'Physical keys that belong to no store',
+  bigKeys: 'Big keys that were deleted or moved past the proxy',
+  lostStores: 'Namespaces or big keys whose manifest is lost',
+  partialStores: 'Namespaces or big keys with lost entries (their other entries stay)',
+  strays: 'Internal keys that belong to nothing',
 };
 
 const VALUES_STAY =
