@@ -27,8 +27,9 @@ local searched = { at = 0, evicted = '0' }
 -- The policy has been allkeys since the last search began.
 local couldEvictAny = false
 
--- Codings and vocabularies can be large, so each is read in only one round of this many, unless a round is thorough.
-local ROUNDS = 4
+-- Every round sees whether a coding or a vocabulary is missing. To see whether it was altered takes a checksum of many
+-- kilobytes, so each is read in only one round of this many, unless a round is thorough.
+local ROUNDS = 30
 local round = 0
 
 -- Of the running call.
