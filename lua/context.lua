@@ -18,6 +18,8 @@ function context.reset()
   context.place = false
   -- What Redis has said of slots and of the caller's rights.
   context.stablePlaces, context.maySave, context.mayMove = nil, false, false
+  -- While commands.impatience sets it, only so many more segments are decoded. FUNCTION KILL may leave it set.
+  context.decodesLeft = nil
 end
 
 context.reset()

@@ -17,7 +17,7 @@ local function matchesIn(store, segment, element, step, most, reach)
   if segments.isPlain(store, segment.id) then
     return call('LPOS', segment.key, element, 'RANK', decimal(step), 'COUNT', decimal(most), 'MAXLEN', decimal(reach))
   end
-  local items, offsets = segments.decoded(store, segment.id), {}
+  local items, offsets = segments.itemsOf(store, segment), {}
   local first = step > 0 and 1 or #items
   for at = first, first + step * (reach - 1), step do
     if items[at] == element and #offsets < most then offsets[#offsets + 1] = at - 1 end

@@ -1,15 +1,15 @@
 -- The commands of lists. Redis runs them on a list that has no segments.
 local calls = require('common.calls')
-local context = require('context')
 local directory = require('storage.directory')
 local ends = require('storage.list_ends')
 local errors = require('common.errors')
-local manifests = require('storage.manifests')
 local numbers = require('common.numbers')
 local pops = require('commands.list_pops')
+local runs = require('commands.segment_runs')
 local searches = require('commands.list_searches')
 local segmented = require('commands.segmented')
 local segments = require('storage.segments')
+local trimming = require('storage.trimming')
 
 local call = redis.call
 
@@ -73,37 +73,14 @@ local function rangeOf(store, argv)
   return math.max(rankOf(store, argv[3]), 0), math.min(rankOf(store, argv[4]), store.state.count - 1)
 end
 
--- A shorter range takes less time to decode than a table takes to send.
-local MOST_SEGMENTS_DECODED = 2
-
--- A range for src/rewrite/segment-runs.ts: its length, { id, bytes } of the table in each slot that it needs, and then for
--- each segment either its elements or the string that it is stored as.
-local function runsOf(store, first, last)
-  local tables, rank = { {}, {} }, first
-  local reply = { last - first + 1, tables }
-  while rank <= last do
-    local segment, offset = directory.at(store, rank)
-    local taken = math.min(segment.count - offset, last - rank + 1)
-    local stored = taken == segment.count and not segments.isPlain(store, segment.id) and call('GET', segment.key)
-    local slot = stored and segments.slotOf(stored)
-    local id = slot and store.state.tables[slot]
-    if id and not tables[slot][1] then tables[slot] = { id, manifests.read(store, 'table' .. slot, id) } end
-    reply[#reply + 1], rank = stored or segments.slice(store, segment, offset, offset + taken - 1), rank + taken
-  end
-  return reply
-end
-
-lists.LRANGE = segmented.command('list', false, function(store, argv)
-  local first, last = rangeOf(store, argv)
-  local isLong = last - first >= MOST_SEGMENTS_DECODED * store.state.capacity and not context.answersScript
-  return (isLong and runsOf or segments.range)(store, first, last)
-end)
+lists.LRANGE = segmented.command('list', false, function(store, argv) return runs.reply(store, rangeOf(store, argv)) end)
 
 lists.LTRIM = segmented.command('list', true, function(store, argv)
   local first, last = rangeOf(store, argv)
   if first > last then first, last = 0, -1 end
-  segments.removeRange(store, last + 1, store.state.count - 1)
-  segments.removeRange(store, 0, first - 1)
+  if first > 0 then trimming.prepare(store, 0, first - 1) end
+  trimming.remove(store, last + 1, store.state.count - 1)
+  trimming.remove(store, 0, first - 1)
   segmented.written(store, 'ltrim')
   return calls.OK
 end)

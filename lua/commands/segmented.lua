@@ -40,11 +40,22 @@ function segmented.faultInBlocking(argv, first, last)
   return context.answersScript and segmented.faultIn(argv, first, last) or nil
 end
 
+-- A command with several members or matches can meet a damaged segment after it has changed others. Clients that watch
+-- or track the key must hear of that too.
+local function runWrite(run, store, argv)
+  local churn = store.state.churn
+  local succeeded, reply = pcall(run, store, argv)
+  if succeeded then return reply end
+  if store.state.churn ~= churn and context.heads[argv[2]] == store then errors.attempt(collections.written, store) end
+  error(reply, 0)
+end
+
 -- Makes a command on one key of `run(store, argv)`, which serves a key that has segments. For the other forms Redis gives
 -- the answer or the error, by way of `native` if there is one.
 function segmented.command(kind, isWrite, run, native)
   return function(argv, namespace)
     local _, store, otherHead = segmented.locate(argv[2], kind, isWrite, namespace)
+    if store and isWrite then return runWrite(run, store, argv) end
     if store then return run(store, argv) end
     -- A head of format 1 is a list. Any manifest is a hash, and gets the right error.
     if otherHead then return runOn(otherHead.key, argv, 2, 2) end

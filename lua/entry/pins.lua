@@ -79,6 +79,8 @@ local function prepareHead(key, store)
     if mode == 'hold' then garbage.expose(store, mayWrite) end
     return 'plain'
   end
+  local isHeldForRead = words and not isForWrite and segmentKeys.isSegmented(store)
+  if isHeldForRead and not room.has(collections.bytesToUnpack(store)) then return room.NONE_FOR_READ end
   collections.checkRoom(store)
   collections.keepPlain(key)
   budget = 0

@@ -31,6 +31,11 @@ function room.isLimited()
   return left < math.huge
 end
 
+-- Whether a big key that takes so many more bytes would fit.
+function room.has(bytes)
+  return not room.isLimited() or bytes <= left
+end
+
 -- Counts a key with these items against the room, unless it would not fit. Returns whether it fits.
 function room.take(items)
   if not room.isLimited() then return true end

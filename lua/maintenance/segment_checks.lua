@@ -96,23 +96,35 @@ function checks.verify(store, from, check)
   return rank < store.state.count and rank or nil, rank - from
 end
 
+local function eachSegment(store, visit)
+  local segment = directory.at(store, 0)
+  while segment do
+    visit(segment)
+    segment = directory.next(store, segment, 1)
+  end
+end
+
+local function itemsToIndex(store, segment)
+  return segment.id == REMAINDER and {} or segments.slice(store, segment, 0, segment.count - 1)
+end
+
 -- For the operator: takes the segments that are left for all of the key, and makes the index anew.
 function checks.giveUp(store)
   local state, rank = store.state, 0
-  segmentKeys.seenLacking[state.generation] = nil
-  -- What is left of the index would have entries for the lost segments too.
   local hasIndex = state.kind == 'zset'
-  if hasIndex then garbage.deleteIndex(store, math.huge) end
+  -- A segment that cannot be read would leave the new index half made, and members would then seem not to exist.
+  eachSegment(store, function(segment)
+    if hasIndex and segments.formOf(store, segment.id) then itemsToIndex(store, segment) end
+  end)
+  segmentKeys.seenLacking[state.generation] = nil
   while rank < state.count do
     local segment = directory.at(store, rank)
-    if not segments.formOf(store, segment.id) then
-      directory.remove(store, segment)
-    else
-      local isIndexed = hasIndex and segment.id ~= REMAINDER
-      if isIndexed then memberIndex.add(store, segment.id, segments.slice(store, segment, 0, segment.count - 1)) end
-      rank = rank + segment.count
-    end
+    if segments.formOf(store, segment.id) then rank = rank + segment.count else directory.remove(store, segment) end
   end
+  if not hasIndex then return end
+  -- What is left of the index would have entries for the lost segments too.
+  garbage.deleteIndex(store, math.huge)
+  eachSegment(store, function(segment) memberIndex.add(store, segment.id, itemsToIndex(store, segment)) end)
 end
 
 return checks

@@ -111,7 +111,7 @@ end)
 
 -- { }: makes a slice of a key plain, if it is too busy for segments. `next` is set while it is.
 steps.review = refine.step(false, function(store)
-  if not workload.review(store) or not collections.hasRoom(store) then return end
+  if not workload.review(store) or not collections.hasRoom(store, workload.ROOMY_SHARE) then return end
   return { changed = 1, next = collections.unpack(store, UNPACKING_BUDGET) and 'plain' or 'unpacking' }
 end)
 

@@ -32,7 +32,7 @@ local function isDirect(name, key, more)
   name = ' ' .. string.upper(name) .. ' '
   if not string.find(more == nil and ON_TWO_WORDS or ON_ONE_KEY, name, 1, true) then return false end
   -- So long a cursor may be one that the engine gave while the key was packed.
-  if (name == ' HSCAN ' or name == ' SSCAN ') and #tostring(more) >= 10 then return false end
+  if (name == ' HSCAN ' or name == ' SSCAN ' or name == ' ZSCAN ') and #tostring(more) >= 10 then return false end
   if not (plain[key] or key == nil or not keepsToSlot and isOutsideNamespaces(key)) then return false end
   hasWritten = hasWritten or string.find(WRITES, name, 1, true)
   return true

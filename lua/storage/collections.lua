@@ -88,13 +88,17 @@ function collections.reviewHead(store)
   store.state.expiresAt = heads.expiryOf(store)
 end
 
+-- Deletes a big key that has nothing in it.
+local function deleteEmpty(store)
+  events.muted(store.state.owner, function() errors.twice(call, 'DEL', store.state.owner) end)
+  garbage.discard(store)
+end
+
 -- Takes back a new head under which nothing could be packed or written.
 local function dropUnusedHead(store)
   local state = store.state
   if state.kind ~= 'bitmap' then return stores.count(store) == 0 and collections.unpack(store, math.huge) end
-  if state.length > 0 then return end
-  events.muted(state.owner, function() call('DEL', state.owner) end)
-  garbage.discard(store)
+  if state.length == 0 then deleteEmpty(store) end
 end
 
 -- Puts a head in place of a plain key, which becomes the remainder, and packs some of that with fill(store).
@@ -120,17 +124,21 @@ end
 -- Redis is not asked whether it has room for so little.
 local NEGLIGIBLE_BYTES = 65536
 
--- Whether the collection's plain form would stay within maxmemory.
-function collections.hasRoom(store)
+-- About how many more bytes the collection would take if it were plain.
+function collections.bytesToUnpack(store)
   local state = store.state
-  local needed = state.kind == 'bitmap' and state.length - call('STRLEN', store.remainder) or stores.count(store) * 80
-  if segmentKeys.isSegmented(store) then
-    local cut = state.count - call(kinds[state.kind].size, store.remainder)
-    needed = cut * (state.entryBytes + (state.kind == 'zset' and 100 or 4))
-  end
+  if state.kind == 'bitmap' then return state.length - call('STRLEN', store.remainder) end
+  if not segmentKeys.isSegmented(store) then return stores.count(store) * 80 end
+  local cut = state.count - call(kinds[state.kind].size, store.remainder)
+  return cut * (state.entryBytes + (state.kind == 'zset' and 100 or 4))
+end
+
+-- Whether the collection's plain form would stay within maxmemory, or within that share of it.
+function collections.hasRoom(store, share)
+  local needed = collections.bytesToUnpack(store)
   if needed < NEGLIGIBLE_BYTES then return true end
   local used, most = introspection.memory()
-  return most == 0 or used + needed <= most
+  return most == 0 or used + needed <= most * (share or 1)
 end
 
 -- Refuses to unpack a collection that has no room, unless Redis can make that by evicting.
@@ -173,12 +181,17 @@ end
 
 -- Call after each logical write. It lets WATCH fire, and turns a small collection plain again.
 function collections.written(store)
-  local key = store.state.owner
-  if store.state.kind ~= 'bitmap' and stores.count(store) <= (store.state.capacity or collections.leastSize() / 8) then
-    collections.unpack(store, math.huge)
-  elseif context.inScript or pinned.plain[key] or listeners.plainWrites then
-    heads.touch(store)
+  local state = store.state
+  local key, count = state.owner, state.kind ~= 'bitmap' and stores.count(store)
+  if count and count <= (state.capacity or collections.leastSize() / 8) then
+    local shrink = count == 0 and segmentKeys.isSegmented(store) and deleteEmpty or collections.unpack
+    local outcome = errors.attempt(shrink, store, math.huge)
+    -- The write has been made, and the client needs its reply: that of a pop is the only copy of what it took. A key that
+    -- cannot be unpacked, as when it has lost a part, keeps its head.
+    if context.heads[key] ~= store then return end
+    if errors.isError(outcome) and count == 0 then error(outcome) end
   end
+  if context.inScript or pinned.plain[key] or listeners.plainWrites then heads.touch(store) end
 end
 
 -- Whether a plain hash or set is past the size of a record: it is large, and Redis keeps it as a hash table.

@@ -5,6 +5,7 @@ local directory = require('storage.directory')
 local numbers = require('common.numbers')
 local segmentKeys = require('storage.segment_keys')
 local segments = require('storage.segments')
+local trimming = require('storage.trimming')
 
 local call = redis.call
 local ends = {}
@@ -43,17 +44,18 @@ end
 
 -- Returns up to `count` elements, in the order in which they were popped.
 function ends.pop(store, isLeft, count)
-  local popped
-  count = math.min(count, store.state.count)
-  while count > 0 do
-    local segment = segmentAt(store, isLeft)
-    local taken = math.min(count, segment.count)
-    local some = call(isLeft and 'LPOP' or 'RPOP', segments.thaw(store, segment), numbers.decimal(taken))
-    segments.count(store, segment, -taken)
-    for at = 1, popped and taken or 0 do popped[#popped + 1] = some[at] end
-    popped, count = popped or some, count - taken
+  local size, segment = store.state.count, segmentAt(store, isLeft)
+  count = math.min(count, size)
+  if count == 0 then return {} end
+  if count <= segment.count then
+    local popped = call(isLeft and 'LPOP' or 'RPOP', segments.thaw(store, segment), numbers.decimal(count))
+    segments.count(store, segment, -count)
+    return popped
   end
-  return popped or {}
+  local first = isLeft and 0 or size - count
+  local items = segments.range(store, first, first + count - 1)
+  trimming.remove(store, first, first + count - 1)
+  return isLeft and items or copy(items, 1, count, true)
 end
 
 return ends

@@ -138,6 +138,20 @@ function memberIndex.remove(store, id, items)
   resize(store)
 end
 
+-- Takes out all the entries that name these segments, with no need to know their members. This reads the whole index.
+function memberIndex.removeSegments(store, ids)
+  local state, replacements = store.state, {}
+  for _, id in ipairs(ids) do replacements[pack('>I3', id)] = '' end
+  for number = 0, (state.buckets or 0) - 1 do
+    local key = keyOf(store, number)
+    local bucket = read(key)
+    local kept = string.gsub(bucket, '....(...).', replacements)
+    if #kept < #bucket then call('SET', key, kept) end
+    state.indexed = state.indexed - (#bucket - #kept) / ENTRY_BYTES
+  end
+  resize(store)
+end
+
 -- Calls look(store, id, member) for each segment that may have the member, until it returns something. Returns that,
 -- the id, and where the entry is: its bucket and its offset.
 function memberIndex.search(store, member, look)

@@ -24,7 +24,7 @@ function ranks.belowScore(store, score, orEqual)
   if segments.isPlain(store, segment.id) then
     return before + call('ZCOUNT', segment.key, '-inf', string.format(orEqual and '%.17g' or '(%.17g', score))
   end
-  local items = segments.decoded(store, segment.id)
+  local items = segments.itemsOf(store, segment)
   return before + countPassing(#items / 2, function(offset) return isBelow(tonumber(items[2 * offset + 2])) end)
 end
 
@@ -46,7 +46,7 @@ function ranks.belowName(store, name, orEqual)
   if segments.isPlain(store, segment.id) then
     return before + call('ZLEXCOUNT', segment.key, '-', (orEqual and '[' or '(') .. name)
   end
-  local items = segments.decoded(store, segment.id)
+  local items = segments.itemsOf(store, segment)
   return before + countPassing(#items / 2, function(offset) return isBelow(items[2 * offset + 1]) end)
 end
 

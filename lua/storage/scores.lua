@@ -40,7 +40,7 @@ function scores.rankOf(store, member)
   if not score then return nil end
   local segment = directory.find(store, tonumber(score), member)
   local offset = segments.isPlain(store, segment.id) and call('ZRANK', segment.key, member)
-    or offsetAmong(segments.decoded(store, segment.id), member)
+    or offsetAmong(segments.itemsOf(store, segment), member)
   return directory.rankOf(segment) + offset, score
 end
 

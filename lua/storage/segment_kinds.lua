@@ -5,6 +5,7 @@
 --   read(key, first, last)      The items at these offsets.
 --   add(key, items, isAtFront)  Adds items that belong before, or after, all that are there.
 --   remove(key, first, last)    Removes the entries at these offsets. In a list they are at one of its ends.
+--   remover                     The command by which it does that.
 local calls = require('common.calls')
 local errors = require('common.errors')
 local numbers = require('common.numbers')
@@ -12,7 +13,7 @@ local upstream = require('upstream')
 
 local call, decimal = redis.call, numbers.decimal
 
-local list = { width = 1, size = 'LLEN', mostEntries = 512, typeIndex = 4 }
+local list = { width = 1, size = 'LLEN', remover = 'LTRIM', mostEntries = 512, typeIndex = 4 }
 
 function list.read(key, first, last)
   return call('LRANGE', key, decimal(first), decimal(last))
@@ -30,7 +31,7 @@ function list.remove(key, first, last)
 end
 
 -- A segment is split when it has one entry too many, and must still be a listpack then.
-local zset = { width = 2, size = 'ZCARD', mostEntries = 120, typeIndex = 3 }
+local zset = { width = 2, size = 'ZCARD', remover = 'ZREMRANGEBYRANK', mostEntries = 120, typeIndex = 3 }
 
 function zset.read(key, first, last)
   return call('ZRANGE', key, decimal(first), decimal(last), 'WITHSCORES')
@@ -75,7 +76,6 @@ end
 -- Changes scores that another version has printed, since 7.2 began to print them shorter.
 function zset.reprint(items)
   for at = 2, #items, 2 do items[at] = printScore(tonumber(items[at])) end
-  return items
 end
 
 return { list = list, zset = zset }

@@ -3,6 +3,7 @@
 -- record. The byte is the slot of the store's table, or 0 for the built-in coding, plus 128 for scores as Redis 7.0
 -- prints them.
 local codec = require('codings.codec')
+local context = require('context')
 local directory = require('storage.directory')
 local drafts = require('storage.drafts')
 local errors = require('common.errors')
@@ -21,8 +22,7 @@ local segments = {
   OLD_SCORES = 128,
   -- Called with the store and the size of each record that Lua has had to decode.
   onDecoded = nil,
-  -- While commands.impatience sets it, no more than this many are decoded before GAVE_UP is raised.
-  decodesLeft = nil,
+  -- Raised when `context.decodesLeft` has run out.
   GAVE_UP = { err = 'SHARDLET-TOO-LONG this command needs its key unpacked' },
 }
 
@@ -64,6 +64,11 @@ function segments.slotOf(stored)
   return slot > 0 and slot or nil
 end
 
+-- Whether a coded segment has its scores as another version of Redis prints them.
+function segments.hasOtherScores(stored)
+  return ((string.byte(stored) or 0) >= segments.OLD_SCORES) ~= (upstream.settings.hasOldScores or false)
+end
+
 local function decoderOf(store, slot, tableId)
   if not slot then return codec.untrained(kinds[store.state.kind].typeIndex) end
   if store.decoderId ~= tableId then
@@ -76,23 +81,22 @@ end
 
 -- The items of a coded segment. Others get the same list, so it must not be changed.
 function segments.decoded(store, id)
-  if segments.decodesLeft == 0 then error(segments.GAVE_UP) end
-  segments.decodesLeft = segments.decodesLeft and segments.decodesLeft - 1
+  if context.decodesLeft == 0 then error(segments.GAVE_UP) end
+  context.decodesLeft = context.decodesLeft and context.decodesLeft - 1
   local state, stored = store.state, call('GET', segmentKeys.keyOf(store, id)) or error(errors.LOST_PART)
   local slot, known = segments.slotOf(stored), cached[stored]
   local coding = not slot and state.kind or state.tables[slot] or errors.refuse('a packed record is damaged')
   if known and known.coding == coding then return known.items end
   local items, reprint = codec.decode(decoderOf(store, slot, coding), stored, 2), kinds[state.kind].reprint
-  if reprint and (string.byte(stored) >= segments.OLD_SCORES) ~= (upstream.settings.hasOldScores or false) then
-    items = reprint(items) or items
-  end
+  if reprint and segments.hasOtherScores(stored) then reprint(items) end
   if cachedBytes > MAX_CACHED_BYTES then segments.forget() end
   cached[stored], cachedBytes = { coding = coding, items = items }, cachedBytes + #stored + #items * BYTES_AN_ITEM
   if segments.onDecoded then segments.onDecoded(store, #stored) end
   return items
 end
 
-local function decodedWhole(store, segment)
+-- The same, for a segment that the directory has given, and whose count must therefore be right.
+function segments.itemsOf(store, segment)
   local items = segments.decoded(store, segment.id)
   if #items ~= segment.count * kinds[store.state.kind].width then errors.refuse('a packed record is damaged') end
   return items
@@ -101,8 +105,11 @@ end
 -- The items of a segment's entries from one offset to another, both included. This never writes.
 function segments.slice(store, segment, first, last)
   local kind = kinds[store.state.kind]
-  if segments.isPlain(store, segment.id) then return kind.read(segment.key, first, last) end
-  local all, items = decodedWhole(store, segment), {}
+  if segments.isPlain(store, segment.id) then
+    local items = kind.read(segment.key, first, last)
+    return #items == (last - first + 1) * kind.width and items or error(errors.LOST_PART)
+  end
+  local all, items = segments.itemsOf(store, segment), {}
   for at = first * kind.width + 1, (last + 1) * kind.width do items[#items + 1] = all[at] end
   return items
 end
@@ -126,7 +133,7 @@ end
 function segments.thaw(store, segment)
   if segments.isPlain(store, segment.id) then return segment.key end
   moves.checkRights()
-  drafts.replace(segment.key, store.place, kinds[store.state.kind].add, decodedWhole(store, segment))
+  drafts.replace(segment.key, store.place, kinds[store.state.kind].add, segments.itemsOf(store, segment))
   store.forms[segment.id] = 'plain'
   segmentKeys.markPlain(store, segment.id, true)
   return segment.key
@@ -142,30 +149,6 @@ function segments.count(store, segment, delta)
   directory.add(store, segment, delta)
   local capacity = store.state.capacity
   return segment.id ~= segmentKeys.REMAINDER and (segment.count > capacity or delta < 0 and 3 * segment.count <= capacity)
-end
-
-local function removeFrom(store, segment, first, last)
-  local isIndexed = store.state.kind == 'zset' and segment.id ~= segmentKeys.REMAINDER
-  local items = isIndexed and segments.slice(store, segment, first, last)
-  if last - first + 1 == segment.count then
-    call('UNLINK', segment.key)
-  else
-    kinds[store.state.kind].remove(segments.thaw(store, segment), first, last)
-  end
-  segments.count(store, segment, first - last - 1)
-  -- The index needs this module, and so is loaded only here.
-  if items then require('storage.member_index').remove(store, segment.id, items) end
-end
-
--- For a client's command: removes the entries from one rank to another, both included. In a list they are at an end.
-function segments.removeRange(store, first, last)
-  local left = math.min(last, store.state.count - 1) - first + 1
-  while left > 0 do
-    local segment, offset = directory.at(store, first)
-    local taken = math.min(segment.count - offset, left)
-    removeFrom(store, segment, offset, offset + taken - 1)
-    left = left - taken
-  end
 end
 
 return segments

@@ -6,7 +6,8 @@ local context = require('context')
 local introspection = require('common.introspection')
 local segments = require('storage.segments')
 
-local workload = {}
+-- A key is made plain for its work, and left so, only while Redis stays under this share of maxmemory.
+local workload = { ROOMY_SHARE = 0.5 }
 
 -- Work is counted in changes to the directory, and is judged over this long.
 local WINDOW_MS = 10000
@@ -16,7 +17,6 @@ local DECODED_BYTES_A_CHANGE = 32
 local FIRST_REST_MS, LONGEST_REST_MS = 45000, 3600000
 -- A key that has grown by this factor since it was too busy is judged anew.
 local GROWTH = 4
-local ROOMY_SHARE = 0.5
 local MAX_REMEMBERED = 1024
 
 -- By generation, { since, churn, decoded }. By database and key, { endsAt, restMs, count }.
@@ -38,7 +38,7 @@ end
 
 local function hasRoomToSpare()
   local used, most = introspection.memory()
-  return most == 0 or used < most * ROOMY_SHARE
+  return most == 0 or used < most * workload.ROOMY_SHARE
 end
 
 -- Whether a key of so many entries is to stay plain, because it has been too busy.

@@ -154,7 +154,7 @@ export const rewrites: ReadonlyMap<string, Rewrite> = new Map([
   ...each('spop sinter sunion sdiff', { shape: asSet }),
 
   ...each('llen lindex lset ltrim', onSegments),
-  ...each('lrange', { ...onSegments, shape: asElements }),
+  ...each('lrange zrangebylex zrevrangebylex', { ...onSegments, shape: asElements }),
   ...each('lpos lrem linsert', { ...onSegments, goesFar: true }),
   ...each('lpush rpush', { ...pushes, repeats: 1 }),
   ...each('lpushx rpushx', { ...onSegments, repeats: 1 }),
@@ -170,7 +170,7 @@ export const rewrites: ReadonlyMap<string, Rewrite> = new Map([
   ...each('zadd', { ...pushes, repeats: 2, shape: asScore }),
   ...each('zincrby', { ...pushes, shape: asScore }),
   ...each('zrem', { ...onSegments, repeats: 1 }),
-  ...each('zcard zcount zlexcount zrangebylex zrevrangebylex', onSegments),
+  ...each('zcard zcount zlexcount', onSegments),
   ...each('zremrangebyrank zremrangebyscore zremrangebylex', onSegments),
   ...each('zscore', { ...onSegments, shape: asScore }),
   ...each('zmscore', { ...onSegments, repeats: 1, shape: asScores }),

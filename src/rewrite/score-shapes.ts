@@ -3,6 +3,7 @@ import { elementsOf, Marker } from '../resp/replies.js';
 import { array, nil } from '../resp/values.js';
 import { paired, type Reader, toDouble } from './readers/reader.js';
 import { sortedSetReaders } from './readers/sorted-sets.js';
+import { toElements } from './segment-runs.js';
 import type { Shape, Shaper } from './shapes.js';
 
 const withDoubles: Shaper = (reply) => paired(reply, toDouble);
@@ -33,8 +34,14 @@ function asReadBy({ toResp3 }: Reader): Shape {
 }
 
 export const asScores: Shape = asReadBy(sortedSetReaders.zmscore);
-export const asScoreRange: Shape = asReadBy(sortedSetReaders.zrange);
 export const asScore: Shape = (_, protocol) => (protocol === 3 ? toDouble : undefined);
+
+const asPairsOfRange = asReadBy(sortedSetReaders.zrange);
+
+export const asScoreRange: Shape = (frame, protocol) => {
+  const toPairs = asPairsOfRange(frame, protocol);
+  return toPairs ? (reply) => toPairs(toElements(reply)) : toElements;
+};
 
 /** BZPOPMIN's key, member and score. */
 export const asKeyedPop: Shape = arrayOrNull(endingInScore);

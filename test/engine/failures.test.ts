@@ -192,7 +192,7 @@ test('a list is cut, coded, changed and unpacked', async () => {
   const { client, commands, expectNoHarm } = await startProbed(
     [],
     [
-      ['RPUSH', '{n}list', ...numbered('element', 11)],
+      ['RPUSH', '{n}list', ...numbered('element', 23)],
       ['RPUSH', '{n}other', ...numbered('other', 7)],
       ['PEXPIREAT', '{n}list', FAR_FUTURE],
     ],
@@ -201,7 +201,8 @@ test('a list is cut, coded, changed and unpacked', async () => {
   await client.call('SHARDLET', 'PACK');
   await commands(
     lines(`LPUSH {n}list a; RPUSH {n}list b; RPUSH {n}list c; LSET {n}list 5 set; LINSERT {n}list BEFORE element7 in
-      LREM {n}list 1 element3; LREM {n}list 1 element5; LPOP {n}list; RPOP {n}list; LTRIM {n}list 1 -1
+      LREM {n}list 1 element3; LREM {n}list 1 element5; LPOP {n}list; RPOP {n}list; LTRIM {n}list 1 -2
+      RPOP {n}list 5; LTRIM {n}list 0 -5
       LMOVE {n}list {n}other LEFT RIGHT; LMOVE {n}other {n}plain LEFT LEFT; LMOVE {n}list {n}list RIGHT LEFT
       RENAME {n}other outside:list; DEL {n}list`),
   );
@@ -216,14 +217,14 @@ test('a sorted set is cut, coded, changed and unpacked', async () => {
   ];
   const { client, commands, expectNoHarm } = await startProbed(
     [],
-    [adding('{n}zset', 14), adding('{n}other', 7), ['PEXPIREAT', '{n}other', FAR_FUTURE]],
+    [adding('{n}zset', 22), adding('{n}other', 7), ['PEXPIREAT', '{n}other', FAR_FUTURE]],
     TINY_SEGMENTS,
   );
   await client.call('SHARDLET', 'PACK');
   await commands(
     lines(`ZADD {n}zset 4 new; ZADD {n}zset 4.5 m4; ZINCRBY {n}zset 6 m3; ZINCRBY {n}zset -9 m13; ZADD {n}zset -0 m9; ZREM {n}zset m9
       ZREM {n}zset m6; ZREM {n}zset m7; ZREM {n}zset m8; ZPOPMIN {n}zset; ZPOPMAX {n}zset; ZREMRANGEBYRANK {n}zset 3 3
-      RENAME {n}other outside:zset; DEL {n}zset`),
+      ZPOPMAX {n}zset 7; RENAME {n}other outside:zset; DEL {n}zset`),
   );
   await expectNoHarm('ZADD ZINCRBY ZREM ZPOPMIN ZPOPMAX ZREMRANGEBYRANK RENAME DEL');
 });

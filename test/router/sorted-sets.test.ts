@@ -87,6 +87,21 @@ test('a range of names is found where the scores rise with the names', async () 
   await twin.check(...lines(`ZRANGEBYLEX ${KEY} [player17 (player18; ZLEXCOUNT ${KEY} (player2999 +`));
 });
 
+test.for([2, 3] as const)('long ranges are read and removed, in RESP%i', async (protocol) => {
+  const twin = await packed(
+    adding(PLAYERS.toSorted(), (at) => at / 3),
+    protocol,
+  );
+  const reads = lines(`ZRANGE ${KEY} 7 -9; ZREVRANGE ${KEY} 7 -9 WITHSCORES; ZRANGEBYLEX ${KEY} [player11 +
+    ZREVRANGEBYLEX ${KEY} + - LIMIT 150 700; ZRANGE ${KEY} 900 (20 BYSCORE REV WITHSCORES LIMIT 3 -1`);
+  await twin.check(['ZINCRBY', KEY, 0.125, 'player1500'], ...reads, ['MULTI'], ...reads, ['EXEC']);
+  await twin.check(['ZREMRANGEBYSCORE', KEY, 50, 700], ['ZMSCORE', KEY, ...PLAYERS], ...reads);
+  const buckets = await stack.direct.call<string[]>('KEYS', `${await manifestOf(stack.direct, KEY)}m*`);
+  const index = await stack.direct.call<string[]>('MGET', ...buckets);
+  expect(index.join('').length / 8, 'entries in the index').toBe(await twin.subject.call('ZCARD', KEY));
+  await expectStillInSegments();
+});
+
 test('members whose hashes collide are told apart', async () => {
   const twin = await packed(adding(PLAYERS, (at) => at));
   const generation = (await manifestOf(stack.direct, KEY)).slice(-10);
@@ -102,6 +117,16 @@ test('members whose hashes collide are told apart', async () => {
     ZADD ${KEY} 7 ${a}; ZREM ${KEY} ${a}; ZADD ${KEY} 900 ${a}; ZREM ${KEY} ${b}`);
   await twin.check(...writes.flatMap((write) => [write, ['ZMSCORE', KEY, a, b], ['ZRANK', KEY, b]]), ALL);
   await expectStillInSegments();
+});
+
+test('a write that a lost segment stops half way aborts the transactions that watch its key', async () => {
+  // WATCH would unpack a smaller one.
+  const { subject } = await packed(adding(numbered('player', 10_001), (at) => at));
+  const watcher = await stack.client();
+  await watcher.call('WATCH', KEY);
+  await stack.direct.call('DEL', `${await manifestOf(stack.direct, KEY)}g4`);
+  expect(await subject.call('ZREM', KEY, 'player0', 'player350')).toMatch(/a part of this key is missing/);
+  expect(await watcher.callAll(lines(`MULTI; ZCARD ${KEY}; EXEC`))).toEqual(['OK', 'QUEUED', null]);
 });
 
 /** The members that a scan returns, with `between` run after each of its steps. */

@@ -3,9 +3,9 @@
 local calls = require('common.calls')
 local errors = require('common.errors')
 local numbers = require('common.numbers')
-local ranges = require('commands.zsets.ranges')
+local runs = require('commands.segment_runs')
 local segmented = require('commands.segmented')
-local segments = require('storage.segments')
+local trimming = require('storage.trimming')
 local words = require('commands.zsets.words')
 
 local pops = {}
@@ -16,8 +16,8 @@ local function pop(store, isHighest, count)
   count = math.min(count, size)
   if count == 0 then return {} end
   local from = isHighest and size - count or 0
-  local popped = ranges.list(store, from, from + count, isHighest, true)
-  segments.removeRange(store, from, from + count - 1)
+  local popped = runs.elements(store, from, from + count - 1, isHighest, true)
+  trimming.remove(store, from, from + count - 1)
   segmented.written(store, isHighest and 'zpopmax' or 'zpopmin')
   return popped
 end

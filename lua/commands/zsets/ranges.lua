@@ -1,7 +1,8 @@
 -- Commands on a range of a big sorted set. Each range becomes two ranks: that of its first member, and the one after its last.
 local ranks = require('storage.ranks')
+local runs = require('commands.segment_runs')
 local segmented = require('commands.segmented')
-local segments = require('storage.segments')
+local trimming = require('storage.trimming')
 local upstream = require('upstream')
 local words = require('commands.zsets.words')
 
@@ -77,30 +78,17 @@ local function limited(from, to, isReversed, offset, limit)
   return from + offset, from + offset + count
 end
 
--- The members between two ranks, each followed by its score if that is wanted.
-function ranges.list(store, from, to, isReversed, withScores)
-  if from >= to then return {} end
-  local items = segments.range(store, from, to - 1)
-  if withScores and not isReversed then return items end
-  local listed, count = {}, 0
-  for at = isReversed and #items - 1 or 1, isReversed and 1 or #items, isReversed and -2 or 2 do
-    listed[count + 1], count = items[at], count + 1
-    if withScores then listed[count + 1], count = items[at + 1], count + 1 end
-  end
-  return listed
-end
-
 local function listing(namedKind, isNamedReversed)
   return segmented.command('zset', false, function(store, argv)
     local by, isReversed, withScores, offset, limit = optionsOf(argv, namedKind, isNamedReversed)
     if by == BY_RANK then
       local size, from, to = store.state.count, by.between(store, argv[3], argv[4])
       if isReversed then from, to = size - to, size - from end
-      return ranges.list(store, from, to, isReversed, withScores)
+      return runs.reply(store, from, to - 1, isReversed, withScores)
     end
     local from, to = by.between(store, argv[isReversed and 4 or 3], argv[isReversed and 3 or 4])
     if offset and from < to then from, to = limited(from, to, isReversed, offset, limit) end
-    return ranges.list(store, from, to, isReversed, withScores)
+    return runs.reply(store, from, to - 1, isReversed, withScores)
   end)
 end
 
@@ -121,7 +109,7 @@ local function removing(by)
   return segmented.command('zset', true, function(store, argv)
     local from, to = ranksOf(store, argv, by)
     if from >= to then return 0 end
-    segments.removeRange(store, from, to - 1)
+    trimming.remove(store, from, to - 1)
     segmented.written(store, string.lower(argv[1]))
     return to - from
   end)
