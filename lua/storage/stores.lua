@@ -338,10 +338,11 @@ end
 -- Removes what tells of a manifest that is being deleted: its copy, or its entry in the list of collections.
 function stores.unlist(key, place)
   local name = string.sub(key, #place + 1)
+  local isOfSmallKeys = string.find(name, '^n:')
+  -- If this fails, the store is still open, and is saved with the note that it was discarded.
+  if not isOfSmallKeys then redis.call('SREM', names.collections(place), name) end
   context.stores[key] = false
-  if not string.find(name, '^n:') then
-    redis.call('SREM', names.collections(place), name)
-  elseif place == names.PREFIX then
+  if isOfSmallKeys and place == names.PREFIX then
     redis.call('DEL', names.copyOf(key))
     redis.call('HDEL', names.REGISTRY_COPY, key)
   end
