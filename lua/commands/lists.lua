@@ -4,6 +4,7 @@ local directory = require('storage.directory')
 local ends = require('storage.list_ends')
 local errors = require('common.errors')
 local numbers = require('common.numbers')
+local parts = require('commands.parts')
 local pops = require('commands.list_pops')
 local runs = require('commands.segment_runs')
 local searches = require('commands.list_searches')
@@ -26,16 +27,7 @@ local function push(store, argv)
   return length
 end
 
--- Lua cannot pass on thousands of elements at once.
-local function pushPlain(argv)
-  local length
-  for first = 3, #argv, calls.PART do
-    length = call(argv[1], calls.nameFor(argv[2]), unpack(argv, first, math.min(first + calls.PART - 1, #argv)))
-  end
-  return length
-end
-
-lists.LPUSH = segmented.command('list', true, push, pushPlain)
+lists.LPUSH = segmented.command('list', true, push, parts.write)
 lists.RPUSH, lists.LPUSHX, lists.RPUSHX = lists.LPUSH, lists.LPUSH, lists.LPUSH
 
 lists.LPOP = segmented.command('list', true, function(store, argv)

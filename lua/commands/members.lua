@@ -8,6 +8,7 @@ local keys = require('storage.keys')
 local listeners = require('listeners')
 local lists = require('common.lists')
 local many = require('storage.many')
+local parts = require('commands.parts')
 local remainders = require('storage.remainders')
 
 local call, native = redis.call, calls.native
@@ -58,7 +59,7 @@ function members.command(kind, role, run)
       end
       keys.unpack(key)
     end
-    local reply = native(argv)
+    local reply = (argv[calls.PART + 1] and parts.write or native)(argv)
     local mayHaveGrown = role == 'add' and not errors.isError(reply) and (reply ~= 0 or argv[1] == 'HSET')
     if mayHaveGrown and not events.needPlainKeys() then
       collections.grown(key, kind, namespace, #argv)

@@ -6,6 +6,10 @@ function send(client: number, db: number, text: string): Send {
   return { do: 'send', client, db, commands: text.split('; ').map((line): Command => line.split(' ')) };
 }
 
+function numbers(count: number, first = 0): string {
+  return Array.from({ length: count }, (_, index) => first + index).join(' ');
+}
+
 export const REGRESSIONS: Record<string, Plan> = {
   'COPY to the same name in another database, after an eviction and with a tracking client': {
     setup: {},
@@ -77,6 +81,25 @@ export const REGRESSIONS: Record<string, Plan> = {
         1,
         0,
         'RPUSH ns:queue i; RPUSH ns:queue j k; LPUSH ns:queue l; ZADD ns:scores 6 f; ZINCRBY ns:scores 9 a',
+      ),
+    ],
+  },
+  'writes of thousands of words to a key that was big a moment ago, with events on': {
+    setup: { tinySegments: true },
+    steps: [
+      send(0, 0, `RPUSH ns:list ${numbers(9)}; ZADD ns:zset ${numbers(18)}; SADD ns:set m ${numbers(5000)}`),
+      { do: 'set', events: 'KEAn' },
+      { do: 'pack' },
+      send(1, 0, 'RPUSH ns:list 1; ZADD ns:zset 1 1; SADD ns:set n; DEL ns:list ns:zset ns:set'),
+      send(
+        1,
+        0,
+        `RPUSH ns:list ${numbers(5000)}; SADD ns:set ${numbers(5000)}; SREM ns:set ${numbers(7000)}`,
+      ),
+      send(
+        1,
+        0,
+        `ZADD ns:zset ${numbers(6000)}; ZADD ns:zset 9 1 ${numbers(7000, 2)}; ZREM ns:zset ${numbers(8000)}`,
       ),
     ],
   },

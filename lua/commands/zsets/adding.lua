@@ -3,6 +3,7 @@ local calls = require('common.calls')
 local errors = require('common.errors')
 local lists = require('common.lists')
 local names = require('storage.names')
+local parts = require('commands.parts')
 local scores = require('storage.scores')
 local segmented = require('commands.segmented')
 local words = require('commands.zsets.words')
@@ -96,15 +97,11 @@ local function addToPlain(argv)
   if #argv <= calls.PART then return calls.native(argv) end
   local flags, first = flagsOf(argv)
   check(argv, flags, first)
-  local total = 0
-  for from = first, #argv, calls.PART do
-    local part = { unpack(argv, 1, first - 1) }
-    for at = from, math.min(from + calls.PART - 1, #argv) do part[#part + 1] = argv[at] end
-    local reply = calls.native(part)
-    if errors.isError(reply) then return reply end
-    total = total + reply
-  end
-  return total
+  -- Only with CH does a part's reply show whether it has changed a score, and so raised the event.
+  local before = redis.call('ZCARD', argv[2])
+  table.insert(argv, 3, 'CH')
+  local changed = parts.write(argv, first + 1)
+  return (flags.CH or errors.isError(changed)) and changed or redis.call('ZCARD', argv[2]) - before
 end
 
 return segmented.command('zset', true, addToSegments, addToPlain)

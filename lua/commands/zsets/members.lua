@@ -1,5 +1,6 @@
 -- The commands that look up, remove or pick single members of a sorted set.
 local errors = require('common.errors')
+local parts = require('commands.parts')
 local scores = require('storage.scores')
 local segmented = require('commands.segmented')
 local segments = require('storage.segments')
@@ -43,7 +44,7 @@ members.ZREM = segmented.command('zset', true, function(store, argv)
   end
   if removed > 0 then segmented.written(store, 'zrem') end
   return removed
-end)
+end, parts.write)
 
 -- Random ranks below `size`: `count` distinct ones, or minus `count` that may repeat.
 local function pickRanks(size, count)
