@@ -10,6 +10,9 @@ import { keysIn, PROBE } from './keys.js';
 /** Stands for the invalidation of all keys. */
 const FLUSH = '(all keys)';
 
+/** A finding shows this many of the events before the first that differs. */
+const EVENTS_BEFORE = 4;
+
 /** Reads until `isEnough`. A message that Redis has sent may still be on its way, on a Cluster or from the sweeper. */
 async function listen(
   read: () => Promise<string[]>,
@@ -47,7 +50,10 @@ export class Subscribers {
     const actual = await listen(readCurrent, isEnough, patienceMs);
     if (isDeepStrictEqual(inFixedOrder(actual), inFixedOrder(expected))) return expected.length;
     const keys = keysIn([...actual, ...expected].map((event) => event.replace(/^.*?__:/, '').split(' ')));
-    throw new Finding('events', `proxy: ${JSON.stringify(actual)}\nRedis: ${JSON.stringify(expected)}`, keys);
+    const differsAt = actual.findIndex((event, at) => event !== expected[at]);
+    const from = Math.max((differsAt < 0 ? actual.length : differsAt) - EVENTS_BEFORE, 0);
+    const show = (events: string[]): string => JSON.stringify(events.slice(from));
+    throw new Finding('events', `from event ${from}\nproxy: ${show(actual)}\nRedis: ${show(expected)}`, keys);
   }
 
   close(): void {
