@@ -94,6 +94,7 @@ await program
   .option('--scale <factor>', 'multiply the size of the data', positive)
   .option('--rounds <count>', `alternating runs of each contender (default: ${FULL.rounds})`, positive)
   .option('--seconds <time>', 'length of one timed run', positive, 0.25)
+  .option('--snapshots <dir>', 'keep the data of the cases with ten million entries here, to use it again')
   .addOption(
     new Option('--write', 'put the results in docs/benchmarks.md').conflicts([
       'only',

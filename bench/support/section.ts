@@ -7,6 +7,8 @@ export interface Settings {
   /** The length of one timed run. */
   seconds: number;
   write?: boolean;
+  /** Where data that is slow to make is kept from one run to the next. */
+  snapshots?: string;
   /** The rest is for open-loop load. Each section has its own defaults. */
   warmUp?: number;
   duration?: number;
