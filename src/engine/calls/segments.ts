@@ -72,4 +72,5 @@ export const segmentCalls = {
   'maintenance.segments.swap': changes<{ tableId?: Bytes; swaps: SegmentSwap[] }, true>(),
   'maintenance.segments.settle': changes<unknown>(),
   'maintenance.segments.recode': changes<unknown, ReadSegment[]>(),
+  'maintenance.thawing.step': writes<{ key: Bytes; members: Bytes[]; scores: Bytes[] }, { done?: number }>(),
 };

@@ -11,14 +11,18 @@ import { unpacksInTime } from '../pinning/refusals.js';
 import { again } from '../retrying/again.js';
 import { passOn, sendAsLookup, sendToEngine } from './sending.js';
 import { CROSS_SLOT, RESERVED, Target } from './target.js';
+import { gainsFromThawing, thawFor } from './thawing.js';
 import { hasGivenUp, isNull, tryFirst, unpackFor } from './trying.js';
 import { mayTakeLong, permitFor, sourceFor, tracksOnOtherLink, type Way, wayOf, wayOfRead } from './ways.js';
 
 /** Filled in anew for each command, so that routing allocates nothing. */
 const target = new Target();
 
-/** How far a read has got: its keys could not be unpacked, or after that Redis has been told to track them. */
-type Stage = 'new' | 'refused' | 'tracked';
+/**
+ * How far a command has got. A read's keys could not be unpacked, or after that Redis has been told to track them. A
+ * write's segments have been made plain.
+ */
+type Stage = 'new' | 'refused' | 'tracked' | 'thawed';
 
 /** Asks the gate about a command's keys and ways.ts about its way, and sends it that way. */
 export function route(client: Client, frame: Frame, command: Command, stage: Stage = 'new'): Wait {
@@ -49,6 +53,10 @@ export function route(client: Client, frame: Frame, command: Command, stage: Sta
 
   if (mayPop ? way === 'big' : stage === 'new' && target.inNamespace && mayTakeLong(command, way))
     return tryOnEngine(client, frame, command, node, permit, way);
+  if (way === 'big' && stage === 'new' && gainsFromThawing(frame, command, node))
+    return again(client, frame, command, thawFor(db, frame, command, node), (_, kept, latest) =>
+      route(client, kept, latest, 'thawed'),
+    );
 
   const source = sourceFor(client, frame, command, target, way, node);
   if (source && sendAsLookup(client, frame, command, target, node, permit, source, way)) return undefined;
