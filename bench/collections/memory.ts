@@ -4,15 +4,17 @@ import { type Command, type Exchange, generate, stream } from '../support/connec
 import { random, randomUnit } from '../support/data.js';
 import { against, figure, forecastCell, progress, type Report, type Row, times } from '../support/report.js';
 import { type Section, type Settings, scaled } from '../support/section.js';
-import { compact, FAST_CRON, startSingle, throughShardlet } from '../support/upstream.js';
+import { compact, FAST_CRON, settledMemory, startSingle, throughShardlet } from '../support/upstream.js';
 import { measure, type Trial } from '../traffic/measure.js';
 import type { Request } from '../traffic/open-loop.js';
 import { setUp } from '../traffic/stand.js';
 import { type Collection, creationsOf, WORKLOADS, type Workload } from './data.js';
+import { type MadeUpKey, startPair } from './made-up.js';
 
 /** All collections are written at once. At this rate a leaderboard has no part that stays idle for long. */
 const DEFAULTS = { rate: 500, warmUp: 30, duration: 15 };
 const MAX_BOARD_BYTES_UNDER_WRITES = 40;
+const HUGE = { name: 'ten-million', entries: 10_000_000 };
 
 type Case = Workload & Collection & { creations: Command[] };
 
@@ -66,6 +68,28 @@ async function trialOf(each: Case, { rate, warmUp, duration }: typeof DEFAULTS):
   };
 }
 
+function cellsAtRest({ plain, packed, forecast }: AtRest, entries: number, target: Workload['target']): Row {
+  const most = target(plain / entries);
+  return {
+    Entries: figure(entries),
+    Plain: figure(plain / entries),
+    'At rest': against(figure(packed / entries), packed / entries <= most, figure(most)),
+    'Smaller than plain': times(plain / packed),
+    Forecast: forecastCell(forecast / entries, packed / entries),
+  };
+}
+
+/** At this size an empty server's own memory is too little to count. */
+async function hugeRow(key: MadeUpKey, like: Workload, settings: Settings): Promise<Row> {
+  const entries = scaled(HUGE.entries, settings);
+  const pair = await startPair(key, entries, settings);
+  const [plain, packed] = await Promise.all([pair.plain, pair.packed].map(settledMemory));
+  const forecast = await forecastOf(pair.plain);
+  await Promise.all([pair.plain.stop(), pair.packed.stop()]);
+  const cells = cellsAtRest({ plain, packed, forecast }, entries, like.target);
+  return { Workload: `made-up ${key}`, Type: like.type, ...cells };
+}
+
 async function run(settings: Settings, report: Report): Promise<void> {
   const cases = Object.entries(WORKLOADS)
     .filter(([name]) => settings.wants(name))
@@ -90,25 +114,28 @@ async function run(settings: Settings, report: Report): Promise<void> {
   const underWrites = await measure(trials, { together: true });
 
   const rows = cases.map(({ name, type, use, entries, target }, at): Row => {
-    const { plain, packed, forecast } = atRest[at];
-    const [most, busy] = [target(plain / entries), Math.max(...underWrites[at].bytes) / entries];
+    const busy = Math.max(...underWrites[at].bytes) / entries;
     const mostBusy = use === 'rank' ? MAX_BOARD_BYTES_UNDER_WRITES : Number.POSITIVE_INFINITY;
     return {
       Workload: name,
       Type: type,
-      Entries: figure(entries),
-      Plain: figure(plain / entries),
-      'At rest': against(figure(packed / entries), packed / entries <= most, figure(most)),
-      'Smaller than plain': times(plain / packed),
+      ...cellsAtRest(atRest[at], entries, target),
       [`Under ${figure(timing.rate)} writes a second`]: against(
         figure(busy),
         busy <= mostBusy,
         String(mostBusy),
       ),
-      Forecast: forecastCell(forecast / entries, packed / entries),
     };
   });
+  if (settings.wants(HUGE.name)) {
+    rows.push(await hugeRow('board', WORKLOADS['board-places'], settings));
+    rows.push(await hugeRow('queue', WORKLOADS.queue, settings));
+  }
   report.table('Bytes an entry', rows);
 }
 
-export const collections: Section = { cases: Object.keys(WORKLOADS), run };
+export const collections: Section = {
+  cases: [...Object.keys(WORKLOADS), HUGE.name],
+  longCases: [HUGE.name],
+  run,
+};

@@ -45,9 +45,9 @@ const OPERATIONS: Record<MadeUpKey, Record<string, Operation>> = {
     'ZREVRANGE of 10': () => [['ZREVRANGE', 'board', '0', '9', 'WITHSCORES']],
   },
   queue: {
-    'LPUSH, LPOP': (at) => [
-      ['LPUSH', 'queue', task(at)],
+    'LPOP, LPUSH': (at) => [
       ['LPOP', 'queue'],
+      ['LPUSH', 'queue', task(at)],
     ],
     'LRANGE of 10': () => [['LRANGE', 'queue', '0', '9']],
     LLEN: () => [['LLEN', 'queue']],
@@ -93,7 +93,8 @@ async function costsOf(key: MadeUpKey, entries: number, settings: Settings): Pro
 
   const costs: Costs = {};
   for (const [name, operation] of operations) {
-    const trace = traceOf(generate(TRACE_OPERATIONS, (at) => operation(at, entries)));
+    const commands = [...generate(TRACE_OPERATIONS, (at) => operation(at, entries))].flat();
+    const trace = traceOf(commands.map((command) => [command]));
     await warmUp(replay(contenders[1].port, trace, LOADS[1].connections, LOADS[1].depth), settings);
     costs[name] = [];
     for (const { connections, depth } of LOADS) {
@@ -102,7 +103,7 @@ async function costsOf(key: MadeUpKey, entries: number, settings: Settings): Pro
         ({ port }) => replay(port, trace, connections, depth),
         settings,
       );
-      const [base, ours] = contenders.map((each) => resultOf(results, each).redisCpu / trace.commandsEach);
+      const [base, ours] = contenders.map((each) => resultOf(results, each).redisCpu);
       costs[name].push({ plain: base, packed: ours });
     }
     await assertPacked(packed, [key]);
