@@ -21,7 +21,7 @@ import { WRONG_TYPE } from '../rewrite/readers/reader.js';
 import type { RecordDecoder } from '../rewrite/records.js';
 import type { Attribute } from './attributes.js';
 import { EXPIRING_LANES, LANE_SHIFT, Place, type Read } from './read.js';
-import { KIND_BITS, Seen } from './sightings.js';
+import { KIND_BITS, MAX_DETAIL, Seen } from './sightings.js';
 
 const [ZERO, ONE] = [integer(0), integer(1)];
 const NILS = { 2: nil(2), 3: nil(3) };
@@ -49,8 +49,8 @@ export class Findings {
   private finding: Finding | undefined = undefined;
   /** The lanes, as bits, that are known not to have the entry. */
   private searched = 0;
-  /** The key or its store will be left to the engine for a while, so this failure will not be repeated. */
-  private isLeftToEngine = false;
+  /** The next read will not fail so: the key has been sighted, or it or its store is left to the engine for a while. */
+  private willNotRecur = false;
   /** By Redis's clock. */
   private now = Number.NaN;
   private expiresAt: number | undefined = undefined;
@@ -83,11 +83,13 @@ export class Findings {
     this.finding = undefined;
     this.expiresAt = undefined;
     this.searched = 0;
-    this.isLeftToEngine = false;
+    this.willNotRecur = false;
   }
 
   /** Takes the reply to a probe. The client's reply is appended as soon as a packed entry is found. */
   take(place: number, reply: Reply): void {
+    const { wholeShards, guard } = this.read;
+    if (wholeShards & (place >> LANE_SHIFT)) guard.source.wholeShards.receive(reply.end - reply.start);
     if (place === Place.plain) this.plain.at(reply.buffer, reply.start, reply.end);
     if (place <= Place.plain) this.finding = this.takePlain(place, reply);
     else this.finding ??= this.takePacked(place, reply);
@@ -101,7 +103,7 @@ export class Findings {
     if (finding === 'plain' && read.attempt !== 'pinned') {
       source.sawPlain(now);
       if (read.reader) this.sight(Seen.plain);
-    } else if (read.sighting !== 0 && finding !== 'found' && !this.isLeftToEngine) {
+    } else if (read.sighting !== 0 && finding !== 'found' && !this.willNotRecur) {
       source.sightings.forget(source.idOf(read.hash));
     }
     if ((finding === 'plain' || finding === 'absent') && !this.answersPlain) {
@@ -110,7 +112,7 @@ export class Findings {
       else finding = this.askPlainNextTime();
     }
     if (finding === 'stale' && read.attempt === 'second') finding = 'unknown';
-    if (finding === 'unknown' && !this.isLeftToEngine) source.fail(earlierFailures, now);
+    if (finding === 'unknown' && !this.willNotRecur) source.fail(earlierFailures, now);
     else source.succeed();
     return finding;
   }
@@ -174,7 +176,7 @@ export class Findings {
 
   private guardsFailure(): Finding {
     const { needsEngine, store } = this.read.guard;
-    this.isLeftToEngine = store.isPaused;
+    this.willNotRecur = store.isPaused;
     return needsEngine ? 'unknown' : 'stale';
   }
 
@@ -190,7 +192,7 @@ export class Findings {
     if (guard.hasNoStore) return 'absent';
     // Only the engine can tell whether the manifest was lost.
     source.pause(store, guard.now);
-    this.isLeftToEngine = true;
+    this.willNotRecur = true;
     return 'unknown';
   }
 
@@ -225,7 +227,12 @@ export class Findings {
       ? this.findInList(laneAt, reply, isWhole && !source.sightings.isCrowded)
       : reply.count / 2;
     if (!isSighted)
-      source.sawSearch(read.reader?.type ?? 'string', laneAt, entry >= 0, reply.end - reply.start);
+      source.wholeShards.sawSearch(
+        read.reader?.type ?? 'string',
+        laneAt,
+        entry >= 0,
+        reply.end - reply.start,
+      );
     else if (entry !== read.sighting >> KIND_BITS) source.sawShift(now);
     if (entry < 0) {
       if (!isSighted) this.searched |= 1 << laneAt;
@@ -233,7 +240,8 @@ export class Findings {
     }
     if (reply.isArray) return this.takeEntry(laneAt, entry, element.buffer, element.from, element.to);
     // LPOS may have found a value that has the bytes of the field.
-    if (Number.isInteger(entry)) this.sight(Seen.firstLane + laneAt, entry);
+    this.willNotRecur = Number.isInteger(entry) && entry <= MAX_DETAIL;
+    if (this.willNotRecur) this.sight(Seen.firstLane + laneAt, entry);
     return 'stale';
   }
 
@@ -342,7 +350,7 @@ export class Findings {
 
   private leaveToEngine(): Finding {
     const { guard, hash, reader, attempt } = this.read;
-    this.isLeftToEngine = reader !== undefined;
+    this.willNotRecur = reader !== undefined;
     if (reader && attempt !== 'pinned') guard.source.leaveToEngine(hash, guard.now);
     return 'unknown';
   }

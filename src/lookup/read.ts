@@ -142,7 +142,10 @@ export class Read {
     const { guard, reader, showsKey } = this;
     // For one key, its own command costs no more than EXISTS does. Many keys share one EXISTS.
     const isFree = reader !== undefined && showsKey && guard.reads === 0;
-    if (!guard.expectsPlain && !isFree) return void guard.expectNoPlain(this.buffer, this.start, this.end);
+    // Only the command itself gives the reply for a key that has gone, and a second attempt is the last.
+    const mayHaveGone = this.attempt === 'second' && this.frame !== undefined && !isSighted;
+    if (!guard.expectsPlain && !isFree && !mayHaveGone)
+      return void guard.expectNoPlain(this.buffer, this.start, this.end);
     if (!showsKey) this.probePresence(out);
     if (showsKey || !isSighted) this.probePlain(out);
   }
@@ -197,10 +200,11 @@ export class Read {
     const { source, reads, now } = this.guard;
     // Many reads share the cost of a second round trip, so they fetch whole shards only for the sightings.
     const prefersSecondTrip = reads > FEW_READS && source.sightings.isCrowded;
-    const isWhole =
+    const wantsWhole =
       this.sighting === 0 &&
       (this.attempt === 'second' ||
-        (!prefersSecondTrip && source.fetchesWhole(this.reader?.type ?? 'string', laneAt)));
+        (!prefersSecondTrip && source.wholeShards.pays(this.reader?.type ?? 'string', laneAt)));
+    const isWhole = wantsWhole && source.wholeShards.reserve(now);
     out.append(isWhole || this.sighting !== 0 ? LRANGE : LPOS);
     out.bulkNumber(lane.indexOf(this.hash), lane.stem);
     if (isWhole) {

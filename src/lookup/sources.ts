@@ -4,14 +4,14 @@ import type { Glob } from '../common/glob.js';
 import type { CollectionRead } from '../engine/heartbeat.js';
 import { matchesId } from '../format/checksums.js';
 import { LONGEST_PACKED_FIELD, storedField } from '../format/fields.js';
-import { VALUE_TYPES, type ValueType } from '../format/items.js';
-import { LaneAt, Layout, messagePack, type StoreKind } from '../format/layout.js';
+import { Layout, messagePack, type StoreKind } from '../format/layout.js';
 import { PHYSICAL_PREFIX } from '../format/names.js';
 import { shardHash } from '../format/shard-hash.js';
 import { placeOf } from '../format/slots.js';
 import { type Codes, Pieces, piecesOfTable } from '../format/values.js';
 import type { Frame } from '../resp/frame.js';
 import { BY_ENGINE_MS, Seen, Sightings } from './sightings.js';
+import { WholeShards } from './whole-shards.js';
 
 const GENERATION_LENGTH = 10;
 const MAX_COLLECTIONS = 128;
@@ -23,10 +23,6 @@ const MEMORY_MS = 10_000;
 const READS_A_FAILURE = 100;
 const MAX_CREDIT = 4 * READS_A_FAILURE;
 const PAUSE_MS = 2000;
-/** A second round trip costs Redis about as much as sending this many list shards of the usual size. */
-const SHARDS_A_TRIP = 4;
-const LARGE_SHARD_BYTES = 32 * 1024;
-const MAX_GAIN = 4 * SHARDS_A_TRIP;
 
 const NO_CODES: Codes = new Map();
 const NO_FIELDS: readonly Bytes[] = [];
@@ -90,14 +86,13 @@ export class Source {
   /** The consumer group of a collection's head. */
   readonly group: Bytes;
   failures = 0;
+  readonly wholeShards = new WholeShards();
   /** By hash slot. A collection and a single server have one, at 0. */
   private readonly stores: (SeenStore | undefined)[] = [];
   private readonly pausedStores: SeenStore[] = [];
   private storesResumeAt = 0;
   private hasSightings = false;
   private engineKeysUntil = 0;
-  /** By type and list lane: what fetching whole shards has lately saved, in shards. */
-  private readonly gains = new Int8Array(2 * VALUE_TYPES.length).fill(SHARDS_A_TRIP);
   private readonly salt = randomInt(2 ** 30);
   private credit = MAX_CREDIT;
 
@@ -166,18 +161,6 @@ export class Source {
     if (this.pausedStores.push(store) === 1) this.storesResumeAt = now + MEMORY_MS;
   }
 
-  /** Whether a key with no sighting is in this lane so often that its whole shard is worth fetching. */
-  fetchesWhole(type: ValueType, laneAt: number): boolean {
-    return this.gains[gainAt(type, laneAt)] > 0;
-  }
-
-  /** Takes the outcome of a search for such a key, and the bytes that it fetched. */
-  sawSearch(type: ValueType, laneAt: number, isFound: boolean, bytes: number): void {
-    const at = gainAt(type, laneAt);
-    const gain = this.gains[at] + (isFound ? SHARDS_A_TRIP : 0) - 1 - Math.floor(bytes / LARGE_SHARD_BYTES);
-    this.gains[at] = Math.max(Math.min(gain, MAX_GAIN), -MAX_GAIN);
-  }
-
   sawPlain(now: number): void {
     this.plainUntil = now + MEMORY_MS;
   }
@@ -213,10 +196,6 @@ export class Source {
     const stored = storedField(frame.buffer, start, end);
     return this.idOf(stored ? shardHash(stored, 0, stored.length) : shardHash(frame.buffer, start, end));
   }
-}
-
-function gainAt(type: ValueType, laneAt: number): number {
-  return 2 * VALUE_TYPES.indexOf(type) + laneAt - LaneAt.lastingLists;
 }
 
 /** The sources that lookups may read: every namespace's small keys, and the collections that were read lately. */

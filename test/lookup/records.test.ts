@@ -101,6 +101,38 @@ test('a key that was sighted is fetched by one command, without the rest of its 
   expect(Math.min(...costs)).toBeLessThan(1000);
 });
 
+test('a pipeline on keys with no sighting does not fill Redis with the replies to its probes', async () => {
+  const random = new Random(1);
+  const keys = times(1500, keyOf);
+  const textOf = () => 'the same words in each '.repeat(10) + random.text(300, ALL_BYTES);
+  await (await stack.twin()).exchange(keys.map((key) => ['HSET', key, 'a', textOf()]));
+  await untilPacked(stack, keys);
+  const reader = await startReader(stack);
+  const reads = keys.flatMap((key) => [key, `${key}:none`]).map((key) => ['HGETALL', key]);
+  const servers = [stack.direct, stack.reference];
+  for (const redis of servers) await redis.call('CONFIG', 'RESETSTAT');
+  await reader.twin.exchange(reads);
+  const [sent, plain] = await Promise.all(servers.map((redis) => figureOf(redis, 'total_net_output_bytes')));
+  // A whole shard for each read would be dozens of times as much.
+  expect(sent / plain).toBeLessThan(5);
+  await reader.learn(reads);
+});
+
+test.each([
+  'DEL ns:key',
+  'FLUSHDB',
+  'SELECT 1',
+  'MULTI; SWAPDB 0 1; EXEC',
+  "EVAL return(redis.call('DEL','ns:key')) 0",
+  'QUIT',
+])('a lookup that is repeated is not overtaken by %s', async (later) => {
+  const twin = await stack.twin();
+  await twin.check(['GET', 'ns:key']);
+  // The store that the proxy has just seen, if any, gives way to another.
+  await twin.check(...lines('FLUSHALL; SET ns:key value'));
+  await (await stack.twin()).check(...lines(`GET ns:key; ${later}`));
+});
+
 test('no change by another proxy or a direct client is missed, and keys that move need no engine', async () => {
   const writer = await packed();
   const reader = await startReader(stack);
@@ -135,7 +167,8 @@ test('no change by another proxy or a direct client is missed, and keys that mov
     await sleep(5);
     const before = await reader.counts();
     for (const id of IDS.filter((id) => id < 6 || id % 4 === 3)) await reader.twin.check(readsOf(id)[id % 3]);
-    await reader.twin.exchange(READS);
+    // A longer pipeline could need more whole shards at once than lookups may fetch.
+    for (let at = 0; at < READS.length; at += 50) await reader.twin.exchange(READS.slice(at, at + 50));
     expect((await reader.counts()).repeated - before.repeated, name).toBe(0);
     await reader.learn(READS);
   }
