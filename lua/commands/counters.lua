@@ -7,6 +7,7 @@ local names = require('storage.names')
 local natives = require('commands.natives')
 local numbers = require('common.numbers')
 local pages = require('storage.pages')
+local pinned = require('storage.pinned')
 local stores = require('storage.stores')
 
 local call, sub = redis.call, string.sub
@@ -27,6 +28,8 @@ end
 
 -- For a key that does not exist plain. Returns the sum, or nil if Redis has to work it out.
 local function addToPacked(store, key, namespace, hash, step)
+  -- A packed key has a pin only if WATCH could not unpack it. Redis has to see the change, which a later one may undo.
+  if pinned.plain[key] then return nil end
   local field = sub(key, namespace.fieldAt)
   local sum = store.state.sheets[1] and pages.update(store, field, sumOf, step)
   if sum then return sum + 0 end

@@ -12,6 +12,7 @@ local listeners = require('listeners')
 local names = require('storage.names')
 local namespaces = require('namespaces')
 local numbers = require('common.numbers')
+local pinned = require('storage.pinned')
 local records = require('storage.records')
 local rows = require('storage.rows')
 local stores = require('storage.stores')
@@ -109,7 +110,8 @@ end
 
 local function changeExpiry(argv, namespace, hash)
   local key, amount = argv[2], #argv == 3 and UNITS[argv[1]] and numbers.integer(argv[3])
-  if amount and amount > 0 and amount < 2 ^ 40 and not listeners.plainWrites then
+  -- A key that WATCH has pinned in its packed form is unpacked, so that Redis sees the change.
+  if amount and amount > 0 and amount < 2 ^ 40 and not listeners.plainWrites and not pinned.plain[key] then
     local field, expiresAt = namespace and string.sub(key, namespace.fieldAt), clock.now() + amount * UNITS[argv[1]]
     if namespace and call('EXISTS', key) == 0 and renew(key, namespace, field, hash, expiresAt) then return 1 end
     local form, found = keys.locate(key, namespace, hash, true)

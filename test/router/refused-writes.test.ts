@@ -112,17 +112,22 @@ test('a write in a watched transaction is refused as by Redis', async () => {
 test.each([
   'RPUSH ns:list 4',
   'INCR ns:w1',
+  'INCR ns:w1; DECR ns:w1',
+  'INCRBY ns:w1 0',
+  'SET ns:w1 9',
+  'DEL ns:w1; SET ns:w1 9',
+  'SET ns:none 1; DEL ns:none',
   'DEL ns:row',
   'EXPIRE ns:text 999',
   'SADD ns:big new',
   'SET ns:none 1',
 ])('a WATCH that began while writes were refused aborts after %s', async (write) => {
-  const [change] = split(write);
+  const changes = split(write);
   const [reader, writer, other] = [await stack.client(), await stack.client(), await stack.client()];
   await refuseWrites();
-  for (const client of [reader, writer]) expect(await client.call('WATCH', change[1])).toBe('OK');
+  for (const client of [reader, writer]) expect(await client.call('WATCH', changes[0][1])).toBe('OK');
   await refuseWrites(false);
-  await other.call(...change);
+  await other.callAll(changes);
   expect(await reader.callAll(split('MULTI; GET ns:w2; EXEC'))).toEqual(['OK', 'QUEUED', null]);
   expect(await writer.callAll(split('MULTI; INCR ns:w2; EXEC'))).toEqual(['OK', 'QUEUED', null]);
 });

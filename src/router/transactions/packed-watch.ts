@@ -1,6 +1,7 @@
 // WATCH normally unpacks its keys, so that Redis sees each change to them. While Redis refuses or pauses writes, the
 // keys stay packed, and the watch is kept in two ways. A transaction that only reads runs, and counts if the keys are
 // still the same afterwards. Any other is rejected by Redis as it is queued or, if writes have resumed, aborts.
+// The keys are pinned even so. A write therefore makes one plain, which Redis sees, unless it only deletes the key.
 
 import type { Bytes } from '../../common/bytes.js';
 import { EMPTY_TRANSACTION } from '../../links/keyless.js';
