@@ -1,7 +1,8 @@
 import { expect, test } from 'vitest';
 import { ownClient, ownProxy, ownRedis } from '../faults/fixtures.js';
-import { times } from '../faults/helpers.js';
+import { isErrorText, times } from '../faults/helpers.js';
 import { account, document } from '../support/documents.js';
+import { SEQUENCES } from '../support/sequences.js';
 import type { Command } from '../support/wire.js';
 
 const MAXMEMORY = 6 * 2 ** 20;
@@ -43,5 +44,40 @@ test.each(Object.keys(KINDS))(
     }
     expect(await client.call('DBSIZE')).toBe(count);
     expect(await client.call(...read(1000))).toEqual(expected);
+  },
+);
+
+const [LIST, SORTED_SET] = SEQUENCES;
+/** As Sidekiq adds a job. */
+const inTransaction = (write: Command): Command[] => [
+  ['MULTI'],
+  ['SADD', 'user:queues', 'default'],
+  write,
+  ['EXEC'],
+];
+
+test.for([
+  { ...LIST, send: inTransaction },
+  { ...SORTED_SET, send: (write: Command) => [write] },
+])(
+  'under noeviction, a $type of four times maxmemory loads and drains with no error',
+  async ({ add, take, send }) => {
+    const redis = await ownRedis('--maxmemory', String(MAXMEMORY));
+    const client = await ownClient((await ownProxy(redis.url)).port);
+    const [key, bulk] = ['user:queue', 10];
+    const count = Math.ceil((4 * MAXMEMORY) / document(0).length / 100) * 100;
+
+    for (let first = 0; first < count; first += 10 * bulk) {
+      const writes = times(10, (at) => send(add(key, first + at * bulk, bulk, document))).flat();
+      const errors = (await client.callAll(writes)).flat().filter(isErrorText);
+      expect(errors.slice(0, 1), `from ${first} of ${count}`).toEqual([]);
+    }
+    for (let first = 0; first < count; first += 100) {
+      const taken = [await client.call(...take(key, 100))]
+        .flat()
+        .filter((item) => !/^\d+$/.test(String(item)));
+      expect(taken).toEqual(times(100, (at) => document(first + at)));
+    }
+    expect(await client.call('EXISTS', key)).toBe(0);
   },
 );
