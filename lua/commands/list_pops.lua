@@ -4,15 +4,12 @@ local calls = require('common.calls')
 local ends = require('storage.list_ends')
 local errors = require('common.errors')
 local events = require('storage.events')
-local numbers = require('common.numbers')
 local segmented = require('commands.segmented')
 
 local call = redis.call
 local pops = {}
 
-local function isLeft(word)
-  return ({ LEFT = true, RIGHT = false })[string.upper(string.match(word, '^%Z*'))]
-end
+local IS_LEFT = { LEFT = true, RIGHT = false }
 
 -- Returns { key, exists, store }. Raises Redis's error for another type.
 local function open(key)
@@ -42,19 +39,10 @@ function pops.BLPOP(argv)
 end
 pops.BRPOP = pops.BLPOP
 
-function pops.LMPOP(argv)
-  local keyCount = numbers.integer(argv[2])
-  if not keyCount or keyCount < 1 or keyCount > #argv - 3 then return calls.native(argv) end
-  local fault = segmented.faultIn(argv, 3, keyCount + 2)
-  if fault then return fault end
-  local key, popped = popFirst(argv, 3, keyCount + 2, isLeft(argv[keyCount + 3]), argv[keyCount + 5] or '1')
+pops.LMPOP, pops.BLMPOP = segmented.multiPops('LMPOP', function(argv, first, last, side, count)
+  local key, popped = popFirst(argv, first, last, IS_LEFT[side], count)
   return key and { key, popped } or false
-end
-
-function pops.BLMPOP(argv)
-  local keyCount = math.max(math.min(numbers.integer(argv[3]) or 0, #argv - 4), 0)
-  return segmented.faultInBlocking(argv, 4, keyCount + 3) or pops.LMPOP({ 'LMPOP', unpack(argv, 3) })
-end
+end)
 
 local function popOne(list, fromLeft)
   if list.store then return ends.pop(list.store, fromLeft, 1) end
@@ -85,7 +73,7 @@ local function move(source, destination, fromLeft, toLeft)
 end
 
 function pops.LMOVE(argv)
-  local fromLeft, toLeft = isLeft(argv[4]), isLeft(argv[5])
+  local fromLeft, toLeft = IS_LEFT[segmented.option(argv[4])], IS_LEFT[segmented.option(argv[5])]
   if fromLeft == nil or toLeft == nil then return errors.SYNTAX end
   local source = open(argv[2])
   if not source.exists then return false end

@@ -46,7 +46,7 @@ end
 searches.LPOS = segmented.command('list', false, function(store, argv)
   local fault, options = argv[4] and segmented.faultIn(argv, 2, 2), { RANK = 1, MAXLEN = 0 }
   if fault then return fault end
-  for at = 4, #argv, 2 do options[string.upper(string.match(argv[at], '^%Z*'))] = tonumber(argv[at + 1]) end
+  for at = 4, #argv, 2 do options[segmented.option(argv[at])] = tonumber(argv[at + 1]) end
   local skipped, wanted = math.abs(options.RANK) - 1, unlimitedIfZero(options.COUNT or 1)
   local ranks = matches(store, argv[3], options.RANK > 0 and 1 or -1, skipped + wanted, unlimitedIfZero(options.MAXLEN))
   local reply = {}

@@ -7,6 +7,7 @@ local events = require('storage.events')
 local keys = require('storage.keys')
 local names = require('storage.names')
 local namespaces = require('namespaces')
+local numbers = require('common.numbers')
 
 local segmented = {}
 
@@ -20,6 +21,11 @@ function segmented.locate(key, kind, isWrite, namespace)
   if not isWrite or not events.needPlainKeys() then return kind, found end
   keys.unpack(key)
   return kind
+end
+
+-- An option in upper case. Redis compares them as C does, up to a zero byte.
+function segmented.option(word)
+  return string.upper(string.match(word, '^%Z*'))
 end
 
 -- Lets Redis run the command with another name in the place of its keys, which are the words `first` to `last`.
@@ -38,6 +44,22 @@ end
 -- The same for a command that may block. Redis 7.0 lets no script run one, so the proxy has checked its timeout.
 function segmented.faultInBlocking(argv, first, last)
   return context.answersScript and segmented.faultIn(argv, first, last) or nil
+end
+
+-- Makes LMPOP or ZMPOP, and its blocking form. pop(argv, first, last, side, count) gives the reply from the first that
+-- exists of the keys, which are the words `first` to `last`. `side` is in upper case, and `count` is text.
+function segmented.multiPops(name, pop)
+  local function popNow(argv)
+    local keyCount = numbers.integer(argv[2])
+    if not keyCount or keyCount < 1 or keyCount > #argv - 3 then return calls.native(argv) end
+    local last = keyCount + 2
+    return segmented.faultIn(argv, 3, last) or pop(argv, 3, last, segmented.option(argv[last + 1]), argv[last + 3] or '1')
+  end
+  local function popOrBlock(argv)
+    local keyCount = math.max(math.min(numbers.integer(argv[3]) or 0, #argv - 4), 0)
+    return segmented.faultInBlocking(argv, 4, keyCount + 3) or popNow({ name, unpack(argv, 3) })
+  end
+  return popNow, popOrBlock
 end
 
 -- A command with several members or matches can meet a damaged segment after it has changed others. Clients that watch

@@ -12,18 +12,22 @@ local MODULES = {
   function() return require('commands.natives') end,
 }
 
-local function impatient(handler)
-  return function(...) return require('commands.impatience').run(handler, ...) end
-end
-
-local function following(handler)
-  return function(...) return require('commands.followers')(handler, ...) end
-end
+-- The proxy may put a mark before a command's name. By that mark, a function that makes its handler.
+local MARKED = {
+  ['='] = function() return require('commands.natives').carried end,
+  ['?'] = function(known, name)
+    local run, handler = require('commands.impatience').run, known[name]
+    return function(...) return run(handler, ...) end
+  end,
+  ['+'] = function(known, name)
+    local follow, handler = require('commands.followers'), known[name]
+    return function(...) return follow(handler, ...) end
+  end,
+}
 
 local handlers = setmetatable({}, { __index = function(known, name)
-  local handler = string.sub(name, 1, 1) == '=' and require('commands.natives').carried
-  handler = handler or string.sub(name, 1, 1) == '?' and impatient(known[string.sub(name, 2)])
-  handler = handler or string.sub(name, 1, 1) == '+' and following(known[string.sub(name, 2)])
+  local marked = MARKED[string.sub(name, 1, 1)]
+  local handler = marked and marked(known, string.sub(name, 2))
   handler = handler or string.find(name, '^B?Z') and require('commands.zsets.table')[name]
   handler = handler or name == 'SORT_RO' and require('commands.sort').SORT_RO
   for _, module in ipairs(MODULES) do handler = handler or module()[name] or false end

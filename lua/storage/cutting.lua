@@ -36,9 +36,14 @@ function cutting.capacityFor(kind, entryBytes)
   return upstream.settings.segmentEntries or math.max(math.min(fitting, kinds[kind].mostEntries), 1)
 end
 
+-- The entries of a segment that leaves room for more, so that the next insertion does not split it.
+local function roomyFill(capacity)
+  return math.ceil(capacity * 5 / 6)
+end
+
 -- The entries of a new segment. A sorted set's has room for more, since they can arrive anywhere.
 function cutting.fillOf(kind, capacity)
-  return kind == 'zset' and math.ceil(capacity * 5 / 6) or capacity
+  return kind == 'zset' and roomyFill(capacity) or capacity
 end
 
 -- The shortest bound that is above one entry, and not above another.
@@ -105,6 +110,10 @@ end
 -- Gives a list a new first segment if `step` is -1, and a new last one if it is 1.
 function cutting.extend(store, step, items)
   local neighbour = directory.at(store, step < 0 and 0 or store.state.count - 1)
+  -- The neighbour is full now. Compaction may have passed it over while it was too short to be worth coding.
+  if neighbour.id ~= REMAINDER and segments.formOf(store, neighbour.id) == 'plain' then
+    segmentKeys.markPlain(store, neighbour.id, true)
+  end
   directory.insert(store, neighbour, step, writeNew(store, items, nothing), #items)
 end
 
@@ -162,7 +171,7 @@ local function balance(store, segment)
   local before, after = directory.next(store, segment, -1), directory.next(store, segment, 1)
   if not before or not after then return end
   local smaller = before.count <= after.count and before or after
-  if smaller.id == REMAINDER or smaller.count + segment.count > cutting.fillOf('zset', state.capacity) then return end
+  if smaller.id == REMAINDER or smaller.count + segment.count > roomyFill(state.capacity) then return end
   merge(store, segment, smaller, smaller == after and 1 or -1)
 end
 

@@ -89,6 +89,20 @@ const CASES: Case[] = [
     inManifests: /table\d/,
   },
   {
+    name: "a big list's elements, in a coding",
+    each: 150,
+    write: ({ secret, id }) => ['RPUSH', 'ns:list', note(secret) + id],
+    forget: () => ['LPOP', 'ns:list'],
+    inManifests: /table\d/,
+  },
+  {
+    name: "a big sorted set's members, in a coding and in the bounds of its segments",
+    each: 90,
+    write: ({ secret, id }) => ['ZADD', 'ns:zset', 0, note(secret) + id],
+    forget: ({ secret, id }) => ['ZREM', 'ns:zset', note(secret) + id],
+    inManifests: /table\d/,
+  },
+  {
     name: 'values, in a vocabulary',
     each: 150,
     write: ({ secret, id }) => ['HSET', 'ns:hash', id, secret],

@@ -124,3 +124,16 @@ describe.for([
     await producer.checkLiveKeys();
   });
 });
+
+test('a pipeline of pushes serves a blocked client at once, although the key was big a moment ago', async () => {
+  const [producer, { subject, oracle }] = [await stack.twin(0), await stack.twin(1)];
+  await producer.check(['RPUSH', 'ns:queue', ...numbered('job', 30)]);
+  await untilPacked(stack, ['ns:queue']);
+  await producer.check(['LPOP', 'ns:queue', 30]);
+  const waiting = Promise.all([subject, oracle].map((client) => client.call('BLPOP', 'ns:queue', 0)));
+  await Promise.all([untilBlocked(stack.direct, 1), untilBlocked(stack.reference, 1)]);
+  await producer.check(...numbered('late', 4).map((job) => ['LPUSH', 'ns:queue', job]), ['LLEN', 'ns:queue']);
+  const [actual, expected] = await waiting;
+  expect(actual).toEqual(expected);
+  await producer.checkLiveKeys();
+});

@@ -1,6 +1,6 @@
 // Big sorted sets in segments of their real size.
 import { createHash } from 'node:crypto';
-import { expect, test } from 'vitest';
+import { expect, onTestFinished, test } from 'vitest';
 import { lines } from '../faults/fixtures.js';
 import { Random } from '../support/differential/random.js';
 import type { Twin } from '../support/differential/twin.js';
@@ -127,6 +127,15 @@ test('a write that a lost segment stops half way aborts the transactions that wa
   await stack.direct.call('DEL', `${await manifestOf(stack.direct, KEY)}g4`);
   expect(await subject.call('ZREM', KEY, 'player0', 'player350')).toMatch(/a part of this key is missing/);
   expect(await watcher.callAll(lines(`MULTI; ZCARD ${KEY}; EXEC`))).toEqual(['OK', 'QUEUED', null]);
+});
+
+test('a read of the whole key does not unpack it into the room that writers need', async () => {
+  const twin = await packed(adding(PLAYERS, (at) => at));
+  const [, used] = /used_memory:(\d+)/.exec(await stack.direct.call<string>('INFO', 'memory')) ?? [];
+  await stack.direct.call('CONFIG', 'SET', 'maxmemory', Number(used) + 2_000_000);
+  onTestFinished(async () => void (await stack.direct.call('CONFIG', 'SET', 'maxmemory', 0)));
+  await twin.check(['ZUNION', 1, KEY, 'WITHSCORES']);
+  expect(await stack.direct.call('TYPE', KEY)).toBe('stream');
 });
 
 /** The members that a scan returns, with `between` run after each of its steps. */

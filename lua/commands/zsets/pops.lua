@@ -1,8 +1,6 @@
 -- The commands that take the lowest or the highest members of a sorted set.
 -- The blocking forms never block here: if they find nothing, the proxy has Redis run them.
-local calls = require('common.calls')
 local errors = require('common.errors')
-local numbers = require('common.numbers')
 local runs = require('commands.segment_runs')
 local segmented = require('commands.segmented')
 local trimming = require('storage.trimming')
@@ -46,21 +44,12 @@ function pops.BZPOPMIN(argv)
 end
 pops.BZPOPMAX = pops.BZPOPMIN
 
-function pops.ZMPOP(argv)
-  local keyCount = numbers.integer(argv[2])
-  if not keyCount or keyCount < 1 or keyCount > #argv - 3 then return calls.native(argv) end
-  local fault = segmented.faultIn(argv, 3, keyCount + 2)
-  if fault then return fault end
-  local key, popped = popFirst(argv, 3, keyCount + 2, words.option(argv[keyCount + 3]) == 'MAX', argv[keyCount + 5] or '1')
+pops.ZMPOP, pops.BZMPOP = segmented.multiPops('ZMPOP', function(argv, first, last, side, count)
+  local key, popped = popFirst(argv, first, last, side == 'MAX', count)
   if not key then return false end
   local paired = {}
   for at = 1, #popped, 2 do paired[(at + 1) / 2] = { popped[at], popped[at + 1] } end
   return { key, paired }
-end
-
-function pops.BZMPOP(argv)
-  local keyCount = math.max(math.min(numbers.integer(argv[3]) or 0, #argv - 4), 0)
-  return segmented.faultInBlocking(argv, 4, keyCount + 3) or pops.ZMPOP({ 'ZMPOP', unpack(argv, 3) })
-end
+end)
 
 return pops

@@ -4,17 +4,12 @@ local errors = require('common.errors')
 local segmented = require('commands.segmented')
 
 local find = string.find
-local words = {}
+local words = { option = segmented.option }
 
 -- Raises Redis's error for a command's words, if it has one. The command must not create its key.
 function words.check(argv)
   local fault = segmented.faultIn(argv, 2, 2)
   if fault then error(fault) end
-end
-
--- An option in upper case. Redis compares them as C does, up to a zero byte.
-function words.option(word)
-  return string.upper(string.match(word, '^%Z*'))
 end
 
 -- For an option that Redis has accepted, and that no server known to this release has.
