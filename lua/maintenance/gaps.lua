@@ -33,37 +33,44 @@ local function isAnyAbsent(keys)
   return keys[1] ~= nil and call('EXISTS', unpack(keys)) < #keys
 end
 
-local function sampleShards(store, lane, most)
-  local shards, first = {}, math.random(0, lane.shards - 1)
-  for at = 1, math.min(most, lane.shards) do shards[at] = lanes.keyOf(store, lane, (first + at) % lane.shards) end
-  return shards
+-- The first and the last of `count` parts that are due in this round. Successive rounds take all parts in turn, and
+-- `look.rounds` is raised to the number of rounds that this needs.
+local function dueIn(look, count, most)
+  local rounds = math.max(math.ceil(count / most), 1)
+  local first = look.round % rounds * most
+  look.rounds = math.max(look.rounds, rounds)
+  return first, math.min(first + most, count) - 1
 end
 
-local function hasAbsentShard(store, lane, most)
+local function hasAbsentShard(store, lane, look, most)
   local expectsAll = lane.shards == 1 or lane.count >= LEAST_MEAN * lane.shards
-  return expectsAll and not store.state.draining and isAnyAbsent(sampleShards(store, lane, most))
+  if not expectsAll or store.state.draining then return false end
+  local shards, first, last = {}, dueIn(look, lane.shards, most)
+  for index = first, last do shards[#shards + 1] = lanes.keyOf(store, lane, index) end
+  return isAnyAbsent(shards)
 end
 
-local function hasAbsentPage(layout, most)
-  local sampled = call('ZRANDMEMBER', layout.directory, most)
+-- `least` is the number of pages that the directory must list.
+local function hasAbsentPage(layout, least, look, most)
+  local listed = call('ZCARD', layout.directory)
+  if listed < least then return true end
+  local sampled = call('ZRANGE', layout.directory, dueIn(look, listed, most))
   for at, number in ipairs(sampled) do sampled[at] = layout.stem .. number end
   return isAnyAbsent(sampled)
 end
 
-local function hasAbsentPart(store)
+local function hasAbsentPart(store, look)
   local state = store.state
   local most = state.kind == 'strings' and SAMPLES_OF_SMALL_KEYS or SAMPLES_OF_BIG_KEY
   for _, id in ipairs(LASTING_LANES) do
     local lane = lanes.occupied(store, id)
-    if lane and hasAbsentShard(store, lane, most) then return true end
+    if lane and hasAbsentShard(store, lane, look, most) then return true end
   end
   for _, sheet in ipairs(state.sheets) do
-    local layout = pages.namesOf(store, sheet)
-    local lacksDirectory = sheet.count > 0 and not sheet.isEstimate and call('EXISTS', layout.directory) == 0
-    if lacksDirectory or hasAbsentPage(layout, most) then return true end
+    local least = sheet.count > 0 and not sheet.isEstimate and 1 or 0
+    if hasAbsentPage(pages.namesOf(store, sheet), least, look, most) then return true end
   end
-  local layout = state.kind == 'bitmap' and bitmaps.layoutOf(store)
-  if layout and (call('ZCARD', layout.directory) < (state.pages or 0) or hasAbsentPage(layout, most)) then return true end
+  if state.kind == 'bitmap' and hasAbsentPage(bitmaps.layoutOf(store), state.pages or 0, look, most) then return true end
   return wholeness.lacksRemainder(store) or segmentKeys.isSegmented(store) and segmentChecks.hasAbsentPart(store)
 end
 
@@ -93,12 +100,14 @@ local function findLosses(store)
 end
 
 -- Writes nothing. Returns whether gaps.review has a loss to note, or a note to take back.
-function gaps.needsReview(store)
+-- `look` is { round, rounds }, as for dueIn(). Without it, any round's parts are looked at.
+function gaps.needsReview(store, look)
   local state = store.state
   if upstream.settings.eviction == 'all' and not state.lacksParts then return false end
   if due[state.generation] then return true end
   local isResting = (restingUntil[state.generation] or 0) > clock.now()
-  if isResting or not (state.lacksParts or hasAbsentPart(store)) then return false end
+  look = look or { round = math.random(2 ^ 30), rounds = 1 }
+  if isResting or not (state.lacksParts or hasAbsentPart(store, look)) then return false end
   rest(state)
   local lacksParts, isShort = findLosses(store)
   local hasChanged = lacksParts ~= state.lacksParts

@@ -88,14 +88,16 @@ end
 
 -- A step of places.step that lists the stores which need work, or will in `waitMs`.
 -- `recount` asks for every expiring lane, and with `recountsAll` for every lane and sheet.
+-- `round` chooses the parts that are checked for a loss, and the reply says how many `rounds` it takes to check all.
 function sweep.survey(request)
   local seen, holding, recountsAll = {}, {}, request.recount and request.recountsAll
+  local look = { round = request.round, rounds = 1 }
   local reply = places.step(request, function(store, ref)
     local state, pattern = store.state, places.patternOf(store, request.patterns)
     ref.chore, ref.lanes, ref.sheets = choreOf(store, pattern) or nil, {}, {}
     local isAside = ref.chore == 'aside'
     local isInUse = not isAside and ref.chore ~= 'reclaim'
-    local needsNotes = isInUse and (gaps.needsReview(store) or lacksNotes(store))
+    local needsNotes = isInUse and (gaps.needsReview(store, look) or lacksNotes(store))
     -- A part that is lost may come back at any time.
     if not ref.chore and state.lacksParts then ref.chore = 'held' end
     if needsNotes and (not ref.chore or ref.chore == 'held') then ref.chore = 'note' end
@@ -125,7 +127,7 @@ function sweep.survey(request)
     end
     return ref.chore or ref.unregistered or ref.waitMs or ref.lanes[1] or ref.sheets[1]
   end)
-  reply.holding = holding
+  reply.holding, reply.rounds = holding, look.rounds
   return reply
 end
 

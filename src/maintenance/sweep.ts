@@ -1,3 +1,4 @@
+import { randomInt } from 'node:crypto';
 import type { Bytes } from '../common/bytes.js';
 import type { StoreRef } from '../engine/calls/stores.js';
 import type { AuditStep, SheetAuditStep, SweepTask } from '../engine/calls/upkeep.js';
@@ -37,11 +38,14 @@ export class Sweeper {
   /** How many steps the last survey took, and about how much of Redis's time. */
   surveySteps = 0;
   surveyMs = 0;
+  /** A survey checks some of each store's parts for a loss. It takes this many in a row to check them all. */
+  surveysForAllParts = 1;
   /** The part of Redis's time that the present chore deserves: for an audit, the part of the entries that had expired. */
   urgency = 0;
 
   /** The policy has not always been one that spares keys with no expiry. */
   private recountsAll = false;
+  private round = randomInt(2 ** 30);
   readonly expiries: Expiries;
   private readonly chores = new Map<string, Chore>();
   private readonly restUntil = new Map<string, number>();
@@ -97,15 +101,17 @@ export class Sweeper {
     const { served } = this.engine.view;
     const patterns = [...new Set([...served, ...this.patterns])];
     this.recountsAll ||= this.engine.view.eviction !== 'volatile';
-    const request = { patterns, recount: this.recount, recountsAll: this.recountsAll };
+    const request = { patterns, recount: this.recount, recountsAll: this.recountsAll, round: this.round++ };
     const holding = new Set<Bytes>();
     const emptySince = new Map<string, number>();
     for (const [name, until] of this.restUntil) if (until <= Date.now()) this.restUntil.delete(name);
     [this.patterns, this.recount, this.surveySteps, this.wakeAt] = [patterns, false, 0, Infinity];
+    this.surveysForAllParts = 1;
 
     const spentBefore = this.engine.meter.totalMs;
     for await (const step of stepsOver(this.engine, 'maintenance.sweep.survey', request, pace)) {
       this.surveySteps++;
+      this.surveysForAllParts = Math.max(this.surveysForAllParts, step.rounds ?? 1);
       for (const pattern of step.holding ?? []) holding.add(pattern);
       if (step.skipped.length > 0) this.wakeIn(RETRY_MS);
       for (const task of step.found) this.plan(task, request.recount, emptySince);

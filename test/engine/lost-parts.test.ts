@@ -102,6 +102,17 @@ test('a key that could not be unpacked stays readable, and is whole once its sha
   await expectSound(redis.url);
 });
 
+test('a lost shard is found with no further write, among more than one look takes in', async () => {
+  const client = await stack.client();
+  await client.call(...bigHash('ns:hash', 16_000));
+  await stack.pack('ns:hash');
+  const shards = await partsOf(stack.direct, 'ns:hash', 'a');
+  expect(shards.length).toBeGreaterThan(5 * 32);
+  const [lost] = await stack.direct.call<string[]>('HKEYS', shards[0]);
+  await stack.direct.call('DEL', shards[0]);
+  await expect.poll(() => client.call('HGET', 'ns:hash', lost), { interval: 250 }).toBe(LOST);
+});
+
 test('a shard that clients have emptied is not lost', async () => {
   const twin = await stack.twin();
   await twin.check(bigHash('ns:hash'));

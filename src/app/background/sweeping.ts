@@ -28,6 +28,8 @@ class Sweeping implements Job {
   private seen: Pulse & { rules: string } = { rules: '', changes: '', evicted: 0 };
   private restUntil = 0;
   private lookoutAt = 0;
+  /** The passes still needed until every shard and page has been checked since the last write, which may have deleted one. */
+  private passesOwed = 0;
 
   constructor(
     readonly engine: Engine,
@@ -54,6 +56,7 @@ class Sweeping implements Job {
     if (Date.now() < this.restUntil) return false;
     const hasGarbage = pulse.discards !== seen.discards || pulse.evicted !== seen.evicted;
     if (hasGarbage || sweeper.recount || Date.now() >= sweeper.wakeAt) return true;
+    if (this.passesOwed > 0 && Date.now() >= this.lookoutAt) return true;
     // Clients wait for the events of keys that expire, and a full Redis for every byte.
     const isPressing = this.engine.view.plainBecause !== undefined || isNearlyFull(this.engine);
     return pulse.changes !== seen.changes && (isPressing || Date.now() >= this.lookoutAt);
@@ -64,11 +67,13 @@ class Sweeping implements Job {
     // After a restart or a failover, Redis does not know what was evicted before.
     const mayHaveEvictedUnseen = rules !== this.seen.rules && this.engine.view.eviction !== 'none';
     sweeper.recount ||= mayHaveEvictedUnseen || pulse.evicted !== this.seen.evicted;
+    const mayHaveLostParts = rules !== this.seen.rules || pulse.changes !== this.seen.changes;
     // If this pass is cut short, the next is due at once.
     this.seen = { ...this.seen, rules: '' };
     do await sweeper.pass(pace, skips);
     while (sweeper.busy);
     this.seen = { ...pulse, rules };
+    this.passesOwed = Math.max((mayHaveLostParts ? sweeper.surveysForAllParts : this.passesOwed) - 1, 0);
     const paidAt = Math.max(this.lookoutAt, Date.now() - LOOKOUT.savedMs) + sweeper.surveyMs / LOOKOUT.share;
     this.lookoutAt = Math.min(paidAt, Date.now() + LOOKOUT.longestRestMs);
     this.restUntil = Date.now() + Math.min(sweeper.surveySteps * REST_PER_SURVEY_STEP_MS, LONGEST_REST_MS);

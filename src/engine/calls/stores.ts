@@ -64,6 +64,8 @@ export interface ListingStep<Store> {
   skipped: number[];
   /** The patterns that hold data, from a listing that tells. */
   holding?: Bytes[];
+  /** From a survey of the sweeper: how many it takes to check all parts of these stores. */
+  rounds?: number;
   /** With `countsAside`, the values that were set aside in the places of this step. */
   valuesAside: number;
   next?: ListingPosition;

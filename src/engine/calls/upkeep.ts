@@ -67,7 +67,7 @@ export interface RepairFinding {
 
 export const upkeepCalls = {
   'maintenance.sweep.survey': reads<
-    ListingRequest & { recount: boolean; recountsAll: boolean },
+    ListingRequest & { recount: boolean; recountsAll: boolean; round: number },
     ListingStep<SweepTask>
   >(),
   'maintenance.sweep.tend': writes<StoreRef & { patterns: Bytes[]; keep?: boolean }, { done: boolean }>(),
