@@ -5,6 +5,8 @@ import { VALUE_TYPES } from './items.js';
 import { PAGE_SIZE, STORAGE_FORMAT } from './names.js';
 
 const MAX_PAGES = 2 ** 24;
+/** In a list shard, an entry counts as one more field for each 512 bytes. */
+const FIELDS_OF_A_LONG_ENTRY = 3;
 /** This bit is set in a record's second byte if its scores are as Redis 7.0 prints them. */
 export const OLD_SCORES = 128;
 
@@ -28,7 +30,7 @@ interface State {
   discarded?: true;
   lacksParts?: true;
   chunked?: true;
-  lanes: Partial<Record<string, { shards: number; count: number }>>;
+  lanes: Partial<Record<string, { shards: number; count: number; fields: number }>>;
   sheets: SheetState[];
   tables: Numbered;
   codings?: Numbered | false;
@@ -75,7 +77,9 @@ function stateOf(bytes: Buffer): State {
   const decoded = messagePack.decode(unseal(bytes) ?? bytes) as State | Row;
   if (!Array.isArray(decoded)) return decoded;
   const [format, generation, epoch, , , , codings, ...rows] = decoded;
-  const lanes = Object.fromEntries(rows.map(([id, count, , shards]) => [text(id), { count, shards }]));
+  const lanes = Object.fromEntries(
+    rows.map(([id, count, fields, shards]) => [text(id), { count, fields, shards }]),
+  );
   return { format, generation, epoch, codings, lanes, sheets: [], tables: [] };
 }
 
@@ -142,6 +146,8 @@ export class Layout {
   readonly isReadable: boolean;
   /** All of its packed entries are whole, and in lasting shards. */
   readonly isListable: boolean;
+  /** The entries of one of its list lanes have more than a kilobyte, on average. */
+  readonly hasLongEntries: boolean;
   /** The lanes that have entries, as `LaneAt` numbers them, and a bit for each of those. */
   readonly lanes: (Lane | undefined)[];
   readonly laneBits: number;
@@ -167,6 +173,9 @@ export class Layout {
       return found && found.count > 0 ? new Lane(base + id, found.shards) : undefined;
     });
     this.laneBits = this.lanes.reduce((bits, lane, at) => (lane ? bits | (1 << at) : bits), 0);
+    this.hasLongEntries = [state.lanes.l, state.lanes.e].some(
+      (lane) => lane !== undefined && lane.fields > FIELDS_OF_A_LONG_ENTRY * lane.count,
+    );
     this.sheets = state.sheets.length > 0 ? state.sheets.map((sheet) => new Sheet(base, sheet)) : NO_SHEETS;
     this.sheetShapes = state.sheets
       .map(({ id, before, after, digits, width }) =>

@@ -312,7 +312,10 @@ export class Findings {
     const { reader, frame, guard } = this.read;
     const id = end - start >= 2 && (guard.actual as Layout).codingOf(buffer[start + 1]);
     if (!reader || !id) return 'unknown';
-    if (this.read.attribute) return this.answerAttribute(VALUE_TYPES[Number(id[0])]);
+    if (this.read.attribute) {
+      if (end - start > LARGE_RECORD_BYTES) this.leaveToEngine();
+      return this.answerAttribute(VALUE_TYPES[Number(id[0])]);
+    }
     if (id !== this.codingId) [this.codingId, this.coding] = [id, this.decoder.codingOf(id)];
     const { coding } = this;
     if (!coding) return 'unknown';

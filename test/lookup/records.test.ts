@@ -118,6 +118,19 @@ test('a pipeline on keys with no sighting does not fill Redis with the replies t
   await reader.learn(reads);
 });
 
+test('the type and the expiry of long records are read without the records', async () => {
+  const random = new Random(1);
+  const keys = times(20, keyOf);
+  const textOf = () => 'the same words in each '.repeat(500) + random.text(10_000, ALL_BYTES);
+  const twin = await stack.twin();
+  await twin.exchange(keys.map((key) => ['SET', key, textOf()]));
+  await untilPacked(stack, keys);
+  await stack.direct.call('CONFIG', 'RESETSTAT');
+  await twin.exchange(keys.flatMap((key) => ATTRIBUTES.map((name) => [name, key])));
+  // That is half of the records, once each. Heartbeats send some bytes too.
+  expect(await figureOf(stack.direct, 'total_net_output_bytes')).toBeLessThan(100_000);
+});
+
 test.each([
   'DEL ns:key',
   'FLUSHDB',

@@ -236,10 +236,13 @@ export function sourceOf(
   }
   // A scan must have the same kind of cursor whatever form its key has, which only the engine's handler sees to.
   if (way === 'big' || rewrite?.needsHandler) return undefined;
-  // A head answers for its key's attributes, unless the key has lost a part.
-  if (!reader && !ofSmallKeys && (node.engine.view.mayEvictParts || !attributeOf(frame, command)))
-    return undefined;
   const source = sources.ofNamespace(session.db, namespace);
+  if (!reader && !ofSmallKeys) {
+    // A head answers for its key's attributes, unless the key has lost a part.
+    if (node.engine.view.mayEvictParts || !attributeOf(frame, command)) return undefined;
+    // A lookup would fetch the whole record for a reply of a few bytes.
+    if (source.storeIn(slot).layout?.hasLongEntries) return undefined;
+  }
   return way === 'pass' || source.suits(frame, slot, now) ? source : undefined;
 }
 
