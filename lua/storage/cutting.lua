@@ -182,8 +182,9 @@ function cutting.balance(store, segment)
 end
 
 -- Looking for the remainder by its id may read the whole directory, so its middle is remembered, which moves least.
+-- Without that note, a key that is being cut has it last.
 local function findRemainder(store)
-  local remainder = store.remainderAt and directory.at(store, store.remainderAt)
+  local remainder = directory.at(store, store.remainderAt or store.state.count - 1)
   if not remainder or remainder.id ~= REMAINDER then remainder = directory.withId(store, REMAINDER) end
   store.remainderAt = directory.rankOf(remainder) + math.floor(remainder.count / 2)
   return remainder

@@ -212,18 +212,29 @@ test('a command may name thousands of members, whether the key has segments or h
   await twin.check(['ZREMRANGEBYRANK', KEY, 0, -1], ...bulk, ['EXISTS', KEY]);
 });
 
-test.for(['ZADD', 'ZREM'])('%s of many members decodes only a few segments in any one call', async (name) => {
-  const twin = await packed(adding(PLAYERS, (at) => at));
-  const spread = PLAYERS.filter((_, at) => at % 100 === 50);
-  await stack.direct.call('CONFIG', 'SET', 'slowlog-log-slower-than', 0, 'slowlog-max-len', 10_000);
-  await twin.check(name === 'ZADD' ? adding(spread, (at) => SIZE - 100 * at) : ['ZREM', KEY, ...spread]);
-  const log = await stack.direct.call<[number, number, number, string[]][]>('SLOWLOG', 'GET', -1);
-  await stack.direct.call('CONFIG', 'SET', 'slowlog-log-slower-than', -1);
-  await stack.direct.call('SLOWLOG', 'RESET');
-  // A segment that is made plain is renamed into its place, and a call is logged next to the commands that it ran.
-  const calls = log.map(([, , , [command]]) => ({ RENAME: '+', FCALL: ' ' })[command.toUpperCase()]).join('');
-  expect(calls.replaceAll(' ', '')).toHaveLength(spread.length);
-  expect(calls).not.toMatch(/\+{9}/);
-  await twin.check(ALL);
-  await expectStillInSegments();
-});
+const SPREAD = PLAYERS.filter((_, at) => at % 100 === 50);
+
+test.for([
+  ['ZADD', adding(SPREAD, (at) => SIZE - 100 * at), 30],
+  ['ZREM', ['ZREM', KEY, ...SPREAD], 30],
+  ['ZPOPMIN', ['ZPOPMIN', KEY, 2000], 20],
+  ['ZPOPMAX', ['ZPOPMAX', KEY, 2001], 21],
+] as [string, Command, number][])(
+  '%s of many members decodes a few segments at a time',
+  async ([, command, segments]) => {
+    const twin = await packed(adding(PLAYERS, (at) => at));
+    await stack.direct.call('CONFIG', 'SET', 'slowlog-log-slower-than', 0, 'slowlog-max-len', 10_000);
+    await twin.check(command);
+    const log = await stack.direct.call<[number, number, number, string[]][]>('SLOWLOG', 'GET', -1);
+    await stack.direct.call('CONFIG', 'SET', 'slowlog-log-slower-than', -1);
+    await stack.direct.call('SLOWLOG', 'RESET');
+    // A segment that is made plain is renamed into its place, and a call is logged next to the commands that it ran.
+    const calls = log
+      .map(([, , , [command]]) => ({ RENAME: '+', FCALL: ' ' })[command.toUpperCase()])
+      .join('');
+    expect(calls.replaceAll(' ', '')).toHaveLength(segments);
+    expect(calls).not.toMatch(/\+{9}/);
+    await twin.check(ALL);
+    await expectStillInSegments();
+  },
+);

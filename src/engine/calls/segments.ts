@@ -72,5 +72,12 @@ export const segmentCalls = {
   'maintenance.segments.swap': changes<{ tableId?: Bytes; swaps: SegmentSwap[] }, true>(),
   'maintenance.segments.settle': changes<unknown>(),
   'maintenance.segments.recode': changes<unknown, ReadSegment[]>(),
-  'maintenance.thawing.step': writes<{ key: Bytes; members: Bytes[]; scores: Bytes[] }, { done?: number }>(),
+  'maintenance.thawing.members': writes<
+    { key: Bytes; members: Bytes[]; scores: Bytes[] },
+    { done?: number }
+  >(),
+  'maintenance.thawing.atEnd': writes<
+    { key: Bytes; kind: SegmentedKind; isLast: boolean; skipped: number; count: number },
+    { done?: number }
+  >(),
 };

@@ -19,8 +19,8 @@ import { mayTakeLong, permitFor, sourceFor, tracksOnOtherLink, type Way, wayOf, 
 const target = new Target();
 
 /**
- * How far a command has got. A read's keys could not be unpacked, or after that Redis has been told to track them. A
- * write's segments have been made plain.
+ * How far a command has got. A read's keys could not be unpacked, or after that Redis has been told to track them. Or
+ * the many segments that it reaches have been made plain.
  */
 type Stage = 'new' | 'refused' | 'tracked' | 'thawed';
 
