@@ -5,7 +5,7 @@ import { applicationsSection } from './applications/section.js';
 import { caches } from './caches/section.js';
 import { clusterMemory } from './cluster/memory.js';
 import { cluster } from './cluster/speed.js';
-import { collections } from './collections/memory.js';
+import { collections, hugeCollections } from './collections/memory.js';
 import { collectionsSpeed } from './collections/speed.js';
 import { growth } from './growth/section.js';
 import { memory } from './memory/section.js';
@@ -33,6 +33,7 @@ const SECTIONS: Record<string, Section> = {
   applications: applicationsSection,
   memory,
   collections,
+  'collections-10m': hugeCollections,
   shop,
   'cluster-memory': clusterMemory,
   caches,

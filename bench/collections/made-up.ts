@@ -1,6 +1,6 @@
 // A leaderboard and a queue of any size, made up from a seed, in a plain Redis and in a compacted one.
 import { copyFileSync, existsSync, mkdirSync } from 'node:fs';
-import { join } from 'node:path';
+import { join, resolve } from 'node:path';
 import { scratchDir } from '../../test/support/scratch.js';
 import { ask, type Exchange, generate, stream } from '../support/connection.js';
 import { assertPacked } from '../support/contenders.js';
@@ -34,11 +34,8 @@ export interface Pair {
 }
 
 /** Both servers start from snapshots, which are made only if `--snapshots` has none from an earlier run. */
-export async function startPair(
-  key: MadeUpKey,
-  entries: number,
-  { snapshots: dir = scratchDir() }: Settings,
-): Promise<Pair> {
+export async function startPair(key: MadeUpKey, entries: number, { snapshots }: Settings): Promise<Pair> {
+  const dir = resolve(snapshots ?? scratchDir());
   const [plainFile, packedFile] = ['plain', 'packed'].map((form) => `${key}-${entries}-${form}.rdb`);
   if (!existsSync(join(dir, packedFile))) {
     const workDir = scratchDir();

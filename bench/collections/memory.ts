@@ -127,15 +127,15 @@ async function run(settings: Settings, report: Report): Promise<void> {
       ),
     };
   });
-  if (settings.wants(HUGE.name)) {
-    rows.push(await hugeRow('board', WORKLOADS['board-places'], settings));
-    rows.push(await hugeRow('queue', WORKLOADS.queue, settings));
-  }
   report.table('Bytes an entry', rows);
 }
 
-export const collections: Section = {
-  cases: [...Object.keys(WORKLOADS), HUGE.name],
-  longCases: [HUGE.name],
-  run,
-};
+async function runHuge(settings: Settings, report: Report): Promise<void> {
+  report.table('Bytes an entry', [
+    await hugeRow('board', WORKLOADS['board-places'], settings),
+    await hugeRow('queue', WORKLOADS.queue, settings),
+  ]);
+}
+
+export const collections: Section = { cases: Object.keys(WORKLOADS), run };
+export const hugeCollections: Section = { cases: [HUGE.name], longCases: [HUGE.name], run: runHuge };

@@ -67,7 +67,7 @@ async function run(settings: Settings, report: Report): Promise<void> {
     const reloaded = await footprintOf(oracle);
     await compact(redis, namespaces);
     const footprint = await footprintOf(redis);
-    progress('compacted');
+    progress(`compacted: ${megabytes(footprint.used)}, ${megabytes(footprint.resident)} resident`);
     await throughShardlet(redis, namespaces, async (port) => {
       await assertSameValues(oracle.port, port, checked);
       await stream(port, [[['DBSIZE'], await ask(oracle.port, 'DBSIZE')]]);
