@@ -170,7 +170,9 @@ local function list(store, request)
     elseif segments.formOf(store, id) ~= 'plain' then
       segmentKeys.markPlain(store, id, false)
     elseif isIdle(key, isEnd and request.endIdleSeconds or request.idleSeconds, isEnd) then
-      budget = budget - offer(store, id, kind.read(key, 0, -1), ready)
+      local items = kind.read(key, 0, -1)
+      if state.kind == 'zset' then cutting.renewBound(store, items) end
+      budget = budget - offer(store, id, items, ready)
     else
       isBusy = true
     end
@@ -188,7 +190,6 @@ local function swapOne(store, swap)
   local items = form == 'plain' and kinds[state.kind].read(key, 0, -1)
   local stored = items and cmsgpack.pack(items) or form and call('GET', key)
   if not stored or redis.sha1hex(stored) ~= swap.digest then return 0 end
-  if items and state.kind == 'zset' then cutting.renewBound(store, items) end
   if swap.body then
     local hasOldScores = items and upstream.settings.hasOldScores or not items and string.byte(stored) >= segments.OLD_SCORES
     call('SET', key, string.char((state.tableSlot or 0) + (hasOldScores and segments.OLD_SCORES or 0)) .. swap.body)

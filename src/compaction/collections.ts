@@ -69,7 +69,8 @@ function finishCollection(pass: Pass, location: Location, { kind, key }: BigKey)
 }
 
 async function tend(pass: Pass, location: Location, key: Bytes): Promise<void> {
-  const haste = pass.options.background ? 'idle' : 'all';
+  // The bound of a segment that is never idle would keep the start of a member that was deleted, so a purge takes those too.
+  const haste = pass.options.background && !pass.isPurging ? 'idle' : 'all';
   const left = await tendSegments(pass, location, key, { haste, reviewsCoding: true });
   // Segments go idle with no write, so the next pass must not wait for one.
   if (left) pass.notePin();

@@ -65,6 +65,8 @@ export class Pass {
   busyBigKeys = 0;
   /** A slot was migrating, so its stores were not looked at. */
   hasMissedStores = false;
+  /** It is to leave nothing that a client has deleted. */
+  isPurging = false;
   /** The ids of the symbol tables that hold something which a client has deleted. Each store must replace its own. */
   readonly outdatedTables = new Set<Bytes>();
   /** The generations of the big collections that this pass has come to. */

@@ -2,6 +2,7 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
+import { compact } from '../../dist/compaction/compact.js';
 import { Coding } from '../../dist/format/codings/coding.js';
 import { ownClient, ownProxy } from '../faults/fixtures.js';
 import { times } from '../faults/helpers.js';
@@ -207,6 +208,17 @@ test('a big hash that was set aside does not keep a purge from completing', asyn
   await (await stack.client()).pipeline(deleted.map(forget));
   await stack.direct.call('DEL', 'ns:hash');
   expect(await pack(stack.redis.url, ['ns:*'])).toMatchObject({ purged: true, changed: 0 });
+});
+
+test('a purge in the background renews the bounds of segments that are in use', async () => {
+  const { all, deleted } = ordersOf(90);
+  await stack.direct.pipeline(all.map(({ secret, id }) => ['ZADD', 'ns:zset', 0, secret + id]));
+  await compactNow(stack);
+  await (await stack.client()).call('ZREM', 'ns:zset', ...deleted.map(({ secret, id }) => secret + id));
+  await asMember(stack.redis.url, ['ns:*'], (member) =>
+    compact(member, { background: true, purges: true, pace: async () => {}, onProgress() {} }),
+  );
+  expect(await leaks()).toEqual([]);
 });
 
 test('serve purges by itself', async () => {

@@ -41,6 +41,7 @@ export class Purge {
   /** Marks the outdated codings and tables, and at once removes what needs no training. */
   async begin(): Promise<void> {
     const { pass, stores } = this;
+    pass.isPurging = true;
     const advance = pass.phase('purging', stores.length);
     for (const db of this.dbs) await pass.skips.attempt(() => this.checkCodings(db));
     // Stores that are alike share a table, which may have been trained on any one of them.
