@@ -40,7 +40,8 @@ end
 
 -- Takes up again a store whose unpacking was given up.
 function refine.resume(store)
-  store.state.draining = nil
+  -- Even assigning nil can reorder a table, and the state would then be written for nothing.
+  if store.state.draining then store.state.draining = nil end
 end
 
 -- A collection that has too few packed entries turns plain.

@@ -213,6 +213,7 @@ end)
 
 -- { }: notes that no plain segment waits to be coded, if that is so.
 steps.settle = refine.step(false, function(store)
+  if not store.state.hasPlain then return end
   local cursor = '0'
   repeat
     local page = call('HSCAN', store.key, cursor, 'MATCH', 'p*', 'COUNT', 256)
