@@ -60,14 +60,17 @@ export class Commands {
   /** Makes one of the lists and one of the sorted sets long, with the members that commands name scattered through them. */
   lengthen(): Command[] {
     const { random, group } = this;
-    return (['list', 'zset'] as const).map((type) => {
+    return (['list', 'zset'] as const).flatMap((type): Command[] => {
       const { key, members } = random.pick(group.small[type]);
       const entries = Array.from({ length: LONG_ENTRIES[type] }, (_, at) =>
         random.chance(0.01) ? random.pick(members) : `job:${at}:queued`,
       );
       return type === 'list'
-        ? ['RPUSH', key, ...entries]
-        : ['ZADD', key, ...entries.flatMap((member) => [score(random), member])];
+        ? [
+            ['LTRIM', key, 0, LONG_ENTRIES.list / 4],
+            ['RPUSH', key, ...entries],
+          ]
+        : [['ZADD', key, ...entries.flatMap((member) => [score(random), member])]];
     });
   }
 

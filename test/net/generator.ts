@@ -41,8 +41,8 @@ const WRITERS = { hash: 'hset', set: 'sadd', zset: 'zadd', list: 'rpush' };
 /** None of these matches the net's own keys. */
 const EXCLUSIONS = ['*id:*', '*doc:1*', '*small-*', '*hash#*', '*set#*', '*list#*', '*bits#*', '*spare#*'];
 
-/** After the first, a key that is written again has earned a stay. After the second, the background has packed the rest. */
-const IDLE_SECONDS = [4, 9];
+/** How long until a key that is written again earns a stay, and until the background has packed those that have none. */
+const IDLE_SECONDS = { untilStay: 4, untilPacked: 10 };
 
 /** These take seconds, so a run has only so many of each. */
 const MOST: Partial<Record<Trait, number>> = {
@@ -81,6 +81,11 @@ class Generator {
     const { random } = this;
     this.fill(1);
     for (const client of CLIENTS) this.connect(client);
+    // No key has earned a stay yet, so the background packs all that have been written.
+    if (this.has('idling')) {
+      this.add({ do: 'idle', seconds: IDLE_SECONDS.untilPacked });
+      random.several(4, () => this.round(false));
+    }
     for (let round = 0; round < rounds; round++) {
       if (round > 1 && random.chance(0.5)) this.change();
       if (round % 8 === 7) this.fill(0.3);
@@ -226,7 +231,10 @@ class Generator {
   /** The same commands come again after each pause, and only the proxies' own background packs their keys. */
   private idle(): void {
     const sends = Array.from({ length: 12 }, () => this.send());
-    this.add(...sends, ...IDLE_SECONDS.flatMap((seconds): Step[] => [{ do: 'idle', seconds }, ...sends]));
+    this.add(
+      ...sends,
+      ...Object.values(IDLE_SECONDS).flatMap((seconds): Step[] => [{ do: 'idle', seconds }, ...sends]),
+    );
     this.random.several(3, () => this.round(false));
   }
 
