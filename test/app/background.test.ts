@@ -104,3 +104,12 @@ test('a thread of its own packs idle keys, leaves those that come back, and goes
   await proxy.stop();
   expect(await asMember(redis.url, [], async ({ engines }) => engines[0].view.others)).toEqual([]);
 });
+
+test('the thread of a proxy with nothing to pack connects early, while Redis still lets it', async () => {
+  const redis = await ownRedis();
+  // Only one of them compacts.
+  await Promise.all([ownProxy(redis.url), ownProxy(redis.url)]);
+  const observer = await ownMember(redis.url);
+  await observer.join([]);
+  await expect.poll(() => observer.engines[0].view.others.length).toBe(4);
+});

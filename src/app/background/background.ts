@@ -14,7 +14,7 @@ import { IdlePacking } from './idle-packing.js';
 import type { Upstream } from './messages.js';
 import { type Job, Runner } from './runner.js';
 import { sweepingJobs } from './sweeping.js';
-import { BackgroundThread } from './thread.js';
+import { BackgroundThread, joiningJob } from './thread.js';
 import { evictionJobs, repairJobs } from './upkeep.js';
 
 /** A stop does not wait longer than this for a Redis that is stalled. */
@@ -39,6 +39,7 @@ export class Background {
   private readonly byNode = new WeakMap<Node, NodeJobs>();
   private readonly excluding: Excluding;
   private compacting: Compacting | undefined;
+  private joining: Job | undefined;
   private isDraining = false;
 
   constructor(
@@ -121,8 +122,10 @@ export class Background {
     const { member, log } = this;
     const engine =
       this.config.backgroundCompaction && member.wanted.length > 0 ? member.engines[0] : undefined;
-    if (engine !== this.compacting?.engine)
+    if (engine !== this.compacting?.engine) {
       this.compacting = engine && new Compacting(member, engine, this.thread, log);
-    return this.compacting ? [this.compacting] : [];
+      this.joining = engine && joiningJob(this.thread, engine);
+    }
+    return this.compacting && this.joining ? [this.compacting, this.joining] : [];
   }
 }

@@ -26,6 +26,9 @@ interface PackRequest {
 }
 
 export const tasks = {
+  /** Every task begins with the thread's joining the roster, and this one does no more. */
+  async join(_context: TaskContext, _request: undefined): Promise<void> {},
+
   async pack(
     { member, pace, skips }: TaskContext,
     { primary, db, keys, population, isPressing }: PackRequest,

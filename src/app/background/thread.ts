@@ -5,8 +5,11 @@ import { statNames, stats } from '../../common/stats.js';
 import type { Progress } from '../../engine/calls/roster.js';
 import type { Engine } from '../../engine/engine.js';
 import type { Ending, Order, TaskReport, Upstream } from './messages.js';
-import { TICK_MS, type Turn } from './runner.js';
+import { type Job, TICK_MS, type Turn } from './runner.js';
 import type { Tasks } from './tasks.js';
+
+/** A proxy's first seconds are left to its clients. */
+const JOIN_AFTER_MS = 3000;
 
 interface Listener {
   onProgress?(progress: Progress): void;
@@ -14,11 +17,11 @@ interface Listener {
 }
 
 /**
- * Runs tasks in the background thread, which starts when it is first needed. It then stays, and with it its
- * connections: new ones may be refused later, at `maxclients` or after a change of password, and packing must go on.
+ * Runs tasks in the background thread, which starts with its first task. It then stays, and with it its connections:
+ * new ones may be refused later, at `maxclients` or after a change of password, and packing must go on.
  */
 export class BackgroundThread {
-  /** Its id on the roster. */
+  /** Its id on the roster, once it has joined. */
   memberId: string | undefined;
   private worker: Worker | undefined;
   private readonly listeners = new Map<number, Listener>();
@@ -91,7 +94,7 @@ export class BackgroundThread {
       failure = messageOf(error);
     });
     worker.on('exit', () => {
-      this.worker = undefined;
+      this.worker = this.memberId = undefined;
       for (const { onEnd } of this.listeners.values()) onEnd({ failure, skipped: 0, problems: [] });
     });
     return worker;
@@ -103,4 +106,25 @@ export class BackgroundThread {
     if (progress) this.listeners.get(id)?.onProgress?.(progress);
     if (ending) this.listeners.get(id)?.onEnd(ending);
   }
+}
+
+/**
+ * Starts the thread of a proxy that has had nothing to pack yet. By the time it has, as when a standby takes over, the
+ * node that `upstream` names may be gone or the password changed, and the thread could never join.
+ */
+export function joiningJob(thread: BackgroundThread, engine: Engine): Job {
+  const dueAt = Date.now() + JOIN_AFTER_MS;
+  // After a failure it runs again even if another task has started the thread, or it would count as failing for good.
+  let hasSucceeded = false;
+  return {
+    name: 'start the background thread',
+    engine,
+    everyMs: 250,
+    isDue: () => (!hasSucceeded || !thread.memberId) && Date.now() >= dueAt && !engine.isReplica,
+    async run(turn) {
+      hasSucceeded = false;
+      await thread.run('join', undefined, turn);
+      hasSucceeded = true;
+    },
+  };
 }
