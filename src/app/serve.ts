@@ -46,6 +46,7 @@ export async function startServer(initial: Config, log: Logger): Promise<Server>
     proxy: {
       packs: config.backgroundCompaction,
       backlogKeys: stats.packingBacklogKeys,
+      stayingKeys: stats.stayingKeys,
       lagSeconds: stats.packingLagSeconds,
       longestWaitSeconds: stats.longestWaitSeconds,
       failingJobs: background.failing,

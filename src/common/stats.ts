@@ -10,7 +10,7 @@ export const statistics = {
   lookups: { kind: 'counter', description: 'Those of them that were reads with no Lua, called lookups' },
   secondLookups: { kind: 'counter', description: 'Lookups sent once more, because a key had moved' },
   repeatedLookups: { kind: 'counter', description: 'Lookups that needed Lua after all' },
-  unpackedCommands: { kind: 'counter', description: 'Commands run after their keys were made plain' },
+  unpackedCommands: { kind: 'counter', description: 'Commands that Redis ran on plain keys of a namespace' },
   refusedCommands: { kind: 'counter', description: 'Commands that the proxy refused' },
   failedCommands: { kind: 'counter', description: 'Commands that failed because Redis could not be reached' },
   packedKeys: { kind: 'counter', description: 'Plain keys that were packed' },

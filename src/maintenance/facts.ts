@@ -48,6 +48,8 @@ export interface Activity {
     /** Its setting `backgroundCompaction`. */
     packs: boolean;
     backlogKeys: number;
+    /** Keys that it keeps plain because they tend to be written again. They are not in the backlog yet. */
+    stayingKeys: number;
     lagSeconds: number;
     longestWaitSeconds: number;
     failingJobs: FailingJob[];

@@ -61,13 +61,14 @@ function explain(facts: Facts, plainKeys: number): [Packing['state'], string] {
       'behind',
       `Packing is ${formatCount(lagSeconds)} s behind, with ${formatCount(backlog)} keys to go.`,
     ];
-  if (backlog === 0)
+  const recentKeys = backlog + sumOf(proxies, ({ stayingKeys }) => stayingKeys);
+  if (recentKeys === 0)
     return plainKeys === 0
       ? ['done', 'A sample of the namespaces has no plain key.']
       : ['waiting', WHY_PLAIN];
-  const recent = `Keys that were used lately, and will be packed once they have been idle: ${formatCount(backlog)}.`;
-  // A few keys in the backlog must not seem to account for many that are plain.
-  return ['waiting', plainKeys > 2 * backlog ? `${recent} ${WHY_PLAIN}` : recent];
+  const recent = `Keys that were used lately, and will be packed once they have been idle: ${formatCount(recentKeys)}.`;
+  // A few recent keys must not seem to account for many that are plain.
+  return ['waiting', plainKeys > 2 * recentKeys ? `${recent} ${WHY_PLAIN}` : recent];
 }
 
 export function packingOf(facts: Facts): Packing {

@@ -65,7 +65,14 @@ test("all three show another process's failing job, its compaction and its backl
   const { expectEverywhere } = await watchedProxy(url);
   await asMember(url, [], async (member) => {
     const failingJobs = [{ job: 'sweep', since: Date.UTC(2020, 0, 1) }];
-    const proxy = { packs: true, backlogKeys: 31_808, lagSeconds: 0, longestWaitSeconds: 0, failingJobs };
+    const proxy = {
+      packs: true,
+      backlogKeys: 31_808,
+      stayingKeys: 0,
+      lagSeconds: 0,
+      longestWaitSeconds: 0,
+      failingJobs,
+    };
     const activity = { proxy, compacting: { phase: 'packing user:secret', done: 10, total: 60 } };
     const reporter = new Reporter(member, () => activity);
     await reporter.send();
@@ -112,9 +119,16 @@ test('a few keys that were used lately are not given as the reason for many plai
   const redis = await ownRedis();
   await (await ownClient(redis.port)).callAll(users(300));
   await asMember(redis.url, ['user:*'], async (member) => {
-    const proxy = { packs: true, backlogKeys: 3, lagSeconds: 0, longestWaitSeconds: 0, failingJobs: [] };
+    const proxy = {
+      packs: true,
+      backlogKeys: 3,
+      stayingKeys: 4,
+      lagSeconds: 0,
+      longestWaitSeconds: 0,
+      failingJobs: [],
+    };
     await new Reporter(member, () => ({ proxy })).send();
-    expect((await readStatus(member)).packing.text).toMatch(/about 300\..*idle: 3\..*compact does so now/);
+    expect((await readStatus(member)).packing.text).toMatch(/about 300\..*idle: 7\..*compact does so now/);
   });
 });
 

@@ -125,7 +125,7 @@ function rateSections(samples: Sample[], recent: Sample, now: Sample): Html {
   const commands = [
     counted('Run on packed data', 'rewrittenCommands'),
     counted('Passed through', 'passedCommands'),
-    counted('Unpacked first', 'unpackedCommands'),
+    counted('Run on plain keys', 'unpackedCommands'),
     counted('Refused', 'refusedCommands'),
     counted('Failed', 'failedCommands'),
     weighed('From clients', 'bytesIn'),
