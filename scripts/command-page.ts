@@ -14,13 +14,13 @@ function listed(names: Iterable<string>): string {
   return [...names].map((name) => `\`${name.replace('|', ' ').toUpperCase()}\``).join(', ');
 }
 
-/** One item for each note, with the commands that share it. */
+/** A table with a row for each note, and the commands that share it. */
 function grouped(notes: [name: string, note: string][]): string {
   const items = [...new Set(notes.map(([, note]) => note))].map((note) => {
     const names = notes.filter(([, other]) => other === note).map(([name]) => name);
-    return `- ${listed(names)}: ${note}.`;
+    return `| ${listed(names)} | ${note[0].toUpperCase()}${note.slice(1)}. |`;
   });
-  return items.join('\n');
+  return ['| Commands | What happens |', '| --- | --- |', ...items].join('\n');
 }
 
 function rewritten(accepts: (rewrite: Rewrite, name: string) => unknown): string {
@@ -44,52 +44,90 @@ export const commandPage = `# Commands
 
 <!-- Written by \`npm run docs\`. Edit scripts/command-page.ts or the tables that it reads. -->
 
-A command answers as it would without the proxy, or is refused: see [differences](differences.md) and
-[errors](limits.md). A command whose keys are in no namespace is passed on. Any other goes one of these ways.
+Does my command work through Shardlet, and does it leave the key packed? Almost every command works, and answers as it
+would without the proxy. What varies is the cost. Here a read leaves a hash packed, and a write makes it plain for a while:
+
+\`\`\`text
+127.0.0.1:6380> HGET user:42 name
+"Karine Considine"
+127.0.0.1:6380> SHARDLET EXPLAIN user:42
+namespace: user:*
+type: hash
+form: packed, in a shard of keys with no expiry
+coding: trained
+shard: 137 of 417
+bytes: 17 stored, for a value of 94
+entries: 6
+127.0.0.1:6380> HINCRBY user:42 visits 1
+(integer) 9
+127.0.0.1:6380> SHARDLET EXPLAIN user:42
+namespace: user:*
+type: hash
+form: plain
+encoding: listpack
+bytes: 184
+plain because: it was used in the last few seconds, it keeps being written, or a client watches it or waits for it
+\`\`\`
+
+A command whose keys are in no namespace is passed on to Redis as it is. The rest of this page is about keys in a namespace.
+[How it works](how-it-works.md#small-keys-and-big-keys) says which keys are small and which are big, and
+[differences](differences.md) lists the few cases in which a reply is not Redis's.
 
 ## On a small key
 
-**Answered by the proxy from the record.** These write nothing, so they work while Redis is full or refuses writes.
-The key stays packed, unless it is read very often and Redis has room:
-${listed(answered)}.
+**These reads leave the key packed.** The proxy fetches the packed value and works out the reply. Nothing is written, so they
+work while Redis is full or refuses writes. A key that is read very often is made plain, if Redis has room.
 
-\`PFCOUNT\` of one key unpacks it where it can, because Redis stores the count in the key.
+${listed(answered)}
 
-**Run by the engine,** with no unpacking. \`SET\` goes this way with no option but an expiry, and \`EXPIRE\` with none:
-${rewritten((rewrite, name) => rewrite.onPacked && !rewrite.renames && !valueReaders.has(name))}.
+\`PFCOUNT\` of one key is an exception. It unpacks the key where it can, because Redis stores the count in the key.
 
-**Pinned, then passed on.** Every other command, such as ${listed(UNLISTED)}.
-The key is unpacked, stays plain while it is in use, and is packed again once it is idle.
-The server tells where a command's keys are, so this holds for new commands and those of modules too.
+**These commands work on the packed key too.** That holds for \`SET\` if it has no option or only an expiry, and for \`EXPIRE\`
+and \`PEXPIRE\` if they have no option. While keyspace events or client tracking are on, the writes among them unpack the key,
+so that Redis itself announces the change.
+
+${rewritten((rewrite, name) => rewrite.onPacked && !rewrite.renames && !valueReaders.has(name))}
+
+**Every other command unpacks the key first,** and is then run by Redis as it is. Examples are \`HSET\`, ${listed(UNLISTED)}.
+The key stays plain while it is in use, and is [packed again](how-it-works.md#when-a-key-is-packed) once it is idle.
+The proxy asks the server where a command's keys are, so this also covers new commands and those of modules.
 
 ## On a big hash, set or bitmap
 
-The commands above leave it packed, and the engine runs these on its shards too:
-${rewritten((rewrite, name) => !rewrite.reachesAll && !rewrite.segmented && (!rewrite.onPacked || rewrite.renames) && !answered.includes(name))}.
+The commands above that leave a small key packed leave a big one packed too. So do these:
 
-A command that only replaces the key leaves it packed, unless it has over 64 KiB or keyspace events are on. So does one that
-fails on its type, but for \`PFMERGE\` and most writes to streams in a transaction or from a tracking client.
+${rewritten((rewrite, name) => !rewrite.reachesAll && !rewrite.segmented && (!rewrite.onPacked || rewrite.renames) && !answered.includes(name))}
 
-Any other command unpacks it, in slices. Most of these go through all of it,
-as \`BITOP\`, \`COPY\`, \`SORT\` and \`SUNIONSTORE\` do: in Lua they would hold Redis for seconds, or flood its replicas.
-The same goes for \`SINTERSTORE\` of big sets alone, and for \`SDIFFSTORE\` from one.
+Two more kinds of command need no unpacking:
+
+- One that only replaces the key, unless the command is over 64 KiB or keyspace events are on.
+- One that fails because the key has the wrong type. The exceptions are \`PFMERGE\`, and most writes to streams that are in a
+  transaction or come from a tracking client.
+
+Any other command has the whole key unpacked first. That happens in short steps, so only the client that sent it waits.
+Most such commands go through all of the key, as \`BITOP\`, \`COPY\`, \`SORT\` and \`SUNIONSTORE\` do. On the packed form they would
+keep Redis busy for seconds, or flood its replicas. \`SINTERSTORE\` also unpacks if all its sets are big, and \`SDIFFSTORE\` if
+its first set is big.
 
 ## On a big list or sorted set
 
-The engine runs these on its [segments](lists-and-sorted-sets.md), as it does \`DEL\`, \`EXPIRE\`, \`RENAME\` and the other commands for any key:
-${rewritten((rewrite) => rewrite.segmented)}.
+These leave the key [in segments](lists-and-sorted-sets.md), as do \`DEL\`, \`EXPIRE\`, \`RENAME\` and the other commands that take a
+key of any type:
 
-Any other command unpacks it, in slices, and the key then [stays plain](lists-and-sorted-sets.md#when-a-key-stays-plain) for a while.
+${rewritten((rewrite) => rewrite.segmented)}
+
+Any other command has the whole key unpacked in short steps, and the key then
+[stays plain](lists-and-sorted-sets.md#when-a-key-stays-plain) for a while.
 
 ## On keys that they do not name
 
-The engine runs ${rewritten((rewrite) => rewrite.reachesAll && !rewrite.sorts)} whenever there is a namespace, and
-${rewritten((rewrite) => rewrite.sorts)} when \`BY\` or \`GET\` has a pattern.
+${rewritten((rewrite) => rewrite.reachesAll && !rewrite.sorts)} cover packed and plain keys alike, and never show Shardlet's
+internal keys. ${rewritten((rewrite) => rewrite.sorts)} find packed keys through the patterns of \`BY\` and \`GET\`.
 
-## Followed or otherwise special
+## Connections, scripts and administration
 
-A command stands for each of its subcommands that is not listed by itself. "Followed" means that the proxy keeps
-the state itself, because clients share connections to Redis.
+Clients share the proxy's connections to Redis, so commands that change the state of a connection need special care.
+In this table a command stands for each of its subcommands that is not listed by itself.
 
 ${grouped(handled)}
 
@@ -105,11 +143,12 @@ ${having((special) => special.run && !special.inTransaction)}.
 ${grouped([
   ...[...splittable.keys()].map((name): [string, string] => [
     name,
-    'works across slots outside a transaction, and is atomic only within each',
+    'works across slots outside a transaction, and is atomic only within each slot',
   ]),
   ...notesOf(clusterSpecials),
 ])}
 
-These go to every primary, and are refused inside \`MULTI\`, as are \`FLUSHALL\`, \`FLUSHDB\`, \`SCAN\` and \`RANDOMKEY\`:
+The proxy sends these to every primary:
 ${having((special) => special.everywhere)}.
+On a Cluster they are refused inside \`MULTI\`, and so are \`FLUSHALL\`, \`FLUSHDB\`, \`SCAN\` and \`RANDOMKEY\`.
 `;

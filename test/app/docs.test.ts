@@ -26,12 +26,12 @@ test('its examples of other commands are in no table', () => {
   ).toEqual([]);
 });
 
-test('docs/limits.md has every error that names Shardlet', () => {
+test('docs/errors.md has every error that names Shardlet', () => {
   const source = ['src/links', 'src/router', 'src/rewrite', 'lua'].flatMap(sourcesIn).join('\n');
   const errors = /(['"`])([A-Z]+ Shardlet.*?)\1|context\.refuse\((['"])(.*?)\3/g;
   const pieces = [...source.matchAll(errors)].flatMap((found) => (found[2] ?? found[4]).split(/\$\{.*?\}/));
   expect(pieces.length).toBeGreaterThan(20);
-  const page = read('docs/limits.md');
+  const page = read('docs/errors.md');
   expect(pieces.filter((piece) => !page.includes(piece)).join('\n')).toBe('');
 });
 
@@ -74,4 +74,15 @@ test('the architecture page names only files that exist, and each gate is in its
   expect(gates.filter(([, name, file]) => !read(file).includes(`${name}(`)).map(([, name]) => name)).toEqual(
     [],
   );
+});
+
+const FOR_DEVELOPERS = /CHANGELOG|architecture|storage-format|codings|testing/;
+
+test("the user's pages need none of the engine's words", () => {
+  const words =
+    /\b((a|the|each|its|one) (store|head)|lanes?|roster|engine|pins?|pinned(?! to)|remainder)\b/gi;
+  const found = PAGES.filter((page) => !FOR_DEVELOPERS.test(page)).flatMap((page) =>
+    Array.from(read(page).matchAll(words), ([word]) => `${page}: ${word}`),
+  );
+  expect(found).toEqual([]);
 });

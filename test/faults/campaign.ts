@@ -13,7 +13,7 @@ import { NAMESPACES, PREFIXES, Rig, USER } from './rig.js';
 const MIN_CALM_MS = 100;
 
 /**
- * What Redis says of a write in the modes that the faults put it in, and what docs/limits.md gives for the moment after
+ * What Redis says of a write in the modes that the faults put it in, and what docs/errors.md gives for the moment after
  * a user's rules have changed on Redis itself.
  */
 const REFUSALS = /^-(OOM|NOREPLICAS|MISCONF|NOPERM Shardlet: this user has no permissions) /;

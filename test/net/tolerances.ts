@@ -6,24 +6,24 @@ import type { Command } from '../support/wire.js';
 import { TWO_CALLS } from './lua.js';
 
 interface Tolerance {
-  page: 'differences' | 'limits';
+  page: 'differences' | 'errors' | 'limits';
   says: string;
 }
 
 export const TOLERANCES = {
   noRoom: { page: 'differences', says: 'where that would pass `maxmemory`' },
-  noLink: { page: 'limits', says: 'ERR max number of clients reached' },
+  noLink: { page: 'errors', says: 'ERR max number of clients reached' },
   undeclaredByUser: { page: 'differences', says: 'that the script did not declare' },
   declaredByUser: { page: 'differences', says: 'declares a packed key, while Redis refuses writes' },
-  readAfterRefusal: { page: 'limits', says: 'needs its keys unpacked, and this script may not write' },
+  readAfterRefusal: { page: 'errors', says: 'needs its keys unpacked, and this script may not write' },
   transactionByUser: { page: 'differences', says: 'it is refused while Redis is full or refuses writes' },
-  mixedByUser: { page: 'limits', says: 'a restricted user cannot mix' },
-  undeclaredInMulti: { page: 'limits', says: 'and it may not write to unpack it' },
+  mixedByUser: { page: 'errors', says: 'a restricted user cannot mix' },
+  undeclaredInMulti: { page: 'errors', says: 'and it may not write to unpack it' },
   lateRules: { page: 'limits', says: 'An ACL change made past the proxy applies within a second' },
   movedKey: { page: 'differences', says: 'an extra invalidation when a key is packed or unpacked' },
   evictedUnannounced: { page: 'differences', says: 'raises no `evicted`' },
   evictedUncounted: { page: 'differences', says: '`DBSIZE` is an estimate' },
-  evictedManifest: { page: 'limits', says: 'Redis has just evicted' },
+  evictedManifest: { page: 'errors', says: 'Redis has just evicted' },
   earlierExpiry: { page: 'differences', says: 'before events were turned on may be announced after' },
   watchUnderRefusal: { page: 'differences', says: 'aborts any transaction that writes' },
   lostChannels: { page: 'differences', says: 'is disconnected if its user loses the right to all channels' },
