@@ -24,7 +24,7 @@ function eject.recall(request)
   return { begun = begun[request.pattern] }
 end
 
--- { store, namespace }: unpacks a slice of the store if it is in that namespace, or reclaims it if it has no head.
+-- { store, namespace, mayEvict }: unpacks a slice of the store if it is in that namespace, or reclaims it if it has no head.
 function eject.drain(request)
   local store, pattern = places.need(request), request.namespace
   if store and places.isOrphan(store) then return { done = garbage.collect(store, sweep.SLICE), left = 0 } end
@@ -33,7 +33,9 @@ function eject.drain(request)
   -- With no proxy running, nothing else would notice a lost shard before its store is gone.
   if not store.state.draining and gaps.needsReview(store) then gaps.review(store) end
   local used, most = introspection.memory()
-  if most > 0 and used >= most then return { full = true } end
+  -- Clients keep a busy cache full whatever is dropped. Under an allkeys policy Redis then makes the room itself.
+  local makesRoom = request.mayEvict and upstream.settings.eviction == 'all'
+  if most > 0 and used >= most and not makesRoom then return { full = true } end
   local done
   if request.generation then
     done = collections.unpack(store, sweep.SLICE)

@@ -36,6 +36,9 @@ export interface Ejection {
   wasPacked: boolean;
 }
 
+/** Drops as many keys as must go for the rest to fit, and returns their number. */
+type Evict = () => Promise<number>;
+
 /** Waits for the roster to expel dead proxies that want the pattern, and refuses if a live one does. */
 async function awaitUnwanted(member: Member, pattern: Bytes): Promise<void> {
   const since = Date.now();
@@ -104,13 +107,13 @@ async function drain(
   pattern: Bytes,
   store: StoreSummary,
   onLeft: (left: number) => void,
-  evict: () => Promise<number>,
+  evict: Evict | undefined,
 ): Promise<void> {
-  const request = { ...refOf(store), namespace: pattern };
+  const request = { ...refOf(store), namespace: pattern, mayEvict: evict !== undefined };
   for (let done = false; !done; ) {
     const step = await tour.at(store.slot, (engine) => engine.call('maintenance.eject.drain', request));
     // Clients go on filling a cache meanwhile.
-    if (step.full && (await evict()) > 0) continue;
+    if (step.full && evict && (await evict()) > 0) continue;
     if (step.full)
       throw new Failure('Redis has reached maxmemory. Raise it and run this again; no data was lost.');
     onLeft(Math.min(step.left, store.count));
@@ -157,7 +160,7 @@ async function ejectOne(
   tour: Tour,
   pattern: Bytes,
   { onProgress }: EjectOptions,
-  evict: () => Promise<number>,
+  evict: Evict | undefined,
 ): Promise<Ejection> {
   let entries = 0;
   let wasPacked = false;
@@ -197,7 +200,7 @@ export async function eject(member: Member, named: Bytes[], options: EjectOption
     return evicted;
   };
   await checkRoom();
-  const evict = async (): Promise<number> => (evicting ? checkRoom() : 0);
+  const evict = evicting && checkRoom;
   const ejections: Ejection[] = [];
   for (const pattern of patterns) ejections.push(await ejectOne(tour, pattern, options, evict));
   await tidyUp(tour);

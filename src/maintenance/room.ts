@@ -60,7 +60,9 @@ async function shortageOn(
   const { eviction, policy } = engine.view;
   const keys = eviction === 'none' ? undefined : await ColdKeys.find(tour, engine, small);
   const bytesAKey = (ofSmall.plainBytes * ROOM_MARGIN) / sumOf(small, ({ count }) => count);
-  const count = Math.ceil((used + growth - most) / bytesAKey);
+  const needed = Math.ceil((used + growth - most) / bytesAKey);
+  // Under an allkeys policy, Redis evicts other keys for any room that is still short.
+  const count = keys && eviction === 'all' ? Math.min(needed || 0, keys.count) : needed;
   if (!keys || !(count <= keys.count))
     throw new Failure(
       `${problem} Raise maxmemory first. Its policy, ${policy}, cannot evict enough of these keys.`,

@@ -1,11 +1,14 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
 import { ownClient, ownProxy, ownRedis } from '../faults/fixtures.js';
 import { reload } from '../faults/helpers.js';
 import { startCluster } from '../support/cluster.js';
 import { figureOf } from '../support/figures.js';
+import { physicalKeys } from '../support/physical.js';
 import { numbered } from '../support/samples.js';
 import { expectTool, started } from '../support/scenarios.js';
 import { runCli } from '../support/servers.js';
+import { whileRepeating } from '../support/stack.js';
 
 const MIB = 2 ** 20;
 
@@ -58,6 +61,27 @@ test.for(['allkeys-lru', 'volatile-lru'])(
     expect(await figureOf(direct, 'evicted_keys')).toBe(0);
   },
 );
+
+test('eject --evict ends in a cache that its clients keep full', async () => {
+  const redis = await ownRedis('--maxmemory-policy', 'allkeys-lru');
+  const direct = await ownClient(redis.port);
+  const value = (key: string) => 'text '.repeat(400) + key;
+  const keys = numbered('user:', 2000);
+  await direct.pipeline(keys.map((key) => ['SET', key, value(key)]));
+  await expectTool('compact', '--upstream', redis.url, '--namespaces', 'user:*');
+  await direct.pipeline(numbered('page:', 100).map((key) => ['SET', key, 'x'.repeat(30_000)]));
+  await direct.call('CONFIG', 'SET', 'maxmemory', await figureOf(direct, 'used_memory'));
+  let turn = 0;
+  const fill = () => direct.call('SET', `page:new${turn++}`, 'x'.repeat(10_000)).then(() => sleep(2));
+  await whileRepeating(fill, async () => {
+    expect(await expectTool('eject', '--upstream', redis.url, '--all', '--evict')).toContain(
+      'No namespace is left.',
+    );
+  });
+  expect(await physicalKeys(direct)).toEqual([]);
+  const left = await direct.call<(string | null)[]>('MGET', ...keys);
+  expect(left).toEqual(keys.map((key, at) => left[at] && value(key)));
+});
 
 test('on a Cluster only the primary that lacks room loses keys, and a hidden value is still there to keep', async () => {
   const { url, primaries } = await started(startCluster());

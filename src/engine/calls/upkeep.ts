@@ -104,7 +104,7 @@ export const upkeepCalls = {
 
   'maintenance.eject.recall': reads<{ pattern: Bytes; begins: boolean }, { begun?: true }>(),
   'maintenance.eject.drain': writes<
-    StoreRef & { namespace: Bytes },
+    StoreRef & { namespace: Bytes; mayEvict: boolean },
     { done: boolean; left: number; full?: true }
   >(),
   'maintenance.eject.unregister': writes<{ pattern: Bytes }>(),
