@@ -159,7 +159,7 @@ export async function readStatus(member: Member): Promise<Status> {
     cpu,
     reports: reports.map(({ compacting: _, ...report }) => report),
     awaitsLostProxy: member.engines.some(({ view }) => view.callsRoll),
-    directClients: sightingsOf(member)[0].direct,
+    directClients: { ...sightingsOf(member)[0].direct, settings: undefined },
     hasDamage: skips.count > 0 || surveys.some(({ hasDamage }) => hasDamage),
     setAside: {
       values: sumOf(surveys, ({ values }) => values),

@@ -62,7 +62,9 @@ async function untilPacking(member: Member, patterns: Bytes[]): Promise<void> {
   for (let obstacle = obstacleOf(member, patterns); obstacle; obstacle = obstacleOf(member, patterns)) {
     const waitedMs = Date.now() - startedAt;
     if (waitedMs > LONGEST_WAIT_MS) throw new Failure(`Cannot compact. ${obstacle}`);
-    if (!told && waitedMs > QUIET_WAIT_MS) {
+    // A Redis that has just started packs nothing for a few seconds, even with no proxy to wait for.
+    const hasCompany = member.engines.some(({ view }) => view.others.length > 0);
+    if (!told && hasCompany && waitedMs > QUIET_WAIT_MS) {
       console.error(`Waiting. ${obstacle}`);
       told = true;
     }
