@@ -2,6 +2,7 @@
 // keys in segments.
 import { beforeEach, describe, expect, test } from 'vitest';
 import { lines, ownClient, ownProxy, ownRedis } from '../faults/fixtures.js';
+import { times } from '../faults/helpers.js';
 import { notify, received, track } from '../support/announcements.js';
 import { startCluster } from '../support/cluster.js';
 import { TINY_SEGMENTS } from '../support/differential/segmented.js';
@@ -148,6 +149,30 @@ describe('on one server', () => {
     reader.close();
   });
 });
+
+test.for(["redis.call('ZSCAN', KEYS[1], ARGV[1])", 'redis.call(ARGV[2], KEYS[1], ARGV[1])'])(
+  'a script that runs %s misses no member of a key that is unpacked between two calls',
+  async (call) => {
+    const [key, members, client] = ['ns:board', numbered('player', 300), await stack.client()];
+    const script = `return ${call}`;
+    // A script that has run often gets a prelude of its own, which decides anew what goes straight to Redis.
+    for (const runs of [0, 250]) {
+      await client.call('ZADD', key, ...members.flatMap((member, at) => [at, member]));
+      await client.pipeline(times(runs, () => ['EVAL', script, 1, 'ns:none', 0, 'ZSCAN']));
+      await untilPacked(stack, [key]);
+      const seen = new Set<string>();
+      let [cursor, step] = ['0', 0];
+      do {
+        if (++step === 4) await client.call('ZUNIONSTORE', 'out', 1, key).then(stack.dropPins);
+        const [next, items] = await client.call<[string, string[]]>('EVAL', script, 1, key, cursor, 'ZSCAN');
+        for (const item of items) seen.add(item);
+        cursor = next;
+      } while (cursor !== '0');
+      expect(await stack.direct.call('TYPE', key)).toBe('zset');
+      expect(members.filter((member) => !seen.has(member))).toHaveLength(0);
+    }
+  },
+);
 
 test('on a Cluster they run in every way', async () => {
   const cluster = await started(startCluster());

@@ -99,7 +99,7 @@ export function bindingFor(text: Bytes, { source, known }: Prelude, given: Prelu
     return `local redis, ${FINISH}, ${GLOBALS} = (${source})(${told}, ${declared}, ${keepsToSlot}, ${runsOnce});`;
   const isIn = (list: string, name: string): boolean => list.includes(` ${name.toUpperCase()} `);
   // A scan is left to the prelude, which looks at its cursor.
-  const names = [...new Set(strings)].filter((name) => /^(?![hs]scan)\w+$/i.test(name));
+  const names = [...new Set(strings)].filter((name) => /^(?![hsz]scan)\w+$/i.test(name));
   const isAnyOf = (list: string, writes: boolean): string =>
     names
       .filter((name) => isIn(list, name) && isIn(known.writes, name) === writes)

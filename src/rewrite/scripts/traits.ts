@@ -86,7 +86,7 @@ function keepsToKeys(code: string, strings: string[], known: KnownCommands): boo
     const name = strings[Number(call[1])].toUpperCase();
     const words = code.slice(call.index + call[0].length);
     // A scan's cursor may be the engine's.
-    if (!/^\w+$/.test(name) || /^(SELECT|[HS]SCAN)$/.test(name) || known.farReaching.includes(` ${name} `))
+    if (!/^\w+$/.test(name) || /^(SELECT|[HSZ]SCAN)$/.test(name) || known.farReaching.includes(` ${name} `))
       return false;
     return name === 'PUBLISH' || (known.oneKey.includes(` ${name} `) ? firstIsKey : allAreKeys).test(words);
   });
