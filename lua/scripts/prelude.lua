@@ -39,7 +39,7 @@ local function isDirect(name, key, more)
 end
 
 local function opened()
-  shadow = shadow or engine()('scripts.shadow')(told, plain, keepsToSlot, declared[1])
+  shadow = shadow or engine()('scripts.shadow')(told, plain, keepsToSlot, declared)
   shadow.hasWritten = shadow.hasWritten or hasWritten
   return shadow
 end
@@ -128,7 +128,7 @@ end
 -- Takes the script's reply when it has ended, and returns the one to send. An error goes in the envelope of shadow.finish,
 -- so that the proxy cannot take it for Redis's word that the script has not run.
 local function finish(reply)
-  if shadow then reply = shadow.finish(reply) end
+  if shadow then reply = opened().finish(reply) end
   if type(reply) == 'table' and rawget(reply, 'err') then return { { ok = 'SHARDLET-DECODED' }, {}, reply } end
   return reply
 end

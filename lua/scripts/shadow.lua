@@ -28,6 +28,11 @@ local plain, replication
 -- Whether the script is confined to one slot, and the first key that it declared or reached.
 local keepsToSlot, firstKey
 
+-- The keys of namespaces that the script has reached without declaring them, as a database and a key in turn. The proxy
+-- has no other way to learn of them. `isKnown` has those and the declared ones, and is unset unless the proxy has asked.
+local undeclaredKeys, isKnown = {}, nil
+local MAX_UNDECLARED_KEYS = 1024
+
 local OTHER_SLOT = { err = 'ERR Script attempted to access keys that do not hash to the same slot' }
 
 -- Their handlers take keys of any form, and every word is one.
@@ -61,9 +66,9 @@ end
 
 -- Whether Redis would come as far as the keys. It has its own errors for a command that is unknown, malformed or denied.
 local function isRunnable(argv)
-  local isKnown, isAllowed = pcall(real.acl_check_cmd, unpack(argv))
+  local isCommand, isAllowed = pcall(real.acl_check_cmd, unpack(argv))
   local arity = facts[argv[1]].arity
-  return isKnown and isAllowed and (#argv == arity or arity < 0 and #argv >= -arity)
+  return isCommand and isAllowed and (#argv == arity or arity < 0 and #argv >= -arity)
 end
 
 -- Whether Redis would refuse the command for leaving the script's slot. For keys of several slots, or of another node's,
@@ -89,6 +94,16 @@ local function namesNamespace(argv)
   return false
 end
 
+-- A key is noted at its first use, even by a read, since later calls on a plain key go straight to Redis.
+local function noteUndeclared(named)
+  for _, key in ipairs(named) do
+    local count = #undeclaredKeys
+    if not isKnown[key] and count < 2 * MAX_UNDECLARED_KEYS and namespaces.of(key) then
+      isKnown[key], undeclaredKeys[count + 1], undeclaredKeys[count + 2] = true, context.db, key
+    end
+  end
+end
+
 -- Returns { reply }, or nil where Redis is to run the command as it is.
 local function intercept(argv)
   local name, isRestricted = argv[1], shadow.told.isRestricted
@@ -100,6 +115,7 @@ local function intercept(argv)
   local isInvolved = skipsLooking or hasEngineCursor or facts[name].mayReachFar and reach.passesItsKeys(argv)
   if not isInvolved and not isSuspect then return nil end
   local named = reach.keysOf(argv)
+  if isKnown then noteUndeclared(named) end
   for _, key in ipairs(named) do isInvolved = isInvolved or isPacked(key) end
   if not isInvolved or not isRunnable(argv) then return nil end
   if isRestricted then errors.refuse("a restricted user's script may reach a namespace only by the keys that it declares") end
@@ -187,14 +203,20 @@ function shadow.set_repl(...)
 end
 
 -- A script decodes a record anew on every run. So its reply names them, and the proxy unpacks those that are read often.
+-- It also names the undeclared keys that it may have written, for the proxy to pack.
 function shadow.finish(reply)
   shadow.unlessGivenUp()
-  if not shadow.decodedKeys[1] then return reply end
-  return { { ok = 'SHARDLET-DECODED' }, shadow.decodedKeys, reply }
+  local written = shadow.hasWritten and undeclaredKeys[1] and undeclaredKeys or nil
+  if not shadow.decodedKeys[1] and not written then return reply end
+  return { { ok = 'SHARDLET-DECODED' }, { shadow.decodedKeys, written }, reply }
 end
 
-return function(told, knownPlain, isConfined, firstDeclared)
+return function(told, knownPlain, isConfined, declared)
   shadow.told, context.answersScript = require('entry.told')(told), true
-  plain, keepsToSlot, firstKey = knownPlain, isConfined, firstDeclared
+  plain, keepsToSlot, firstKey = knownPlain, isConfined, declared[1]
+  if shadow.told.namesWrittenKeys then
+    isKnown = {}
+    for _, key in ipairs(declared) do isKnown[key] = true end
+  end
   return shadow
 end

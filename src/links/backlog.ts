@@ -4,6 +4,8 @@ import type { Frame } from '../resp/frame.js';
 import type { Command } from '../rewrite/command.js';
 import type { Usage } from './usage.js';
 
+/** About what Redis spends on a key beside its bytes. */
+export const KEY_BYTES = 128;
 /** A key waits this long after its pin has lapsed, or after it was written without one. */
 const IDLE_MS = 4000;
 /** Keys beyond this many are not listed. A background scan finds them later. */
@@ -139,8 +141,11 @@ export class Backlog {
     if (this.isUrgent) this.onDue();
   }
 
-  /** Notes what was added to a big list or sorted set. Its older segments go idle while it is written, so it keeps its turn. */
-  noteSegments(db: number, key: Bytes, bytes: number): void {
+  /**
+   * Notes what was added to a key that is, or may be, a big list or sorted set. Its older segments go idle while it is
+   * written, so it keeps its turn.
+   */
+  noteGrowth(db: number, key: Bytes, bytes: number): void {
     const entry = this.entries.get(`${db} ${key}`);
     if (entry) [entry.bytes, this.bytes] = [entry.bytes + bytes, this.bytes + bytes];
     else this.add(db, key, bytes, Date.now());
@@ -156,7 +161,7 @@ export class Backlog {
       const size = frame.endOf(at) - frame.startOf(at);
       // An allocation is up to a quarter larger than what it holds.
       if (size > this.engine.limits.value)
-        this.add(db, frame.word(rewrite.repeats ? at - 1 : 1), 128 + size * 1.25, now);
+        this.add(db, frame.word(rewrite.repeats ? at - 1 : 1), KEY_BYTES + size * 1.25, now);
     }
   }
 

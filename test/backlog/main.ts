@@ -66,6 +66,7 @@ async function workOff(open: (ports: number[]) => JobQueue): Promise<void> {
   for (let kill = 0; kill < kills; kill++) {
     await untilDone((jobs * (kill + 1)) / (kills + 1));
     if ((await countHeads()) > 0) killsWhilePacked++;
+    console.log(`${queue.name}: ${done} jobs have run, and a proxy is killed.`);
     const at = kill % proxies.length;
     await queue.whileSafe(async () => {
       await proxies[at].kill();

@@ -11,7 +11,7 @@ import type { JobQueue } from './queue.js';
 
 const JOBS_FILE = fileURLToPath(new URL('sidekiq_jobs.rb', import.meta.url));
 const KEY = 'queue:default';
-const THREADS = 4;
+const THREADS = 25;
 
 export function sidekiq(port: number): JobQueue {
   const env = { REDIS_URL: `redis://${HOST}:${port}` };

@@ -48,35 +48,35 @@ test.each(Object.keys(KINDS))(
 );
 
 const [LIST, SORTED_SET] = SEQUENCES;
-/** As Sidekiq adds a job. */
-const inTransaction = (write: Command): Command[] => [
-  ['MULTI'],
-  ['SADD', 'user:queues', 'default'],
-  write,
-  ['EXEC'],
+/** As BullMQ writes a job. */
+const undeclared = (write: Command): Command => [
+  'EVAL',
+  'return redis.call(unpack(ARGV))',
+  1,
+  'user:meta',
+  ...write,
 ];
 
 test.for([
-  { ...LIST, send: inTransaction },
-  { ...SORTED_SET, send: (write: Command) => [write] },
+  { ...SORTED_SET, by: 'transactions', send: (write: Command) => [['MULTI'], write, ['EXEC']] },
+  { ...LIST, by: 'commands', send: (write: Command) => [write] },
+  { ...LIST, by: 'a script that does not declare it', send: (write: Command) => [undeclared(write)] },
 ])(
-  'under noeviction, a $type of four times maxmemory loads and drains with no error',
+  'under noeviction, a $type of four times maxmemory is loaded by $by, and drains with no error',
   async ({ add, take, send }) => {
     const redis = await ownRedis('--maxmemory', String(MAXMEMORY));
     const client = await ownClient((await ownProxy(redis.url)).port);
-    const [key, bulk] = ['user:queue', 10];
-    const count = Math.ceil((4 * MAXMEMORY) / document(0).length / 100) * 100;
+    const [key, bulk] = ['user:queue', 20];
+    // Long entries that are much alike take little time to code.
+    const entry = (id: number) => `job ${id} ${account(0).footer.repeat(5)}`;
+    const firsts = times(Math.ceil((4 * MAXMEMORY) / entry(0).length / bulk), (at) => at * bulk);
 
-    for (let first = 0; first < count; first += 10 * bulk) {
-      const writes = times(10, (at) => send(add(key, first + at * bulk, bulk, document))).flat();
-      const errors = (await client.callAll(writes)).flat().filter(isErrorText);
-      expect(errors.slice(0, 1), `from ${first} of ${count}`).toEqual([]);
-    }
-    for (let first = 0; first < count; first += 100) {
-      const taken = [await client.call(...take(key, 100))]
-        .flat()
-        .filter((item) => !/^\d+$/.test(String(item)));
-      expect(taken).toEqual(times(100, (at) => document(first + at)));
+    const replies = await client.callAll(firsts.flatMap((first) => send(add(key, first, bulk, entry))));
+    expect(replies.flat().find(isErrorText)).toBeUndefined();
+    for (const first of firsts) {
+      const taken = [await client.call(...take(key, bulk))].flat();
+      const entries = taken.filter((item) => !/^\d+$/.test(String(item)));
+      expect(entries).toEqual(times(bulk, (at) => entry(first + at)));
     }
     expect(await client.call('EXISTS', key)).toBe(0);
   },

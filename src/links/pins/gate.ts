@@ -130,6 +130,11 @@ export class Gate implements Conditions {
     return permit;
   }
 
+  /** Set if the command that was last admitted should not add to its first key before the engine has looked at that. */
+  get awaitedLook(): Promise<void> | undefined {
+    return this.firstPin?.awaitedLook;
+  }
+
   /** Notes that the command which was last admitted is being passed on, and may add data to its first key. */
   noteGrowth(frame: Frame, command: Command): void {
     if (this.firstPin) this.pins.noteGrowth(this.firstPin, frame, command);

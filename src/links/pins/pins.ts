@@ -4,7 +4,7 @@ import type { Codings } from '../../engine/codings.js';
 import type { Engine } from '../../engine/engine.js';
 import type { Frame } from '../../resp/frame.js';
 import type { Command } from '../../rewrite/command.js';
-import type { Backlog } from '../backlog.js';
+import { type Backlog, KEY_BYTES } from '../backlog.js';
 import { callPins, type Outcome, type PinRequest, type Purpose, Unstable } from './calls.js';
 import { Generation, LEAST_GENERATION_MS, LongGenerations } from './generations.js';
 import { Returns } from './returns.js';
@@ -20,10 +20,11 @@ const COOL_EVERY_MS = 2000;
 const MAX_ADDED_WORDS = 512;
 /** It also does after this many writes of any kind, but at most once between two rounds of renewals. */
 const WRITES_A_LOOK = 128;
+/** Near `maxmemory` it also does after writes of this many bytes, however soon. */
+const BYTES_A_LOOK = 256 * 1024;
 /** A key that has grown big can be cut into shards only once its plain pin is gone. Pins end by whole generations, so that is rationed. */
 const EARLY_DROP_EVERY_MS = 250;
-/** About what Redis spends on a key, and on a word of a collection, beside their bytes. */
-const KEY_BYTES = 128;
+/** About what Redis spends on a word of a collection beside its bytes. */
 const WORD_BYTES = 32;
 /** Beyond this size, a collection's further writes are taken to replace its entries and not to add to them. */
 const MAX_REWRITTEN_BYTES = 2048;
@@ -113,17 +114,23 @@ export class Pins {
   private admitsWrite(pin: Pin, frame: Frame): boolean {
     if (pin.hasSegments) {
       if (this.backlog.isFull) return false;
-      this.backlog.noteSegments(pin.db, pin.key, frame.end - frame.start);
-    } else if (
-      ++pin.writes > WRITES_A_LOOK &&
-      pin.lookedAt !== this.renewedAt &&
-      !pin.isBig &&
-      !pin.pending
-    ) {
+      this.backlog.noteGrowth(pin.db, pin.key, frame.end - frame.start);
+    } else if (!pin.isBig) {
+      this.lookIfDue(pin, frame);
+    }
+    return true;
+  }
+
+  /** Counts a write to a plain key. Near `maxmemory` a pipeline could fill Redis before a look is over, so it waits. */
+  private lookIfDue(pin: Pin, frame: Frame): void {
+    const hasGrown = pin.writtenBytes > BYTES_A_LOOK;
+    const isOftenWritten = ++pin.writes > WRITES_A_LOOK && pin.lookedAt !== this.renewedAt;
+    if ((hasGrown || isOftenWritten) && !pin.pending) {
       [pin.writes, pin.lookedAt] = [0, this.renewedAt];
       this.order(pin, 'small', false);
     }
-    return true;
+    if (hasGrown) [pin.writtenBytes, pin.awaitedLook] = [0, pin.pending];
+    else if (this.backlog.isTight) pin.writtenBytes += frame.end - frame.start;
   }
 
   /** Notes that a command which may add data is passed on under a pin. */
@@ -374,12 +381,13 @@ export class Pins {
 
   private settle(pin: Pin, generation: Generation, outcome: Outcome, unpackedBytes: number): void {
     pin.pending = undefined;
+    pin.awaitedLook = undefined;
     if (outcome instanceof Error) pin.failure = outcome;
     else this.charge(pin, unpackedBytes);
     if (!(outcome instanceof Error) && !generation.isOver) {
       const isBig = outcome !== 'plain';
       pin.hasSegments = outcome === 'segmented';
-      if (pin.hasSegments) this.backlog.noteSegments(pin.db, pin.key, 0);
+      if (pin.hasSegments) this.backlog.noteGrowth(pin.db, pin.key, 0);
       if (isBig && !pin.isBig && (pin.ticket || generation.isLong)) this.grown.add(pin);
       // A key that stays busy cannot be packed, so it stops counting as a part of the backlog.
       const isRenewed = generation.isLong || (pin.ticket !== undefined && pin.ticket !== generation);

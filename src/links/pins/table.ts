@@ -28,6 +28,9 @@ export class Pin {
   /** The writes since the engine last looked at the key for their sake, and when that was. */
   writes = 0;
   lookedAt = 0;
+  /** Near `maxmemory`: the size of the writes since they last caused a look, and that look while it is under way. */
+  writtenBytes = 0;
+  awaitedLook: Promise<void> | undefined = undefined;
   /** The request that is under way for it, and what the last one failed with. */
   pending: Promise<void> | undefined = undefined;
   failure: Error | undefined = undefined;

@@ -21,6 +21,8 @@ export interface Run {
   mayGiveUp: boolean;
   /** Not all of the keys that it declares are pinned plain. */
   declaredMayBePacked: boolean;
+  /** `maxmemory` is near, so the keys that it writes without declaring them cannot wait for a scan to find them. */
+  namesWrittenKeys: boolean;
   /** By the SHA-1 of each read. */
   answers?: Record<string, Answer>;
 }
@@ -40,6 +42,7 @@ export function toldWord(context: Bytes, run: Run): Buffer {
     last.run?.db === run.db &&
     last.run.isRestricted === run.isRestricted &&
     last.run.mayGiveUp === run.mayGiveUp &&
+    last.run.namesWrittenKeys === run.namesWrittenKeys &&
     last.run.declaredMayBePacked === run.declaredMayBePacked;
   if (!isSame) last = { context, run: { ...run }, word: bulk(toldOf(context, run)) };
   return last.word;

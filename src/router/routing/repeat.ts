@@ -33,6 +33,7 @@ export function repeat(client: Client, frame: Frame): boolean {
   const way = wayOf(client, db, frame, command, permit.cover, node);
   const grows = command.effect === 'grow';
   if (!carries(segment, isBig, way) || (way === 'packed' && grows && node.backlog.isFull)) return false;
+  if (grows && node.gate.awaitedLook) return false;
   // The lookups of a big key are for that key alone, while those of small keys suit most of the namespace.
   if (source && source.kind !== 'strings' && !frame.hasWord(1, source.owner)) return false;
   if (source?.kind === 'strings' && sourceOf(client, frame, command, target, way, node) !== source)

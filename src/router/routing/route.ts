@@ -13,7 +13,16 @@ import { passOn, sendAsLookup, sendToEngine } from './sending.js';
 import { CROSS_SLOT, RESERVED, Target } from './target.js';
 import { gainsFromThawing, thawFor } from './thawing.js';
 import { hasGivenUp, isNull, tryFirst, unpackFor } from './trying.js';
-import { mayTakeLong, permitFor, sourceFor, tracksOnOtherLink, type Way, wayOf, wayOfRead } from './ways.js';
+import {
+  mayTakeLong,
+  mayWrite,
+  permitFor,
+  sourceFor,
+  tracksOnOtherLink,
+  type Way,
+  wayOf,
+  wayOfRead,
+} from './ways.js';
 
 /** Filled in anew for each command, so that routing allocates nothing. */
 const target = new Target();
@@ -46,6 +55,8 @@ export function route(client: Client, frame: Frame, command: Command, stage: Sta
   if (way === 'hold') return passHeld(client, frame, command, node);
   if (way === 'packed' && command.effect === 'grow' && node.backlog.isFull)
     return again(client, frame, command, node.backlog.waitForRoom(), route);
+  const look = touchesKeys && way === 'pass' && mayWrite(command) ? node.gate.awaitedLook : undefined;
+  if (look) return again(client, frame, command, Promise.all([look, client.settle()]), route);
 
   const needsTracking =
     way !== 'pass' && target.inNamespace && command.effect === 'read' && tracksOnOtherLink(client);

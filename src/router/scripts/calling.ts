@@ -36,6 +36,7 @@ import { mayAskProxy, mayUnpack, unpackAhead } from './unpacking.js';
 
 /** The errors with which Redis refuses to have a key unpacked. */
 const WRITES_REFUSED = /^(NOREPLICAS|MISCONF|READONLY|OOM) /;
+const MAX_UNNAMED_BYTES = 64 * 1024;
 
 /** One call, and what has been settled for it so far. */
 interface Call {
@@ -50,6 +51,8 @@ interface Call {
 
 const target = new Target();
 let lastFence = 0;
+/** The size of the calls that roomFor() has let each client send since it last had nothing in flight. */
+const unnamedBytes = new WeakMap<Client, number>();
 
 export function runProgram(client: Client, frame: Frame, command: Command): Wait {
   const { hub } = client;
@@ -102,6 +105,8 @@ function prepare(client: Client, frame: Frame, command: Command, call: Call): Wa
     return after(pinning, client, frame, command, call);
   }
   if (way === 'pass') return pass(client, frame, command, call);
+  const room = staysPacked || program.traits.keepsToKeys ? undefined : roomFor(client, frame, node);
+  if (room) return after(room, client, frame, command, call);
   if (mayWriteUnmarked(client, node))
     return after(node.scripts.expectUnmarkedWrites(), client, frame, command, call);
   if (way === 'hold') return sendUnderHold(client, frame, command, call);
@@ -112,6 +117,19 @@ function prepare(client: Client, frame: Frame, command: Command, call: Call): Wa
   }
   node.gate.noteGrowth(frame, command);
   return send(client, frame, command, call, permit);
+}
+
+/**
+ * What a call must wait for near `maxmemory`, if it may write keys that it has not declared. Those take no pin, and count
+ * as waiting to be packed only once a reply has named them. So a client has only a few such calls in flight.
+ */
+function roomFor(client: Client, frame: Frame, { backlog }: Node): Promise<unknown> | undefined {
+  if (!backlog.isTight) return undefined;
+  if (backlog.isFull) return backlog.waitForRoom();
+  const inFlight = client.pipeline.isInFlight ? (unnamedBytes.get(client) ?? 0) : 0;
+  if (inFlight > MAX_UNNAMED_BYTES) return client.settle();
+  unnamedBytes.set(client, inFlight + frame.end - frame.start);
+  return undefined;
 }
 
 /** A restricted user's prelude cannot read a packed key, so its call ends where Redis refuses to have one unpacked. */
@@ -177,6 +195,7 @@ function send(client: Client, frame: Frame, command: Command, call: Call, permit
     isRestricted: session.user.reach === 'restricted',
     mayGiveUp: isFenced,
     declaredMayBePacked: permit.cover === 'big' || permit.cover === 'none',
+    namesWrittenKeys: node.backlog.isTight,
     answers: rerun?.answers,
   });
   // A script goes by its digest, and with its text only once Redis has turned out not to have it.
@@ -189,8 +208,9 @@ function send(client: Client, frame: Frame, command: Command, call: Call, permit
   stats.rewrittenCommands++;
   if (program instanceof Script) node.scripts.noteCall(program);
   const bytes = program.callFor(frame, command, told, sendsText);
+  const sentBytes = frame.end - frame.start;
   const slot = pipeline.enqueue(link, permit, bytes, 1, (reply) =>
-    replyOf(client, node, program, form, reply),
+    replyOf(client, node, { program, form, bytes: sentBytes }, reply),
   );
   slot.original = frame.bytes;
   slot.retryOn = reasonsToRerun(mayBeMissing && (form.text ? 'script' : 'function'), hub.clustered);

@@ -1,5 +1,6 @@
 // What a call of a script or function needs whether it is alone or in a transaction: its program, and its reply.
 import { bufferOf, hasAt } from '../../common/bytes.js';
+import { KEY_BYTES } from '../../links/backlog.js';
 import type { Node } from '../../links/node.js';
 import type { Frame } from '../../resp/frame.js';
 import { elementsOf, Marker, numberOf, textOf } from '../../resp/replies.js';
@@ -87,13 +88,36 @@ function warm(client: Client, node: Node, listed: Buffer[]): void {
   }
 }
 
-/** The client's reply, from Redis's to a call of a form of the program. */
-export function replyOf(client: Client, node: Node, program: Program, form: Form, given: Buffer): Buffer {
+/** Lists for packing the keys that a call of so many bytes has written without declaring them. They are given as for warm(). */
+function noteWritten({ backlog }: Node, listed: Buffer[], bytes: number): void {
+  const bytesAKey = KEY_BYTES + (2 * bytes) / listed.length;
+  for (let at = 0; at + 1 < listed.length; at += 2)
+    backlog.noteGrowth(numberOf(listed[at]), textOf(listed[at + 1]), bytesAKey);
+}
+
+/** A call of a form of a program, and the size of the client's command. */
+interface SentCall {
+  program: Program;
+  form: Form;
+  bytes: number;
+}
+
+/** The client's reply, from Redis's to a call. */
+export function replyOf(
+  client: Client,
+  node: Node,
+  { program, form, bytes }: SentCall,
+  given: Buffer,
+): Buffer {
   const reply = program instanceof UnderOwnName ? program.unmarked(given, client.session.protocol) : given;
   if (reply[0] !== Marker.array || !hasAt(reply, SHORT_HEADER_BYTES, DECODED))
     return program.shape(reply, form);
-  const [, decoded, own] = elementsOf(reply);
-  if (decoded?.[0] !== Marker.array) return reply;
-  warm(client, node, elementsOf(decoded));
+  const [, lists, own] = elementsOf(reply);
+  if (lists?.[0] !== Marker.array) return reply;
+  const [decoded = [], written = []] = elementsOf(lists).map((list) =>
+    list[0] === Marker.array ? elementsOf(list) : [],
+  );
+  warm(client, node, decoded);
+  noteWritten(node, written, bytes);
   return own ? program.shape(own, form) : nil(client.session.protocol);
 }

@@ -28,13 +28,19 @@ const LIBRARY_REPLACED = error(
   'ERR Shardlet: the function was not run, because its library was replaced or restored since the proxy looked; call it again',
 );
 
-function runIn({ session }: Client, db: number, declaredMayBePacked: boolean): Run {
-  return { db, isRestricted: session.user.reach === 'restricted', mayGiveUp: false, declaredMayBePacked };
+function runIn({ session }: Client, { backlog }: Node, db: number, declaredMayBePacked: boolean): Run {
+  return {
+    db,
+    isRestricted: session.user.reach === 'restricted',
+    mayGiveUp: false,
+    declaredMayBePacked,
+    namesWrittenKeys: backlog.isTight,
+  };
 }
 
 /** What lua/entry/told.lua takes, for a script of the engine's own. */
 export function toldFor(client: Client, node: Node, db: number): Buffer {
-  return toldOf(node.engine.view.scriptContext, runIn(client, db, true));
+  return toldOf(node.engine.view.scriptContext, runIn(client, node, db, true));
 }
 
 /** Translates one transaction's calls, and follows the commands before them that change what they name. */
@@ -76,17 +82,18 @@ export class QueuedPrograms {
     if (mayWriteUnmarked(client, node)) await node.scripts.expectUnmarkedWrites();
     if (hasBigKeys) await unpackAhead(frame, program, node, db);
     const { form } = program;
-    const told = toldWord(node.engine.view.scriptContext, runIn(client, db, hasBigKeys));
+    const told = toldWord(node.engine.view.scriptContext, runIn(client, node, db, hasBigKeys));
     const sendsText = form.text !== undefined && !command.name.startsWith('evalsha');
     const shouldExist =
       program instanceof Twin &&
       (program.library !== undefined || this.libraryChanges.has('function|restore'));
     if (program instanceof Script) node.scripts.noteCall(program);
+    const bytes = frame.end - frame.start;
     const merge = ([reply]: Buffer[]): Buffer => {
       const problem = isError(reply) ? textOf(reply) : '';
       if (GAVE_UP.test(problem)) return NOT_RERUN;
       if (shouldExist && problem === 'ERR Function not found') return LIBRARY_REPLACED;
-      return replyOf(client, node, program, form, reply);
+      return replyOf(client, node, { program, form, bytes }, reply);
     };
     return { commands: [program.callFor(frame, command, told, sendsText)], merge };
   }
