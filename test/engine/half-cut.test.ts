@@ -78,3 +78,25 @@ test.for([
   expect(halfCut, 'rounds with a remainder').toBeGreaterThan(ROUNDS / 2);
   await expectSound(stack.redis.url);
 });
+
+test('the cursors of a sorted set that is being cut fit a double', async () => {
+  const twin = await stack.twin();
+  const fill = "for at = 1, 150000 do redis.call('ZADD', KEYS[1], at, at) end";
+  await stack.direct.call('EVAL', fill, 1, KEY);
+  await asMember(stack.redis.url, ['ns:*'], ({ engines: [engine] }) =>
+    engine.call('maintenance.segments.adopt', {
+      db: 0,
+      namespace: 'ns:*',
+      key: KEY,
+      kind: 'zset',
+      entryBytes: 8,
+    }),
+  );
+  expect(await stack.direct.call('TYPE', KEY)).toBe('stream');
+  let cursor = '0';
+  for (let step = 0; step < 100; step++) {
+    [cursor] = await twin.subject.call<[string]>('ZSCAN', KEY, cursor);
+    expect(Number(cursor)).toBeLessThan(Number.MAX_SAFE_INTEGER);
+  }
+  expect(cursor).not.toBe('0');
+});

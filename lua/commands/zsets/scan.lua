@@ -3,6 +3,8 @@
 -- segment meanwhile, which the index knows.
 -- A cursor is a place, and then ten digits of `since * STAMPS + stamp`. `since` is the store's count of transfers when the
 -- scan came to the segments. The stamp changes with the store, and when members go to the remainder. The scan then starts again.
+-- Some clients read a cursor into a double. So in the remainder, where Redis's own position can be large and nothing has
+-- been transferred yet, the lower bits of that position take the place of `since`.
 local calls = require('common.calls')
 local cursors = require('commands.cursors')
 local errors = require('common.errors')
@@ -62,9 +64,11 @@ local function readCursor(state, text, stamp)
   local place = #text > LOW_DIGITS and string.find(text, '^%d+$') and tonumber(string.sub(text, 1, -LOW_DIGITS - 1))
   local low = place and tonumber(string.sub(text, -LOW_DIGITS))
   if not place or low % STAMPS ~= stamp or not STEPS[place % PARTS] then return REMAINDER, 0, 0 end
-  local transfers = ((state.transfers or 0) - math.floor(low / STAMPS)) % SINCE_RANGE
+  local part, position, since = place % PARTS, math.floor(place / PARTS), math.floor(low / STAMPS)
+  if part == REMAINDER then return part, position * SINCE_RANGE + since, 0 end
+  local transfers = ((state.transfers or 0) - since) % SINCE_RANGE
   -- Past that many, every member that has ever moved is returned. Counting no further keeps `since` within its range.
-  return place % PARTS, math.floor(place / PARTS), math.min(transfers, memberIndex.STAMPED_TRANSFERS)
+  return part, position, math.min(transfers, memberIndex.STAMPED_TRANSFERS)
 end
 
 -- Redis looks at a scan's options only if the key exists. The manifest does, and is a hash, which differs in one option.
@@ -82,7 +86,7 @@ local function scanSegments(store, argv)
   if not request then return errorFor(store, argv, faultAt) end
   local stamp = (state.moves + tonumber(string.sub(state.generation, -6), 16)) % STAMPS
   local part, position, transfers = readCursor(state, argv[3], stamp)
-  local items, step = {}, { left = request.count, transfers = part == REMAINDER and 0 or transfers }
+  local items, step = {}, { left = request.count, transfers = transfers }
   function step.add(member, score)
     if request.matches and not request.matches(member) then return end
     items[#items + 1] = member
@@ -95,6 +99,7 @@ local function scanSegments(store, argv)
   end
   if not STEPS[part] then return { '0', items } end
   local since = ((state.transfers or 0) - step.transfers) % SINCE_RANGE
+  if part == REMAINDER then position, since = math.floor(position / SINCE_RANGE), position % SINCE_RANGE end
   return { string.format('%d%010d', position * PARTS + part, since * STAMPS + stamp), items }
 end
 
