@@ -3,10 +3,12 @@ import { lines } from '../faults/fixtures.js';
 import { expectSound, verdictOf } from '../support/maintenance.js';
 import { bigHash } from '../support/samples.js';
 import { expectTool } from '../support/scenarios.js';
-import { runCli } from '../support/servers.js';
+import { freePort, HOST, runCli } from '../support/servers.js';
 import { untilPacked, useStack } from '../support/stack.js';
 
-const stack = useStack({ config: { namespaces: ['credit:*'] }, proxies: 1 });
+const http = await freePort();
+const stack = useStack({ config: { namespaces: ['credit:*'], http }, proxies: 1 });
+const read = async (path: string) => (await fetch(`http://${HOST}:${http}${path}`)).text();
 const resolve = (...args: string[]) => expectTool('resolve', '--upstream', stack.redis.url, ...args);
 const idsIn = (text: string) => Array.from(text.matchAll(/--keep ([0-9a-f]{10})/g), ([, id]) => id);
 
@@ -26,6 +28,9 @@ test('verify names a hidden value until the operator has seen both and kept one'
 
   await untilPacked(stack, ['credit:42']);
   expect(await runCli(['verify', '--upstream', redis.url])).toMatchObject(failure);
+  await expect.poll(() => read('/metrics')).toContain('\nshardlet_set_aside{kind="value"} 1\n');
+  await expect.poll(() => read('/')).toMatch(/set aside/i);
+  for (const path of ['/', '/metrics']) expect(await read(path)).not.toContain('credit:42');
   expect(
     await runCli(['resolve', '--upstream', redis.url, 'credit:42', '--keep', '0123456789']),
   ).toMatchObject({
