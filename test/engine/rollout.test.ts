@@ -189,6 +189,11 @@ test('a proxy waits for another release to stop, says whom it waits for, and lea
       await expect.poll(proxy.logs).toContain(whom);
       const { code, stderr } = await runCli(['compact', '--config', file]);
       expect({ code, stderr }).toEqual({ code: 1, stderr: expect.stringContaining(whom) });
+
+      const impatient = await started(launch(process.execPath, [CLI, 'serve', '--config', file]));
+      await expect.poll(impatient.logs).toContain(whom);
+      expect(await impatient.stop()).toMatchObject({ code: 0 });
+      expect(impatient.logs()).toContain('stopped before it had started');
     },
   );
   expect(proxy.logs()).not.toContain('listening');

@@ -10,6 +10,9 @@ import { type Service, startService } from '../workers/service.js';
 /** A little over the time that clients get to finish. Only a stalled Redis makes a stop take longer. */
 const STOP_SECONDS = 12;
 
+/** A start that ends within this time of a stop signal is followed by an orderly stop. One that waits has no client to lose. */
+const START_GRACE_MS = 1000;
+
 /** Long enough for a load balancer that checks /readyz every second or two. With no HTTP port, none can. */
 const DEFAULT_DRAIN_SECONDS = 5;
 
@@ -67,7 +70,8 @@ export async function runProxy(load: () => Config, onStarted?: () => void): Prom
     // A repeated signal changes nothing: npm and shells pass on one that the terminal has already sent.
     const stopSignal = new Promise((resolve) => process.on('SIGTERM', resolve).on('SIGINT', resolve));
 
-    service = await Promise.race([starting, stopSignal.then(() => (service ? starting : giveUp()))]);
+    service = await Promise.race([starting, stopSignal.then(() => sleep(START_GRACE_MS, undefined))]);
+    if (!service) return log.info('stopped before it had started');
     onStarted?.();
 
     const signal = await stopSignal;
