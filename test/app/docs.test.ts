@@ -80,7 +80,7 @@ const FOR_DEVELOPERS = /CHANGELOG|architecture|storage-format|codings|testing/;
 
 test("the user's pages need none of the engine's words", () => {
   const words =
-    /\b((a|the|each|its|one) (store|head)|lanes?|roster|engine|pins?|pinned(?! to)|remainder)\b/gi;
+    /\b((a|the|each|its|one) (store|head)|lanes?|roster|engine|pins?|pinned(?! to)|remainder|physical keys?)\b/gi;
   const found = PAGES.filter((page) => !FOR_DEVELOPERS.test(page)).flatMap((page) =>
     Array.from(read(page).matchAll(words), ([word]) => `${page}: ${word}`),
   );
