@@ -1,6 +1,7 @@
 -- The commands of lists. Redis runs them on a list that has no segments.
 local calls = require('common.calls')
 local directory = require('storage.directory')
+local drafts = require('storage.drafts')
 local ends = require('storage.list_ends')
 local errors = require('common.errors')
 local numbers = require('common.numbers')
@@ -52,8 +53,23 @@ lists.LINDEX = segmented.command('list', false, function(store, argv)
   return segment and segments.slice(store, segment, offset, offset)[1] or false
 end)
 
+local function wrapsIndex(draft)
+  call('RPUSH', draft, '')
+  return not errors.isError(redis.pcall('LSET', draft, '4294967296', ''))
+end
+
+-- Servers after Redis 7.0 keep only the low 32 bits of LSET's index. A later one may not, so a list of one is tried.
+local function indexToSet(store, word)
+  local index = numbers.integer(word)
+  if not index or index >= -2 ^ 31 and index < 2 ^ 31 or not drafts.use(store.place, wrapsIndex) then return word end
+  -- The number itself has lost those bits if it is past 2^53.
+  local low = 0
+  for digit in string.gmatch(word, '%d') do low = (low * 10 + tonumber(digit)) % 2 ^ 32 end
+  return numbers.decimal(((index < 0 and -low or low) + 2 ^ 31) % 2 ^ 32 - 2 ^ 31)
+end
+
 lists.LSET = segmented.command('list', true, function(store, argv)
-  local segment, offset = directory.at(store, rankOf(store, argv[3]))
+  local segment, offset = directory.at(store, rankOf(store, indexToSet(store, argv[3])))
   if not segment then return { err = 'ERR index out of range' } end
   call('LSET', segments.thaw(store, segment), numbers.decimal(offset), argv[4])
   segmented.written(store, 'lset')

@@ -103,4 +103,13 @@ export const REGRESSIONS: Record<string, Plan> = {
       ),
     ],
   },
+  'LSET of a big list with an index of more than 32 bits': {
+    setup: { tinySegments: true },
+    steps: [
+      send(0, 0, `RPUSH ns:list ${numbers(9)}`),
+      { do: 'pack' },
+      send(1, 0, 'LSET ns:list 72057594037927937 a; LSET ns:list 4294967295 b; LSET ns:list -4294967298 c'),
+      send(1, 0, 'LSET ns:list -9223372036854775808 d; LSET ns:list 2147483648 e'),
+    ],
+  },
 };
