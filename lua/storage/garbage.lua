@@ -45,12 +45,24 @@ function garbage.cover(store)
   store.state.exposed, exposed[store.state.generation] = nil, nil
 end
 
+local straysAreEvictedUntil = 0
+
+-- Call when Redis has left an allkeys policy under which it evicted keys. For as long as a search takes, a key that leads
+-- nowhere or a head that is absent is still put down to that policy.
+function garbage.expectEvictedStrays(searchMs)
+  straysAreEvictedUntil, garbage.discards = clock.now() + searchMs, garbage.discards + 1
+end
+
+local function mayHaveEvictedAny()
+  return upstream.settings.eviction == 'all' or clock.now() < straysAreEvictedUntil
+end
+
 -- Why the store of a big key whose head is absent may be deleted, or nil if it must be set aside.
 function garbage.reasonFor(store)
   local state, eviction = store.state, upstream.settings.eviction
   if state.discarded or garbage.isExposed(store) then return 'discarded' end
   if state.expiresAt and state.expiresAt <= clock.now() then return 'expired' end
-  if eviction == 'all' or eviction == 'volatile' and state.expiresAt then return 'evicted' end
+  if mayHaveEvictedAny() or eviction == 'volatile' and state.expiresAt then return 'evicted' end
   local hasLayout = next(state.lanes) or state.sheets[1] or (state.lastId or 0) > 0
   if not hasLayout and call('EXISTS', store.remainder, bitmaps.layoutOf(store).directory) == 0 then return 'empty' end
 end
@@ -161,19 +173,10 @@ function garbage.deleteEmptied(store, budget)
   return done
 end
 
-local straysAreEvictedUntil = 0
-
--- Call when Redis has left an allkeys policy under which it evicted keys. For as long as a search takes, a key that leads
--- nowhere is still put down to that policy.
-function garbage.expectEvictedStrays(searchMs)
-  straysAreEvictedUntil = clock.now() + searchMs
-end
-
 -- Deletes a key that leads nowhere, or to data that cannot be read. Only an allkeys policy accounts for such a key,
 -- so under any other it stays until the operator gives it up. Returns whether it is gone.
 function garbage.deleteStray(key, isGivenUp)
-  local mayBeEvicted = upstream.settings.eviction == 'all' or clock.now() < straysAreEvictedUntil
-  if not isGivenUp and not mayBeEvicted then return false end
+  if not isGivenUp and not mayHaveEvictedAny() then return false end
   call('UNLINK', key)
   return true
 end

@@ -1,7 +1,9 @@
 // Under an allkeys policy a big key is whole or gone, whichever of its physical keys Redis evicts.
 import { beforeEach, expect, onTestFinished, test } from 'vitest';
+import { unpaced } from '../../dist/maintenance/pace.js';
 import { Repairer } from '../../dist/maintenance/repair.js';
 import { findStrays, mend } from '../../dist/maintenance/strays.js';
+import { sweep } from '../../dist/maintenance/sweep.js';
 import { lines } from '../faults/fixtures.js';
 import { figureOf } from '../support/figures.js';
 import { asMember, manifestOf, packedRedis, partsOf, verdictOf } from '../support/maintenance.js';
@@ -127,6 +129,7 @@ test('verify does not excuse a big key that is partly evicted', async () => {
 test('one more search for what eviction has left follows a change of the policy', async () => {
   const { redis, direct } = await packedRedis();
   const manifest = await manifestOf(direct, 'ns:set');
+  const headless = await manifestOf(direct, 'ns:hash');
   // Redis evicts the keys that expire, and so has evicted some.
   await direct.callAll(
     lines('CONFIG SET maxmemory-policy volatile-lru maxmemory 1; PING; CONFIG SET maxmemory 0'),
@@ -136,10 +139,15 @@ test('one more search for what eviction has left follows a change of the policy'
     const repairer = new Repairer(member.engines[0], undefined);
     const twoRuns = async () => [await repairer.run(), await repairer.run()];
     expect(await twoRuns()).toEqual([true, false]);
-    await direct.callAll([['DEL', 'ns:set', manifest], ...lines('CONFIG SET maxmemory-policy noeviction')]);
+    await direct.callAll([
+      ['DEL', 'ns:set', manifest, 'ns:hash'],
+      ...lines('CONFIG SET maxmemory-policy noeviction'),
+    ]);
     await expect.poll(() => member.engines[0].view.eviction).toBe('none');
     expect(await twoRuns()).toEqual([true, false]);
     await mend(await findStrays(member));
+    await sweep(member, unpaced);
   });
-  expect((await physicalKeys(direct)).filter((name) => name.startsWith(manifest))).toEqual([]);
+  const isLeft = (name: string): boolean => name.startsWith(manifest) || name.startsWith(headless);
+  expect((await physicalKeys(direct)).filter(isLeft)).toEqual([]);
 });
