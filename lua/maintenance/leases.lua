@@ -31,7 +31,7 @@ function leases.claim(request)
   } }
 end
 
--- A proxy has rid all dictionaries of what clients had deleted. Whichever proxy has the lease next counts from here.
+-- A proxy or a tool has rid all dictionaries of what clients had deleted. Whichever proxy has the lease next counts from here.
 function leases.notePurge()
   purgedAt = clock.now()
 end

@@ -109,6 +109,8 @@ async function run(member: Member, { migrationTimeoutSeconds }: Config, log: Log
         bar.update(phase, done, total);
       },
     });
+    // A proxy that starts next would otherwise go through all the data again. It asks the first primary.
+    if (outcome.purged) await member.engines[0].call('maintenance.leases.notePurge', {});
     const after = await (outcome.changed > MANY_CHANGES ? settledMemory(member) : readMemory(member.engines));
     return {
       bytesBefore: before.usedMemory,
