@@ -16,7 +16,7 @@ interface Price {
 const PRICES: Record<'read' | 'write' | 'big', Price> = {
   read: { call: 12, each: 4 },
   // This includes packing the key again.
-  write: { call: 80, each: 70 },
+  write: { call: 160, each: 70 },
   big: { call: 35, each: 6 },
 };
 /** The share of a core that a proxy's heartbeats and background work take on each primary. */
