@@ -9,7 +9,7 @@ import { useStack } from '../support/stack.js';
 const stack = useStack({ proxies: 1, config: { namespaces: ['*'] } });
 
 const page = readFileSync(new URL('../../docs/recipes.md', import.meta.url), 'latin1');
-const recipes = Array.from(page.matchAll(/^## (.+)\n[^#]*?```redis\n([^`]*)\n```/gm), ([, name, lines]) => ({
+const recipes = Array.from(page.matchAll(/^## (.+?)\n.*?```redis\n([^`]*)\n```/gms), ([, name, lines]) => ({
   name,
   commands: lines.split('\n').map((line) => splitInline(line) ?? []),
 }));
