@@ -43,11 +43,12 @@ export function bullmq(ports: number[]): JobQueue {
     },
     whileSafe: (kill) => kill(),
     async finish() {
-      await waitUntil('BullMQ has no job left', async () => (await queue.getCompletedCount()) === total);
-      assert.equal(
-        await queue.getJobCountByTypes('waiting', 'prioritized', 'delayed', 'active', 'failed'),
-        0,
-      );
+      const countLeft = () => queue.getJobCountByTypes('waiting', 'prioritized', 'delayed', 'active');
+      await waitUntil('BullMQ has no job left', async () => (await countLeft()) === 0);
+      // BullMQ fails a job that has run if the script that completes it gets an error.
+      const reasons = (await queue.getFailed(0, 9)).map(({ id, failedReason }) => `${id}: ${failedReason}`);
+      assert.deepEqual(reasons, [], 'failed jobs');
+      assert.equal(await queue.getCompletedCount(), total, 'completed jobs');
       await Promise.all([...workers, queue].map((one) => one.close()));
     },
   };
