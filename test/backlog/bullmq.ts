@@ -13,7 +13,13 @@ const RECOVERY = { lockDuration: 20_000, stalledInterval: 2000, maxStalledCount:
 
 /** Has a worker on each proxy. */
 export function bullmq(ports: number[]): JobQueue {
-  const connections = ports.map((port) => ({ host: HOST, port, retryStrategy: () => 100 }));
+  // By default ioredis fails a command after 20 attempts to connect, and BullMQ then fails the job that it was completing.
+  const connections = ports.map((port) => ({
+    host: HOST,
+    port,
+    retryStrategy: () => 100,
+    maxRetriesPerRequest: null,
+  }));
   const queue = new Queue(NAME, { connection: connections[0] }).on('error', () => {});
   let workers: Worker[] = [];
   let total = 0;
