@@ -1,5 +1,12 @@
 // Redis's CPU for the common commands of a big list or sorted set, while the parts that they reach are in use.
-import { ask, assertSameReplies, type Command, generate } from '../support/connection.js';
+import {
+  ask,
+  assertSameReplies,
+  type Command,
+  type Exchange,
+  generate,
+  stream,
+} from '../support/connection.js';
 import { assertPacked, direct, shardlet } from '../support/contenders.js';
 import { random } from '../support/data.js';
 import { pin } from '../support/machine.js';
@@ -91,6 +98,10 @@ async function costsOf(key: MadeUpKey, entries: number, settings: Settings): Pro
     await assertSameReplies(plain.port, contenders[1].port, commands);
   }
 
+  const [[, write]] = operations;
+  const thawing = [...generate(ACTIVE_MEMBERS, (at) => write(at, entries))]
+    .flat()
+    .map((command): Exchange => [command]);
   const costs: Costs = {};
   for (const [name, operation] of operations) {
     const commands = [...generate(TRACE_OPERATIONS, (at) => operation(at, entries))].flat();
@@ -98,6 +109,8 @@ async function costsOf(key: MadeUpKey, entries: number, settings: Settings): Pro
     await warmUp(replay(contenders[1].port, trace, LOADS[1].connections, LOADS[1].depth), settings);
     costs[name] = [];
     for (const { connections, depth } of LOADS) {
+      // A proxy's first purge codes every segment, and no read makes one plain again.
+      await stream(contenders[1].port, thawing);
       const results = await race(
         [...contenders],
         ({ port }) => replay(port, trace, connections, depth),
