@@ -9,6 +9,8 @@ const MAX_STOLEN = 0.05;
 const MAX_ATTEMPTS = 5;
 /** A warm-up takes as long as this many timed runs. */
 const WARM_UP_RUNS = 6;
+/** A key that is only read takes about this long to count as busy, however short the timed runs are. */
+const LEAST_WARM_UP_SECONDS = 3;
 
 /** One way of reaching Redis. */
 export interface Contender {
@@ -65,7 +67,7 @@ async function undisturbedSample(contender: Contender, job: Job, operations: num
 
 /** A new proxy shares its core with Node's compiler, and a key is busy only once it has been in use. */
 export async function warmUp(job: Job, { seconds }: Settings): Promise<void> {
-  const end = Date.now() + WARM_UP_RUNS * seconds * 1000;
+  const end = Date.now() + Math.max(WARM_UP_RUNS * seconds, LEAST_WARM_UP_SECONDS) * 1000;
   for (let operations = 100; Date.now() < end; ) {
     const timing = await job(operations);
     operations = (timing.operations / timing.seconds) * seconds;
