@@ -20,7 +20,7 @@ import { untilPacked, useStack, whileRepeating } from '../support/stack.js';
 import type { WireClient } from '../support/wire.js';
 
 const VISITORS = 50;
-/** The compiled library and scripts take 5 MB, so much less data could not show the saving. */
+/** The compiled library and scripts take 8 MB, so much less data could not show the saving. */
 const [pages, states] = [fragments(6000), sessions(24_000)];
 const sessionId = (index: number) => hash('sha1', String(index), 'base64url');
 const orders = states.slice(0, 600).map((state, id) => ({ id, customer: JSON.parse(state).passport.user }));

@@ -4,6 +4,7 @@ import type { ScriptRecord } from '../../engine/calls/clients.js';
 import type { Engine } from '../../engine/engine.js';
 import type { Frame } from '../../resp/frame.js';
 import type { Prelude } from './binding.js';
+import { ScriptGarbage } from './garbage.js';
 import { digestOf, type Form, Program, sharedForm } from './program.js';
 import { type Traits, traitsOf } from './traits.js';
 import { promotedFormOf, runnerArgumentFor, runnerFor, splitFlags } from './wrapping.js';
@@ -16,7 +17,7 @@ const NO_DIGEST = '0'.repeat(40);
 
 /** A script that has run wrapped this often gets a prelude of its own, since the runner compiles it on each call. */
 export const CALLS_TO_PROMOTE = 200;
-/** Each such prelude takes most of a megabyte, so there are few, and fewer in a small Redis. */
+/** Each such prelude takes over a megabyte, so there are few, and fewer in a small Redis. */
 const [LEAST_PROMOTED, MOST_PROMOTED, MAX_MEMORY_FOR_EACH] = [2, 24, 32 * 2 ** 20];
 
 /** For how long the engine expects the writes of a user who cannot publish, and when it is told again. */
@@ -73,8 +74,11 @@ export class Scripts {
   private era = 0;
   /** Most calls are of the same script as the one before. */
   private last: { word: Buffer; hasBody: boolean; script: Script } | undefined;
+  private readonly garbage: ScriptGarbage;
 
-  constructor(private readonly engine: Engine) {}
+  constructor(private readonly engine: Engine) {
+    this.garbage = new ScriptGarbage(engine);
+  }
 
   /** Ask again after any wait, which may have found that Redis has restarted as another version. */
   get prelude(): Prelude {
@@ -122,6 +126,7 @@ export class Scripts {
 
   /** Call for each wrapped run. */
   noteCall(script: Script): void {
+    this.garbage.noteCall();
     if (script.form !== script.shared || ++script.sharedCalls % CALLS_TO_PROMOTE !== 0) return;
     this.promote(script).catch(() => {});
   }

@@ -39,7 +39,7 @@ export function asFunction(code: Bytes): Bytes {
 }
 
 /**
- * The prelude takes most of a megabyte in Redis, so scripts share this runner, which compiles their code on each call.
+ * The prelude takes over a megabyte in Redis, so scripts share this runner, which compiles their code on each call.
  * With the era of the script cache in its text, it stands for no script from before a SCRIPT FLUSH.
  */
 export function runnerFor(flags: Bytes, prelude: Prelude, era: number): Bytes {
