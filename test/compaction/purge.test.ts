@@ -228,6 +228,8 @@ test('serve purges by itself', async () => {
   await compactNow(stack);
   await (await stack.client()).pipeline(deleted.map(forget));
   expect(await leaks()).not.toEqual([]);
+  // The library remembers the purge of an earlier test's `compact`, and the next would be due hours after that.
+  await stack.direct.call('FUNCTION', 'FLUSH');
   await ownProxy(stack.redis.url, { namespaces: ['ns:*'], backgroundCompaction: true });
   await asMember(stack.redis.url, [], async ({ engines: [engine] }) => {
     // Any lease's pulse tells when the last purge was.

@@ -120,7 +120,8 @@ test('no read misses on a replica of a replica while the primary packs again and
   const last = await replicaOf(await replicaOf(primary));
   await caughtUp(primary, last);
   const client = await ownClient((await ownProxy(last.url, { namespaces: [] })).port);
-  const keys = times(100, (id) => `user:z${id}`);
+  // Reads unpack a key only once it is hot, and each PACK starts that count again. So the keys must be few.
+  const keys = times(5, (id) => `user:z${id}`);
   await ask(
     writer.port,
     keys.map((key) => ['ZADD', key, 0, key]),
@@ -133,7 +134,7 @@ test('no read misses on a replica of a replica while the primary packs again and
       expect(await client.call('ZRANGEBYLEX', key, '-', '+')).toEqual([key]);
     },
     async () => {
-      while (packed < 3 * keys.length)
+      while (packed < 12 * keys.length)
         packed += (await ask(writer.port, [['SHARDLET', 'PACK']]))[0] as number;
     },
   );
