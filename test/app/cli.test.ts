@@ -177,7 +177,7 @@ describe.each([1, 2])('serve with %i worker(s)', (workers) => {
     };
 
     expect(await reload({ maxBulkBytes: 4096, namspaces: [] }, 'reload failed')).toContain('did you mean');
-    await reload({ maxBulkBytes: 4096, namespaces: ['user:*', 'user:1*'] }, 'reload failed');
+    await reload({ maxBulkBytes: 4096, namespaces: ['user:*', ''] }, 'reload failed');
     expect(await longEchoes()).toEqual(['$', '$']);
 
     const log = await reload({ maxBulkBytes: 4096, listen: await freePort() }, 'reloaded');

@@ -59,8 +59,9 @@ describe('a single server', () => {
     const port = await freePort();
     expect(await refusal(`redis://${HOST}:${port}`)).toMatch(/Cannot reach Redis at .*ECONNREFUSED/);
     const info = 'redis_version:6.2.14\r\n';
+    const countCommands = (data: Buffer) => String(data).match(/^\*\d/gm)?.length ?? 0;
     const old = createServer((socket) =>
-      socket.on('data', () => socket.write(`$${info.length}\r\n${info}\r\n`)),
+      socket.on('data', (data) => socket.write(`$${info.length}\r\n${info}\r\n`.repeat(countCommands(data)))),
     );
     await once(old.listen(port, HOST), 'listening');
     onTestFinished(() => void old.close());
