@@ -112,4 +112,17 @@ export const REGRESSIONS: Record<string, Plan> = {
       send(1, 0, 'LSET ns:list -9223372036854775808 d; LSET ns:list 2147483648 e'),
     ],
   },
+  'SORT by a pattern that its user may not read, while Redis is full or refuses writes': {
+    setup: {},
+    steps: [
+      send(0, 0, `RPUSH ns:list ${numbers(40)}`),
+      { do: 'pack' },
+      { do: 'user', name: 'sorter', rules: ['~ns:*', '+@all'] },
+      { do: 'connect', client: 1, user: 'sorter' },
+      ...[{}, { full: true }, { full: false, refusal: 'NOREPLICAS' as const }].flatMap((mode) => [
+        { do: 'set' as const, ...mode },
+        send(1, 0, 'SORT ns:list GET id:*; SORT_RO ns:list BY id:*; LLEN ns:list'),
+      ]),
+    ],
+  },
 };

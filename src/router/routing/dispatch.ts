@@ -1,6 +1,7 @@
 import { messageOf } from '../../common/failure.js';
 import { vouchedKeyless } from '../../links/keyless.js';
 import type { Frame } from '../../resp/frame.js';
+import { isError } from '../../resp/replies.js';
 import { MAX_NAME_BYTES } from '../../rewrite/catalog.js';
 import type { Command } from '../../rewrite/command.js';
 import { judgeAhead, malformedReply, needsCheck, unauthenticatedReply } from '../access/access.js';
@@ -8,6 +9,7 @@ import { isSortDenial } from '../access/sorting.js';
 import { type Client, errorReply, type Special } from '../client/client.js';
 import { runSpecial, sendAlone, withoutKeys } from '../commands/send.js';
 import type { Wait } from '../commands/special.js';
+import { rehearsalOf } from '../transactions/rehearsal.js';
 import { queue, reject } from '../transactions/transaction.js';
 import { route } from './route.js';
 import { splitBySlot } from './split.js';
@@ -82,8 +84,16 @@ async function dispatchLater(client: Client, frame: Frame): Promise<void> {
 
 function enforce(client: Client, frame: Frame, command: Command<Special> | undefined): Wait {
   const denial = client.verdicts.take();
-  const isAllowed = !denial || (client.transaction && isSortDenial(denial));
-  return isAllowed ? perform(client, frame, command) : reject(client, frame, denial);
+  if (!denial) return perform(client, frame, command);
+  if (!isSortDenial(denial)) return reject(client, frame, denial);
+  if (client.transaction) return perform(client, frame, command);
+  if (!command?.flags.has('write')) return reject(client, frame, denial);
+  // A Redis that is full or takes no writes refuses SORT before it looks at the patterns.
+  const { link, commands, verdictOf } = rehearsalOf(client, frame, command);
+  return sendAlone(client, link, commands, 3, (replies) => {
+    const verdict = verdictOf(replies);
+    return isError(verdict) ? verdict : denial;
+  });
 }
 
 /** Carries out a command that the client may run. Without `command`, Redis will reject it. */
