@@ -186,7 +186,19 @@ export class Families {
     return undefined;
   }
 
-  codingOf(id: string): Promise<Coding> {
+  /** The coding that a key should get. Another process may have replaced and deleted its family's since load(). */
+  async chosenFor(one: Sampled): Promise<{ id: string; coding: Coding }> {
+    const id = this.idFor(one) ?? builtInId(one.type);
+    try {
+      return { id, coding: await this.codingOf(id) };
+    } catch (error) {
+      await this.load();
+      if (this.idFor(one) === id) throw error;
+      return this.chosenFor(one);
+    }
+  }
+
+  private codingOf(id: string): Promise<Coding> {
     return this.onCodings((codings) => codings.fetch(this.db, id));
   }
 
@@ -218,8 +230,8 @@ export class Families {
       sumOf(heldOut, ({ items, storedBytes = Infinity, isBound }) =>
         Math.min(coding.sizeOf(items) + RECORD_HEADER_BYTES, isBound ? Infinity : storedBytes),
       );
-    let id = this.idFor(group[0]) ?? builtInId(type);
-    let size = sizeWith(await this.codingOf(id));
+    const present = await this.chosenFor(group[0]);
+    let [id, size] = [present.id, sizeWith(present.coding)];
     const fresh = bytes && Coding.parse(Buffer.from(bytes));
     if (fresh) {
       const freshSize = sizeWith(fresh);

@@ -1,7 +1,6 @@
 import { type Bytes, bufferOf } from '../../common/bytes.js';
 import { stats } from '../../common/stats.js';
 import type { Swap } from '../../engine/calls/records.js';
-import { builtInId } from '../../engine/codings.js';
 import type { Engine } from '../../engine/engine.js';
 import type { Member } from '../../engine/member.js';
 import { Items, MAX_RECORD_BYTES, type ValueType } from '../../format/items.js';
@@ -225,8 +224,7 @@ export class RecordPacker {
     let work = 0;
     for (const one of candidates) {
       const { key, namespace, type, items, read } = one;
-      const id = this.families.idFor(one) ?? builtInId(type);
-      const coding = this.member.codings.atHand(id) ?? (await this.families.codingOf(id));
+      const { id, coding } = await this.families.chosenFor(one);
       const body = Verified.encode(coding, items)?.keep();
       if (!body) this.options.skips.note('a value did not decode to what was encoded, and stays plain');
       if (!body || !paysAsRecord(body.length, read.length)) {

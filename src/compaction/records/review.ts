@@ -141,7 +141,10 @@ export class RecordReview {
     const { field, coding, value } = one.entry;
     const newCoding = this.codingFor(one);
     if (newCoding === undefined || newCoding === coding) return undefined;
-    const body = Verified.encode(await this.families.codingOf(newCoding), one.items)?.keep();
+    const chosen = await this.families.chosenFor(one);
+    // Another process has just chosen anew, and recodes the family itself.
+    if (chosen.id !== newCoding) return undefined;
+    const body = Verified.encode(chosen.coding, one.items)?.keep();
     const isWanted = body && (one.isBound || body.length + RECORD_HEADER_BYTES < one.storedBytes);
     return isWanted ? { field, coding, value, newCoding, body } : undefined;
   }
