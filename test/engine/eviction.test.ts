@@ -257,7 +257,8 @@ describe('a full cache', () => {
     'under %s drops idle keys, and keeps those that any proxy uses',
     async (policy) => {
       const redis = await ownRedis('--maxmemory-policy', policy);
-      const proxies = await Promise.all(times(2, () => ownProxy(redis.url)));
+      // Background threads connect after some seconds, and their buffers would take the little room that is kept free.
+      const proxies = await Promise.all(times(2, () => ownProxy(redis.url, { backgroundCompaction: false })));
       const [writer, reader] = await Promise.all(proxies.map(({ port }) => ownClient(port)));
       const set = (key: string, ...expiry: Command): Command => [
         'SET',
