@@ -18,6 +18,7 @@ import { readFileSync } from 'node:fs';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { library } from '../../src/engine/bundle.js';
 import { ownClient, untilBlocked } from '../faults/fixtures.js';
+import { times } from '../faults/helpers.js';
 import { decode, type Keyspace, keyspaceOf } from '../fixtures/format-1-reader.js';
 import { startCluster } from '../support/cluster.js';
 import { editState } from '../support/maintenance.js';
@@ -122,6 +123,8 @@ async function wholeOf(client: WireClient): Promise<Keyspace> {
 
 /** Changes every third key, deletes a few, and makes small keys beside them. */
 function writesTo(keyspace: Keyspace): Command[] {
+  // On a Cluster, a handful of new keys would not pay for a store, and so would stay plain.
+  const newKeysEach = Math.ceil(40 / Object.keys(keyspace).length);
   return Object.entries(keyspace)
     .sort(([a], [b]) => (a < b ? -1 : 1))
     .flatMap(([key, { type, content }], at): Command[] => {
@@ -133,7 +136,8 @@ function writesTo(keyspace: Keyspace): Command[] {
         zset: ['ZINCRBY', 0.5, 'first'],
         list: ['LPUSH', at],
       }[type];
-      return [at % 30 === 15 ? ['DEL', key] : [name, key, ...rest], ['ZADD', `${key}:new`, at, key]];
+      const added = times(newKeysEach, (copy) => ['ZADD', `${key}${':new'.repeat(copy + 1)}`, at, key]);
+      return [at % 30 === 15 ? ['DEL', key] : [name, key, ...rest], ...added];
     });
 }
 
