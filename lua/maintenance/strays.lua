@@ -101,4 +101,9 @@ function strays.mend(request)
   if verdict == 'stray' or verdict == 'dangling' then garbage.deleteStray(request.key) end
 end
 
+-- { key }: deletes a manifest whose namespace is not registered, if Redis may have evicted the registry and its copy.
+function strays.dropUnregistered(request)
+  if strays.verdictOn(request.key) == 'unregistered' then garbage.deleteStray(request.key) end
+end
+
 return strays

@@ -134,6 +134,12 @@ async function unregister(tour: Tour, pattern: Bytes): Promise<void> {
   await member.sync();
 }
 
+/** A full cache may have evicted the registry and its copy. What they listed then counts as evicted too. */
+async function dropUnregistered(member: Member): Promise<void> {
+  for (const { engine, db, key, verdict } of await findStrays(member))
+    if (verdict === 'unregistered') await engine.call('maintenance.strays.dropUnregistered', { db, key });
+}
+
 /** Deletes the codings that no record needs and, after the last namespace, what an allkeys policy has left without an owner. */
 async function tidyUp(tour: Tour): Promise<void> {
   const { member } = tour;
@@ -203,6 +209,7 @@ export async function eject(member: Member, named: Bytes[], options: EjectOption
   const evict = evicting && checkRoom;
   const ejections: Ejection[] = [];
   for (const pattern of patterns) ejections.push(await ejectOne(tour, pattern, options, evict));
+  if (evicting && member.served.length === 0) await dropUnregistered(member);
   await tidyUp(tour);
   return ejections;
 }

@@ -176,12 +176,12 @@ test("the docs' ACL recipe locks out a client that was left behind, and no other
   await operator.call('AUTH', 'shardlet', 'SHARDLET-PASSWORD');
   expect(await operator.callAll(lock)).toEqual(['OK', 1]);
   await job.closed;
-  expect(await ask(redis.port, lines('GET credit:1; AUTH OLD-PASSWORD'))).toEqual([
-    expect.stringMatching(/^-NOAUTH/),
-    expect.stringMatching(/^-WRONGPASS/),
-  ]);
-  expect(await ask(redis.port, lines('AUTH exporter EXPORTER-PASSWORD; DBSIZE; GET credit:1'))).toEqual([
-    'OK',
+  const stranger = await ownClient(redis.port);
+  expect(await stranger.call('GET', 'credit:1')).toMatch(/^-NOAUTH/);
+  expect(await stranger.call('AUTH', 'OLD-PASSWORD')).toMatch(/^-WRONGPASS/);
+  const exporter = await ownClient(redis.port);
+  expect(await exporter.call('AUTH', 'exporter', 'EXPORTER-PASSWORD')).toBe('OK');
+  expect(await exporter.callAll(lines('DBSIZE; GET credit:1'))).toEqual([
     1,
     expect.stringMatching(/^-NOPERM/),
   ]);

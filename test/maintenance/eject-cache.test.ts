@@ -62,6 +62,16 @@ test.for(['allkeys-lru', 'volatile-lru'])(
   },
 );
 
+test('eject --evict ends in a cache that has evicted the registry and its copy', async () => {
+  const redis = await ownRedis('--maxmemory-policy', 'allkeys-lru', '--maxmemory', '1gb');
+  const direct = await ownClient(redis.port);
+  await direct.pipeline(numbered('user:', 300).map((key) => ['SET', key, key]));
+  await expectTool('compact', '--upstream', redis.url, '--namespaces', 'user:*');
+  expect(await direct.call('DEL', '\xffsl:namespaces', '\xffsl:{\xffsl:namespaces}')).toBe(2);
+  await expectTool('eject', '--upstream', redis.url, '--all', '--evict');
+  expect(await physicalKeys(direct)).toEqual([]);
+});
+
 test('eject --evict ends in a cache that its clients keep full', async () => {
   const redis = await ownRedis('--maxmemory-policy', 'allkeys-lru');
   const direct = await ownClient(redis.port);

@@ -95,6 +95,7 @@ export const upkeepCalls = {
     { cursor: string; found: StrayKey[] }
   >(),
   'maintenance.strays.mend': writes<{ key: Bytes }>(),
+  'maintenance.strays.dropUnregistered': writes<{ key: Bytes }>(),
   'maintenance.strays.spareCodings': reads<
     { slot: number; last: number },
     { slots: number[]; next: number }
