@@ -2,6 +2,7 @@
 local collections = require('storage.collections')
 local copies = require('storage.copies')
 local drain = require('storage.drain')
+local eviction = require('maintenance.eviction')
 local gaps = require('maintenance.gaps')
 local garbage = require('storage.garbage')
 local glob = require('glob')
@@ -32,6 +33,8 @@ function eject.drain(request)
   stores.register({ pattern = pattern })
   -- With no proxy running, nothing else would notice a lost shard before its store is gone.
   if not store.state.draining and gaps.needsReview(store) then gaps.review(store) end
+  -- Where Lua's garbage counts as used memory, this collects it before Redis would evict more keys to make room for it.
+  if request.mayEvict then eviction.lacksRoom() end
   local used, most = introspection.memory()
   -- Clients keep a busy cache full whatever is dropped. Under an allkeys policy Redis then makes the room itself.
   local makesRoom = request.mayEvict and upstream.settings.eviction == 'all'

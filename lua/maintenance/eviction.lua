@@ -33,7 +33,7 @@ local cursors = {}
 local collectedKb = 0
 
 -- Whether less room is free than should be, and the maxmemory-policy.
-local function lacksRoom()
+function eviction.lacksRoom()
   local info = call('INFO', 'memory')
   local function figure(name) return tonumber(string.match(info, '\n' .. name .. ':(%d+)')) or 0 end
   local most, policy = figure('maxmemory'), string.match(info, 'maxmemory_policy:(%S+)')
@@ -45,7 +45,7 @@ local function lacksRoom()
   if isDue and countsGarbage and (collectgarbage('count') - collectedKb) * 1024 > math.max(room / 4, 65536) then
     collectgarbage('collect')
     collectedKb = collectgarbage('count')
-    return lacksRoom()
+    return eviction.lacksRoom()
   end
   collectedKb = math.min(collectedKb, collectgarbage('count'))
   return isDue, policy
@@ -106,7 +106,7 @@ end
 
 -- Returns a sample of one database's keys, or none while there is room.
 function eviction.sample()
-  local isDue, policy = lacksRoom()
+  local isDue, policy = eviction.lacksRoom()
   local evictsAll, reply = string.find(policy, '^allkeys'), {}
   local db = isDue and chooseDatabase(evictsAll)
   if db then stores.inDatabase(db, function() reply.sample = sampleDatabase(policy, evictsAll) end) end
@@ -136,7 +136,7 @@ end
 function eviction.drop(request)
   local dropped, isDue, policy = 0, nil, nil
   for index, key in ipairs(request.keys) do
-    if index % DROPS_A_MEASURE == 1 then isDue, policy = lacksRoom() end
+    if index % DROPS_A_MEASURE == 1 then isDue, policy = eviction.lacksRoom() end
     -- A Cluster sends each event to every node, in kilobytes that would take the room if they piled up.
     if not isDue or listeners.events and upstream.settings.clustered and dropped == DROPS_A_MEASURE then break end
     local namespace = namespaces.of(key)
