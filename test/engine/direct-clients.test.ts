@@ -176,6 +176,7 @@ test("the docs' ACL recipe locks out a client that was left behind, and no other
   await operator.call('AUTH', 'shardlet', 'SHARDLET-PASSWORD');
   expect(await operator.callAll(lock)).toEqual(['OK', 1]);
   await job.closed;
+  // These go one at a time, since Redis 8.6 does not answer a refused AUTH that ends such a pipeline.
   const stranger = await ownClient(redis.port);
   expect(await stranger.call('GET', 'credit:1')).toMatch(/^-NOAUTH/);
   expect(await stranger.call('AUTH', 'OLD-PASSWORD')).toMatch(/^-WRONGPASS/);
@@ -185,6 +186,7 @@ test("the docs' ACL recipe locks out a client that was left behind, and no other
     1,
     expect.stringMatching(/^-NOPERM/),
   ]);
+  for (const client of [stranger, exporter]) client.close();
   reload(proxy, { namespaces: ['credit:*'] });
   await expect.poll(() => packs(proxy, 'AUTH app APP-PASSWORD')).toBe(true);
   expect(await app.call('GET', 'credit:1')).toBe('7');
