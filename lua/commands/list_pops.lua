@@ -31,13 +31,7 @@ local function popFirst(argv, first, last, fromLeft, count)
   end
 end
 
-function pops.BLPOP(argv)
-  local fault = segmented.faultInBlocking(argv, 2, #argv - 1)
-  if fault then return fault end
-  local key, popped = popFirst(argv, 2, #argv - 1, argv[1] == 'BLPOP', '1')
-  return key and { key, popped[1] } or false
-end
-pops.BRPOP = pops.BLPOP
+pops.BLPOP, pops.BRPOP = segmented.blockingPop(popFirst, true), segmented.blockingPop(popFirst, false)
 
 pops.LMPOP, pops.BLMPOP = segmented.multiPops('LMPOP', function(argv, first, last, side, count)
   local key, popped = popFirst(argv, first, last, IS_LEFT[side], count)

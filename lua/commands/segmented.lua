@@ -93,4 +93,15 @@ function segmented.written(store, event)
   collections.written(store)
 end
 
+-- Makes a command like BLPOP. popFirst(argv, first, last, side, count) returns the first key that exists, and the items
+-- that it has popped: an element, or a member and its score.
+function segmented.blockingPop(popFirst, side)
+  return function(argv)
+    local fault = segmented.faultInBlocking(argv, 2, #argv - 1)
+    if fault then return fault end
+    local key, popped = popFirst(argv, 2, #argv - 1, side, '1')
+    return key and { key, unpack(popped) } or false
+  end
+end
+
 return segmented

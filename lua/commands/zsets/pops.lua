@@ -36,13 +36,7 @@ local function popFirst(argv, first, last, isHighest, count)
   end
 end
 
-function pops.BZPOPMIN(argv)
-  local fault = segmented.faultInBlocking(argv, 2, #argv - 1)
-  if fault then return fault end
-  local key, popped = popFirst(argv, 2, #argv - 1, argv[1] == 'BZPOPMAX', '1')
-  return key and { key, popped[1], popped[2] } or false
-end
-pops.BZPOPMAX = pops.BZPOPMIN
+pops.BZPOPMIN, pops.BZPOPMAX = segmented.blockingPop(popFirst, false), segmented.blockingPop(popFirst, true)
 
 pops.ZMPOP, pops.BZMPOP = segmented.multiPops('ZMPOP', function(argv, first, last, side, count)
   local key, popped = popFirst(argv, first, last, side == 'MAX', count)
