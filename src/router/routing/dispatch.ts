@@ -9,7 +9,7 @@ import { isSortDenial } from '../access/sorting.js';
 import { type Client, errorReply, type Special } from '../client/client.js';
 import { runSpecial, sendAlone, withoutKeys } from '../commands/send.js';
 import type { Wait } from '../commands/special.js';
-import { rehearsalOf } from '../transactions/rehearsal.js';
+import { sendRehearsal } from '../transactions/rehearsal.js';
 import { queue, reject } from '../transactions/transaction.js';
 import { route } from './route.js';
 import { splitBySlot } from './split.js';
@@ -89,11 +89,7 @@ function enforce(client: Client, frame: Frame, command: Command<Special> | undef
   if (client.transaction) return perform(client, frame, command);
   if (!command?.flags.has('write')) return reject(client, frame, denial);
   // A Redis that is full or takes no writes refuses SORT before it looks at the patterns.
-  const { link, commands, verdictOf } = rehearsalOf(client, frame, command);
-  return sendAlone(client, link, commands, 3, (replies) => {
-    const verdict = verdictOf(replies);
-    return isError(verdict) ? verdict : denial;
-  });
+  return sendRehearsal(client, frame, command, (verdict) => (isError(verdict) ? verdict : denial));
 }
 
 /** Carries out a command that the client may run. Without `command`, Redis will reject it. */

@@ -11,6 +11,8 @@ import { isError, splitReplies, textOf } from '../../resp/replies.js';
 import { encodeCommand, QUEUED, type Word } from '../../resp/values.js';
 import type { Command } from '../../rewrite/command.js';
 import type { Client } from '../client/client.js';
+import { sendAlone } from '../commands/send.js';
+import type { Wait } from '../commands/special.js';
 import { REDIRECTED } from '../retrying/redirects.js';
 import { Target } from '../routing/target.js';
 import { MAX_SHARED_BYTES } from '../routing/ways.js';
@@ -86,4 +88,15 @@ export function rehearsalOf({ hub, session }: Client, frame: Frame, command: Com
       return needsStandIn && textOf(reply).startsWith('NOPERM') ? QUEUED : reply;
     },
   };
+}
+
+/** Rehearses one command, and gives the client what `replyFor` makes of the verdict. */
+export function sendRehearsal(
+  client: Client,
+  frame: Frame,
+  command: Command,
+  replyFor: (verdict: Buffer) => Buffer,
+): Wait {
+  const { link, commands, verdictOf } = rehearsalOf(client, frame, command);
+  return sendAlone(client, link, commands, 3, (replies) => replyFor(verdictOf(replies)));
 }

@@ -3,11 +3,10 @@ import { isError, textOf } from '../../resp/replies.js';
 import { error, OK } from '../../resp/values.js';
 import type { Command } from '../../rewrite/command.js';
 import type { Client, Special } from '../client/client.js';
-import { sendAlone } from '../commands/send.js';
 import type { Wait } from '../commands/special.js';
 import { again } from '../retrying/again.js';
 import { CROSS_SLOT, RESERVED, Target } from '../routing/target.js';
-import { findScript, rehearsalOf } from './rehearsal.js';
+import { findScript, sendRehearsal } from './rehearsal.js';
 import type { Queued, Transaction } from './state.js';
 import { unwatch } from './watch.js';
 import { passWhole } from './whole.js';
@@ -85,9 +84,7 @@ export function queue(
 }
 
 function rehearse(client: Client, transaction: Transaction<Special>, { frame, command }: Queued): Wait {
-  const { link, commands, verdictOf } = rehearsalOf(client, frame, command);
-  return sendAlone(client, link, commands, 3, (replies) => {
-    const verdict = verdictOf(replies);
+  return sendRehearsal(client, frame, command, (verdict) => {
     transaction.isDoomed ||= isError(verdict);
     return verdict;
   });
