@@ -116,6 +116,8 @@ export class Command<Special = unknown> {
       sub[0].split('|')[1].toLowerCase(),
       new Command(sub, specialFor, calledAs),
     ]);
+    // Redis lists them in an order that changes from call to call, and all proxies must build the same prelude from them.
+    named.sort(([a], [b]) => (a < b ? -1 : 1));
     this.subcommands = named.length > 0 ? new Map(named) : undefined;
   }
 

@@ -2,7 +2,9 @@
 import { Redis } from 'ioredis';
 import { beforeEach, expect, onTestFinished, test } from 'vitest';
 import { replaceLibrary } from '../../dist/engine/client-libraries.js';
-import { lines } from '../faults/fixtures.js';
+import { Catalog } from '../../dist/rewrite/catalog.js';
+import { knownCommands } from '../../dist/rewrite/scripts/known-commands.js';
+import { lines, ownRedis } from '../faults/fixtures.js';
 import { HOST, TINY_SHARDS } from '../support/servers.js';
 import { usePackedStack } from '../support/stack.js';
 import type { Command } from '../support/wire.js';
@@ -37,6 +39,15 @@ test('a library that was loaded through a proxy is never reset, nor its function
   await stack.b.check(...lines('FCALL bits 0; FCALL_RO peek 1 ns:8 BITCOUNT ns:8'));
   await refuseWrites();
   await stack.a.check(...lines('FCALL_RO peek 0 GET ns:9; FCALL_RO peek 0 GET ns:9'));
+});
+
+test('proxies build the same prelude, in whatever order Redis lists its commands', async () => {
+  const preludes = [stack.redis, await ownRedis()].map(async ({ port }) => {
+    const redis = new Redis(port, HOST);
+    onTestFinished(() => redis.disconnect());
+    return knownCommands((await Catalog.read(redis, () => undefined, [])).commands);
+  });
+  expect(await preludes[0]).toEqual(await preludes[1]);
 });
 
 test('proxies that meet a library at the same moment wrap it once', async () => {
