@@ -27,7 +27,7 @@ export class Returns {
   private stays: Stays | undefined = undefined;
   private now = 0;
   private second = 0;
-  private isOn = false;
+  private hasSpareMemory = false;
   private unpinnedWrites = 0;
   private bulkUntil = 0;
   private readonly unpinned: Returned[] = [];
@@ -39,10 +39,16 @@ export class Returns {
     this.tick(now);
   }
 
+  /** Only a yes holds until the next tick, since the first clients can come just after packing has been turned on. */
+  private get isOn(): boolean {
+    this.hasSpareMemory ||= this.backlog.stayBytes > 0;
+    return this.hasSpareMemory;
+  }
+
   tick(now: number): void {
     this.now = Math.floor(now);
     this.second = 1 + Math.floor(now / 1000);
-    this.isOn = this.backlog.stayBytes > 0;
+    this.hasSpareMemory = false;
     this.unpinnedWrites = 0;
   }
 
