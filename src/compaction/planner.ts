@@ -7,6 +7,7 @@ import type { Sheet } from '../engine/calls/compaction.js';
 import { Coding } from '../format/codings/coding.js';
 import { trainCoding } from '../format/codings/train.js';
 import { Items, type ValueType } from '../format/items.js';
+import { fieldHash } from '../format/shard-hash.js';
 import { type Entry, isInteger, packedBytes, paysForTable, plainBytes } from '../format/sizes.js';
 import { trainSymbolTable } from '../format/symbols/train.js';
 import { ValueTable } from '../format/value-table.js';
@@ -49,6 +50,12 @@ function parse(table: Bytes | undefined): ValueTable | undefined {
   return table ? ValueTable.parse(bufferOf(table)) : undefined;
 }
 
+/** Redis gives a plain hash's entries in an order of its own, which should not decide what the table is trained on. */
+function inHashOrder(entries: Entry[]): Entry[] {
+  const hashed = entries.map((entry) => ({ entry, hash: fieldHash(entry.field, 0) }));
+  return hashed.sort((a, b) => a.hash - b.hash).map(({ entry }) => entry);
+}
+
 export class Planner {
   /**
    * The table that was trained last, and the share of their size that it left to the values it was judged by.
@@ -66,7 +73,7 @@ export class Planner {
     sheets?: Sheet[],
     population = sample.loose.length / sample.share,
   ): { table: Bytes; saving: number } | undefined {
-    const { loose, paged } = sample;
+    const [loose, paged] = [inHashOrder(sample.loose), sample.paged];
     const first = this.choose(loose, parse(present), sample.share === 1, population);
     if (!first) return undefined;
     const plans = sheets
