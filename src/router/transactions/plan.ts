@@ -30,6 +30,8 @@ export interface Planned extends Wanted {
   command: Command<Special>;
   cover: Cover;
   way: Way;
+  /** As Gate.awaitedLook. */
+  awaitedLook?: Promise<void>;
 }
 
 /** Plans a transaction, and adds the pins that it needs to a kept permit. Throws Unstable if that has gone stale. */
@@ -54,7 +56,11 @@ export async function plan(
     for (const one of mayUnpack ? [] : planned)
       if (one.command.runsScript && wayOfScript(client, 'none', false) === 'wrap') spared.add(one);
     // A key whose namespace has gone would lack its pin for ever, so the permit is checked on each round.
-    if (admitAll(client, planned, spared, node, permit)) return withWays(client, planned, node, mayUnpack);
+    if (admitAll(client, planned, spared, node, permit)) {
+      const looks = planned.flatMap(({ awaitedLook }) => awaitedLook ?? []);
+      if (looks.length > 0) await Promise.all([...looks, client.settle()]);
+      return withWays(client, planned, node, mayUnpack);
+    }
     const wanted = planned.filter((one) => !spared.has(one));
     if (canDoWithoutPins && mayUnpack) mayUnpack = await unpacksInTime(node, () => pin(client, node, wanted));
     else await pin(client, node, wanted);
@@ -128,6 +134,7 @@ function admitAll(
     // Within one turn, the permits of all pinned keys stand for the same pins.
     if (admitted.cover === 'plain' || admitted.cover === 'big') pinned = admitted;
     one.cover = admitted.cover;
+    one.awaitedLook = mayWrite(one.command) ? gate.awaitedLook : undefined;
   }
   if (pinned) permit.include(pinned);
   return true;

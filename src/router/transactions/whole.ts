@@ -51,7 +51,7 @@ export function passWhole(client: Client, multi: Frame, mayPin = true): boolean 
     hasWrites ||= mayWrite(command);
     const warms = staysPacked && !session.isTracking;
     const admitted = node.gate.admit(db, frame, target, now, warms, mayWrite(command));
-    if (!admitted) break;
+    if (!admitted || node.gate.awaitedLook) break;
     const way = wayOf(client, db, frame, command, admitted.cover, node);
     if (admitted.cover === 'none' && readsPacked(client, frame, command)) keysToRead += target.keys.length;
     // In a transaction even a write that the engine could run on a packed key gets a pin.
