@@ -7,15 +7,17 @@ import { Node } from './node.js';
 
 const WATCH_INTERVAL_MS = 50;
 
+function isUp({ engine }: Node): boolean {
+  return engine.primary.control.status === 'ready';
+}
+
 /** A node for each primary, kept in step with the topology. */
 export class NodeSet {
   readonly clustered: boolean;
-  /** Where a command without a key goes: the one server, or a primary that is up. */
-  home: Node;
-
   /** Shardlet's own credentials. */
   readonly own: Identity;
   isClosed = false;
+  private chosenHome: Node;
   private readonly byPrimary = new Map<Primary, Node>();
   private readonly watchdog: NodeJS.Timeout;
 
@@ -27,11 +29,16 @@ export class NodeSet {
       name: bytesOfText(username),
       password: password === undefined ? undefined : bytesOfText(password),
     };
-    this.home = this.nodeOf(topology.primaries[0]);
+    this.chosenHome = this.nodeOf(topology.primaries[0]);
     member.on('view', (engine) => this.byPrimary.get(engine.primary)?.noteSession());
-    member.on('beat', () => this.chooseHome());
     topology.onChange(() => this.followTopology());
     this.watchdog = setInterval(() => this.all.map((node) => node.watch()), WATCH_INTERVAL_MS);
+  }
+
+  /** Where a command without a key goes: the one server, or a primary that is up. */
+  get home(): Node {
+    if (this.clustered && !isUp(this.chosenHome)) this.chooseHome();
+    return this.chosenHome;
   }
 
   get all(): Node[] {
@@ -90,7 +97,7 @@ export class NodeSet {
 
   private chooseHome(): void {
     const nodes = this.all;
-    const isUp = (node: Node): boolean => node.engine.primary.control.status === 'ready';
-    if (!nodes.includes(this.home) || !isUp(this.home)) this.home = nodes.find(isUp) ?? nodes[0];
+    if (!nodes.includes(this.chosenHome) || !isUp(this.chosenHome))
+      this.chosenHome = nodes.find(isUp) ?? nodes[0];
   }
 }
