@@ -2,6 +2,8 @@
 local numbers = {
   -- The largest double that is still a 64-bit integer.
   LARGEST = 2 ^ 63 - 1024,
+  -- Integers from this one on may be rounded on their way into Lua.
+  INEXACT = 2 ^ 53,
 }
 
 -- Redis versions differ in how they print a Lua number.

@@ -1,10 +1,10 @@
 -- The key of a big hash, set or bitmap is a head: an empty stream whose one consumer group names its store.
 -- No blocked command takes anything from a stream, and a hash, set or string command on one gets an error.
 -- In format 1 a head was a list with that name as its one element. Such a head is replaced when it is found.
-local clock = require('common.clock')
 local context = require('context')
 local drafts = require('storage.drafts')
 local events = require('storage.events')
+local expiries = require('storage.expiries')
 local lists = require('common.lists')
 local moves = require('storage.moves')
 local names = require('storage.names')
@@ -14,8 +14,8 @@ local stores = require('storage.stores')
 local call = redis.call
 local heads = {}
 
--- What PEXPIRETIME gives for a key that does not exist.
-local NO_KEY = -2
+-- What expiries.of gives for a key that does not exist.
+local NO_KEY = '-2'
 local POINTER = '^' .. names.PREFIX .. '(' .. string.rep('%x', 10) .. ')$'
 
 -- By key, the generation that its head last named. Listing a stream's groups takes four times as long as confirming one.
@@ -60,9 +60,9 @@ function heads.storeOf(key, kind)
   return store
 end
 
--- What to note of a reply to PEXPIRETIME. Lua's numbers are exact up to 2^53.
+-- What to note of a reply to PEXPIRETIME.
 local function noteOf(expiresAt)
-  return expiresAt > 0 and math.min(expiresAt, 2 ^ 53) or nil
+  return expiresAt > 0 and math.min(expiresAt, numbers.INEXACT) or nil
 end
 
 -- The head's expiry, as the state notes it in `expiresAt`. By that note storage.garbage knows that an absent head has expired.
@@ -70,21 +70,16 @@ function heads.expiryOf(store)
   return noteOf(call('PEXPIRETIME', store.state.owner))
 end
 
--- `expiresAt` is what PEXPIRETIME gave for the key in its old form.
-local function setExpiry(key, expiresAt)
-  if expiresAt > 0 then call('PEXPIREAT', key, numbers.decimal(math.min(clock.stillToCome(expiresAt), numbers.LARGEST))) end
-end
-
 local function writeHead(draft, store, expiresAt)
   call('XGROUP', 'CREATE', draft, names.PREFIX .. store.state.generation, '$', 'MKSTREAM')
-  setExpiry(draft, expiresAt)
+  expiries.set(draft, expiresAt)
 end
 
 -- A plain key is too large to copy, so it is renamed. Its head is ready by then, and the way back is the same command.
 local UNDER_HEAD = {
   write = function(store, expiresAt, draft) writeHead(draft, store, expiresAt) end,
   point = function(isNew, store, expiresAt)
-    store.state.expiresAt = isNew and noteOf(expiresAt) or nil
+    store.state.expiresAt = isNew and noteOf(tonumber(expiresAt)) or nil
   end,
   remove = function(store, expiresAt, draft)
     if expiresAt ~= NO_KEY then
@@ -97,18 +92,18 @@ local UNDER_HEAD = {
   undo = function(store, expiresAt)
     if call('EXISTS', store.remainder) == 0 then return end
     call('RENAME', store.remainder, store.state.owner)
-    setExpiry(store.state.owner, expiresAt)
+    expiries.set(store.state.owner, expiresAt)
   end,
 }
 
 -- Gives a new store its head. What the key held, if anything, becomes the remainder.
 function heads.create(store)
-  local expiresAt = call('PEXPIRETIME', store.state.owner)
+  local expiresAt = expiries.of(store.state.owner)
   drafts.use(store.place, function(draft) moves.run(UNDER_HEAD, store, expiresAt, draft) end)
 end
 
 local OVER_HEAD = {
-  write = function(store) setExpiry(store.remainder, call('PEXPIRETIME', store.state.owner)) end,
+  write = function(store) expiries.set(store.remainder, expiries.of(store.state.owner)) end,
   remove = function(store) drafts.publish(store.remainder, store.state.owner) end,
   undo = function(store) call('PERSIST', store.remainder) end,
 }
@@ -134,10 +129,9 @@ end
 -- Turns a head of format 1 into a stream.
 function heads.upgrade(store)
   local key = store.state.owner
-  local expiresAt = call('PEXPIRETIME', key)
   store.state.expiresAt = heads.expiryOf(store)
   events.muted(key, function()
-    drafts.replace(key, store.place, writeHead, store, expiresAt)
+    drafts.replace(key, store.place, writeHead, store, expiries.of(key))
     store.hasListHead = false
   end)
 end

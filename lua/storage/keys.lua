@@ -213,9 +213,10 @@ local TO_PACKED = {
   isOldThere = function(key) return call('EXISTS', key) == 1 end,
 }
 
--- Packs a plain key, given its value as a string or a record. Returns whether that fitted.
+-- Packs a plain key, given its value as a string or a record. Returns whether that fitted, and so did its expiry.
 function keys.swap(store, key, namespace, hash, value)
   local field, expiresAt = sub(key, namespace.fieldAt), call('PEXPIRETIME', key)
+  if expiresAt >= numbers.INEXACT then return false end
   hash = hash or entries.hashOf(store, field)
   local isNew = errors.attempt(entries.has, store, field, hash) == false
   if not isNew then keys.setAsideHidden(key, namespace, hash) end

@@ -48,6 +48,35 @@ test('a new counter past 2^53 is exact while keyspace events are on', () =>
     );
   }));
 
+test.for(['9007199254740993', '4611686018428000001', '9223372036853999999', '9223372036854775807'])(
+  'an expiry of %s is exact after packing and unpacking',
+  (time) =>
+    withStack(ONE, async (stack) => {
+      const { client, direct } = stack;
+      const proxy = await client();
+      const keys = ['ns:string', 'ns:small', 'ns:big'];
+      const exactly = async (from: WireClient) =>
+        (await from.pipeline(keys.map((key) => ['PEXPIRETIME', key]))).map(({ value }) => value);
+      await proxy.pipeline([
+        ['SET', 'ns:string', 'text'],
+        ['HSET', 'ns:small', 'field', 'value'],
+        ['HSET', 'ns:big', ...pairsOf(2000, (id) => [id, id]).flat()],
+        ['SHARDLET', 'PACK'],
+        ...keys.map((key) => ['PEXPIREAT', key, time]),
+      ]);
+      expect(await direct.call('TYPE', 'ns:big')).toBe('stream');
+      await proxy.call('COPY', 'ns:big', 'copy');
+      expect(await direct.call('TYPE', 'ns:big')).toBe('hash');
+      expect(await exactly(direct)).toEqual([time, time, time]);
+
+      await proxy.call('SHARDLET', 'PACK', ...keys);
+      await compactNow(stack);
+      expect(await direct.call('TYPE', 'ns:big')).toBe('stream');
+      expect(await exactly(direct)).toEqual([time, time, time]);
+      expect(await exactly(proxy)).toEqual([time, time, time]);
+    }),
+);
+
 test('a hash of large values is not read whole when it grows', () =>
   withStack(ONE, async ({ client, direct }) => {
     const proxy = await client();
