@@ -106,9 +106,12 @@ export async function evict(
   await subject.everywhere(['CONFIG', 'SET', 'maxmemory-policy', policy]);
   const bait = groupsOf(stage.setup)[0].key('out:', PROBE);
   const before = await evictions();
+  let slack = 0;
   await waitUntil('Redis has evicted a key', async () => {
     await subject.ask(0, [['SET', bait, 1, 'EX', 5000]]);
-    await Promise.all(subject.primaries.map((admin) => squeeze(admin, bytes, lingers)));
+    await Promise.all(subject.primaries.map((admin) => squeeze(admin, bytes + slack, lingers)));
+    // Redis leaves some buffers out when it compares its memory with the limit, so a gentle squeeze may evict nothing.
+    slack = 2 * slack + 256;
     return (await evictions()) > before;
   });
   await stage.setMode({ policy });
