@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
 import { lines, ownClient, ownProxy, ownRedis, ownTwins } from '../faults/fixtures.js';
 import { ask, reload, runTool, times } from '../faults/helpers.js';
@@ -192,6 +193,37 @@ test("a primary that refuses the replica's credentials leaves all reads but trac
     ['a', 'b', 'c'],
   ]);
   expect(reader.logs()).toContain('refused the user name or password');
+});
+
+test('a watch on a replica that cannot pin notices a change that was undone', async () => {
+  const { primary, writer } = await packedPrimary();
+  await ask(primary.port, lines('CONFIG SET repl-ping-replica-period 3600'));
+  const replica = await replicaOf(primary, '--user', 'reader', 'on', '>secret', '~*', '&*', '+@all');
+  await caughtUp(primary, replica);
+  const client = await ownClient((await ownProxy(`redis://reader:secret@${HOST}:${replica.port}`)).port);
+  const transaction = lines('MULTI; GET user:bits; EXEC');
+
+  await client.call('WATCH', 'user:bits');
+  await ask(writer.port, lines('SET user:bits other; SET user:bits foobar'));
+  expect(await packs(writer, primary, 'user:bits')).toBe(true);
+  await caughtUp(primary, replica);
+  expect(await client.callAll(transaction)).toEqual(['OK', 'QUEUED', null]);
+
+  await primary.kill();
+  await client.call('WATCH', 'user:bits');
+  expect(await client.callAll(transaction)).toEqual(['OK', 'QUEUED', ['foobar']]);
+});
+
+test('a client can turn tracking on as soon as its server has been made a replica', async () => {
+  const [{ primary }, follower] = await Promise.all([packedPrimary(), server()]);
+  const { port } = await ownProxy(follower.url);
+  // The server cannot follow a primary that is stopped, and its proxy cannot join that either.
+  primary.signal('SIGSTOP');
+  await ask(follower.port, [['REPLICAOF', HOST, primary.port]]);
+  const tracking = ask(port, lines('CLIENT TRACKING on BCAST'));
+  await sleep(1200);
+  primary.signal('SIGCONT');
+  expect(await tracking).toEqual(['OK']);
 });
 
 test('pins follow a replica to its next primary, which waits before it packs a busy key', async () => {

@@ -1,8 +1,11 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { Bytes } from '../../common/bytes.js';
+import type { Engine } from '../../engine/engine.js';
 import { replyError } from '../../engine/errors.js';
 import type { PlainReason } from '../../engine/heartbeat.js';
 import type { Member } from '../../engine/member.js';
 import { markedName } from '../../engine/roll-call.js';
+import { LEASE_MS } from '../../format/names.js';
 import type { User } from '../../links/identity.js';
 import { PING } from '../../links/keyless.js';
 import { type Link, LinkLost, PASSWORD_CHANGED } from '../../links/link.js';
@@ -15,6 +18,8 @@ import type { NoLoop } from './noloop.js';
 import { Pushes } from './pushes.js';
 import { Mirrors, type OwnLink } from './subscribing.js';
 import type { UsedLinks } from './used-links.js';
+
+const POLL_MS = 50;
 
 /** What Redis would remember of a client's connection, and the links that stand in for it. */
 export class Session {
@@ -189,9 +194,15 @@ export class Session {
   async needPlainKeys(reason: PlainReason): Promise<void> {
     if (!this.plainReasons.has(reason)) this.member.clientsNeedingPlainKeys[reason]++;
     this.plainReasons.add(reason);
-    await this.member.sync();
-    if (this.member.engines.some(({ isReplica, source }) => isReplica && !source?.engine?.view.plainBecause))
-      throw replyError('ERR Shardlet: tracking needs the primary of this replica, which is out of reach');
+    const isUntold = ({ isReplica, source }: Engine): boolean =>
+      isReplica && !source?.engine?.view.plainBecause;
+    // A server that has just become a replica needs a moment to reach its primary, and so does its proxy.
+    const deadline = Date.now() + LEASE_MS;
+    for (await this.member.sync(); this.member.engines.some(isUntold); await this.member.sync()) {
+      if (Date.now() > deadline)
+        throw replyError('ERR Shardlet: tracking needs the primary of this replica, which is out of reach');
+      await sleep(POLL_MS);
+    }
   }
 
   stopNeedingPlainKeys(reason: PlainReason): void {

@@ -2,8 +2,10 @@
 // keys stay packed, and the watch is kept in two ways. A transaction that only reads runs, and counts if the keys are
 // still the same afterwards. Any other is rejected by Redis as it is queued or, if writes have resumed, aborts.
 // The keys are pinned even so. A write therefore makes one plain, which Redis sees, unless it only deletes the key.
+// A replica that is cut off from its primary can pin nothing, so there any write that it receives counts as a change.
 
 import type { Bytes } from '../../common/bytes.js';
+import { readReplication } from '../../engine/replication.js';
 import { EMPTY_TRANSACTION } from '../../links/keyless.js';
 import type { Node } from '../../links/node.js';
 import { Marker, numberOf, splitReplies } from '../../resp/replies.js';
@@ -21,6 +23,12 @@ async function fingerprintsOf({ engine }: Node, db: number, keys: Bytes[]): Prom
   return (await engine.call('entry.refusals.fingerprints', { db, keys })).fingerprints;
 }
 
+/** Undefined on a primary, which may count no offsets. */
+async function positionOf({ engine }: Node): Promise<string | undefined> {
+  const { id, offset, follows } = await readReplication(engine.primary.control);
+  return follows && `${id} ${offset}`;
+}
+
 /** What to compare at EXEC, or undefined if Redis's own watch is enough. */
 export async function notePacked(
   node: Node,
@@ -29,9 +37,15 @@ export async function notePacked(
   arePinned: boolean,
 ): Promise<PackedKeys | undefined> {
   const fingerprints = await fingerprintsOf(node, db, keys);
-  if (arePinned && fingerprints.every((one) => SEEN_BY_REDIS.test(one))) return undefined;
-  // A write to a big key that has no pin leaves no trace, so such a key always counts as changed.
-  return { db, keys, fingerprints: fingerprints.map((one) => (one === 'head' && !arePinned ? UNSEEN : one)) };
+  if (arePinned)
+    return fingerprints.every((one) => SEEN_BY_REDIS.test(one)) ? undefined : { db, keys, fingerprints };
+  const position = await positionOf(node);
+  return { db, keys, fingerprints: position ? fingerprints : [UNSEEN], position };
+}
+
+async function areUnchanged(node: Node, { db, keys, fingerprints, position }: PackedKeys): Promise<boolean> {
+  if (position && position !== (await positionOf(node))) return false;
+  return String(await fingerprintsOf(node, db, keys)) === String(fingerprints);
 }
 
 /**
@@ -55,8 +69,7 @@ export async function checkAfterwards(
     const result = Buffer.concat(await client.capture(() => execute().then(() => client.settle())));
     const [, executed] = splitReplies(await client.session.link(node).tell(EMPTY_TRANSACTION, 2));
     let isUnchanged = executed[0] === Marker.array && numberOf(executed) === 0 && permit?.isCurrent === true;
-    for (const { db, keys, fingerprints } of packed)
-      isUnchanged &&= String(await fingerprintsOf(node, db, keys).catch(() => [])) === String(fingerprints);
+    for (const noted of packed) isUnchanged &&= await areUnchanged(node, noted).catch(() => false);
     client.reply(isUnchanged || result[0] !== Marker.array ? result : nil(client.session.protocol, '*'));
   } finally {
     permit?.release();

@@ -25,6 +25,8 @@ export interface PackedKeys {
   db: number;
   keys: Bytes[];
   fingerprints: string[];
+  /** For keys with no pin: how far the replica had come in its primary's stream. */
+  position?: string;
 }
 
 /** Redis watches the keys on the client's own link, and the permit keeps them where it can see them change. */
