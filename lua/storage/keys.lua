@@ -58,6 +58,8 @@ end
 function keys.locate(key, namespace, hash, forWrite)
   if listeners.plainWrites then events.visit(key) end
   local store = context.heads[key]
+  -- A write earlier in this call has ended Redis's tracking of the key for the caller. Only a read begins it again.
+  if store and listeners.plainWrites then call('EXISTS', key) end
   if store then return 'head', store end
   local kind = call('TYPE', key).ok
   if namespace and (kind == 'stream' or kind == 'list') then store, kind = wholeness.storeOf(key, kind) end

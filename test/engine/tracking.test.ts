@@ -3,6 +3,7 @@ import { describe, expect, onTestFinished, test } from 'vitest';
 import { ownClient, untilBlocked } from '../faults/fixtures.js';
 import { BIG, READS, received, SMALL, track, useData, WRITES } from '../support/announcements.js';
 import { expectPacked } from '../support/physical.js';
+import { numbered } from '../support/samples.js';
 import { HOST } from '../support/servers.js';
 import { type Open, whileRepeating, withStack } from '../support/stack.js';
 import { type Command, plain, type Value, type WireClient } from '../support/wire.js';
@@ -53,6 +54,53 @@ describe('client tracking', () => {
     await tracker.pipeline([track(''), ['GET', 'ns:1']]);
     await writer.call('EVAL', "return redis.call('DEL', 'ns:1')", 0);
     expect(await invalidated(tracker)).toEqual(['ns:1']);
+  });
+
+  const TOGETHER = {
+    transaction: (write: Command, read: Command): Command[] => [['MULTI'], write, read, ['EXEC']],
+    script: ([name, key, ...words]: Command, [read]: Command): Command[] => [
+      [
+        'EVAL',
+        `redis.call('${name}', KEYS[1], unpack(ARGV)) return redis.call('${read}', KEYS[1])`,
+        1,
+        key,
+        ...words,
+      ],
+    ],
+  };
+
+  test.for([
+    ['', 'transaction'],
+    ['NOLOOP', 'transaction'],
+    ['', 'script'],
+    ['NOLOOP', 'script'],
+  ] as const)('ON %s tracks a big key that a %s writes and then reads', async ([mode, way]) => {
+    const entries = numbered('entry:', 5000);
+    await (await stack.twin()).check(
+      ['RPUSH', 'ns:list', ...entries],
+      ['ZADD', 'ns:zset', ...entries.flatMap((member, score) => [score, member])],
+    );
+    await stack.pack();
+    const writesTo = (number: number): Command[] => [
+      ['HSET', 'ns:hash', `new${number}`, 1],
+      ['SADD', 'ns:set', -number],
+      ['SETBIT', 'ns:bitmap', number, 1],
+      ['RPUSH', 'ns:list', number],
+      ['ZADD', 'ns:zset', number, `new${number}`],
+    ];
+    const reads = ['HLEN', 'SCARD', 'STRLEN', 'LLEN', 'ZCARD'];
+    const keys = writesTo(0).map(([, key]) => String(key));
+    await expectPacked(stack.direct, keys);
+    const heard = await stack.compare(async (open) => {
+      const [tracker, writer] = [await open(0, 3), await open(1)];
+      await tracker.pipeline([track(mode)]);
+      for (const [at, write] of writesTo(1).entries())
+        await heardDuring(tracker, TOGETHER[way](write, [reads[at], keys[at]]));
+      await writer.pipeline(writesTo(2));
+      return invalidated(tracker);
+    });
+    expect(heard).toEqual(keys.toSorted());
+    await expectPacked(stack.direct, keys);
   });
 
   test('redirects invalidations to a RESP2 subscriber', async () => {
