@@ -11,6 +11,7 @@ import { makeCertificates } from '../support/certificates.js';
 import { startCluster } from '../support/cluster.js';
 import { ALL_BYTES } from '../support/compaction.js';
 import { Random } from '../support/differential/random.js';
+import { document } from '../support/documents.js';
 import { startNode } from '../support/nodes.js';
 import { expectTool } from '../support/scenarios.js';
 import { scratchDir } from '../support/scratch.js';
@@ -208,7 +209,8 @@ async function analyzeUnder(server: { url: string; port: number }, commandOf: (i
 it('forecasts more CPU for traffic that reaches idle keys or a big one than for a busy key', async () => {
   const servers = await Promise.all([1, 2, 3].map(() => redisWith()));
   for (const { client } of servers) {
-    await load(client, 20_000, (id) => ['SET', `user:${id}`, profile(id)]);
+    // The saving has to outweigh the library, whose Lua heap a newer Redis counts too.
+    await load(client, 20_000, (id) => ['SET', `user:${id}`, document(id)]);
     await bigHash(client, 'owners');
     // RESTORE is the one way to give a key an idle time.
     const dumps = await client.callAll<string>(
