@@ -6,6 +6,7 @@ local context = require('context')
 local crc32 = require('storage.crc32')
 local cursors = require('commands.cursors')
 local errors = require('common.errors')
+local events = require('storage.events')
 local glob = require('glob')
 local keynames = require('storage.keynames')
 local keys = require('storage.keys')
@@ -174,6 +175,7 @@ end
 function keyspace.SWAPDB(argv)
   if context.inScript then errors.refuse('a script cannot run SWAPDB') end
   if pinned.isIncomplete then return { err = 'SHARDLET-SYNC a proxy has yet to rejoin the roster' } end
+  events.disownWrites()
   for index = 2, 3 do
     stores.inDatabase(argv[index], function()
       for key in pairs(pinned.plain) do keys.unpack(key) end

@@ -58,6 +58,7 @@ local SOON_MS = 1000
 
 -- Tells BCAST trackers why a key will be invalidated: `p` it was packed, `u` it was unpacked, `w` it may be written.
 -- With a client's tag behind it: `v` that client may write it, `o` it has, and nobody else can without a mark.
+-- After `p`, `u` and `o` a proxy may drop the key's next invalidation, so those need a write that has really been made.
 function events.noteMove(key, letter)
   -- A script whose user cannot publish may write the key in this same turn, so the invalidation must not be dropped.
   if listeners.unmarkedUntil and clock.now() < listeners.unmarkedUntil then letter = 'w' end
@@ -85,6 +86,11 @@ local function noteOwnWrites()
   end
 end
 
+-- Call before keys change in a way of which Redis tells no tracker, as by SWAPDB. That must not pass for a write.
+function events.disownWrites()
+  writer, visited = nil, {}
+end
+
 -- Runs a batch that may write. `tag` is as for `writer`.
 function events.writing(tag, run, ...)
   mayWrite, writer, visited = true, tag, tag and {}
@@ -104,7 +110,7 @@ function events.muted(key, run, letter)
   if mayBeTracked() and not letter then try('EXISTS', key) end
   if writer and not failure then visited[key] = true end
   if not isInternal then setMuted(false) end
-  events.noteMove(key, letter or isInternal and 'u' or 'w')
+  events.noteMove(key, failure and 'w' or letter or isInternal and 'u' or 'w')
   if failure then error(failure) end
 end
 

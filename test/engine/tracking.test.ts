@@ -233,6 +233,20 @@ describe('client tracking', () => {
     expect(await invalidated(tracker)).toEqual([]);
   });
 
+  test('BCAST NOLOOP hears of a write to a key that its own SWAPDB had taken away', async () => {
+    const heard = await stack.compare(async (open) => {
+      const [tracker, writer] = [await open(0, 3), await open(1)];
+      await tracker.call(...track('BCAST NOLOOP'));
+      await writer.call('HSET', 'ns:hash', 'f1', 'new');
+      await heardDuring(tracker, [['SWAPDB', 0, 1]]);
+      // With its pin gone, the key is written by Redis itself, and so with no mark.
+      await stack.pack();
+      await writer.call('RPUSH', 'ns:hash', 'a');
+      return invalidated(tracker);
+    });
+    expect(heard).toEqual(['ns:hash']);
+  });
+
   test('BCAST gets whole replies to transactions that unpack, and after HELLO 2', async () => {
     const [tracker, older] = [await stack.client(0, 3), await stack.client(0, 3)];
     for (const client of [tracker, older]) await client.call(...track('BCAST PREFIX other'));
