@@ -7,6 +7,7 @@ local context = require('context')
 local cursors = require('commands.cursors')
 local errors = require('common.errors')
 local events = require('storage.events')
+local heap = require('entry.heap')
 local heartbeat = require('entry.heartbeat')
 local hints = require('entry.hints')
 local listeners = require('listeners')
@@ -75,6 +76,7 @@ function library.batch(args, mayWrite)
   local isAnnounced = mayWrite and listeners.plainWrites
   local results = isAnnounced and events.writing(tag, batch, args[2], true) or batch(args[2], mayWrite)
   if serial then caller.lastSerial = not results.err and serial end
+  if mayWrite then heap.leaveRoom() end
   return results
 end
 
@@ -104,6 +106,7 @@ function library.call(args, mayWrite)
     reply = heartbeat.sync(id, request)
   elseif isMember or BEFORE_JOINING[name] then
     reply = run(name, request, mayWrite)
+    if mayWrite then heap.leaveRoom() end
   end
   return errors.isError(reply) and reply or cmsgpack.pack(reply or lists.NONE)
 end

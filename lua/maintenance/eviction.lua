@@ -5,6 +5,7 @@ local context = require('context')
 local entries = require('storage.entries')
 local events = require('storage.events')
 local garbage = require('storage.garbage')
+local heap = require('entry.heap')
 local keys = require('storage.keys')
 local lanes = require('storage.lanes')
 local listeners = require('listeners')
@@ -30,7 +31,6 @@ local BUDGET, KEY_COST, DROPS_A_MEASURE = 640, 3, 16
 local NEW_FREQUENCY = 5
 -- By database. All proxies share them, so that none samples what another has just thinned out.
 local cursors = {}
-local collectedKb = 0
 
 -- Whether less room is free than should be, and the maxmemory-policy.
 function eviction.lacksRoom()
@@ -38,16 +38,10 @@ function eviction.lacksRoom()
   local function figure(name) return tonumber(string.match(info, '\n' .. name .. ':(%d+)')) or 0 end
   local most, policy = figure('maxmemory'), string.match(info, 'maxmemory_policy:(%S+)')
   local free = most - figure('used_memory') + figure('mem_not_counted_for_evict')
-  local countsGarbage = upstream.settings.valkey or (upstream.settings.version or 0) >= 704
-  local garbageRoom = countsGarbage and math.min(most * GARBAGE_SHARE, MAX_GARBAGE_BYTES) or 0
+  local garbageRoom = heap.isCounted() and math.min(most * GARBAGE_SHARE, MAX_GARBAGE_BYTES) or 0
   local room = math.max(math.min(most * ROOM_SHARE, MAX_ROOM_BYTES), garbageRoom)
   local isDue = most > 0 and policy ~= 'noeviction' and free < room
-  if isDue and countsGarbage and (collectgarbage('count') - collectedKb) * 1024 > math.max(room / 4, 65536) then
-    collectgarbage('collect')
-    collectedKb = collectgarbage('count')
-    return eviction.lacksRoom()
-  end
-  collectedKb = math.min(collectedKb, collectgarbage('count'))
+  if heap.collectBeyond(isDue and math.max(room / 4, 65536) or math.huge) then return eviction.lacksRoom() end
   return isDue, policy
 end
 

@@ -1,0 +1,40 @@
+-- The library's Lua heap. From Redis 7.4 on it counts as used memory, and Lua lets it grow to two or three times what is
+-- alive in it. Near maxmemory that garbage would cost evictions or refused writes, so it is collected sooner there.
+local upstream = require('upstream')
+
+local heap = {}
+
+-- A collection goes through all that is alive, so it has to free at least this share of that to be worth its time.
+local LEAST_GARBAGE_SHARE = 1 / 4
+-- The smallest that the heap has been since it was last collected here.
+local aliveBytes = 0
+-- What is free for a Redis that refuses writes once it is full, as of the last heartbeat. It is nil for any other.
+local freeBytes
+
+local function size()
+  return 1024 * collectgarbage('count')
+end
+
+function heap.isCounted()
+  return upstream.settings.valkey or (upstream.settings.version or 0) >= 704
+end
+
+-- Collects the garbage if it counts and there is more than so much. Returns whether it did.
+function heap.collectBeyond(bytes)
+  aliveBytes = math.min(aliveBytes, size())
+  if size() - aliveBytes <= bytes or not heap.isCounted() then return false end
+  collectgarbage('collect')
+  aliveBytes = size()
+  return true
+end
+
+function heap.noteFree(bytes)
+  freeBytes = bytes
+end
+
+-- Call after each call that may write, as the next command is judged by the memory that this one leaves in use.
+function heap.leaveRoom()
+  if freeBytes then heap.collectBeyond(math.max(freeBytes / 4, aliveBytes * LEAST_GARBAGE_SHARE)) end
+end
+
+return heap
