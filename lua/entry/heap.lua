@@ -8,7 +8,7 @@ local heap = {}
 local LEAST_GARBAGE_SHARE = 1 / 4
 -- The smallest that the heap has been since it was last collected here.
 local aliveBytes = 0
--- What is free for a Redis that refuses writes once it is full, as of the last heartbeat. It is nil for any other.
+-- What was free of maxmemory at the last heartbeat, or nil if there is no such limit.
 local freeBytes
 
 local function size()

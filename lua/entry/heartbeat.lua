@@ -87,7 +87,7 @@ local function takeSettings(settings, view)
   settings.eviction = evictionOf(view.policy)
   local free = view.maxMemory - view.usedMemory
   settings.isNearlyFull = view.maxMemory > 0 and free < math.max(view.maxMemory * SAFE_SHARE, SAFE_BYTES) or nil
-  heap.noteFree(most > 0 and settings.eviction == 'none' and free or nil)
+  heap.noteFree(most > 0 and free or nil)
   view.eviction, view.mayEvictParts = settings.eviction, settings.eviction == 'all' or settings.isNearlyFull
   view.clusterEpoch = settings.clustered and introspection.field(call('CLUSTER', 'INFO'), 'cluster_current_epoch') or nil
 end

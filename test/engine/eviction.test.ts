@@ -9,7 +9,7 @@ import { Sample } from '../faults/sample.js';
 import { Random } from '../support/differential/random.js';
 import { document } from '../support/documents.js';
 import { asMember } from '../support/maintenance.js';
-import { evictAfter, KB, leaveRoom, setMaxmemory, statistic } from '../support/memory-limits.js';
+import { evictAfter, KB, leaveRoom, memoryGauge, setMaxmemory, statistic } from '../support/memory-limits.js';
 import { PHYSICAL_PREFIX, physicalKeys } from '../support/physical.js';
 import { bigSet } from '../support/samples.js';
 import { TINY_SHARDS } from '../support/servers.js';
@@ -68,6 +68,7 @@ describe('under noeviction', () => {
     const redis = await ownRedis(...TINY_SHARDS, '--latency-tracking', 'no');
     const proxy = await ownProxy(redis.url);
     const client = await ownClient(proxy.port);
+    const usedMemory = await memoryGauge(redis.port);
     const limit = await leaveRoom(redis.port, 600 * KB);
 
     const attempts: { read: Command; values: string[]; reply: Value }[] = [];
@@ -86,7 +87,7 @@ describe('under noeviction', () => {
       attempts.push({ read, values: names.map(noise), reply: (await client.callAll(write)).at(-1) as Value });
     }
     expect(refusals()).toBe(30);
-    expect(await statistic(redis.port, 'used_memory')).toBeLessThan(limit + 200 * KB);
+    expect(await usedMemory()).toBeLessThan(limit + 200 * KB);
 
     for (const { read, values, reply } of attempts) {
       if (isErrorText(reply)) expect(reply).toMatch(/^-(OOM|EXECABORT)/);

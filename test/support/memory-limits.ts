@@ -37,3 +37,17 @@ export async function evictAfter(port: number, bytes: number): Promise<number> {
   await setMaxmemory(port, used + (countsGarbage ? 2048 * KB : Math.round(used / 31)));
   return used;
 }
+
+/**
+ * Returns a function that gives `used_memory` without the garbage of the libraries' Lua heap, which Redis counts from 7.4
+ * on. Call this while Redis has room.
+ */
+export async function memoryGauge(port: number): Promise<() => Promise<number>> {
+  const collect =
+    "{ function_name = 'collect', callback = function() collectgarbage() end, flags = { 'no-writes' } }";
+  await ask(port, [['FUNCTION', 'LOAD', `#!lua name=gauge\nredis.register_function${collect}`]]);
+  return async () => {
+    expect(await ask(port, [['FCALL', 'collect', 0]])).toEqual([null]);
+    return statistic(port, 'used_memory');
+  };
+}
