@@ -168,6 +168,8 @@ export class Sweeper {
     for (const lane of task.lanes) {
       let step: AuditStep = { done: false, seen: 0, removed: 0 };
       while (!step.done) {
+        // A merge is not repeated by the next audit, so it earns no rest.
+        if (!step.merging) total.steps++;
         step = await this.engine.call('maintenance.audit.lane', {
           ...refOf(task),
           lane,
@@ -179,7 +181,6 @@ export class Sweeper {
           againAt = Math.min(againAt, Date.now() + inMs);
           this.urgency = Math.max(this.urgency, LOOKAHEAD_URGENCY);
         }
-        total.steps++;
         total.seen += step.seen;
         total.removed += step.removed;
         yield;
