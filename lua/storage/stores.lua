@@ -20,6 +20,9 @@ local stores = { FORMAT = 3, onRestored = nil }
 -- Parsed stores are cached between calls, by the stored bytes of their state. Those name the generation and change with
 -- every save, so bytes that were just read from Redis never lead to a stale store.
 local parsed, parsedCount, parsedWeight = {}, 0, 0
+-- By generation, the store that was cached last. A script saves states without this cache, so each of its writes would
+-- otherwise leave a dead store behind, with its nodes and its table.
+local latest = {}
 -- The cache's weight is the number of names and words that its stores keep. A large Lua heap slows every call, so the
 -- names of shards, which are cheap to build again, get only a small part of it.
 local MAX_WEIGHT, MAX_WEIGHT_FOR_NAMES = 131072, 8192
@@ -45,7 +48,7 @@ end
 
 -- Empties the cache.
 function stores.forget()
-  parsed, parsedCount, parsedWeight = {}, 0, 0
+  parsed, latest, parsedCount, parsedWeight = {}, {}, 0, 0
 end
 
 local NO_NAMES = { a = {}, x = {}, i = {}, l = {}, e = {}, s = {} }
@@ -59,6 +62,9 @@ local function wrap(key, place, state, bytes)
     shardNames = NO_NAMES }
   if place ~= names.PREFIX and state.kind == 'strings' then return store end
   if parsedCount >= MAX_PARSED or parsedWeight >= MAX_WEIGHT then stores.forget() end
+  local earlier = latest[state.generation]
+  if earlier and earlier.bytes then parsed[earlier.bytes] = nil end
+  latest[state.generation] = store
   parsedCount, store.isKept, store.shardNames = parsedCount + 1, true, { a = {}, x = {}, i = {}, l = {}, e = {}, s = {} }
   return store
 end

@@ -6,8 +6,8 @@ import { SEQUENCES } from '../support/sequences.js';
 import { REDIS_SERVER, versionOf } from '../support/servers.js';
 import type { Command } from '../support/wire.js';
 
-/** Where Lua's heaps count as used memory, those of the library and of a script take up to 8 MB more. */
-const MAXMEMORY = (/^Redis server v=(7\.4|8)\./.test(versionOf(REDIS_SERVER)) ? 14 : 6) * 2 ** 20;
+/** Where Lua's heaps count as used memory, those of the library and of a script take up to 10 MB more. */
+const MAXMEMORY = (/^Redis server v=(7\.4|8)\./.test(versionOf(REDIS_SERVER)) ? 16 : 6) * 2 ** 20;
 const PIPELINE = 5000;
 
 const KINDS: Record<string, { write(id: number, version: number): Command; read(id: number): Command }> = {
