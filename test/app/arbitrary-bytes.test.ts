@@ -95,7 +95,8 @@ test("on a Cluster, so do the registry and a key's hash tag", async () => {
   const proxy = await ownProxy(cluster.url, { namespaces: [PATTERN], backgroundCompaction: false });
   const { client, same } = await ownTwins(proxy.port, oracle.port);
   const keys = WORDS.flatMap((tag) => fields.slice(0, 40).map((name) => keyOf(`{${tag}}${name}`)));
-  await same(...keys.map((key) => ['HSET', key, key, WORDS[1]]));
+  // A slot is packed only if that saves more than a store costs, so the values repeat themselves.
+  await same(...keys.map((key) => ['HSET', key, key, WORDS[1].repeat(8)]));
   expect(await client.call('SHARDLET', 'PACK')).toBe(keys.length);
   await proxy.stop();
 

@@ -39,9 +39,9 @@ describe.each(HOLDERS)('in $name', (holder) => {
     const long = pairsOf(100, (id) => [`long:${id}`, orderOf(random).repeat(4)]);
     const pairs = [...mixture(random), ...long];
     await write(stack.direct, holder, pairs);
-    const before = await storedBytes(stack.direct);
     await compactNow(stack);
-    expect(await storedBytes(stack.direct)).toBeLessThan(before / 4);
+    // Servers differ in what they report of a small plain key, so the measure is the bytes that were written.
+    expect(await storedBytes(stack.direct)).toBeLessThan(0.4 * pairs.flat().join('').length);
     // This one may drop a symbol table whose values have become records.
     await compactNow(stack);
     expect(await compactNow(stack)).toBe(0);
