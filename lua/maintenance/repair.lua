@@ -156,12 +156,13 @@ local function isSearchDue()
   return not evictsAny or garbage.mayHaveStrays or evicted ~= searched.evicted and hasRested, evicted, restMs + SEARCH_MS
 end
 
--- { isThorough }: writes nothing. Returns { findings, isDue }, where `isDue` says that repair.run has work to do.
+-- { isThorough }: writes nothing. Returns { findings, isDue, mayHaveEvictedAny }. `isDue` says that repair.run has work
+-- to do, and the last that the policy is allkeys, or has been so lately that its traces may be left.
 function repair.check(request)
   round = round + 1
   local found, isDue = goOver(request, false), wholeness.hasFound() or isSearchDue()
   for _, finding in ipairs(found) do isDue = isDue or finding.outcome ~= 'lost' end
-  return { findings = found, isDue = isDue }
+  return { findings = found, isDue = isDue, mayHaveEvictedAny = couldEvictAny or garbage.mayHaveEvictedAny() }
 end
 
 -- { isThorough }: returns { findings, hasStrays }, which tells one caller to look for shards that have lost their store.

@@ -127,7 +127,7 @@ function sweep.survey(request)
     end
     return ref.chore or ref.unregistered or ref.waitMs or ref.lanes[1] or ref.sheets[1]
   end)
-  reply.holding, reply.rounds = holding, look.rounds
+  reply.holding, reply.rounds, reply.mayHaveEvictedAny = holding, look.rounds, garbage.mayHaveEvictedAny()
   return reply
 end
 

@@ -53,7 +53,7 @@ function garbage.expectEvictedStrays(searchMs)
   straysAreEvictedUntil, garbage.discards = clock.now() + searchMs, garbage.discards + 1
 end
 
-local function mayHaveEvictedAny()
+function garbage.mayHaveEvictedAny()
   return upstream.settings.eviction == 'all' or clock.now() < straysAreEvictedUntil
 end
 
@@ -62,7 +62,7 @@ function garbage.reasonFor(store)
   local state, eviction = store.state, upstream.settings.eviction
   if state.discarded or garbage.isExposed(store) then return 'discarded' end
   if state.expiresAt and state.expiresAt <= clock.now() then return 'expired' end
-  if mayHaveEvictedAny() or eviction == 'volatile' and state.expiresAt then return 'evicted' end
+  if garbage.mayHaveEvictedAny() or eviction == 'volatile' and state.expiresAt then return 'evicted' end
   local hasLayout = next(state.lanes) or state.sheets[1] or (state.lastId or 0) > 0
   if not hasLayout and call('EXISTS', store.remainder, bitmaps.layoutOf(store).directory) == 0 then return 'empty' end
 end
@@ -176,7 +176,7 @@ end
 -- Deletes a key that leads nowhere, or to data that cannot be read. Only an allkeys policy accounts for such a key,
 -- so under any other it stays until the operator gives it up. Returns whether it is gone.
 function garbage.deleteStray(key, isGivenUp)
-  if not isGivenUp and not mayHaveEvictedAny() then return false end
+  if not isGivenUp and not garbage.mayHaveEvictedAny() then return false end
   call('UNLINK', key)
   return true
 end

@@ -116,8 +116,7 @@ export class Sweeper {
       if (step.skipped.length > 0) this.wakeIn(RETRY_MS);
       for (const task of step.found) this.plan(task, request.recount, emptySince);
       for (const store of step.broken)
-        if (store.missing && this.engine.view.eviction === 'all')
-          this.chores.set(nameOf(store), this.tend(store, false));
+        if (store.missing && step.mayHaveEvictedAny) this.chores.set(nameOf(store), this.tend(store, false));
     }
     [this.patterns, this.emptySince] = [[...holding], emptySince];
     this.surveyMs = this.engine.meter.totalMs - spentBefore;

@@ -38,6 +38,7 @@ class Verifier {
   private readonly findings = new Map<string, Problem & { ifEvicted: 'all' | 'volatile' | undefined }>();
   private readonly missingCodings = new Set<string>();
   private readonly stalled = new Set<number>();
+  private wasLatelyAllKeys = false;
 
   constructor(private readonly member: Member) {
     this.tour = new Tour(member, MIGRATION_PATIENCE_MS);
@@ -87,7 +88,10 @@ class Verifier {
   /** What is lost for good shows in the stores that need it. */
   private async checkCopies(): Promise<void> {
     for (const engine of this.member.engines) {
-      const { findings } = await engine.call('maintenance.repair.check', { isThorough: true });
+      const { findings, mayHaveEvictedAny } = await engine.call('maintenance.repair.check', {
+        isThorough: true,
+      });
+      this.wasLatelyAllKeys ||= mayHaveEvictedAny;
       for (const { db, what, outcome, pattern } of findings) {
         const where = `${REPAIRED_THINGS[what]}${pattern ? ` of ${quoted(spelledOut(pattern))}` : ''} in database ${db}`;
         if (outcome === 'restored') this.report('mendable', where);
@@ -109,7 +113,8 @@ class Verifier {
     const { member, verdict } = this;
     const policies = member.engines.map(({ view }) => view.eviction);
     const hasEvicted = (await Promise.all(member.engines.map(memoryOf))).some(({ evicted }) => evicted > 0);
-    const all = policies.includes('all') || (hasEvicted && !policies.includes('volatile'));
+    const all =
+      policies.includes('all') || (hasEvicted && (this.wasLatelyAllKeys || !policies.includes('volatile')));
     const mayBeEvicted = { all, volatile: all || policies.includes('volatile') };
     for (const { ifEvicted, ...problem } of this.findings.values()) {
       if (!(ifEvicted && mayBeEvicted[ifEvicted])) verdict.problems.push(problem);

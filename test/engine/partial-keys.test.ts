@@ -8,7 +8,7 @@ import { lines } from '../faults/fixtures.js';
 import { figureOf } from '../support/figures.js';
 import { asMember, manifestOf, packedRedis, partsOf, verdictOf } from '../support/maintenance.js';
 import { KB, leaveRoom } from '../support/memory-limits.js';
-import { expectPacked, physicalKeys } from '../support/physical.js';
+import { expectPacked, PHYSICAL_PREFIX, physicalKeys } from '../support/physical.js';
 import { bigHash, bigSet, numbered } from '../support/samples.js';
 import { useStack } from '../support/stack.js';
 import type { Command } from '../support/wire.js';
@@ -126,28 +126,38 @@ test('verify does not excuse a big key that is partly evicted', async () => {
   ]);
 });
 
-test('one more search for what eviction has left follows a change of the policy', async () => {
-  const { redis, direct } = await packedRedis();
-  const manifest = await manifestOf(direct, 'ns:set');
-  const headless = await manifestOf(direct, 'ns:hash');
-  // Redis evicts the keys that expire, and so has evicted some.
-  await direct.callAll(
-    lines('CONFIG SET maxmemory-policy volatile-lru maxmemory 1; PING; CONFIG SET maxmemory 0'),
-  );
-  await direct.call(...ALLKEYS);
-  await asMember(redis.url, [], async (member) => {
-    const repairer = new Repairer(member.engines[0], undefined);
-    const twoRuns = async () => [await repairer.run(), await repairer.run()];
-    expect(await twoRuns()).toEqual([true, false]);
-    await direct.callAll([
-      ['DEL', 'ns:set', manifest, 'ns:hash'],
-      ...lines('CONFIG SET maxmemory-policy noeviction'),
-    ]);
-    await expect.poll(() => member.engines[0].view.eviction).toBe('none');
-    expect(await twoRuns()).toEqual([true, false]);
-    await mend(await findStrays(member));
-    await sweep(member, unpaced);
-  });
-  const isLeft = (name: string): boolean => name.startsWith(manifest) || name.startsWith(headless);
-  expect((await physicalKeys(direct)).filter(isLeft)).toEqual([]);
-});
+test.for([
+  ['noeviction', 'none'],
+  ['volatile-lru', 'volatile'],
+])(
+  'what eviction has left is no damage after a change to %s, and is cleared away',
+  async ([policy, kind]) => {
+    const { redis, direct } = await packedRedis();
+    const manifest = await manifestOf(direct, 'ns:set');
+    const headless = await manifestOf(direct, 'ns:hash');
+    // Redis evicts the keys that expire, and so has evicted some.
+    await direct.callAll(
+      lines('CONFIG SET maxmemory-policy volatile-lru maxmemory 1; PING; CONFIG SET maxmemory 0'),
+    );
+    await direct.call(...ALLKEYS);
+    await asMember(redis.url, [], async (member) => {
+      const repairer = new Repairer(member.engines[0], undefined);
+      const twoRuns = async () => [await repairer.run(), await repairer.run()];
+      expect(await twoRuns()).toEqual([true, false]);
+      await direct.callAll([
+        ['DEL', 'ns:set', manifest, 'ns:hash'],
+        ['CONFIG', 'SET', 'maxmemory-policy', policy],
+      ]);
+      await expect.poll(() => member.engines[0].view.eviction).toBe(kind);
+      expect(await twoRuns()).toEqual([true, false]);
+      expect((await verdictOf(redis.url)).problems).toEqual([]);
+      await mend(await findStrays(member));
+      await sweep(member, unpaced);
+    });
+    const isLeft = (name: string): boolean => name.startsWith(manifest) || name.startsWith(headless);
+    expect((await physicalKeys(direct)).filter(isLeft)).toEqual([]);
+    const listed = await direct.call<string[]>('SMEMBERS', `${PHYSICAL_PREFIX}collections`);
+    expect(listed).not.toEqual([]);
+    expect(listed.map((generation) => PHYSICAL_PREFIX + generation).filter(isLeft)).toEqual([]);
+  },
+);

@@ -66,6 +66,8 @@ export interface ListingStep<Store> {
   holding?: Bytes[];
   /** From a survey of the sweeper: how many it takes to check all parts of these stores. */
   rounds?: number;
+  /** From such a survey: an allkeys policy, now or lately, accounts for any key that is missing. */
+  mayHaveEvictedAny?: boolean;
   /** With `countsAside`, the values that were set aside in the places of this step. */
   valuesAside: number;
   next?: ListingPosition;

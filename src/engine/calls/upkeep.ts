@@ -82,7 +82,10 @@ export const upkeepCalls = {
     { last: number; notes: Bytes[]; askedFrom?: number }
   >(),
 
-  'maintenance.repair.check': reads<{ isThorough: boolean }, { findings: RepairFinding[]; isDue: boolean }>(),
+  'maintenance.repair.check': reads<
+    { isThorough: boolean },
+    { findings: RepairFinding[]; isDue: boolean; mayHaveEvictedAny: boolean }
+  >(),
   'maintenance.repair.run': writes<
     { isThorough: boolean },
     { findings: RepairFinding[]; hasStrays: boolean }
