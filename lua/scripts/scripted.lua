@@ -5,12 +5,14 @@ local answers = require('scripts.answers')
 local commands = require('commands.table')
 local context = require('context')
 local errors = require('common.errors')
+local events = require('storage.events')
 local exemptions = require('commands.exemptions')
 local facts = require('scripts.facts')
 local garbage = require('storage.garbage')
 local heads = require('storage.heads')
 local keys = require('storage.keys')
 local known = require('scripts.known')
+local listeners = require('listeners')
 local lists = require('common.lists')
 local names = require('storage.names')
 local namespaces = require('namespaces')
@@ -83,6 +85,18 @@ local function prepare(argv, key, shadow)
   if not isHandled and facts[name].writes then garbage.expose(found, true) end
 end
 
+-- A handler may change the form of a key that it writes, and subscribers would hear of that if the script's user cannot
+-- mute it. So unpacking.allow is asked about such keys before the command has had any effect.
+local function unpackForWrite(argv, named, shadow)
+  local name = argv[1]
+  local onlyTouchesHead = ON_PACKED[name] or name == 'PERSIST' or string.find(name, '^P?EXPIRE')
+  for _, key in ipairs(named) do
+    local form, found = keys.locate(key, namespaces.of(key))
+    local keepsForm = form == 'head' and (onlyTouchesHead or facts[name].isIn(known.leavesHeads[keys.typeOf(form, found)]))
+    if not keepsForm then unpacking.unpack(argv, shadow, key) end
+  end
+end
+
 local function run(argv, named, shadow)
   local name, handler = argv[1], commands.handlers[argv[1]]
   if not named[1] or name == 'SWAPDB' then
@@ -93,6 +107,7 @@ local function run(argv, named, shadow)
   names.checkStable(names.placeOf(named[1]))
   local denial = facts[name].writes and unpacking.denialOf(named[1], facts[name].grows)
   if denial then return denial end
+  if handler and facts[name].writes and listeners.events and not events.mayMute() then unpackForWrite(argv, named, shadow) end
   for _, key in ipairs(ON_PACKED[name] and lists.NONE or named) do
     local reply = prepare(argv, key, shadow)
     if reply ~= nil then return reply end

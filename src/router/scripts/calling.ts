@@ -32,7 +32,7 @@ import {
   replyOf,
 } from './programs.js';
 import { reasonsToRerun, rerunOf } from './reruns.js';
-import { mayAskProxy, mayUnpack, unpackAhead } from './unpacking.js';
+import { cannotMute, mayAskProxy, mayUnpack, unpackAhead } from './unpacking.js';
 
 /** The errors with which Redis refuses to have a key unpacked. */
 const WRITES_REFUSED = /^(NOREPLICAS|MISCONF|READONLY|OOM) /;
@@ -110,9 +110,11 @@ function prepare(client: Client, frame: Frame, command: Command, call: Call): Wa
   if (mayWriteUnmarked(client, node))
     return after(node.scripts.expectUnmarkedWrites(), client, frame, command, call);
   if (way === 'hold') return sendUnderHold(client, frame, command, call);
-  if (permit.cover === 'big' && !staysPacked && !call.hasUnpackedAhead && mayUnpack(program, frame)) {
+  const mayWriteBigKeys = permit.cover === 'big' && !staysPacked;
+  const needsAllPlain = cannotMute(client, node);
+  if (mayWriteBigKeys && !call.hasUnpackedAhead && (needsAllPlain || mayUnpack(program, frame))) {
     const kept = frame.keep();
-    const unpacking = client.settle().then(() => unpackAhead(kept, program, node, session.db));
+    const unpacking = client.settle().then(() => unpackAhead(kept, program, node, session.db, needsAllPlain));
     return after(unpacking, client, kept, command, { ...call, hasUnpackedAhead: true });
   }
   node.gate.noteGrowth(frame, command);
@@ -161,15 +163,16 @@ function sendUnderHold(client: Client, request: Frame, command: Command, call: C
 
 /** Whether a run is likely enough to meet a key that it must leave to the proxy, to be worth keeping others back for. */
 function mayGiveUp(client: Client, frame: Frame, command: Command, call: Call): boolean {
-  const { hub, session } = client;
+  const { session } = client;
   const { program, node } = call;
-  const { usedMemory, maxMemory, eviction, plainBecause } = node.engine.view;
+  const { usedMemory, maxMemory, eviction } = node.engine.view;
   if (session.user.reach === 'restricted' || program.traits.keepsState) return false;
   // A cache is always nearly full, and makes room for a write.
   const mayBeFull = eviction === 'none' && maxMemory > 0 && usedMemory > maxMemory * 0.9;
   const mayNotWrite = onlyReads(command, program) || call.goesUnpinned || mayBeFull;
-  const cannotMute = hub.clustered && plainBecause === 'events' && !session.user.hasAllChannels;
-  return mayNotWrite || cannotMute || mayUnpack(program, frame) || mayAskProxy(program, frame, node);
+  return (
+    mayNotWrite || cannotMute(client, node) || mayUnpack(program, frame) || mayAskProxy(program, frame, node)
+  );
 }
 
 /** The calls that may follow one which can come back unrun: those that Redis would send back together with it. */

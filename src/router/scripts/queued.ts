@@ -19,10 +19,11 @@ import {
   hasBody,
   mayWriteUnmarked,
   needsPrelude,
+  onlyReads,
   replyOf,
 } from './programs.js';
 import { GAVE_UP, NOT_RERUN } from './reruns.js';
-import { unpackAhead } from './unpacking.js';
+import { cannotMute, unpackAhead } from './unpacking.js';
 
 const LIBRARY_REPLACED = error(
   'ERR Shardlet: the function was not run, because its library was replaced or restored since the proxy looked; call it again',
@@ -80,7 +81,8 @@ export class QueuedPrograms {
       return verbatimStep(frame);
     }
     if (mayWriteUnmarked(client, node)) await node.scripts.expectUnmarkedWrites();
-    if (hasBigKeys) await unpackAhead(frame, program, node, db);
+    const needsAllPlain = cannotMute(client, node) && !onlyReads(command, program);
+    if (hasBigKeys) await unpackAhead(frame, program, node, db, needsAllPlain);
     const { form } = program;
     const told = toldWord(node.engine.view.scriptContext, runIn(client, node, db, hasBigKeys));
     const sendsText = form.text !== undefined && !command.name.startsWith('evalsha');

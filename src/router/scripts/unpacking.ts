@@ -4,6 +4,7 @@ import type { Node } from '../../links/node.js';
 import type { Frame } from '../../resp/frame.js';
 import type { Program } from '../../rewrite/scripts/program.js';
 import { isAskedOfProxy, typeUnpackedBy } from '../../rewrite/scripts/traits.js';
+import type { Client } from '../client/client.js';
 
 const MAX_NAME_BYTES = 20;
 const NO_NAMES: readonly string[] = [];
@@ -17,8 +18,14 @@ function namesIn(frame: Frame, { traits }: Program): readonly string[] {
   return names;
 }
 
-/** What a call may unpack, as in `Traits`. */
-function unpacksOf(program: Program, frame: Frame): string {
+/** Whether a script of this client's would raise false events if it changed the form of a key. */
+export function cannotMute({ hub, session }: Client, { engine }: Node): boolean {
+  return hub.clustered && engine.view.plainBecause === 'events' && !session.user.hasAllChannels;
+}
+
+/** What a call may unpack, as in `Traits`. With `needsAllPlain`, that is each of its keys. */
+function unpacksOf(program: Program, frame: Frame, needsAllPlain: boolean): string {
+  if (needsAllPlain) return '*:*';
   let unpacks = program.traits.unpacks ?? '';
   for (const name of namesIn(frame, program)) {
     const type = typeUnpackedBy(name);
@@ -29,7 +36,7 @@ function unpacksOf(program: Program, frame: Frame): string {
 
 /** Whether it may need a big key unpacked. */
 export function mayUnpack(program: Program, frame: Frame): boolean {
-  return unpacksOf(program, frame) !== '';
+  return unpacksOf(program, frame, false) !== '';
 }
 
 /** Whether it may make a read of a small packed key that only the proxy can answer. Its declared keys are pinned. */
@@ -44,8 +51,14 @@ export function mayAskProxy(program: Program, frame: Frame, { scripts }: Node): 
  * Unpacks the declared big keys that the program may need plain, since it cannot wait while that is done in slices.
  * If this fails, the program finds out whether it does need them.
  */
-export async function unpackAhead(frame: Frame, program: Program, node: Node, db: number): Promise<void> {
-  for (const [, type, numbers] of unpacksOf(program, frame).matchAll(/(\S+):(\S+)/g)) {
+export async function unpackAhead(
+  frame: Frame,
+  program: Program,
+  node: Node,
+  db: number,
+  needsAllPlain: boolean,
+): Promise<void> {
+  for (const [, type, numbers] of unpacksOf(program, frame, needsAllPlain).matchAll(/(\S+):(\S+)/g)) {
     const keys = Array.from({ length: Number(frame.word(2)) }, (_, index) => index + 1).flatMap((number) => {
       const isMeant = numbers === '*' || numbers.split(',').includes(String(number));
       return isMeant ? [frame.word(number + 2)] : [];
