@@ -173,7 +173,9 @@ describe.each(['volatile-lru', 'allkeys-lru'])('under %s', (policy) => {
     expect(found.hashes).toBeGreaterThan(0);
 
     await setMaxmemory(redis.port, 0);
-    // In a store of many shards DBSIZE is an estimate, from when Redis evicts one until the next recount.
+    // In a store of many shards DBSIZE is an estimate, from when Redis evicts one until the next recount. A proxy
+    // paces that, to over a minute for these thousands of shards. The first sweep only ends a recount that is under way.
+    for (const _ of [1, 2]) await asMember(redis.url, [], (member) => sweep(member, unpaced));
     await expect.poll(async () => (await client.call<number>('DBSIZE')) - (await countLeft())).toBe(0);
     if (policy === 'volatile-lru') await lasting.check(proxy.port);
     expect(await client.call('HVALS', lasting.hash)).toHaveLength(

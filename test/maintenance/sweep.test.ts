@@ -151,6 +151,21 @@ test('counts again after the eviction of shards and pages', async () => {
   expect(await verdictOf(redis.url)).toMatchObject({ ok: true, entries: await countedBy(redis.url) });
 });
 
+test('a proxy counts again when it starts, and whenever Redis has evicted keys', async () => {
+  const { redis, direct } = await packedRedis();
+  const miscount = async () => (await countedBy(redis.url)) - (await verdictOf(redis.url)).entries;
+  await direct.call('CONFIG', 'SET', 'maxmemory-policy', 'volatile-lru');
+  await direct.call('DEL', (await partsOf(direct, 'ns:*', 'x'))[0]);
+  expect(await miscount()).toBeGreaterThan(0);
+  await startBackground(redis.url, []);
+  await expect.poll(miscount).toBe(0);
+
+  const before = await countedBy(redis.url);
+  await direct.callAll([['CONFIG', 'SET', 'maxmemory', 1], ['PING'], ['CONFIG', 'SET', 'maxmemory', 0]]);
+  await expect.poll(miscount).toBe(0);
+  expect(await countedBy(redis.url)).toBeLessThan(before);
+});
+
 test('reopens stores that a killed process left draining, once their namespace packs', async () => {
   const { redis, direct } = await packedRedis();
   const owners = ['ns:*', 'ns:hash'];
