@@ -50,7 +50,7 @@ const GATES: Gate[] = [
     only: [
       'src/links/keyless.ts',
       'src/router/commands/send.ts',
-      // Redis only checks these: under ACL DRYRUN, and from a subscriber.
+      // Redis only checks these: under ACL DRYRUN, as a SORT of a key that no client can name, and from a subscriber.
       'src/router/access/access.ts',
       'src/router/routing/dispatch.ts',
       // These write only to a key that no client can name.

@@ -72,6 +72,28 @@ export const REGRESSIONS: Record<string, Plan> = {
       },
     ],
   },
+  ...Object.fromEntries(
+    [false, true].map((cluster): [string, Plan] => [
+      `a SORT that has another fault than its user's keys, ${cluster ? 'on a Cluster' : 'on one server'}`,
+      {
+        setup: { cluster },
+        steps: [
+          { do: 'user', name: 'sorter', rules: ['~ns:*', '&*', '+@all'] },
+          { do: 'connect', client: 1, user: 'sorter' },
+          send(0, 0, `SADD ns:{a}set ${numbers(3000)}`),
+          { do: 'pack' },
+          send(1, 0, 'SORT ns:{a}set GET ns:{a}*; SORT ns:{a}set GET ns:*'),
+          send(1, 0, 'SORT ns:{a}set LIMIT x 1 GET ns:{a}*; SORT ns:{a}set STORE ns:{a}to wrong BY ns:{a}*'),
+          send(
+            1,
+            0,
+            'SORT ns:{a}set STORE ns:{a}to BY ns:{a}* wrong; SORT_RO ns:{a}set STORE ns:{a}to BY ns:{a}*',
+          ),
+          send(1, 0, 'MULTI; SCARD ns:{a}set; SORT ns:{a}set wrong GET ns:*; SORT ns:{a}set BY ns:*; EXEC'),
+        ],
+      },
+    ]),
+  ),
   'pushes to one big key that follow each other in a pipeline': {
     setup: { tinySegments: true },
     steps: [

@@ -1,14 +1,15 @@
 import { bufferOf, bytesOfText } from '../../common/bytes.js';
 import { messageOf, Unreachable } from '../../common/failure.js';
+import { keyInSlot } from '../../format/slots.js';
 import { vouchedKeyless } from '../../links/keyless.js';
 import { type Link, LinkLost } from '../../links/link.js';
 import type { Frame } from '../../resp/frame.js';
 import { isError, Marker, splitReplies, textOf } from '../../resp/replies.js';
-import { bulk, error } from '../../resp/values.js';
+import { bulk, encodeCommand, error } from '../../resp/values.js';
 import type { Command } from '../../rewrite/command.js';
 import type { Client } from '../client/client.js';
 import { Target } from '../routing/target.js';
-import { sortDenial } from './sorting.js';
+import { isSortDenied, sortDenial } from './sorting.js';
 
 const MAX_CHECKED_AHEAD = 512;
 
@@ -119,13 +120,27 @@ async function judgeIn(client: Client, frames: Frame[], db: number): Promise<(Bu
   const start = Buffer.concat([bulk('ACL'), bulk('DRYRUN'), bulk(session.user.name)]);
   const questions = frames.flatMap((frame) => [bufferOf(`*${frame.count + 3}\r\n`), start, frame.body]);
   const link = linkIn(client, db);
-  return splitReplies(await link.tell(vouchedKeyless(Buffer.concat(questions)), frames.length)).map(
-    (reply, index) => {
-      if (isError(reply)) return unchecked(textOf(reply));
-      if (reply[0] !== Marker.status) return denial(client, textOf(reply));
-      const command = client.hub.catalog.find(frames[index]);
-      return command && sortDenial(session.user, db, frames[index], command);
-    },
+  const replies = splitReplies(await link.tell(vouchedKeyless(Buffer.concat(questions)), frames.length));
+  const denials: (Buffer | undefined)[] = [];
+  for (const [index, reply] of replies.entries()) {
+    const frame = frames[index];
+    const command = client.hub.catalog.find(frame);
+    if (isError(reply)) denials.push(unchecked(textOf(reply)));
+    else if (reply[0] !== Marker.status) denials.push(denial(client, textOf(reply)));
+    else if (command && isSortDenied(session.user, db, frame, command))
+      denials.push(await denySort(client, frame, command));
+    else denials.push(undefined);
+  }
+  return denials;
+}
+
+function denySort({ hub }: Client, frame: Frame, command: Command): Promise<Buffer> {
+  const { slot } = new Target().read(hub, frame, command);
+  const link = hub.nodes
+    .at(slot)
+    .sharedLink({ identity: hub.users.own, db: 0, protocol: 2, traffic: 'commands' });
+  return sortDenial(frame, command, (options) =>
+    link.tell(vouchedKeyless(encodeCommand(['SORT_RO', keyInSlot(Math.max(slot, 0)), ...options]))),
   );
 }
 

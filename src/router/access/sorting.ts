@@ -3,33 +3,56 @@
 import { Glob } from '../../common/glob.js';
 import type { Selector, User } from '../../links/identity.js';
 import type { Frame } from '../../resp/frame.js';
+import { isError, textOf } from '../../resp/replies.js';
 import { error } from '../../resp/values.js';
 import type { Command } from '../../rewrite/command.js';
 import { sortClauses } from '../../rewrite/key-specs.js';
 import { sortsByPattern } from '../routing/target.js';
 
-const DENIED = 'option of SORT denied due to insufficient ACL permissions.';
+const denials = new WeakSet<Buffer>();
 
-/** Redis's error for a SORT by pattern, unless one selector allows both the command and the reading of every key. */
-export function sortDenial(user: User, db: number, frame: Frame, command: Command): Buffer | undefined {
-  if (!/^sort(_ro)?$/.test(command.name) || !sortsByPattern(frame)) return undefined;
-  const clauses = sortClauses(frame);
-  const destination = clauses.findLast((at) => frame.option(at) === 'store');
+/** Whether this is a SORT by pattern, and no selector allows both the command and the reading of every key. */
+export function isSortDenied({ selectorsByNode }: User, db: number, frame: Frame, command: Command): boolean {
+  if (!/^sort(_ro)?$/.test(command.name) || !sortsByPattern(frame)) return false;
+  const destination = sortClauses(frame).findLast((at) => frame.option(at) === 'store');
   const suffices = (selector: Selector): boolean =>
     patternsFor('R', selector).includes('*') &&
     allowsCommand(selector, command) &&
     allowsDatabase(selector, db) &&
     (destination === undefined || allowsWriting(selector, frame.slice(destination + 1)));
-  const { selectorsByNode } = user;
-  if (selectorsByNode.length > 0 && selectorsByNode.every((all) => all.some(suffices))) return undefined;
+  return selectorsByNode.length === 0 || !selectorsByNode.every((all) => all.some(suffices));
+}
+
+/**
+ * Redis's error for such a SORT. Before it checks the user, it may find fault with an earlier option, or on a Cluster with
+ * the pattern itself. So `sortMissingKey` has it run SORT_RO with the options up to there, on a key that does not exist.
+ */
+export async function sortDenial(
+  frame: Frame,
+  command: Command,
+  sortMissingKey: (options: Buffer[]) => Promise<Buffer>,
+): Promise<Buffer> {
+  const clauses = sortClauses(frame);
   const isChecked = (at: number): boolean =>
     frame.option(at) === 'get' || (frame.option(at) === 'by' && frame.word(at + 1).includes('*'));
-  return error(`ERR ${frame.option(clauses.find(isChecked) ?? 0).toUpperCase()} ${DENIED}`);
+  const checked = clauses.find(isChecked) ?? 0;
+  const stores = clauses.filter((at) => command.name === 'sort' && frame.option(at) === 'store');
+  const isKept = (at: number): boolean =>
+    at >= 2 && at <= checked + 1 && !stores.includes(at) && !stores.includes(at - 1);
+  const reply = await sortMissingKey(frame.slices(0).filter((_, at) => isKept(at)));
+  const hasOtherFault = isError(reply) && /^ERR (?!unknown command)/.test(textOf(reply));
+  const denial = hasOtherFault
+    ? Buffer.from(reply)
+    : error(
+        `ERR ${frame.option(checked).toUpperCase()} option of SORT denied due to insufficient ACL permissions.`,
+      );
+  denials.add(denial);
+  return denial;
 }
 
 /** Redis gives this error only when the command runs, so a transaction queues the command. */
 export function isSortDenial(denial: Buffer): boolean {
-  return denial.includes(DENIED);
+  return denials.has(denial);
 }
 
 /** The key patterns that grant reading or writing. A pattern with no `%` grants both. */
