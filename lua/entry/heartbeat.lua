@@ -80,6 +80,9 @@ end
 
 -- Adopts the member's settings, and adds to them and to the view what the server itself can tell.
 local function takeSettings(settings, view)
+  -- A proxy that has yet to hear of a primary's first slot must not hide its codings from the others.
+  local slotsFrom = settings.firstSlot and settings or upstream.settings
+  settings.firstSlot, settings.lastSlot = slotsFrom.firstSlot, slotsFrom.lastSlot
   upstream.settings = settings
   view.splitSlots, settings.splitPlaces = agreement.splitSlots()
   local used, most, policy = introspection.memory()

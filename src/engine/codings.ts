@@ -125,7 +125,11 @@ export class Codings {
     const dbs = await Promise.all(copies.map(({ engine }) => databasesOf(engine).catch(() => [])));
     let isWhole = true;
     for (const db of new Set(dbs.flat())) isWhole = (await this.spreadIn(db, copies)) && isWhole;
-    if (isWhole) this.filledSlots = slotsOf(copies);
+    if (isWhole && slotsOf(copies) !== this.filledSlots) {
+      // An engine looks for its codings in the slots that the last heartbeat named.
+      await Promise.all([...new Set(copies.map(({ engine }) => engine))].map((engine) => engine.sync()));
+      this.filledSlots = slotsOf(copies);
+    }
     this.noteSlots();
   }
 

@@ -81,7 +81,7 @@ export class Member extends EventEmitter<{ view: [Engine]; beat: [] }> {
     this.adoption = new Adoption(async () => this.proxy?.settleCommands(), log);
     this.registry = new ClusterRegistry(topology, this.namespaces);
     this.codings = new Codings(topology, (primary) => this.engineOf(primary));
-    topology.onChange(() => this.codings.noteSlots());
+    topology.onRefresh(() => this.codings.noteSlots());
   }
 
   /** Call before any engine is used. */

@@ -43,6 +43,7 @@ export interface Primary {
 export class Topology {
   private readonly servers: Servers;
   private readonly listeners: (() => void)[] = [];
+  private readonly refreshListeners: (() => void)[] = [];
   private readonly owners = new Array<Primary>(SLOT_COUNT);
   private current: readonly Server[] = [];
   private isCluster = false;
@@ -105,6 +106,11 @@ export class Topology {
     this.listeners.push(listener);
   }
 
+  /** Called after each look at the slots, whether or not any has moved. */
+  onRefresh(listener: () => void): void {
+    this.refreshListeners.push(listener);
+  }
+
   async close(): Promise<void> {
     this.locate = undefined;
     clearInterval(this.poller);
@@ -146,6 +152,7 @@ export class Topology {
       this.adopt(layout);
       this.lastProblem = '';
       if (changed) this.announce();
+      for (const listener of this.refreshListeners) listener();
     } catch (error) {
       const problem = messageOf(error);
       if (problem !== this.lastProblem) this.access.log.warn({ problem }, 'cannot refresh the topology');

@@ -226,6 +226,20 @@ it('unpacks records in a pipeline on a primary that has just got its first slot'
   await cluster.migrateSlot(slotOf('fresh'), { to: home });
 });
 
+it('does so too if the proxies knew that primary while it had no slot', async () => {
+  const renameInPipeline = await packDocuments('known');
+  const [home, added] = [await cluster.ownerOf(slotOf('known')), await cluster.addNode()];
+  const migration = await cluster.beginMigration(slotOf('known'), { to: added, keysAtOnce: 100 });
+  while (await migration.moveKey());
+  const hasMet = (proxy: ProxyServer) => proxy.logs().includes(`:${added.port}"`);
+  await expect.poll(() => proxies.every(hasMet)).toBe(true);
+  await expect.poll(() => added.admin.call('FUNCTION', 'LIST')).toHaveLength(1);
+  await migration.finish();
+  expect(await client.call('EXISTS', 'ns:{known}none')).toBe(0);
+  await renameInPipeline();
+  await cluster.migrateSlot(slotOf('known'), { to: home });
+});
+
 // These two are last, because primaries stay dead.
 it('loses and doubles no write while records and codings move, and primaries fail', async () => {
   const slot = slotOf('a');
