@@ -99,6 +99,17 @@ export class Invalidations {
     return keysIn(tracked.filter(hasRead).map(({ command }) => command.slice(0, 2)));
   }
 
+  /** Call with the client's own commands before check(). Returns whether it was denied a SORT_RO, whose key goes untracked. */
+  excuseDeniedSorts(own: Exchange[]): boolean {
+    const sorts = own.filter(({ command }) => nameOf(command) === 'SORT_RO');
+    // In a transaction the denial is in the reply to EXEC.
+    const isDenied = ({ expected }: Exchange): boolean =>
+      JSON.stringify(expected).includes('option of SORT denied');
+    if (sorts.length === 0 || !own.some(isDenied)) return false;
+    for (const { command } of sorts) this.uncached.add(String(command[1]));
+    return true;
+  }
+
   /**
    * Throws if the proxy has missed an invalidation. Returns how many were due, and the keys of those that were not.
    * `own` are the client's own commands in this step, and `reads` the names of all commands that only read.

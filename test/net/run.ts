@@ -249,6 +249,7 @@ export class Run {
     for (const client of this.clients.values()) {
       if (!client.invalidations) continue;
       const own = client === sender ? exchanges : [];
+      if (client.invalidations.excuseDeniedSorts(own)) this.tolerate('deniedSort');
       const { due, extra } = await client.invalidations.check(own, this.reads, messagePatienceMs);
       this.tally.add('invalidations compared', due);
       const odd = extra.filter((key) => !mayHaveMoved(key));

@@ -21,6 +21,7 @@ export const TOLERANCES = {
   undeclaredInMulti: { page: 'errors', says: 'and it may not write to unpack it' },
   lateRules: { page: 'limits', says: 'An ACL change made past the proxy applies within a second' },
   movedKey: { page: 'differences', says: 'an extra invalidation when a key is packed or unpacked' },
+  deniedSort: { page: 'differences', says: 'does not have its key tracked' },
   evictedUnannounced: { page: 'differences', says: 'raises no `evicted`' },
   evictedUncounted: { page: 'differences', says: '`DBSIZE` is an estimate' },
   evictedManifest: { page: 'errors', says: 'Redis has just evicted' },
