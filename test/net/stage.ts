@@ -69,6 +69,9 @@ export class Stage {
       this.proxies.push(await startProxy({ ...config, http }, this.launchOptions));
       this.metricsUrls.push(`http://${http}/metrics`);
     }
+    // Connections go to the workers in turn, so each gets a keeper only if all of them listen by then.
+    for (const proxy of this.proxies)
+      await eventually(async () => assert.equal(proxy.logs().split('"msg":"listening"').length - 1, workers));
     await this.resume();
     if (!loadsDirectly) assert.equal(await this.keepers[0].call(...load), 'net');
     if (this.setup.trained) await this.train();
