@@ -94,6 +94,23 @@ export const REGRESSIONS: Record<string, Plan> = {
       },
     ]),
   ),
+  'a script that calls what no script may on a packed key, while Redis refuses writes': {
+    setup: {},
+    steps: [
+      send(0, 0, 'ZADD ns:scores 1 first 2 second 3 third'),
+      { do: 'pack' },
+      { do: 'set', refusal: 'MISCONF' },
+      {
+        do: 'send',
+        client: 1,
+        db: 0,
+        commands: [
+          ['WATCH', 'ns:scores'],
+          ['EVAL_RO', 'return 1', 1, 'ns:scores'],
+        ].map((words) => ['EVAL', 'return {redis.pcall(unpack(ARGV))}', 1, 'ns:scores', ...words]),
+      },
+    ],
+  },
   'pushes to one big key that follow each other in a pipeline': {
     setup: { tinySegments: true },
     steps: [

@@ -35,13 +35,15 @@ function specsText(command: Command): string {
 
 /** What a script's prelude has to know of the server's commands. The shortest, which are the commonest, come first. */
 export function knownCommands(all: Command[]): KnownCommands {
-  const commands = all
-    .filter(
-      ({ name, calledAs, flags }) => name === calledAs && /^[\w.-]+$/.test(name) && !flags.has('noscript'),
-    )
+  const named = all
+    .filter(({ name, calledAs }) => name === calledAs && /^[\w.-]+$/.test(name))
     .sort((a, b) => a.name.length - b.name.length || (a.name < b.name ? -1 : 1));
-  const listed = (holds: (command: Command) => boolean, suffix = (_: Command): string => ''): string =>
-    ` ${commands.flatMap((command) => (holds(command) ? `${command.name.toUpperCase()}${suffix(command)} ` : [])).join('')}`;
+  const commands = named.filter(({ flags }) => !flags.has('noscript'));
+  // Redis refuses these before it looks at a key. So they are listed with an arity and no keys, and nothing is unpacked.
+  const refused = named.filter(({ flags, keySpecs }) => flags.has('noscript') && keySpecs.length > 0);
+  const listOf = (words: string[]): string => ` ${words.map((word) => `${word} `).join('')}`;
+  const listed = (holds: (command: Command) => boolean): string =>
+    listOf(commands.filter(holds).map(({ name }) => name.toUpperCase()));
   const reachesFar = ({ name, rewrite }: Command): boolean =>
     rewrite?.reachesAll ?? ACROSS_DATABASES.test(name);
   const isNear = (command: Command): boolean => !reachesFar(command) && !FOLLOWED.test(command.name);
@@ -61,10 +63,7 @@ export function knownCommands(all: Command[]): KnownCommands {
       [command, ...(command.subcommands?.values() ?? [])].some(({ flags }) => flags.has('write')),
     ),
     grows: listed(({ flags }) => flags.has('denyoom')),
-    arities: listed(
-      () => true,
-      ({ arity }) => String(arity),
-    ),
+    arities: listOf([...commands, ...refused].map(({ name, arity }) => `${name.toUpperCase()}${arity}`)),
     keySpecs: ` ${withSpecs.map(specsText).join('')}`,
     askedOfProxy: listed(
       ({ name, flags, keySpecs }) =>
