@@ -32,7 +32,7 @@ function heap.noteFree(bytes)
   freeBytes = bytes
 end
 
--- Call after each call that may write, as the next command is judged by the memory that this one leaves in use.
+-- Call after each write and each step of upkeep, as the next command is judged by the memory that this one leaves in use.
 function heap.leaveRoom()
   if freeBytes then heap.collectBeyond(math.max(freeBytes / 4, aliveBytes * LEAST_GARBAGE_SHARE)) end
 end

@@ -106,7 +106,7 @@ function library.call(args, mayWrite)
     reply = heartbeat.sync(id, request)
   elseif isMember or BEFORE_JOINING[name] then
     reply = run(name, request, mayWrite)
-    if mayWrite then heap.leaveRoom() end
+    heap.leaveRoom()
   end
   return errors.isError(reply) and reply or cmsgpack.pack(reply or lists.NONE)
 end
