@@ -11,6 +11,7 @@ import type { Request } from './segment.js';
 /** The reasons for which a slot of lookups comes back: a key was not where the proxy thought, or only the engine can tell. */
 export const GUESSED_WRONG = 'SHARDLET-GUESS';
 export const NEEDS_ENGINE = 'SHARDLET-ENGINE';
+const HAS_DETOUR = 'SHARDLET-DETOUR';
 
 /** The place of one reply, or of a run of replies, in a client's order. */
 export class ReplySlot implements Request, Asker {
@@ -20,6 +21,8 @@ export class ReplySlot implements Request, Asker {
   next: ReplySlot | undefined = undefined;
   /** Makes the client's replies from Redis's. It is given all of the slot's replies at once. */
   shaper: Shaper | undefined = undefined;
+  /** Set by a shaper that cannot make the reply from Redis's. It gets it another way, once nothing is in flight. */
+  detour: (() => Promise<Buffer>) | undefined = undefined;
   /** Errors which say that the command did not run and can be sent again. */
   retryOn: RegExp | undefined = undefined;
   /** The client's own bytes, where other ones were sent. */
@@ -120,6 +123,7 @@ export class ReplySlot implements Request, Asker {
     const { shaper, pending } = this;
     if (shaper && pending)
       this.pending = [shaper(pending.length === 1 ? pending[0] : Buffer.concat(pending))];
+    if (this.detour) return void this.sendBack(HAS_DETOUR);
     this.isDone = true;
     this.queue.advance();
     this.land();

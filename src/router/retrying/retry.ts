@@ -127,6 +127,7 @@ function unrunReply(frame: Frame, reason: string): Buffer {
 
 /** Sends the commands of a bounced slot again, one at a time. */
 export async function retry(client: Client, slot: ReplySlot): Promise<void> {
+  if (slot.detour) return slot.resolve([await slot.detour()]);
   const reason = slot.bounce ?? '';
   const reader = readerOf(slot.original ?? slot.buffer.subarray(slot.start, slot.end));
   const overtaken = wasOvertaken(slot);

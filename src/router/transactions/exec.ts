@@ -10,7 +10,7 @@ import { persist } from '../retrying/attempts.js';
 import { REDIRECTED } from '../retrying/redirects.js';
 import { CROSS_SLOT } from '../routing/target.js';
 import { checkAfterwards, isCheckedAfterwards } from './packed-watch.js';
-import { rehearsalOf } from './rehearsal.js';
+import { verdictFor } from './rehearsal.js';
 import type { Queued } from './state.js';
 import { abortedBy } from './transaction.js';
 import { Translation } from './translation.js';
@@ -70,15 +70,6 @@ function brokenWatch({ watch, session }: Client, translation: Translation): Buff
   if (watch.isScattered) return error(CROSS_SLOT);
   const stillGuards = watch.node === translation.node && watch.permit?.isCurrent;
   return stillGuards ? undefined : nil(session.protocol, '*');
-}
-
-function rehearseAll(client: Client, queued: Queued[]): Promise<Buffer[]> {
-  return Promise.all(
-    queued.map(({ frame, command }) => {
-      const { link, commands, verdictOf } = rehearsalOf(client, frame, command);
-      return link.tell(commands, 3).then(verdictOf);
-    }),
-  );
 }
 
 export async function exec(client: Client): Promise<void> {
@@ -146,7 +137,10 @@ export async function exec(client: Client): Promise<void> {
     isError(result) && !/^(EXECABORT|CROSSSLOT|CLUSTERDOWN|TRYAGAIN) /.test(textOf(result));
   if (!wasPrevented) return unwatch(client, answer(result));
   // The commands never reached Redis, which may have refused one of them as it was queued.
-  if (transaction.isWhole) queueReplies = await rehearseAll(client, transaction.queued);
+  if (transaction.isWhole)
+    queueReplies = await Promise.all(
+      transaction.queued.map(({ frame, command }) => verdictFor(client, frame, command)),
+    );
   await unwatch(
     client,
     answer(transaction.isWhole && queueReplies.some(isError) ? ABORTED : abortedBy(result)),

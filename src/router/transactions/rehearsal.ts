@@ -2,17 +2,19 @@
 // EXEC, so it learns of that by a rehearsal: MULTI, the command and DISCARD, on a shared link. Nothing runs,
 // unless the user has just lost the right to MULTI. So a command that could do harm then is replaced by a stand-in.
 
+import { randomInt } from 'node:crypto';
 import { keyInSlot } from '../../format/slots.js';
 import { type Keyless, vouchedKeyless } from '../../links/keyless.js';
 import type { Link } from '../../links/link.js';
 import type { Node } from '../../links/node.js';
+import { NO_KEYS } from '../../links/pins/permit.js';
 import type { Frame } from '../../resp/frame.js';
 import { isError, splitReplies, textOf } from '../../resp/replies.js';
 import { encodeCommand, QUEUED, type Word } from '../../resp/values.js';
 import type { Command } from '../../rewrite/command.js';
 import type { Client } from '../client/client.js';
-import { sendAlone } from '../commands/send.js';
 import type { Wait } from '../commands/special.js';
+import { persist } from '../retrying/attempts.js';
 import { REDIRECTED } from '../retrying/redirects.js';
 import { Target } from '../routing/target.js';
 import { MAX_SHARED_BYTES } from '../routing/ways.js';
@@ -22,11 +24,11 @@ const MULTI = encodeCommand(['MULTI']);
 const DISCARD = encodeCommand(['DISCARD']);
 const MAX_SHEBANG_BYTES = 256;
 
-export interface Rehearsal {
+interface Rehearsal {
   link: Link;
   /** Three commands. */
   commands: Keyless;
-  /** What the client is told of its command, given their replies: QUEUED, or Redis's refusal. */
+  /** What the client is told of its command, given their replies: QUEUED, Redis's refusal, or a redirect. */
   verdictOf(replies: Buffer): Buffer;
 }
 
@@ -48,9 +50,14 @@ function standInForCall(frame: Frame, command: Command, node: Node, missing: Wor
   return [command.name.endsWith('_ro') ? 'EVAL_RO' : 'EVAL', shebang, 1, missing];
 }
 
+function anySlotOf({ engine: { primary } }: Node): number {
+  const [first, last] = primary.slots[Math.floor(Math.random() * primary.slots.length)] ?? [0, 0];
+  return randomInt(first, last + 1);
+}
+
 /** A command that Redis refuses in the same states as this one, and that would change nothing even if it ran. */
 function standInFor(frame: Frame, command: Command, node: Node, hashSlot: number): Word[] {
-  const missing = keyInSlot(hashSlot >= 0 ? hashSlot : (node.engine.primary.slots[0]?.[0] ?? 0));
+  const missing = keyInSlot(hashSlot);
   const { flags } = command;
   if (command.runsScript) return standInForCall(frame, command, node, missing);
   if (flags.has('denyoom')) return ['SET', missing, '', 'XX'];
@@ -66,15 +73,24 @@ export function findScript({ hub }: Client, frame: Frame, command: Command): Pro
   return scripts.cached(frame, false) ? undefined : scripts.find(frame.option(1)).catch(() => {});
 }
 
-export function rehearsalOf({ hub, session }: Client, frame: Frame, command: Command): Rehearsal {
+/** With `standsAside`, a stand-in goes to any slot of the command's primary, because its own slot is migrating. */
+function rehearsalOf(
+  { hub, session }: Client,
+  frame: Frame,
+  command: Command,
+  standsAside = false,
+): Rehearsal {
   const { slot } = new Target().read(hub, frame, command);
   // A restricted user may lack DISCARD, and Shardlet's credentials never carry a client's own command.
   const isRestricted = session.user.reach === 'restricted';
   const identity = isRestricted ? hub.users.own : session.user;
-  const needsStandIn = isRestricted || couldDoHarm(command) || frame.end - frame.start > MAX_SHARED_BYTES;
+  const needsStandIn =
+    standsAside || isRestricted || couldDoHarm(command) || frame.end - frame.start > MAX_SHARED_BYTES;
   const node = hub.nodes.at(slot);
   const link = node.sharedLink({ ...session.profile(), identity });
-  const rehearsed = needsStandIn ? encodeCommand(standInFor(frame, command, node, slot)) : frame.bytes;
+  const rehearsed = needsStandIn
+    ? encodeCommand(standInFor(frame, command, node, slot < 0 || standsAside ? anySlotOf(node) : slot))
+    : frame.bytes;
   return {
     link,
     commands: vouchedKeyless(Buffer.concat([MULTI, rehearsed, DISCARD])),
@@ -84,19 +100,40 @@ export function rehearsalOf({ hub, session }: Client, frame: Frame, command: Com
       if (isError(begun)) return begun.includes('max number of clients') ? QUEUED : begun;
       // The link may have been left inside the transaction.
       if (isError(discarded)) link.destroy();
-      if (!isError(reply) || REDIRECTED.test(textOf(reply))) return QUEUED;
+      if (!isError(reply)) return QUEUED;
       return needsStandIn && textOf(reply).startsWith('NOPERM') ? QUEUED : reply;
     },
   };
 }
 
-/** Rehearses one command, and gives the client what `replyFor` makes of the verdict. */
+/** QUEUED, or Redis's refusal. A node redirects before it looks at its own state, so a redirect is no verdict. */
+export function verdictFor(client: Client, frame: Frame, command: Command): Promise<Buffer> {
+  let isMigrating = false;
+  return persist(client, async () => {
+    const { link, commands, verdictOf } = rehearsalOf(client, frame, command, isMigrating);
+    const verdict = verdictOf(await link.tell(commands, 3));
+    isMigrating = /^(ASK|TRYAGAIN)/.test(textOf(verdict));
+    return verdict;
+  });
+}
+
+/** Rehearses one command in the client's order, and gives the client what `replyFor` makes of the verdict. */
 export function sendRehearsal(
   client: Client,
-  frame: Frame,
+  request: Frame,
   command: Command,
   replyFor: (verdict: Buffer) => Buffer,
 ): Wait {
+  const { hub, pipeline } = client;
+  const frame = request.keep();
   const { link, commands, verdictOf } = rehearsalOf(client, frame, command);
-  return sendAlone(client, link, commands, 3, (replies) => replyFor(verdictOf(replies)));
+  if (!pipeline.admits(link, -1, hub.clustered ? '' : undefined))
+    return client.settle().then(() => sendRehearsal(client, frame, command, replyFor));
+  const slot = pipeline.enqueue(link, NO_KEYS, commands, 3, (replies) => {
+    const verdict = verdictOf(replies);
+    if (!REDIRECTED.test(textOf(verdict))) return replyFor(verdict);
+    slot.detour = () => verdictFor(client, frame, command).then(replyFor);
+    return verdict;
+  });
+  return undefined;
 }
