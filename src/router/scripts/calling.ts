@@ -19,6 +19,7 @@ import type { Wait } from '../commands/special.js';
 import { sendHeld } from '../pinning/holds.js';
 import { pin } from '../pinning/pinning.js';
 import { again } from '../retrying/again.js';
+import { DEMOTED } from '../retrying/redirects.js';
 import { route } from '../routing/route.js';
 import { CROSS_SLOT, RESERVED, Target } from '../routing/target.js';
 import { wayOfScript } from '../routing/ways.js';
@@ -98,7 +99,8 @@ function prepare(client: Client, frame: Frame, command: Command, call: Call): Wa
   const way = wayOfScript(client, permit.cover, program.traits.keepsToKeys === true, wantsPins);
   if (way === 'pin') {
     const pinning = pin(client, node, [{ db: session.db, frame, command, target }]).catch((cause) => {
-      if (!WRITES_REFUSED.test(messageOf(cause))) throw cause;
+      const hasFailedOver = client.hub.clustered && DEMOTED.test(messageOf(cause));
+      if (hasFailedOver || !WRITES_REFUSED.test(messageOf(cause))) throw cause;
       if (isRestricted) throw refusalToStart(command, program, cause);
       call.goesUnpinned = true;
     });
