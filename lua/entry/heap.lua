@@ -1,5 +1,6 @@
 -- The library's Lua heap. From Redis 7.4 on it counts as used memory, and Lua lets it grow to two or three times what is
 -- alive in it. Near maxmemory that garbage would cost evictions or refused writes, so it is collected sooner there.
+local clock = require('common.clock')
 local upstream = require('upstream')
 
 local heap = {}
@@ -10,6 +11,9 @@ local LEAST_GARBAGE_SHARE = 1 / 4
 local aliveBytes = 0
 -- What was free of maxmemory at the last heartbeat, or nil if there is no such limit.
 local freeBytes
+
+local IDLE_MS, LEAST_GROWTH_BYTES, LEAST_LAST_GROWTH_BYTES = 500, 512 * 1024, 128 * 1024
+local lastWorkAt, tidyBytes = nil, 0
 
 local function size()
   return 1024 * collectgarbage('count')
@@ -32,9 +36,24 @@ function heap.noteFree(bytes)
   freeBytes = bytes
 end
 
--- Call after each write and each step of upkeep, as the next command is judged by the memory that this one leaves in use.
+-- Call after each batch and each step of upkeep, as the next command is judged by the memory that this one leaves in use.
 function heap.leaveRoom()
   if freeBytes then heap.collectBeyond(math.max(freeBytes / 4, aliveBytes * LEAST_GARBAGE_SHARE)) end
+end
+
+function heap.noteWork()
+  lastWorkAt = nil
+end
+
+-- Redis collects only as more calls come. So the caches go, and the garbage with them, once the proxies have been idle
+-- for a while, or when one leaves.
+function heap.tidyUp(isLeaving, forgetCaches)
+  lastWorkAt = lastWorkAt or clock.now()
+  if not isLeaving and clock.now() - lastWorkAt < IDLE_MS then return end
+  if size() < tidyBytes + (isLeaving and LEAST_LAST_GROWTH_BYTES or LEAST_GROWTH_BYTES) then return end
+  forgetCaches()
+  collectgarbage('collect')
+  tidyBytes = size()
 end
 
 return heap

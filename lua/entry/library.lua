@@ -33,20 +33,10 @@ function coding.onTableUse(store) hints.noteTable(roster.caller.hints, store) en
 function members.onRead(store) hints.noteRead(roster.caller.hints, store) end
 cursors.onStep = scans.noteStep
 
--- Since Redis 7.4 the Lua heap counts in used_memory, and Redis collects it only as more calls come.
-local IDLE_MS, LEAST_GROWTH_KB, LEAST_LAST_GROWTH_KB = 500, 512, 128
-local lastWorkAt, tidyKb = nil, 0
-
--- Collects the garbage once the proxies have been idle for a while, or when one leaves.
-local function tidyUp(isLeaving)
-  lastWorkAt = lastWorkAt or clock.now()
-  if not isLeaving and clock.now() - lastWorkAt < IDLE_MS then return end
-  if collectgarbage('count') < tidyKb + (isLeaving and LEAST_LAST_GROWTH_KB or LEAST_GROWTH_KB) then return end
+local function forgetCaches()
   stores.forget()
   records.forget()
   coding.offered = {}
-  collectgarbage('collect')
-  tidyKb = collectgarbage('count')
 end
 
 -- Starts a call. Returns the member that makes it, or nil if the roster does not have it.
@@ -65,7 +55,7 @@ end
 --   'later', [tag]   It is not the first call of a transaction. The time stands still, so that no key expires in between.
 --   'pair', serial   It is a batch that may write, or the read-only standby that follows it with the same number.
 function library.batch(args, mayWrite)
-  lastWorkAt = nil
+  heap.noteWork()
   local isLater, serial = args[3] == 'later', args[3] == 'pair' and args[4]
   local caller, tag = enter(args[1], isLater), not serial and args[isLater and 4 or 3] or nil
   if not caller then return UNKNOWN_MEMBER end
@@ -76,7 +66,7 @@ function library.batch(args, mayWrite)
   local isAnnounced = mayWrite and listeners.plainWrites
   local results = isAnnounced and events.writing(tag, batch, args[2], true) or batch(args[2], mayWrite)
   if serial then caller.lastSerial = not results.err and serial end
-  if mayWrite then heap.leaveRoom() end
+  heap.leaveRoom()
   return results
 end
 
@@ -84,7 +74,7 @@ end
 local called = {}
 
 local function run(name, request, mayWrite)
-  if not WHILE_IDLE[name] then lastWorkAt = nil end
+  if not WHILE_IDLE[name] then heap.noteWork() end
   context.db, coding.offered = request.db or 0, request.codes or {}
   if context.db ~= 0 then redis.call('SELECT', context.db) end
   if not called[name] then
@@ -102,7 +92,7 @@ function library.call(args, mayWrite)
   -- A request that names its session counts on pins, and those of an earlier session have been released.
   local isMember = caller and (not request.session or request.session == caller.session)
   if name == HEARTBEAT then
-    tidyUp(request.leaving)
+    heap.tidyUp(request.leaving, forgetCaches)
     reply = heartbeat.sync(id, request)
   elseif isMember or BEFORE_JOINING[name] then
     reply = run(name, request, mayWrite)
