@@ -71,8 +71,8 @@ function denial(client: Client, description: string): Buffer {
 }
 
 /** Shardlet's own link in a database. ACL DRYRUN judges a command as if it ran in the caller's. */
-function linkIn({ hub }: Client, db: number): Link {
-  return hub.nodes.home.sharedLink({ identity: hub.users.own, db, protocol: 2, traffic: 'commands' });
+function linkIn({ hub }: Client, db: number, node = hub.nodes.home): Link {
+  return node.sharedLink({ identity: hub.users.own, db, protocol: 2, traffic: 'commands' });
 }
 
 function isSelect(frame: Frame): boolean {
@@ -134,11 +134,10 @@ async function judgeIn(client: Client, frames: Frame[], db: number): Promise<(Bu
   return denials;
 }
 
-function denySort({ hub }: Client, frame: Frame, command: Command): Promise<Buffer> {
+function denySort(client: Client, frame: Frame, command: Command): Promise<Buffer> {
+  const { hub } = client;
   const { slot } = new Target().read(hub, frame, command);
-  const link = hub.nodes
-    .at(slot)
-    .sharedLink({ identity: hub.users.own, db: 0, protocol: 2, traffic: 'commands' });
+  const link = linkIn(client, 0, hub.nodes.at(slot));
   return sortDenial(frame, command, (options) =>
     link.tell(vouchedKeyless(encodeCommand(['SORT_RO', keyInSlot(Math.max(slot, 0)), ...options]))),
   );
