@@ -244,7 +244,7 @@ export class Link {
     if (!this.isOpen && !(this.isClosed && this.problem)) return;
     if (this.leaseEnd > 0 && !this.isClosed && Date.now() > this.leaseEnd) return void this.flushLate();
     this.leaseEnd = 0;
-    const segments = this.gathered;
+    const segments = withEscorts(this.gathered);
     this.gathered = [];
     this.lastSenders = this.senders || this.lastSenders;
     this.batched = this.senders = 0;
@@ -315,6 +315,11 @@ export class Link {
 /** Undefined if the client must be closed instead. */
 export function replyTo(problem: Problem): Buffer | undefined {
   return Buffer.isBuffer(problem) ? problem : outageReply(problem);
+}
+
+function withEscorts(segments: Segment[]): Segment[] {
+  if (!segments.some(({ escorts }) => escorts)) return segments;
+  return segments.flatMap((segment) => (segment.escorts ? [segment, segment.escorts] : segment));
 }
 
 function failAll(requests: readonly Request[], reply: Buffer | undefined, isCounted = true): void {

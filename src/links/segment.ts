@@ -1,3 +1,4 @@
+import { NO_BYTES } from '../common/bytes.js';
 import type { Effect } from '../format/names.js';
 import type { Answers } from '../lookup/answers.js';
 import { Lookups } from '../lookup/lookups.js';
@@ -5,6 +6,7 @@ import type { Writer } from '../resp/writer.js';
 import { Batch } from '../rewrite/batch.js';
 import type { Evidence } from './hits.js';
 import type { Permit } from './pins/permit.js';
+import { Question } from './question.js';
 
 /** One or more commands, as a range of bytes, and what takes their replies. */
 export interface Request {
@@ -50,6 +52,8 @@ export class Segment {
    * a call of those reads alone follows, which does nothing unless that has happened.
    */
   standby: Segment | undefined = undefined;
+  /** Plain commands that are written right after its call. */
+  escorts: Segment | undefined = undefined;
 
   constructor(readonly carrier: Carrier) {
     this.batch = carrier && carrier !== 'lookups' ? new Batch(carrier) : undefined;
@@ -82,6 +86,15 @@ export class Segment {
     this.standby ??= new Segment('read');
     batch.standby = this.standby.batch;
     return true;
+  }
+
+  /** Has Redis run a command right after this segment's call, and returns the reply, which is empty if the link is lost. */
+  escort(command: Buffer, permit: Permit): Promise<Buffer> {
+    this.escorts ??= new Segment(undefined);
+    const { escorts } = this;
+    return new Promise((resolve) =>
+      escorts.add(new Question(command, 1, resolve, () => resolve(NO_BYTES)), permit),
+    );
   }
 
   /** Appends the call of its batch, and that of any standby. */

@@ -61,6 +61,8 @@ export interface Rewrite {
   sorts?: true;
   /** Its handler may unpack those keys. */
   unpacks?: true;
+  /** Its reply may be rounded, so Redis runs it too: see far-expiries.ts. */
+  hasEscort?: true;
   /** The engine may send it back unrun and still run the rest of the batch, so later commands wait for its reply. */
   mayComeBack?: true;
 }
@@ -186,7 +188,8 @@ export const rewrites: ReadonlyMap<string, Rewrite> = new Map([
   ...each('xlen xdel xtrim xack', whole),
   ...each('xadd', { wakes: true }),
 
-  ...each('type ttl pttl expiretime pexpiretime', { ...byKey, onPacked: always }),
+  ...each('type', { ...byKey, onPacked: always }),
+  ...each('ttl pttl expiretime pexpiretime', { ...byKey, onPacked: always, hasEscort: true }),
   ...each('expire pexpire', { ...byKey, onPacked: (frame) => frame.count === 3 }),
   ...each('expireat pexpireat persist', byKey),
   ...each('del unlink', { ...byKey, onPacked: always, repeats: 1, runsWith: 2 }),

@@ -74,6 +74,18 @@ test.for(['9007199254740993', '4611686018428000001', '9223372036853999999', '922
       expect(await direct.call('TYPE', 'ns:big')).toBe('stream');
       expect(await exactly(direct)).toEqual([time, time, time]);
       expect(await exactly(proxy)).toEqual([time, time, time]);
+
+      // Only the engine answers a tracking client or a transaction, and a write that follows must not show.
+      const reads = keys.map((key) => ['PEXPIRETIME', key]);
+      const tracking = await client(0, 3);
+      await tracking.call('CLIENT', 'TRACKING', 'ON');
+      expect(await exactly(tracking)).toEqual([time, time, time]);
+      const [executed] = (await proxy.pipeline([['MULTI'], ...reads, ['EXEC']])).slice(-1);
+      expect(executed.value.map(({ value }) => value)).toEqual([time, time, time]);
+      const mixed = await proxy.pipeline(
+        keys.flatMap((key, at) => [['SET', 'ns:other', at], reads[at], ['DEL', key]]),
+      );
+      expect(mixed.map(({ value }) => value)).toEqual(keys.flatMap(() => ['OK', time, '1']));
     }),
 );
 

@@ -113,15 +113,18 @@ export class Invalidations {
   /**
    * Throws if the proxy has missed an invalidation. Returns how many were due, and the keys of those that were not.
    * `own` are the client's own commands in this step, and `reads` the names of all commands that only read.
+   * `unchanged` are keys that Redis may have changed in this step where the proxy may not.
    */
   async check(
     own: Exchange[],
     reads: Set<string>,
+    unchanged: string[],
     patienceMs: number,
   ): Promise<{ due: number; extra: string[] }> {
     const { uncached } = this;
     const due = await this.read(this.both.oracle);
-    const mayGoUntold = (key: string): boolean => uncached.has(key) && !this.options.includes('BCAST');
+    const mayGoUntold = (key: string): boolean =>
+      unchanged.includes(key) || (uncached.has(key) && !this.options.includes('BCAST'));
     const missing = (heard: string[]) => due.filter((key) => !heard.includes(key) && !mayGoUntold(key));
     const isEnough = (heard: string[]): boolean => missing(heard).length === 0;
     const heard = await listen(() => this.read(this.both.subject), isEnough, patienceMs);

@@ -21,6 +21,47 @@ export const REGRESSIONS: Record<string, Plan> = {
       send(2, 0, 'COPY id:1 id:1 DB 2'),
     ],
   },
+  'a write that is queued just after its slot has moved, while Redis refuses writes': {
+    setup: { cluster: true },
+    steps: [
+      send(0, 0, 'SET ns:{a}1 value'),
+      { do: 'pack' },
+      send(1, 0, 'GET ns:{a}1'),
+      { do: 'migrate', tag: 'a' },
+      { do: 'set', refusal: 'NOREPLICAS' },
+      ...['MULTI', 'SET ns:{a}1 other', 'EXEC'].map((command) => send(1, 0, command)),
+    ],
+  },
+  "a restricted user's read-only function, while its slot fails over": {
+    setup: { cluster: true },
+    steps: [
+      send(0, 0, 'HSET ns:{a}hash field value'),
+      { do: 'user', name: 'reader', rules: ['~ns:*', '+@all'] },
+      { do: 'connect', client: 1, user: 'reader' },
+      { do: 'pack' },
+      { ...send(1, 0, 'FCALL_RO read 1 ns:{a}hash HGET ns:{a}hash field'), amid: { kind: 'failover' } },
+    ],
+  },
+  'SCAN by a tracking client, which has no key tracked': {
+    setup: {},
+    steps: [
+      send(0, 0, 'SET id:1 value; SET out:1 value'),
+      { do: 'pack' },
+      { do: 'connect', client: 1, protocol: 3, tracking: [] },
+      send(1, 0, 'SCAN 0 COUNT 100000 TYPE hash; GET id:1'),
+      send(2, 0, 'SET out:1 other'),
+    ],
+  },
+  'PFCOUNT of a packed key that a client tracks, while Redis refuses writes': {
+    setup: {},
+    steps: [
+      { do: 'connect', client: 1, protocol: 3, tracking: ['BCAST'] },
+      send(1, 0, 'PFADD ns:counter a b'),
+      { do: 'pack' },
+      { do: 'set', refusal: 'NOREPLICAS' },
+      send(2, 0, 'PFCOUNT ns:counter'),
+    ],
+  },
   'a transaction that selects a database for which the proxy can open no link': {
     setup: { proxies: 2 },
     steps: [

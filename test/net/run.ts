@@ -233,11 +233,20 @@ export class Run {
     if (amid?.kind === 'loading' || amid?.kind === 'failover') return this.unheard(() => stage.resume());
     for (const key of keys) this.named[1].add(key);
     const reachesOthers = commands.flat().some((word) => /^(SORT|SWAPDB)/.test(`${word}`));
-    await this.listen(reachesOthers, client, exchanges);
+    const mayNotUnpack = full || refusal !== '' || stage.isReplica || amid?.kind === 'pause';
+    const counted = commands.flatMap((words) => words.filter((_, at) => words[at - 1] === 'PFCOUNT'));
+    const uncounted = mayNotUnpack ? counted.map(String) : [];
+    if (uncounted.length > 0) this.tolerate('unstoredCount');
+    await this.listen(reachesOthers, client, exchanges, uncounted);
   }
 
   /** Compares the events and invalidations since the last step. With `movesAny`, that may have moved any key. */
-  private async listen(movesAny: boolean, sender?: Client, exchanges: Exchange[] = []): Promise<void> {
+  private async listen(
+    movesAny: boolean,
+    sender?: Client,
+    exchanges: Exchange[] = [],
+    unchanged: string[] = [],
+  ): Promise<void> {
     const { messagePatienceMs = MESSAGE_PATIENCE_MS } = this.options;
     const { setup, mode, hasExcluded } = this.stage;
     // Big collections that Redis may evict are unpacked in the background.
@@ -256,7 +265,7 @@ export class Run {
       if (!client.invalidations) continue;
       const own = client === sender ? exchanges : [];
       if (client.invalidations.excuseDeniedSorts(own)) this.tolerate('deniedSort');
-      const { due, extra } = await client.invalidations.check(own, this.reads, messagePatienceMs);
+      const { due, extra } = await client.invalidations.check(own, this.reads, unchanged, messagePatienceMs);
       this.tally.add('invalidations compared', due);
       const odd = extra.filter((key) => !mayHaveMoved(key));
       const detail = `tracking [${client.profile.tracking}] was told of ${JSON.stringify(odd)}`;

@@ -95,7 +95,7 @@ export class Client extends Connection {
 
   reply(bytes: Buffer): undefined {
     // Inside a transaction, CLIENT CACHING lasts until the end.
-    if (this.session.hasOptedOut && !this.transaction) this.session.spendOptOut();
+    if (this.session.hasOptedOut && !this.transaction) this.session.spendCaching();
     this.pipeline.open(bytes).fail(bytes);
   }
 

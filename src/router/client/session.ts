@@ -138,7 +138,17 @@ export class Session {
     const { user } = this;
     const lacksMarks = mayMoveKeys && !user.hasAllChannels && node.engine.view.plainBecause === 'events';
     if (user.reach !== 'restricted' && !lacksMarks) return this.link(node);
-    const link = node.sharedLink({ ...this.profile(), identity: this.users.own });
+    return this.sharedLinkAs(this.users.own, node);
+  }
+
+  /** The link for a call of the engine whose reads Redis must not track for this client. */
+  untrackedLink(node: Node): Link {
+    if (this.hasOptedOut || this.optsIn) this.spendCaching();
+    return this.sharedLinkAs(this.user.reach === 'restricted' ? this.users.own : this.user, node);
+  }
+
+  private sharedLinkAs(identity: Profile['identity'], node: Node): Link {
+    const link = node.sharedLink({ ...this.profile(), identity });
     this.client.usedLinks.note(link, node);
     return link;
   }
@@ -209,8 +219,8 @@ export class Session {
     if (this.plainReasons.delete(reason)) this.member.clientsNeedingPlainKeys[reason]--;
   }
 
-  /** Call for a command that the proxy answers itself. Redis would otherwise leave the next read untracked in its place. */
-  spendOptOut(): void {
+  /** Call for a command that does not go on the client's link. CLIENT CACHING would otherwise apply to the next. */
+  spendCaching(): void {
     this.hasOptedOut = false;
     for (const { link } of this.own.values()) link.tell(PING).catch(() => {});
   }

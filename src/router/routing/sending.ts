@@ -14,6 +14,7 @@ import type { Frame } from '../../resp/frame.js';
 import { Answerer } from '../../rewrite/answers.js';
 import type { Batch } from '../../rewrite/batch.js';
 import type { Command } from '../../rewrite/command.js';
+import { exactReply, isRounded } from '../../rewrite/far-expiries.js';
 import { RecordDecoder } from '../../rewrite/records.js';
 import { ValuesRead } from '../../rewrite/values.js';
 import type { Client } from '../client/client.js';
@@ -95,7 +96,9 @@ export function sendToEngine(
   const { hub, session, pipeline } = client;
   const { rewrite, effect } = command;
   const isBig = way === 'big';
-  const link = session.engineLink(node, effect !== 'read');
+  // Redis would track every key that the engine looks at for a command such as SCAN.
+  const namesNoKey = session.isTracking && effect === 'read' && target.keys.length === 0;
+  const link = namesNoKey ? session.untrackedLink(node) : session.engineLink(node, effect !== 'read');
   if (rewrite?.unpacks) session.noLoop?.prepare(true);
   // On a primary that lacks a coding, one command comes back while the others of its slot run.
   const kindInCluster = hub.member.codings.mayBeLacking && !isBig ? undefined : ENGINE;
@@ -103,7 +106,9 @@ export function sendToEngine(
   const lead = leadFor(client, frame, command, link);
   if (!pipeline.admits(link, target.slot, lead?.kind ?? kind)) return false;
   // A read joins the call that has its client's last write. Reads and writes in turn would otherwise cost a call each.
-  const joined = effect === 'read' && !node.engine.view.plainBecause && link.writesToJoin(pipeline.position);
+  // An escort comes after the whole call, so its read cannot share one with writes.
+  const mayJoin = effect === 'read' && !node.engine.view.plainBecause && !rewrite?.hasEscort;
+  const joined = mayJoin && link.writesToJoin(pipeline.position);
   const segment =
     lead?.segment ??
     (joined || (rewrite?.wakes ? segmentAlone(pipeline, link, effect) : pipeline.segmentOn(link, effect)));
@@ -128,14 +133,23 @@ export function sendToEngine(
     );
   if (!isBig && rewrite?.onPacked) node.backlog.noteWrite(session.db, frame, command, client.now);
   const isAnswered = Answerer.isNeeded(command, isBig);
-  const mayShare = !lead && !isAnswered && !pipeline.streak.slot?.shaper && !segment.standby;
+  const hasShaper = isAnswered || rewrite?.hasEscort;
+  const mayShare = !lead && !hasShaper && !pipeline.streak.slot?.shaper && !segment.standby;
   const slot = pipeline.add(segment, permit, frame, command, mayShare);
   slot.hasJoinedWrites = segment === joined;
   slot.retryOn = retriedErrors(client, command);
   if (isAnswered) answerInProxy(client, command, target, node, slot, isBig);
-  if (!hub.clustered)
+  if (rewrite?.hasEscort) answerExactly(slot, segment.escort(frame.bytes, permit));
+  else if (!hub.clustered)
     pipeline.streak.note(slot, frame, repeatable(client, command), segment, target.namespace, isBig);
   return true;
+}
+
+function answerExactly(slot: ReplySlot, escorts: Promise<Buffer>): void {
+  slot.shaper = (reply) => {
+    if (isRounded(reply)) slot.detour = () => escorts.then(exactReply);
+    return reply;
+  };
 }
 
 export function valuesRead(

@@ -94,8 +94,8 @@ export function wayOfRead(
 ): 'packed' | 'values' | undefined {
   const { valueReader, rewrite } = command;
   if (command.effect !== 'read' || (command.isBlocking && command.mayBlockWith(frame))) return undefined;
-  if (mayUnpack && (isHardToTrack(client, frame, command) || valueReader?.prefersPlain?.(frame)))
-    return undefined;
+  const prefersPlain = valueReader?.prefersPlain?.(frame) || raisesFalseMiss(client, command);
+  if (mayUnpack && (prefersPlain || isHardToTrack(client, frame, command))) return undefined;
   const takesAnyLength = rewrite?.repeats !== undefined || valueReader?.hasOnlyNames === true;
   const isTooLarge = frame.end - frame.start > client.hub.nodes.home.engine.maxBulkBytes / 4;
   if (isTooLarge || (frame.count > MAX_WORDS && !takesAnyLength)) return undefined;
@@ -254,7 +254,7 @@ export function attemptOf({ pipeline }: Client, source: Source, way: Way): Attem
 /** Whether the engine can run a command on packed keys. While Redis has to announce writes, it runs only reads so. */
 export function runsUnpinned(client: Client, frame: Frame, command: Command, node: Node): boolean {
   if (command.effect !== 'read' && node.engine.view.plainBecause) return false;
-  if (renamesToPlain(client, frame, command, node)) return false;
+  if (renamesToPlain(client, frame, command, node) || raisesFalseMiss(client, command)) return false;
   return command.runsOnPacked(frame) && suitsEngine(client, frame, command);
 }
 
@@ -309,6 +309,13 @@ function isHardToTrack(client: Client, frame: Frame, command: Command): boolean 
   // Redis 7.0 goes through all of a call's declared keys for each read in it.
   const isSlow = (client.hub.nodes.home.engine.dialect?.version ?? 0) < 702 && command.effect === 'read';
   return tracksOnOtherLink(client) || (isSlow && command.keysOf(frame).length > MAX_DECLARED_KEYS);
+}
+
+/** Whether a command's escort would raise `keymiss` for a key that is packed. */
+function raisesFalseMiss({ hub }: Client, { rewrite }: Command): boolean {
+  if (!rewrite?.hasEscort) return false;
+  const { view, configured } = hub.nodes.home.engine;
+  return view.plainBecause === 'events' && configured?.eventFlags.includes('m') === true;
 }
 
 /** Whether the engine can take the command at all. */

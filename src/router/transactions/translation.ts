@@ -12,6 +12,7 @@ import { array, encodeCommand, error, QUEUED } from '../../resp/values.js';
 import { Writer } from '../../resp/writer.js';
 import { Answerer } from '../../rewrite/answers.js';
 import { Batch } from '../../rewrite/batch.js';
+import { exactReply, isRounded } from '../../rewrite/far-expiries.js';
 import type { Shaper } from '../../rewrite/shapes.js';
 import type { Client, Special } from '../client/client.js';
 import { stopFollowingMoves } from '../commands/connection.js';
@@ -44,6 +45,15 @@ interface Part {
   expand(replies: Buffer[]): Buffer[];
 }
 
+/** The call of the engine that is being filled. */
+interface OpenBatch {
+  batch: Batch;
+  db: number;
+  shapers: Shaper[];
+  /** The commands that Redis runs itself after the call, by their place in it. */
+  escorts: Map<number, Buffer>;
+}
+
 /** A client's transaction as the one that Redis runs. */
 export class Translation {
   node: Node;
@@ -59,7 +69,7 @@ export class Translation {
   private planned: Planned[] = [];
   private readonly toHold: HoldRequest[] = [];
   private readonly slots: Set<number>;
-  private open: { batch: Batch; shapers: Shaper[]; db: number } | undefined;
+  private open: OpenBatch | undefined;
   /**
    * For each of the client's commands, where its QUEUED or refusal comes from: the index of its own part, or, for one
    * inside a call of the engine, its effect. Redis queues or refuses any part with that effect just as it would the command.
@@ -267,6 +277,7 @@ export class Translation {
     const answerer = new Answerer(command, session.protocol, db, this.node.engine, hub.member.codings, isBig);
     const batch = this.batchFor(command.effect, db, (reply) => answerer.answerAll(frame.bytes, reply));
     hub.layouts.addToBatch(batch, db, frame, command, target, isBig);
+    if (command.rewrite?.hasEscort) this.open?.escorts.set(this.open.shapers.length - 1, frame.bytes);
   }
 
   private addCarried({ db, frame, command, target }: Planned): void {
@@ -277,9 +288,9 @@ export class Translation {
 
   /** The batch to which the next command is to be added. */
   private batchFor(effect: Effect, db: number, shaper: Shaper): Batch {
-    if (!this.open || !this.mayJoin(this.open.batch, effect)) {
+    if (!this.open || !this.mayJoin(this.open, effect)) {
       this.closeBatch();
-      this.open = { batch: new Batch(effect), shapers: [], db };
+      this.open = { batch: new Batch(effect), db, shapers: [], escorts: new Map() };
       if (this.client.session.isTracking) this.open.batch.declared = [];
     }
     if (this.open.batch.effect === 'read') this.open.batch.effect = effect;
@@ -292,15 +303,15 @@ export class Translation {
    * Calls are costly, so commands of different effects share one. But a full Redis queues a `write` and refuses a `grow`,
    * so the transaction needs one call of each to learn both answers.
    */
-  private mayJoin(batch: Batch, effect: Effect): boolean {
-    if (batch.isFull) return false;
+  private mayJoin({ batch, escorts }: OpenBatch, effect: Effect): boolean {
+    if (batch.isFull || (escorts.size > 0 && effect !== 'read')) return false;
     if (batch.effect === 'grow' && effect === 'write') return this.partWith.write !== undefined;
     return batch.effect !== 'write' || effect !== 'grow';
   }
 
   private closeBatch(): void {
     if (!this.open) return;
-    const { batch, shapers, db } = this.open;
+    const { batch, db, shapers, escorts } = this.open;
     this.open = undefined;
     batch.lastWords = [...(this.hasCalled ? ['later'] : []), ...(this.client.session.broadcasts?.tags ?? [])];
     this.hasCalled = true;
@@ -312,11 +323,17 @@ export class Translation {
       this.output.append(
         standalone.scriptFor(call.bytes, batch.effect, toldFor(client, node, db), this.parts.length),
       );
-    const expand = ([reply]: Buffer[]): Buffer[] => {
-      if (!isError(reply)) return elementsOf(reply).map((element, index) => shapers[index](element));
-      if (this.mayComeBack && needsSync(textOf(reply))) this.loss = reply;
-      return shapers.map(() => reply);
+    for (const escort of escorts.values()) this.output.append(escort);
+    const expand = ([reply, ...ofEscorts]: Buffer[]): Buffer[] => {
+      if (isError(reply)) {
+        if (this.mayComeBack && needsSync(textOf(reply))) this.loss = reply;
+        return shapers.map(() => reply);
+      }
+      const replies = elementsOf(reply).map((element, index) => shapers[index](element));
+      for (const [at, place] of [...escorts.keys()].entries())
+        if (isRounded(replies[place])) replies[place] = exactReply(ofEscorts[at]);
+      return replies;
     };
-    this.parts.push({ sent: 1, expand });
+    this.parts.push({ sent: 1 + escorts.size, expand });
   }
 }

@@ -68,8 +68,7 @@ function closeInTime(unitMs: bigint, absolute: boolean): Rule {
     if (actual.type !== expected.type) return false;
     if (expected.type !== ':') return sameItems(actual, expected, close);
     const [ours, theirs] = [actual, expected].map(({ value }) => BigInt(value as string) * unitMs);
-    // Past 2^53 milliseconds an expiry may be reported to the nearest double, as docs/differences.md says.
-    const isFixed = absolute && theirs >= FAR_FUTURE_SECONDS * 1000 && theirs < 2n ** 53n;
+    const isFixed = absolute && theirs >= FAR_FUTURE_SECONDS * 1000;
     const exact = ours < 0 || theirs < 0 || isFixed;
     const life = theirs - BigInt(absolute ? Date.now() : 0);
     const tolerance = life > LONG_LIFE_MS ? LONG_TOLERANCE_MS : CLOCK_TOLERANCE_MS;
