@@ -87,9 +87,10 @@ function strays.spareCodings(request)
   local slots, last = {}, math.min(request.last, request.slot + 255)
   for slot = request.slot, last do
     local isSpare = slot ~= upstream.settings.firstSlot and slot ~= upstream.settings.lastSlot
-      and call('CLUSTER', 'COUNTKEYSINSLOT', slot) > 0 and redis.pcall('EXISTS', names.codings(slot)) == 1
-      and slot ~= names.slotOf(names.REGISTRY)
-    if isSpare then slots[#slots + 1] = slot end
+      and call('CLUSTER', 'COUNTKEYSINSLOT', slot) > 0 and slot ~= names.slotOf(names.REGISTRY)
+    -- Redis may have evicted either key of the pair.
+    local found = isSpare and redis.pcall('EXISTS', names.codings(slot), names.copyOf(names.codings(slot)))
+    if found == 1 or found == 2 then slots[#slots + 1] = slot end
   end
   return { slots = slots, next = last + 1 }
 end

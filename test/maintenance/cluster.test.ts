@@ -45,7 +45,7 @@ test('a lost registry and lost codings are read from their copies, and put back'
 });
 
 test('compaction and eject remove the copies of the codings that moved slots have left', async () => {
-  const { cluster, digests, before, slotsOfCopies } = await packedCluster(0);
+  const { cluster, nodes, digests, before, slotsOfCopies } = await packedCluster(0);
   const first = await slotsOfCopies();
   expect(first).toEqual(expect.arrayContaining([0, 5460, 5461, 10_922, 10_923, 16_383]));
   await cluster.migrateSlot(5461, { to: cluster.primaries[0] });
@@ -56,6 +56,9 @@ test('compaction and eject remove the copies of the codings that moved slots hav
   expect(await verdictOf(cluster.url)).toMatchObject({ ok: true, entries: 3300 });
 
   await cluster.migrateSlot(10_923, { to: cluster.primaries[0] });
+  // As an eviction may, this leaves a spare slot with only one key of its pair.
+  const spare = await nodes[0].call<string[]>('CLUSTER', 'GETKEYSINSLOT', 5461, 100);
+  expect(await nodes[0].call('DEL', ...spare.filter((key) => key.endsWith('}codings')))).toBe(1);
   await expectTool('eject', '--upstream', cluster.url, '--all');
   expect(await digests()).toEqual(before);
 });
