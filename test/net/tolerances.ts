@@ -19,6 +19,7 @@ export const TOLERANCES = {
   transactionByUser: { page: 'differences', says: 'it is refused while Redis is full or refuses writes' },
   mixedByUser: { page: 'errors', says: 'a restricted user cannot mix' },
   undeclaredInMulti: { page: 'errors', says: 'and it may not write to unpack it' },
+  unmutedScript: { page: 'errors', says: 'needs &* to reach a packed key after a write' },
   lateRules: { page: 'limits', says: 'An ACL change made past the proxy applies within a second' },
   movedKey: { page: 'differences', says: 'an extra invalidation when a key is packed or unpacked' },
   deniedSort: { page: 'differences', says: 'does not have its key tracked' },
@@ -83,6 +84,11 @@ const REFUSALS: Refusal[] = [
     name: 'undeclaredByUser',
     reply: /a restricted user's (script|function)/,
     applies: (command, { hasUser }) => hasUser && runsLua(command),
+  },
+  {
+    name: 'unmutedScript',
+    reply: /needs &\* to reach a packed key after a write/,
+    applies: (command, { hasUser, mode }) => hasUser && runsLua(command) && mode.events !== '',
   },
   {
     name: 'declaredByUser',
