@@ -37,8 +37,8 @@ export class Run {
   private reads = new Set<string>();
   /** The keys that commands named before the last packing, and since. A key in use is unpacked in the background. */
   private named = [new Set<string>(), new Set<string>()];
-  /** While a client tracks keys, the sweeper unpacks a big hash whose fields expire, whenever it comes to it. */
-  private readonly withFieldExpiries = new Set<string>();
+  /** The sweeper invalidates these when it comes to them: a packed key that has expired, and a big hash whose fields do. */
+  private readonly swept = new Set<string>();
   /** The events of the keys that expired while those events were off. */
   private readonly overdue = new Set<string>();
   private hasEvicted = false;
@@ -217,7 +217,7 @@ export class Run {
     const keys = keysIn(commands);
     const expiresFields = (command: Command) =>
       command.some((word) => /^H(P?EXPIRE|[GS]ETEX)/i.test(`${word}`));
-    for (const key of keysIn(commands.filter(expiresFields))) this.withFieldExpiries.add(key);
+    for (const key of keysIn(commands.filter(expiresFields))) this.swept.add(key);
     // A command that follows a SELECT of its step meets the keys of that database.
     const selected = commands.find((command) => nameOf(command) === 'SELECT')?.[1];
     if (number !== 0) await this.tally.meet(stage.sites, Number(selected ?? db), keys);
@@ -252,8 +252,7 @@ export class Run {
     // Big collections that Redis may evict are unpacked in the background.
     const movesAll = movesAny || hasExcluded || setup.backgroundCompaction || mode.policy !== 'noeviction';
     const mayHaveMoved = (key: string) =>
-      isInNamespace(key, setup) &&
-      (movesAll || [...this.named, this.withFieldExpiries].some((keys) => keys.has(key)));
+      isInNamespace(key, setup) && (movesAll || [...this.named, this.swept].some((keys) => keys.has(key)));
     const isOverdue = (event: string): boolean => {
       const isFound = this.overdue.delete(event.replace(/@\d+__/, ''));
       if (isFound) this.tolerate('earlierExpiry');
@@ -286,6 +285,7 @@ export class Run {
     (await this.clientOf(0)).db = db;
     assert.equal(set.subject, set.oracle, command.join(' '));
     if (!set.oracle.startsWith('1')) return;
+    this.swept.add(key);
     const { events } = this.stage.mode;
     if (!/[Ax]/.test(events)) this.overdue.add(`__keyevent:expired ${key}`).add(`__keyspace:${key} expired`);
     await this.stage.pack();
