@@ -155,6 +155,8 @@ end
 -- Returns whether all has reached the remainder. Raises errors.LOST_PART if what was counted is not there.
 local function drainWhole(store, budget)
   local state = store.state
+  -- A sorted set could be unpacked without its index, but a client may have been told that it is gone.
+  if garbage.isEvicted(state.generation) then error(errors.LOST_PART) end
   wholeness.checkKnownLosses(store)
   if segmentKeys.isSegmented(store) then return cutting.drain(store, budget) end
   if not drainSome(store, budget) then return false end
@@ -168,7 +170,7 @@ end
 -- again and true is returned. A key that is not whole never becomes plain: it is evicted, or gives an error.
 function collections.unpack(store, budget)
   local key, done = store.state.owner, errors.attempt(drainWhole, store, budget)
-  if errors.is(done, errors.LOST_PART) and wholeness.mayEvictParts() then
+  if errors.is(done, errors.LOST_PART) and (wholeness.mayEvictParts() or garbage.isEvicted(store.state.generation)) then
     garbage.evict(key, store)
     return true
   end

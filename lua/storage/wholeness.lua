@@ -145,8 +145,9 @@ function wholeness.storeOf(key, kind)
   local store, generation = heads.storeOf(key, kind)
   if not store and not (generation and heads.isBare(key)) then return nil, kind end
   generation = generation or store.state.generation
-  local mayBeEvicted = wholeness.mayEvictParts() or garbage.isEvicted(generation)
-  if store and (not mayBeEvicted or isWhole(store)) then return store, kind end
+  local isEvicted = garbage.isEvicted(generation)
+  local mayBeEvicted = isEvicted or wholeness.mayEvictParts()
+  if store and not isEvicted and (not mayBeEvicted or isWhole(store)) then return store, kind end
   if not mayBeEvicted then
     -- A client may have a stream of its own that looks like a head, but that one is not listed.
     if call('SISMEMBER', names.collections(names.placeOf(key)), generation) == 1 then error(errors.LOST_MANIFEST) end

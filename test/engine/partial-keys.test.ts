@@ -4,7 +4,7 @@ import { unpaced } from '../../dist/maintenance/pace.js';
 import { Repairer } from '../../dist/maintenance/repair.js';
 import { findStrays, mend } from '../../dist/maintenance/strays.js';
 import { sweep } from '../../dist/maintenance/sweep.js';
-import { lines } from '../faults/fixtures.js';
+import { lines, ownClient, ownProxy } from '../faults/fixtures.js';
 import { figureOf } from '../support/figures.js';
 import { asMember, manifestOf, packedRedis, partsOf, verdictOf } from '../support/maintenance.js';
 import { KB, leaveRoom } from '../support/memory-limits.js';
@@ -94,6 +94,28 @@ test('a key that a read has found evicted stays gone if the policy changes at on
   await client.call('CONFIG', 'SET', 'maxmemory-policy', 'noeviction');
   expect(await client.call('TYPE', 'ns:set')).toBe('none');
   await expect.poll(() => direct.call('EXISTS', 'ns:set')).toBe(0);
+});
+
+test('a sorted set that a read has found without its index is not brought back by the sweeper', async () => {
+  const { redis, direct } = await packedRedis();
+  const proxy = await ownProxy(redis.url, { namespaces: ['ns:*'] });
+  const client = await ownClient(proxy.port);
+  await client.call('ZADD', 'ns:board', ...numbered('', 5000).flatMap((id) => [id, `player${id}`]));
+  await expect
+    .poll(() => client.call('SHARDLET', 'PACK').then(() => direct.call('TYPE', 'ns:board')))
+    .toBe('stream');
+  const [bucket] = await partsOf(direct, 'ns:board', 'm');
+  // While Redis takes no writes, the proxy cannot finish the eviction.
+  await direct.callAll([
+    ['DEL', bucket],
+    ['CONFIG', 'SET', 'min-replicas-to-write', 1],
+  ]);
+  await client.call(...ALLKEYS);
+  expect(await client.call('TYPE', 'ns:board')).toBe('none');
+  await proxy.kill();
+  await direct.call('CONFIG', 'SET', 'min-replicas-to-write', 0);
+  await asMember(redis.url, [], (member) => sweep(member, unpaced));
+  expect(await direct.call('EXISTS', 'ns:board')).toBe(0);
 });
 
 test('each key is whole or gone after a full Redis has been switched', async () => {
