@@ -7,6 +7,7 @@ local bitmaps = require('storage.bitmaps')
 local clock = require('common.clock')
 local context = require('context')
 local drain = require('storage.drain')
+local errors = require('common.errors')
 local events = require('storage.events')
 local glob = require('glob')
 local lanes = require('storage.lanes')
@@ -119,12 +120,10 @@ function garbage.collect(store, budget)
 end
 
 -- Call when this very call has seen a big key's head go: a client's command has deleted or replaced it, or the key
--- has become plain.
-function garbage.discard(store, budget)
+-- has become plain. That cannot be taken back, so it raises no error: the sweeper frees whatever this could not.
+function garbage.discard(store)
   store.state.discarded = true
-  local isGone = garbage.collect(store, budget or INLINE_BUDGET)
-  if not isGone then garbage.discards = garbage.discards + 1 end
-  return isGone
+  if errors.attempt(garbage.collect, store, INLINE_BUDGET) ~= true then garbage.discards = garbage.discards + 1 end
 end
 
 -- The generations of the big keys that have lost a part to eviction, and whose heads are still there.

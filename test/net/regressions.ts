@@ -42,6 +42,19 @@ export const REGRESSIONS: Record<string, Plan> = {
       { ...send(1, 0, 'FCALL_RO read 1 ns:{a}hash HGET ns:{a}hash field'), amid: { kind: 'failover' } },
     ],
   },
+  'RENAME over a big key, by a user who has just lost the right to DEL': {
+    setup: { tinySegments: true },
+    steps: [
+      send(0, 0, `RPUSH ns:list ${numbers(40)}; SET out:1 value`),
+      { do: 'user', name: 'mover', rules: ['~*', '&*', '+@all'] },
+      { do: 'connect', client: 1, user: 'mover' },
+      { do: 'pack' },
+      {
+        ...send(1, 0, 'RENAME out:1 ns:list'),
+        amid: { kind: 'rules', rules: ['~*', '&*', '+@all', '-del'] },
+      },
+    ],
+  },
   'SCAN by a tracking client, which has no key tracked': {
     setup: {},
     steps: [
