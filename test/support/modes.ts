@@ -45,6 +45,8 @@ export function configurationOf({ policy, events, full, refusal }: Mode): Comman
     'min-replicas-to-write': refusal === 'NOREPLICAS' ? 9 : 0,
     // A failed snapshot stops writes only while snapshots are configured.
     save: refusal === 'MISCONF' ? '999999 999999999' : '',
+    // A replica whose snapshot has failed would otherwise crash at the next write from its primary.
+    'replica-ignore-disk-write-errors': 'yes',
   };
   return ['CONFIG', 'SET', ...Object.entries(settings).flat()];
 }
