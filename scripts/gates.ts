@@ -106,8 +106,8 @@ const GATES: Gate[] = [
   },
   {
     advice:
-      "Only garbage is deleted. Only code that has just seen a client's command remove the head may say so.",
-    pattern: /garbage\.discard\(/,
+      "Only garbage is deleted. Only code that has just seen a client's command remove the head may say so, or the operator.",
+    pattern: /garbage\.discard(Orphan)?\(/,
     within: 'lua',
     only: [
       'lua/storage/garbage.lua',

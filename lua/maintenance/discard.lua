@@ -18,10 +18,7 @@ function discard.store(request)
     return { done = true }
   end
   if errors.isError(store) then return store end
-  if places.isOrphan(store) then
-    store.state.discarded = true
-    return { done = garbage.collect(store, sweep.SLICE) }
-  end
+  if places.isOrphan(store) then return { done = garbage.discardOrphan(store, sweep.SLICE) } end
   if store.state.lacksParts or segmentKeys.lacksAny(store) then gaps.giveUp(store) end
   return { done = true }
 end

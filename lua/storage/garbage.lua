@@ -126,6 +126,12 @@ function garbage.discard(store)
   if errors.attempt(garbage.collect, store, INLINE_BUDGET) ~= true then garbage.discards = garbage.discards + 1 end
 end
 
+-- Call when the operator has given up a store that has no head. Returns whether it is all gone.
+function garbage.discardOrphan(store, budget)
+  store.state.discarded = true
+  return garbage.collect(store, budget)
+end
+
 -- The generations of the big keys that have lost a part to eviction, and whose heads are still there.
 local partlyEvicted = {}
 

@@ -1,7 +1,8 @@
 import { observeLatency } from '../common/stats.js';
 import { Marker, ReplyReader } from '../resp/replies.js';
 import { countHit } from './hits.js';
-import type { Request, Segment } from './segment.js';
+import type { Request } from './request.js';
+import type { Segment } from './segment.js';
 
 /** Hands the replies that one link receives to the requests that wait for them, in the order in which those were sent. */
 export class Delivery {

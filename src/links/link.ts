@@ -12,7 +12,8 @@ import { flushOutputs } from './output.js';
 import type { Gate } from './pins/gate.js';
 import { NO_KEYS, type Permit } from './pins/permit.js';
 import { Question } from './question.js';
-import { type Carrier, type Request, Segment } from './segment.js';
+import type { Request } from './request.js';
+import { type Carrier, Segment } from './segment.js';
 import { writeSegments } from './writing.js';
 
 /** A call of the engine with this many commands does not wait for more. */

@@ -1,6 +1,6 @@
 import type { Permit } from './pins/permit.js';
 import { NO_TICKETS, stopUsing } from './pins/ticket.js';
-import type { Request } from './segment.js';
+import type { Request } from './request.js';
 
 /** Commands whose replies the proxy waits for itself, and takes all at once. */
 export class Question implements Request {

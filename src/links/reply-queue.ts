@@ -1,17 +1,20 @@
 import { NO_BYTES } from '../common/bytes.js';
 import type { Asker, Failure } from '../lookup/answers.js';
 import { isError, textOf } from '../resp/replies.js';
-import type { Shaper } from '../rewrite/shapes.js';
 import type { Evidence } from './hits.js';
 import { NODE_DOWN } from './outage.js';
 import type { Permit } from './pins/permit.js';
 import { NO_TICKETS, stopUsing } from './pins/ticket.js';
-import type { Request } from './segment.js';
+import type { Request } from './request.js';
 
 /** The reasons for which a slot of lookups comes back: a key was not where the proxy thought, or only the engine can tell. */
 export const GUESSED_WRONG = 'SHARDLET-GUESS';
 export const NEEDS_ENGINE = 'SHARDLET-ENGINE';
 const HAS_DETOUR = 'SHARDLET-DETOUR';
+
+/** Gets a reply that cannot be made from Redis's. It is called once its client has nothing in flight. */
+export type Detour = () => Promise<Buffer>;
+export type SlotShaper = (replies: Buffer) => Buffer | Detour;
 
 /** The place of one reply, or of a run of replies, in a client's order. */
 export class ReplySlot implements Request, Asker {
@@ -20,9 +23,8 @@ export class ReplySlot implements Request, Asker {
   hasJoinedWrites = false;
   next: ReplySlot | undefined = undefined;
   /** Makes the client's replies from Redis's. It is given all of the slot's replies at once. */
-  shaper: Shaper | undefined = undefined;
-  /** Set by a shaper that cannot make the reply from Redis's. It gets it another way, once nothing is in flight. */
-  detour: (() => Promise<Buffer>) | undefined = undefined;
+  shaper: SlotShaper | undefined = undefined;
+  detour: Detour | undefined = undefined;
   /** Errors which say that the command did not run and can be sent again. */
   retryOn: RegExp | undefined = undefined;
   /** The client's own bytes, where other ones were sent. */
@@ -121,9 +123,14 @@ export class ReplySlot implements Request, Asker {
 
   private finish(): void {
     const { shaper, pending } = this;
-    if (shaper && pending)
-      this.pending = [shaper(pending.length === 1 ? pending[0] : Buffer.concat(pending))];
-    if (this.detour) return void this.sendBack(HAS_DETOUR);
+    if (shaper && pending) {
+      const shaped = shaper(pending.length === 1 ? pending[0] : Buffer.concat(pending));
+      if (typeof shaped === 'function') {
+        this.detour = shaped;
+        return void this.sendBack(HAS_DETOUR);
+      }
+      this.pending = [shaped];
+    }
     this.isDone = true;
     this.queue.advance();
     this.land();

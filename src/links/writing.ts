@@ -3,7 +3,8 @@ import type net from 'node:net';
 import { Answers } from '../lookup/answers.js';
 import { Writer } from '../resp/writer.js';
 import type { ReplySlot } from './reply-queue.js';
-import type { Request, Segment } from './segment.js';
+import type { Request } from './request.js';
+import type { Segment } from './segment.js';
 
 /** Larger requests are written from where they are, and not copied. */
 export const LARGE_BYTES = 32 * 1024;

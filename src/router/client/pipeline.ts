@@ -2,11 +2,10 @@ import { evidenceOf } from '../../links/hits.js';
 import type { Link, Position } from '../../links/link.js';
 import { flushOutputs } from '../../links/output.js';
 import type { Permit } from '../../links/pins/permit.js';
-import { ReplyQueue, type ReplySlot } from '../../links/reply-queue.js';
+import { ReplyQueue, type ReplySlot, type SlotShaper } from '../../links/reply-queue.js';
 import type { Carrier, Segment } from '../../links/segment.js';
 import type { Frame } from '../../resp/frame.js';
 import type { Command } from '../../rewrite/command.js';
-import type { Shaper } from '../../rewrite/shapes.js';
 import { type Kind, Order } from './order.js';
 import type { Session } from './session.js';
 import { Streak } from './streak.js';
@@ -106,7 +105,7 @@ export class Pipeline {
   }
 
   /** Puts commands on a link that admits() has accepted, with a slot of their own. */
-  enqueue(link: Link, permit: Permit, commands: Buffer, count = 1, shaper?: Shaper): ReplySlot {
+  enqueue(link: Link, permit: Permit, commands: Buffer, count = 1, shaper?: SlotShaper): ReplySlot {
     const slot = this.open(commands);
     slot.expected = count;
     slot.shaper = shaper;

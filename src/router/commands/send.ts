@@ -3,6 +3,7 @@ import { type Keyless, vouchedKeyless } from '../../links/keyless.js';
 import type { Link } from '../../links/link.js';
 import type { Node } from '../../links/node.js';
 import { NO_KEYS } from '../../links/pins/permit.js';
+import type { SlotShaper } from '../../links/reply-queue.js';
 import type { Frame } from '../../resp/frame.js';
 import { isError, splitReplies } from '../../resp/replies.js';
 import type { Command } from '../../rewrite/command.js';
@@ -21,7 +22,13 @@ export function withoutKeys({ hub }: Client, frame: Frame, commands = frame.byte
 }
 
 /** Sends commands that touch no key, in the client's order. */
-export function sendAlone(client: Client, link: Link, commands: Keyless, count = 1, shaper?: Shaper): Wait {
+export function sendAlone(
+  client: Client,
+  link: Link,
+  commands: Keyless,
+  count = 1,
+  shaper?: SlotShaper,
+): Wait {
   if (client.pipeline.admits(link, -1, client.hub.clustered ? '' : undefined))
     return void client.pipeline.enqueue(link, NO_KEYS, commands, count, shaper);
   return client.settle().then(() => sendAlone(client, link, commands, count, shaper));

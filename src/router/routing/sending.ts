@@ -146,10 +146,7 @@ export function sendToEngine(
 }
 
 function answerExactly(slot: ReplySlot, escorts: Promise<Buffer>): void {
-  slot.shaper = (reply) => {
-    if (isRounded(reply)) slot.detour = () => escorts.then(exactReply);
-    return reply;
-  };
+  slot.shaper = (reply) => (isRounded(reply) ? () => escorts.then(exactReply) : reply);
 }
 
 export function valuesRead(

@@ -7,12 +7,12 @@ import { keyInSlot } from '../../format/slots.js';
 import { type Keyless, vouchedKeyless } from '../../links/keyless.js';
 import type { Link } from '../../links/link.js';
 import type { Node } from '../../links/node.js';
-import { NO_KEYS } from '../../links/pins/permit.js';
 import type { Frame } from '../../resp/frame.js';
 import { isError, splitReplies, textOf } from '../../resp/replies.js';
 import { encodeCommand, QUEUED, type Word } from '../../resp/values.js';
 import type { Command } from '../../rewrite/command.js';
 import type { Client } from '../client/client.js';
+import { sendAlone } from '../commands/send.js';
 import type { Wait } from '../commands/special.js';
 import { persist } from '../retrying/attempts.js';
 import { REDIRECTED } from '../retrying/redirects.js';
@@ -124,16 +124,11 @@ export function sendRehearsal(
   command: Command,
   replyFor: (verdict: Buffer) => Buffer,
 ): Wait {
-  const { hub, pipeline } = client;
   const frame = request.keep();
   const { link, commands, verdictOf } = rehearsalOf(client, frame, command);
-  if (!pipeline.admits(link, -1, hub.clustered ? '' : undefined))
-    return client.settle().then(() => sendRehearsal(client, frame, command, replyFor));
-  const slot = pipeline.enqueue(link, NO_KEYS, commands, 3, (replies) => {
+  return sendAlone(client, link, commands, 3, (replies) => {
     const verdict = verdictOf(replies);
     if (!REDIRECTED.test(textOf(verdict))) return replyFor(verdict);
-    slot.detour = () => verdictFor(client, frame, command).then(replyFor);
-    return verdict;
+    return () => verdictFor(client, frame, command).then(replyFor);
   });
-  return undefined;
 }
