@@ -1,4 +1,5 @@
 import { expect, test } from 'vitest';
+import { ownClient, ownProxy, ownRedis, ownRelay } from '../faults/fixtures.js';
 import {
   compactNow,
   expectHeld,
@@ -14,7 +15,7 @@ import { callsOf, figureOf } from '../support/figures.js';
 import { asMember, editState, manifestOf, partsOf } from '../support/maintenance.js';
 import { expectPacked, physicalKeys } from '../support/physical.js';
 import { withStack } from '../support/stack.js';
-import type { Command, WireClient } from '../support/wire.js';
+import { type Command, encode, type WireClient } from '../support/wire.js';
 
 const [STRINGS, HASH] = HOLDERS;
 const ONE = { proxies: 1 };
@@ -88,6 +89,25 @@ test.for(['9007199254740993', '4611686018428000001', '9223372036853999999', '922
       expect(mixed.map(({ value }) => value)).toEqual(keys.flatMap(() => ['OK', time, '1']));
     }),
 );
+
+test('a far expiry gives an error, and no rounded number, if its key goes between the two reads', async () => {
+  const redis = await ownRedis();
+  const relay = await ownRelay(redis.port);
+  const proxy = await ownProxy(relay.url, { namespaces: ['ns:*'] });
+  const [client, direct] = [await ownClient(proxy.port), await ownClient(redis.port)];
+  await direct.call('SET', 'ns:far', 'text', 'PXAT', '9007199254740993');
+  // Only the engine answers a tracking client.
+  await client.call('HELLO', 3);
+  await client.call('CLIENT', 'TRACKING', 'ON', 'OPTIN');
+  const read = ['PEXPIRETIME', 'ns:far'];
+  relay.interrupt(encode(read), async () => {
+    // Once Redis has answered this, it has also run the call that the relay has delivered.
+    await direct.call('PING');
+    await direct.call('DEL', 'ns:far');
+  });
+  expect(await client.call(...read)).toMatch(/the key changed while its expiry was read/);
+  expect(await client.call(...read)).toBe(-2);
+});
 
 test('a hash of large values is not read whole when it grows', () =>
   withStack(ONE, async ({ client, direct }) => {

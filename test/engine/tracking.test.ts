@@ -49,6 +49,29 @@ describe('client tracking', () => {
     expect(heard.flat().length).toBeGreaterThan(1);
   });
 
+  test.for<Command>([['SCAN', 0, 'COUNT', 1000], ['KEYS', '*'], ['RANDOMKEY'], ['DBSIZE']])(
+    '%s has no key tracked, except perhaps in a transaction or script',
+    async (read) => {
+      const heardAfter = async (commands: Command[]) => {
+        const tracker = await stack.client(0, 3);
+        await tracker.pipeline([track(''), ...commands]);
+        return tracker;
+      };
+      const [alone, inTransaction, inScript] = [
+        await heardAfter([read]),
+        await heardAfter([['MULTI'], read, ['GET', 'ns:1'], ['EXEC']]),
+        await heardAfter([
+          ['EVAL', "redis.call(unpack(ARGV)) redis.call('GET', KEYS[1])", 1, 'ns:1', ...read],
+        ]),
+      ];
+      await (await stack.client(1)).call('DEL', ...SMALL, ...BIG);
+      expect(await invalidated(alone)).toEqual([]);
+      // These may hear of more keys, but never miss the one that they have read.
+      expect(await invalidated(inTransaction)).toContain('ns:1');
+      expect(await invalidated(inScript)).toContain('ns:1');
+    },
+  );
+
   test("hears at once of a script's DEL through another proxy", async () => {
     const [tracker, writer] = [await stack.client(0, 3), await stack.client(1)];
     await tracker.pipeline([track(''), ['GET', 'ns:1']]);

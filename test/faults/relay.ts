@@ -15,6 +15,7 @@ export class Relay {
   private readonly sockets = new Set<Socket>();
   private readonly server: Server;
   private tearNextRequest = false;
+  private interruption?: { text: string; action(): Promise<unknown> };
 
   static async start(target: number): Promise<Relay> {
     const relay = new Relay(await freePort(), target);
@@ -56,6 +57,11 @@ export class Relay {
     this.tearNextRequest = true;
   }
 
+  /** Delivers what comes before the next request with this text, and the rest once `action` has ended. */
+  interrupt(text: string, action: () => Promise<unknown>): void {
+    this.interruption = { text, action };
+  }
+
   async stop(): Promise<void> {
     this.cut();
     await once(this.server.close(), 'close');
@@ -71,6 +77,14 @@ export class Relay {
           if (this.tearNextRequest) {
             this.tearNextRequest = false;
             to.write(chunk.subarray(0, chunk.length >> 1), () => done(new Error('torn')));
+            return;
+          }
+          const { interruption } = this;
+          if (interruption && chunk.includes(interruption.text)) {
+            this.interruption = undefined;
+            const at = chunk.lastIndexOf(interruption.text);
+            const rest = chunk.subarray(at);
+            to.write(chunk.subarray(0, at), () => interruption.action().then(() => done(null, rest), done));
             return;
           }
         }
