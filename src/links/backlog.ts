@@ -60,6 +60,8 @@ export class Backlog {
   isTight = false;
   private bytes = 0;
   private budget = MAX_PLAIN_BYTES;
+  /** What does not count against the budget until the packing that is under way ends, as writers have waited for it. */
+  private excusedBytes = 0;
   private isFullCache = false;
   private isFutile = false;
   private isPacking = false;
@@ -108,7 +110,7 @@ export class Backlog {
   /** Redis would soon refuse writes, so writers of further keys wait for room. */
   get isFull(): boolean {
     if (!this.isTight || this.onDue === undefined) return false;
-    return this.dueBytes > this.budget || this.size >= MAX_KEYS;
+    return this.dueBytes - this.excusedBytes > this.budget || this.size >= MAX_KEYS;
   }
 
   /** Call after each heartbeat. The estimates are rough, so they may fill only a part of what is free. */
@@ -189,6 +191,7 @@ export class Backlog {
       this.yield += (packed - this.yield * tried) / Math.max(tried, YIELD_KEYS);
     } finally {
       this.isPacking = false;
+      this.excusedBytes = 0;
       this.bytes -= bytes;
       if (!this.isFull) this.room?.open();
     }
@@ -209,7 +212,10 @@ export class Backlog {
     const promise = new Promise<void>((resolve) => {
       const timer = setInterval(() => {
         const isStuck = !this.isPacking && Date.now() - this.packedAt >= WAIT_MS;
-        if (isStuck || Date.now() - closedAt >= MAX_WAIT_MS) open();
+        const isOverdue = Date.now() - closedAt >= MAX_WAIT_MS;
+        // Packing that is only slow will still make room. So writers get one more budget, and not all that they can send.
+        if (isOverdue && this.isPacking) this.excusedBytes = this.dueBytes;
+        if (isStuck || isOverdue) open();
       }, WAIT_MS);
       open = () => {
         clearInterval(timer);

@@ -1,4 +1,5 @@
-import { expect, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
+import { Backlog } from '../../dist/links/backlog.js';
 import { ownClient, ownProxy, ownRedis } from '../faults/fixtures.js';
 import { isErrorText, times } from '../faults/helpers.js';
 import { account, document } from '../support/documents.js';
@@ -83,3 +84,51 @@ test.for([
     expect(await client.call('EXISTS', key)).toBe(0);
   },
 );
+
+/** A backlog that is over its budget, on a clock that the test moves. */
+function fullBacklog() {
+  const free = 16 * 2 ** 20;
+  const view = { maxMemory: 2 * free, usedMemory: free, eviction: 'none', packing: ['user:*'] };
+  vi.useFakeTimers();
+  onTestFinished(() => void vi.useRealTimers());
+  const backlog = new Backlog({ view });
+  backlog.onDue = () => {};
+  backlog.noteMemory();
+  const write = (share: number) => backlog.noteGrowth(0, 'user:queue', share * free);
+  write(0.3);
+  expect(backlog.isFull).toBe(true);
+
+  async function secondsOfWaiting(): Promise<number> {
+    const start = Date.now();
+    const end = backlog.waitForRoom().then(Date.now);
+    await vi.runAllTimersAsync();
+    return ((await end) - start) / 1000;
+  }
+  return { backlog, write, secondsOfWaiting };
+}
+
+test('after ten seconds of slow packing, writers may add a quarter of the free memory, and then wait again', async () => {
+  const { backlog, write, secondsOfWaiting } = fullBacklog();
+  let finish = () => {};
+  const packing = backlog.take(1, async () => {
+    await new Promise<void>((resolve) => {
+      finish = resolve;
+    });
+    return { packed: 1, incompressible: 0 };
+  });
+  expect(await secondsOfWaiting()).toBe(10);
+  write(0.2);
+  expect(backlog.isFull).toBe(false);
+  write(0.1);
+  expect(backlog.isFull).toBe(true);
+  finish();
+  await packing;
+  expect(backlog.isFull).toBe(true);
+});
+
+test('writers go on after a second if packing gets nowhere', async () => {
+  const { backlog, write, secondsOfWaiting } = fullBacklog();
+  expect(await secondsOfWaiting()).toBe(1);
+  write(0.5);
+  expect(backlog.isFull).toBe(false);
+});
