@@ -7,7 +7,7 @@ import { isError, textOf } from '../resp/replies.js';
 import { encodeCommand, error, type Word } from '../resp/values.js';
 import { Delivery } from './delivery.js';
 import type { Keyless } from './keyless.js';
-import { outageReply } from './outage.js';
+import { NODE_GONE, outageReply } from './outage.js';
 import { flushOutputs } from './output.js';
 import type { Gate } from './pins/gate.js';
 import { NO_KEYS, type Permit } from './pins/permit.js';
@@ -36,6 +36,8 @@ export interface Position {
 export interface LinkOptions {
   dial(onread: net.OnReadOpts): net.Socket;
   unreachable(cause?: Error): Unreachable;
+  /** As Primary.hasLeftCluster. */
+  hasLeftCluster(): boolean;
   /** Commands that set the connection up. Each is sent with nothing else in flight. */
   setup: Word[][];
   /** If Redis refuses the password: a link that is logged in already, and what is left to set up on it. */
@@ -250,7 +252,8 @@ export class Link {
     this.lastSenders = this.senders || this.lastSenders;
     this.batched = this.senders = 0;
     if (this.isClosed) {
-      const reply = replyTo(this.problem ?? this.options.unreachable());
+      const { options } = this;
+      const reply = options.hasLeftCluster() ? NODE_GONE : replyTo(this.problem ?? options.unreachable());
       for (const { requests } of segments) failAll(requests, reply);
       flushOutputs();
       return;

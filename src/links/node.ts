@@ -101,6 +101,7 @@ export class Node {
     const link: Link = new Link({
       dial: (onread) => this.engine.primary.dial(onread),
       unreachable: (cause) => this.engine.primary.unreachable(cause),
+      hasLeftCluster: () => this.engine.primary.hasLeftCluster,
       setup: [...(profile ? this.setupFor(profile) : []), ...more],
       fallback,
       db: profile?.db ?? 0,

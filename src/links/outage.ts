@@ -3,7 +3,10 @@
 import type { Unreachable } from '../common/failure.js';
 import { error } from '../resp/values.js';
 
-export const NODE_DOWN = error('CLUSTERDOWN Shardlet cannot reach a primary of the Cluster');
+const NODE_DOWN = error('CLUSTERDOWN Shardlet cannot reach a primary of the Cluster');
+/** For a command that was still unsent when its primary left the Cluster. It counts as a redirection. */
+export const NODE_GONE = error('TRYAGAIN Shardlet: the primary has just been replaced');
+export const OUTAGE_REPLIES = [NODE_DOWN, NODE_GONE];
 
 /**
  * The reply to a command that could not be sent, or undefined if its client must be closed instead. On a Cluster, the

@@ -2,7 +2,7 @@ import { NO_BYTES } from '../common/bytes.js';
 import type { Asker, Failure } from '../lookup/answers.js';
 import { isError, textOf } from '../resp/replies.js';
 import type { Evidence } from './hits.js';
-import { NODE_DOWN } from './outage.js';
+import { OUTAGE_REPLIES } from './outage.js';
 import type { Permit } from './pins/permit.js';
 import { NO_TICKETS, stopUsing } from './pins/ticket.js';
 import type { Request } from './request.js';
@@ -77,7 +77,7 @@ export class ReplySlot implements Request, Asker {
   fail(reply?: Buffer): void {
     if (reply && this.bounces(reply)) return;
     // A client that is owed no later reply loses nothing with its connection, and so sees what it would of that node.
-    if (!reply || (reply === NODE_DOWN && !this.next && this.queue.hasNoMoreInput())) {
+    if (!reply || (OUTAGE_REPLIES.includes(reply) && !this.next && this.queue.hasNoMoreInput())) {
       this.queue.lose(this);
       this.land();
       return;

@@ -81,6 +81,10 @@ export class Server {
     return this.control.status === 'ready' || this.loading !== undefined;
   }
 
+  get hasLeftCluster(): boolean {
+    return this.isClusterNode && this.isClosed;
+  }
+
   get outage(): Outage | undefined {
     const { name: server, control, heardAt } = this;
     if (control.status !== 'ready')

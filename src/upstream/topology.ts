@@ -27,6 +27,8 @@ export interface Primary {
   unreachable(cause?: unknown): Unreachable;
   /** It answers, if only to say that it is loading its data. */
   readonly isUp: boolean;
+  /** It was a primary of a Cluster, and others have its slots now. */
+  readonly hasLeftCluster: boolean;
   /** Set while it is away, loading or hung. */
   readonly outage: Outage | undefined;
   /** If `control` is not ready, waits for its next attempt, so that nobody is turned away from a Redis that is back. */

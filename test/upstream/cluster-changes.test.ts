@@ -50,8 +50,8 @@ async function writePacked(tag: string) {
 }
 
 /** A hash tag whose slot this node owns. */
-async function tagOn(node: Node): Promise<string> {
-  for (let tag = 0; ; tag++) if ((await cluster.ownerOf(slotOf(String(tag)))) === node) return String(tag);
+async function tagOn(node: Node, within = cluster): Promise<string> {
+  for (let tag = 0; ; tag++) if ((await within.ownerOf(slotOf(String(tag)))) === node) return String(tag);
 }
 
 beforeAll(async () => {
@@ -323,6 +323,36 @@ it('sends writes to packed keys on to the new primary after a planned failover',
   await expect.poll(() => primary.admin.info('replication')).toContain('role:slave');
   await primary.admin.call('CLIENT', 'UNPAUSE');
   expect(await replies).toEqual([[5001], [1], ['OK', 'QUEUED', [5001]], [5001], [1]]);
+});
+
+it('sends commands on to the new primary if their link to the old one was still opening', async () => {
+  const own = await started(startCluster({ replicas: 1 }));
+  const proxy = await started(proxyWith({ upstream: own.url }));
+  // Commands without a key go to the primary whose name comes first.
+  const [primary] = own.primaries.toSorted((a, b) => (a.name < b.name ? 1 : -1));
+  const replica = own.replicas[own.primaries.indexOf(primary)];
+  const tag = await tagOn(primary, own);
+  const key = (name: string) => `ns:{${tag}}${name}`;
+  const steps: Command[][] = [
+    [['INCR', `plain:{${tag}}`]],
+    [['GET', key('a')]],
+    [['DEL', key('b')]],
+    [['EVAL_RO', "return redis.call('GET', KEYS[1])", 1, key('c')]],
+    [['MULTI'], ['GET', key('d')], ['EXEC']],
+  ];
+  const first = await ownClient(proxy.port);
+  await first.callAll([...'abcd', ...numbered('', 300)].map((name) => ['SET', key(name), name]));
+  await expectTool('compact', '--config', proxy.configFile);
+  expect(await keysOn([primary])).not.toContain(key('a'));
+  expect(await first.callAll([...steps[1], ...steps[3]])).toEqual(['a', 'c']);
+  await replicated(primary, replica);
+  // No link speaks RESP3 yet, so these clients need new ones, which a frozen primary leaves opening.
+  const clients = await Promise.all(steps.map(() => ownClient(proxy.port)));
+  await Promise.all(clients.map((one) => one.call('HELLO', 3)));
+  primary.signal('SIGSTOP');
+  const replies = Promise.all(steps.map((commands, at) => clients[at].callAll(commands)));
+  await replica.admin.call('CLUSTER', 'FAILOVER', 'TAKEOVER');
+  expect(await replies).toEqual([[1], ['a'], [1], ['c'], ['OK', 'QUEUED', ['d']]]);
 });
 
 // This primary is the one that the proxies were given.

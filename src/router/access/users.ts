@@ -4,7 +4,7 @@ import { type Bytes, bufferOf, bytesOfText } from '../../common/bytes.js';
 import { isReplyError } from '../../engine/errors.js';
 import { type Identity, type Reach, type Selector, User } from '../../links/identity.js';
 import { keyless } from '../../links/keyless.js';
-import { NODE_DOWN } from '../../links/outage.js';
+import { OUTAGE_REPLIES } from '../../links/outage.js';
 import type { Catalog } from '../../rewrite/catalog.js';
 import type { PasswordChecker } from './passwords.js';
 
@@ -62,7 +62,7 @@ export class Users {
       // With no password, Shardlet may be the user of its TLS certificate and not the default one.
       if (isOwn && this.own.password === undefined) {
         const refusal = await this.checker.check(NO_PASSWORD);
-        if (refusal?.equals(NODE_DOWN)) return;
+        if (OUTAGE_REPLIES.some((reply) => refusal?.equals(reply))) return;
         user.isOpen = !refusal?.includes('WRONGPASS');
         isOwn = user.isOpen || user.reach === 'full';
       }

@@ -216,6 +216,7 @@ export function sendAsLookup(
   const attempt = attemptOf(client, source, way);
   hub.layouts.addToLookups(lookups, frame, command, source, target.slot, attempt, client.now);
   const slot = pipeline.add(segment, permit, frame, command, true);
+  if (hub.clustered) slot.retryOn = REDIRECTED;
   const repeated = hub.clustered ? undefined : repeatable(client, command);
   pipeline.streak.note(slot, frame, repeated, segment, target.namespace, way === 'big', source);
   return true;
