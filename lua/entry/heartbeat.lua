@@ -78,10 +78,21 @@ local function evictionOf(policy)
   return string.find(policy, '^allkeys') and 'all' or string.find(policy, '^volatile') and 'volatile' or 'none'
 end
 
+local settingsReadAt = 0
+
+-- Heartbeats can overtake each other, and one that was read before a CONFIG SET must not undo it.
+local function newestSettings(request)
+  local hasClockGoneBack = settingsReadAt >= clock.now() + 1
+  if request.readAt < settingsReadAt and not hasClockGoneBack then return upstream.settings end
+  settingsReadAt = request.readAt
+  return request.settings
+end
+
 -- Adopts the member's settings, and adds to them and to the view what the server itself can tell.
-local function takeSettings(settings, view)
+local function takeSettings(request, view)
+  local settings = newestSettings(request)
   -- A proxy that has yet to hear of a primary's first slot must not hide its codings from the others.
-  local slotsFrom = settings.firstSlot and settings or upstream.settings
+  local slotsFrom = request.settings.firstSlot and request.settings or upstream.settings
   settings.firstSlot, settings.lastSlot = slotsFrom.firstSlot, slotsFrom.lastSlot
   upstream.settings = settings
   view.splitSlots, settings.splitPlaces = agreement.splitSlots()
@@ -145,7 +156,7 @@ function heartbeat.sync(id, request)
   if request.leaving then roster.leave(id) end
   view.others = reviewOthers(member, now)
   roster.releaseExpelled()
-  takeSettings(request.settings, view)
+  takeSettings(request, view)
 
   local stored, format = registered(request.registered)
   view.format, view.served, view.packing = format, agreement.review(stored)

@@ -139,6 +139,8 @@ export const EMPTY_VIEW: View = {
 export interface HeartbeatRequest extends Heartbeat {
   /** What lua/upstream.lua calls the settings. */
   settings: object;
+  /** When the member began to read them, in milliseconds by Redis's clock. */
+  readAt: number;
   revision: number;
   /** The Redis process that the settings were read from. Any other refuses the heartbeat. */
   runId: string | undefined;

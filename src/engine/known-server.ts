@@ -10,6 +10,7 @@ import { keyInSlot } from '../format/slots.js';
 import type { Primary } from '../upstream/topology.js';
 import type { Caller } from './caller.js';
 import { isReplyError, needsSync } from './errors.js';
+import type { HeartbeatRequest } from './heartbeat.js';
 import { SearchIndexes } from './indexes.js';
 import { install } from './install.js';
 import { checkRequirements } from './requirements.js';
@@ -87,10 +88,16 @@ export class KnownServer {
     this.learned = { runId, dialect };
   }
 
-  /** Reads what can change while a server runs. Returns what lua/upstream.lua calls the settings. */
-  async readSettings(): Promise<object> {
-    await Promise.all([this.readLimits(), this.indexes.refresh(this.caller.primary.control)]);
-    return this.settingsWith(this.dialect);
+  /** Reads what can change while a server runs. */
+  async readSettings(): Promise<Pick<HeartbeatRequest, 'settings' | 'readAt'>> {
+    const { control } = this.caller.primary;
+    const [[seconds, microseconds]] = await Promise.all([
+      control.time(),
+      this.readLimits(),
+      this.indexes.refresh(control),
+    ]);
+    const readAt = Number(seconds) * 1000 + Number(microseconds) / 1000;
+    return { settings: this.settingsWith(this.dialect), readAt };
   }
 
   private settingsWith(dialect: Dialect | undefined): object {

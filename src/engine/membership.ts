@@ -92,7 +92,7 @@ export class Membership {
   private async report(): Promise<void> {
     const { server, session } = this;
     if (server.runId === undefined) await server.learn();
-    const settings = await server.readSettings();
+    const { settings, readAt } = await server.readSettings();
     const roll = this.view.callsRoll && (await this.rollCall.call());
     const heartbeat = await this.speaker.heartbeat();
     const sentAt = Date.now();
@@ -102,6 +102,7 @@ export class Membership {
       revision: REVISION,
       runId: server.runId,
       settings,
+      readAt,
       session,
       isRejoining: session !== '',
       leaseMs: LEASE_MS,

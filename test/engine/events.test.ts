@@ -1,5 +1,5 @@
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { ownClient } from '../faults/fixtures.js';
+import { ownClient, ownProxy, ownRedis, ownRelay } from '../faults/fixtures.js';
 import {
   BIG,
   DATA,
@@ -272,4 +272,30 @@ test('on a Cluster, a subscriber hears every primary, once', async () => {
   expect(await listener.call('PUNSUBSCRIBE')).toEqual(['punsubscribe', '*', 0]);
   expect(await listener.call('GET', 'ns:{a}1')).toBe('2');
   for (const { admin } of cluster.primaries) expect(await admin.call('PUBSUB', 'CHANNELS')).toEqual([]);
+});
+
+test("another proxy's late heartbeat does not undo a change of the flags", async () => {
+  const redis = await ownRedis();
+  const relay = await ownRelay(redis.port);
+  const settings = { namespaces: ['ns:*'], backgroundCompaction: false };
+  const [proxy] = await Promise.all([ownProxy(redis.url, settings), ownProxy(relay.url, settings)]);
+  const [client, listener] = [await ownClient(proxy.port), await ownClient(proxy.port)];
+  const direct = await ownClient(redis.port);
+  await client.call(...bigHash('ns:hash'));
+  await expect
+    .poll(() => client.call('SHARDLET', 'PACK').then(() => direct.call('TYPE', 'ns:hash')))
+    .toBe('stream');
+  await listener.call('SUBSCRIBE', '__keyevent@0__:hset');
+  for (const field of ['a', 'b', 'c']) {
+    await client.call(...notify(''));
+    // Only a heartbeat that starts after this one is sure to have read the flags as they are now.
+    await new Promise<void>((resolve) => relay.interrupt('entry.heartbeat.sync', async () => resolve()));
+    await new Promise<void>((resolve) =>
+      relay.interrupt('entry.heartbeat.sync', () => client.call(...notify('Eh')).then(() => resolve())),
+    );
+    await direct.call('PING');
+    await direct.call('PING');
+    expect(await client.call('HSET', 'ns:hash', field, 1)).toBe(1);
+    expect(await received(listener)).toEqual([['message', '__keyevent@0__:hset', 'ns:hash']]);
+  }
 });
