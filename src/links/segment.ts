@@ -1,7 +1,8 @@
-import { NO_BYTES } from '../common/bytes.js';
+import { type Bytes, NO_BYTES } from '../common/bytes.js';
 import type { Effect } from '../format/names.js';
 import type { Answers } from '../lookup/answers.js';
 import { Lookups } from '../lookup/lookups.js';
+import type { Frame } from '../resp/frame.js';
 import type { Writer } from '../resp/writer.js';
 import { Batch } from '../rewrite/batch.js';
 import type { Permit } from './pins/permit.js';
@@ -33,6 +34,8 @@ export class Segment {
   standby: Segment | undefined = undefined;
   /** Plain commands that are written right after its call. */
   escorts: Segment | undefined = undefined;
+  /** The keys that they read, if the call may write. No later write to one of them may join it. */
+  escortedKeys: Set<Bytes> | undefined = undefined;
 
   constructor(readonly carrier: Carrier) {
     this.batch = carrier && carrier !== 'lookups' ? new Batch(carrier) : undefined;
@@ -68,11 +71,12 @@ export class Segment {
   }
 
   /** Has Redis run a command right after this segment's call, and returns the reply, which is empty if the link is lost. */
-  escort(command: Buffer, permit: Permit): Promise<Buffer> {
+  escort(frame: Frame, permit: Permit): Promise<Buffer> {
     this.escorts ??= new Segment(undefined);
+    if (this.carrier !== 'read') this.escortedKeys = (this.escortedKeys ?? new Set()).add(frame.word(1));
     const { escorts } = this;
     return new Promise((resolve) =>
-      escorts.add(new Question(command, 1, resolve, () => resolve(NO_BYTES)), permit),
+      escorts.add(new Question(frame.bytes, 1, resolve, () => resolve(NO_BYTES)), permit),
     );
   }
 

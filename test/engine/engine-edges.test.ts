@@ -84,9 +84,12 @@ test.for(['9007199254740993', '4611686018428000001', '9223372036853999999', '922
       const [executed] = (await proxy.pipeline([['MULTI'], ...reads, ['EXEC']])).slice(-1);
       expect(executed.value.map(({ value }) => value)).toEqual([time, time, time]);
       const mixed = await proxy.pipeline(
-        keys.flatMap((key, at) => [['SET', 'ns:other', at], reads[at], ['DEL', key]]),
+        keys.flatMap((key, at) => [['SET', 'ns:other', at], reads[at], ['DEL', 'ns:other'], ['DEL', key]]),
       );
-      expect(mixed.map(({ value }) => value)).toEqual(keys.flatMap(() => ['OK', time, '1']));
+      expect(mixed.map(({ value }) => value)).toEqual(keys.flatMap(() => ['OK', time, '1', '1']));
+      const write = ['SET', 'ns:string', 'text', 'PXAT', time];
+      const replaced = [write, reads[0], ['SET', 'ns:other', 'text'], ['SET', 'ns:string', 'text']];
+      expect((await proxy.pipeline(replaced)).map(({ value }) => value)).toEqual(['OK', time, 'OK', 'OK']);
     }),
 );
 

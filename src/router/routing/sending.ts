@@ -106,12 +106,13 @@ export function sendToEngine(
   const lead = leadFor(client, frame, command, link);
   if (!pipeline.admits(link, target.slot, lead?.kind ?? kind)) return false;
   // A read joins the call that has its client's last write. Reads and writes in turn would otherwise cost a call each.
-  // An escort comes after the whole call, so its read cannot share one with writes.
-  const mayJoin = effect === 'read' && !node.engine.view.plainBecause && !rewrite?.hasEscort;
-  const joined = mayJoin && link.writesToJoin(pipeline.position);
+  const joined = effect === 'read' && !node.engine.view.plainBecause && link.writesToJoin(pipeline.position);
   const segment =
     lead?.segment ??
-    (joined || (rewrite?.wakes ? segmentAlone(pipeline, link, effect) : pipeline.segmentOn(link, effect)));
+    (joined ||
+      (rewrite?.wakes
+        ? segmentAlone(pipeline, link, effect)
+        : sharedSegment(pipeline, link, frame, command, target)));
   if (!lead) noteLead(client, frame, command, segment);
   if (way === 'values') {
     const slot = pipeline.add(segment, permit, frame, command, false);
@@ -139,7 +140,7 @@ export function sendToEngine(
   slot.hasJoinedWrites = segment === joined;
   slot.retryOn = retriedErrors(client, command);
   if (isAnswered) answerInProxy(client, command, target, node, slot, isBig);
-  if (rewrite?.hasEscort) answerExactly(slot, segment.escort(frame.bytes, permit));
+  if (rewrite?.hasEscort) answerExactly(slot, segment.escort(frame, permit));
   else if (!hub.clustered)
     pipeline.streak.note(slot, frame, repeatable(client, command), segment, target.namespace, isBig);
   return true;
@@ -187,6 +188,23 @@ function answerInProxy(
     observer,
   );
   slot.shaper = (replies) => answerer.answerAll(slot.buffer.subarray(slot.start, slot.end), replies);
+}
+
+/** An escort runs after the whole call, so a write that may change its key goes in the next one. */
+function sharedSegment(
+  pipeline: Pipeline,
+  link: Link,
+  frame: Frame,
+  command: Command,
+  target: Target,
+): Segment {
+  const segment = pipeline.segmentOn(link, command.effect);
+  const { escortedKeys } = segment;
+  if (!escortedKeys) return segment;
+  const namesItsKeys = target.keys.length > 0 && !command.rewrite?.reachesAll;
+  if (namesItsKeys && !target.keys.some((at) => escortedKeys.has(frame.word(at)))) return segment;
+  segment.isSealed = true;
+  return sharedSegment(pipeline, link, frame, command, target);
 }
 
 function segmentAlone(pipeline: Pipeline, link: Link, carrier: Carrier): Segment {
