@@ -164,6 +164,7 @@ test('a proxy waits for another release to stop, says whom it waits for, and lea
     const request = {
       ...lists,
       settings,
+      readAt: 0,
       revision: 7,
       runId,
       leaseMs: 3000,
