@@ -1,4 +1,5 @@
 // Patterns that are widened, narrowed and excluded while their keys are packed.
+import { setTimeout as sleep } from 'node:timers/promises';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { bufferOf } from '../../src/common/bytes.js';
@@ -134,10 +135,13 @@ test.for(TOPOLOGIES)(
     // Not a poll, which would forgive a wrong reply or an unpacked key on the way.
     for (let turn = 0, seen = await forms(); seen[1] !== PACKED; turn++, seen = await packedBy(widened)()) {
       expect([seen[0], turn < 2000]).toEqual([PACKED, true]);
+      // A key that is read many times a second is unpacked for that reason, so each is read once a second at most.
+      const key = `{a}s${turn % 40}`;
       await both(
         proxies[turn % 2],
-        lines('INCR credit:{a}turns; INCR user:{a}turns; GET user:{a}s1; GET credit:{a}s1'),
+        lines(`INCR credit:{a}turns; INCR user:{a}turns; GET user:${key}; GET credit:${key}`),
       );
+      await sleep(25);
     }
     await expectWhole(widened, stale);
     expect(await expectTool('status', '--upstream', url)).toMatch(

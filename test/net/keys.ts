@@ -13,6 +13,8 @@ export const TAGS = ['a', 'b'];
 
 /** Keys with this in their name are the net's own means, and nothing about them is compared. */
 export const PROBE = 'probe#';
+/** A key that is alone in a Cluster's slot is packed only if that saves more than its store takes, as this value does. */
+export const PAYS_FOR_STORE = 'value,'.repeat(1000);
 
 /** 最😀 in UTF-8, and bytes that are no text at all. */
 const ODD_BYTES = '\xe6\x9c\x80\xf0\x9f\x98\x80\xff\0';

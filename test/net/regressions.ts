@@ -1,5 +1,6 @@
 // Findings of the net, shrunk. To keep one, put its steps here.
 import type { Command } from '../support/wire.js';
+import { PAYS_FOR_STORE } from './keys.js';
 import type { Plan, Send } from './plan.js';
 
 function send(client: number, db: number, text: string): Send {
@@ -24,7 +25,7 @@ export const REGRESSIONS: Record<string, Plan> = {
   'a write that is queued just after its slot has moved, while Redis refuses writes': {
     setup: { cluster: true },
     steps: [
-      send(0, 0, 'SET ns:{a}1 value'),
+      send(0, 0, `SET ns:{a}1 ${PAYS_FOR_STORE}`),
       { do: 'pack' },
       send(1, 0, 'GET ns:{a}1'),
       { do: 'migrate', tag: 'a' },
@@ -35,7 +36,7 @@ export const REGRESSIONS: Record<string, Plan> = {
   "a restricted user's read-only function, while its slot fails over": {
     setup: { cluster: true },
     steps: [
-      send(0, 0, 'HSET ns:{a}hash field value'),
+      send(0, 0, `HSET ns:{a}hash field ${PAYS_FOR_STORE}`),
       { do: 'user', name: 'reader', rules: ['~ns:*', '+@all'] },
       { do: 'connect', client: 1, user: 'reader' },
       { do: 'pack' },

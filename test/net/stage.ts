@@ -11,15 +11,12 @@ import { type Command, connect, type WireClient } from '../support/wire.js';
 import { PASSWORD } from './client.js';
 import { type Both, onBoth } from './connection.js';
 import { Finding } from './finding.js';
-import { corpusOf, groupsOf, namespacesOf, PROBE } from './keys.js';
+import { corpusOf, groupsOf, namespacesOf, PAYS_FOR_STORE, PROBE } from './keys.js';
 import { LIBRARY, SCRIPTS } from './lua.js';
 import type { Setup } from './plan.js';
 
 /** What every user may do, so that it can be a client at all. */
 const BASIC_RULES = ['+@connection', '+@transaction'];
-
-/** Packing it saves enough to pay for a store in a Cluster's slot. */
-const PROBE_VALUE = 'probe '.repeat(1000);
 
 export class Stage {
   readonly sites: Both<Site>;
@@ -207,7 +204,7 @@ export class Stage {
       const key = group.key('ns:', PROBE);
       await eventually(async () => {
         const [, , why] = await keeper.callAll([
-          ['SET', key, PROBE_VALUE],
+          ['SET', key, PAYS_FOR_STORE],
           ['SHARDLET', 'PACK', key],
           ['SHARDLET', 'EXPLAIN', key],
         ]);
