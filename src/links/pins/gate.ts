@@ -137,7 +137,7 @@ export class Gate implements Conditions {
 
   /** Notes that the command which was last admitted is being passed on, and may add data to its first key. */
   noteGrowth(frame: Frame, command: Command): void {
-    if (this.firstPin) this.pins.noteGrowth(this.firstPin, frame, command);
+    if (this.firstPin) this.pins.growth.note(this.firstPin, frame, command);
   }
 
   /**

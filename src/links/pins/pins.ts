@@ -3,10 +3,10 @@ import type { Glob } from '../../common/glob.js';
 import type { Codings } from '../../engine/codings.js';
 import type { Engine } from '../../engine/engine.js';
 import type { Frame } from '../../resp/frame.js';
-import type { Command } from '../../rewrite/command.js';
 import { type Backlog, KEY_BYTES } from '../backlog.js';
 import { callPins, type Outcome, type PinRequest, type Purpose, Unstable } from './calls.js';
 import { Generation, LEAST_GENERATION_MS, LongGenerations } from './generations.js';
+import { Growth } from './growth.js';
 import { Returns } from './returns.js';
 import { keyHash, Pin, PinTable } from './table.js';
 import { startUsing, stopUsing, Ticket, TicketGroup } from './ticket.js';
@@ -16,18 +16,8 @@ const [RENEW_EVERY_MS, RENEWALS_A_CALL] = [1000, 256];
 /** They also go this long before a generation ends, so that no busy key is without a pin in between. */
 const RENEW_AHEAD_MS = 200;
 const COOL_EVERY_MS = 2000;
-/** The engine looks again at a collection after this many words were added, since it may have become big. */
-const MAX_ADDED_WORDS = 512;
-/** It also does after this many writes of any kind, but at most once between two rounds of renewals. */
-const WRITES_A_LOOK = 128;
-/** Near `maxmemory` it also does after writes of this many bytes, however soon. */
-const BYTES_A_LOOK = 256 * 1024;
 /** A key that has grown big can be cut into shards only once its plain pin is gone. Pins end by whole generations, so that is rationed. */
 const EARLY_DROP_EVERY_MS = 250;
-/** About what Redis spends on a word of a collection beside its bytes. */
-const WORD_BYTES = 32;
-/** Beyond this size, a collection's further writes are taken to replace its entries and not to add to them. */
-const MAX_REWRITTEN_BYTES = 2048;
 
 /** A key and its namespace. */
 export type Named = readonly [key: Bytes, namespace: Glob];
@@ -40,6 +30,7 @@ export type Named = readonly [key: Bytes, namespace: Glob];
 export class Pins {
   /** Stands for every generation that has not ended. A command that counts on any pin keeps it until its reply. */
   live: [TicketGroup] = [new TicketGroup([])];
+  readonly growth: Growth;
   /** The groups that were live before, and may still have users. */
   private groups: TicketGroup[] = [];
   private readonly generations = new Set<Generation>();
@@ -73,6 +64,11 @@ export class Pins {
     this.earlier = this.begin();
     this.current = this.begin();
     this.returns = new Returns(backlog, clock());
+    this.growth = new Growth(backlog, {
+      look: (pin) => this.order(pin, 'small', false),
+      charge: (pin, bytes) => this.charge(pin, bytes),
+      isStaying: (pin) => this.isStaying(pin),
+    });
     engine.pinEra = 0;
   }
 
@@ -97,53 +93,13 @@ export class Pins {
       if (this.table.warm(hash, uses) && !this.backlog.isUrgent)
         this.take(db, [buffer.toString('latin1', start, end), namespace], 'read', false);
     }
-    if (!pin?.ticket || (writes && !this.admitsWrite(pin, frame))) return undefined;
+    if (!pin?.ticket || (writes && !this.growth.admitsWrite(pin, frame))) return undefined;
     const hasStay = writes && this.returns.noteWrite(pin, buffer, start, end);
     if ((pin.ticket === this.earlier || (hasStay && pin.ticket === this.current)) && !pin.isUsed) {
       pin.isUsed = true;
       this.renewals.push(pin);
     }
     return pin;
-  }
-
-  /**
-   * A list or a sorted set can grow without end under one pin, by commands, transactions and scripts alike. So the engine
-   * looks again at a key that is often written, and what goes into segments counts as waiting to be packed. While too
-   * much does, the writer is treated as if it had no pin, and so waits for room.
-   */
-  private admitsWrite(pin: Pin, frame: Frame): boolean {
-    if (pin.hasSegments) {
-      if (this.backlog.isFull) return false;
-      this.backlog.noteGrowth(pin.db, pin.key, frame.end - frame.start);
-    } else if (!pin.isBig) {
-      this.lookIfDue(pin, frame);
-    }
-    return true;
-  }
-
-  /** Counts a write to a plain key. Near `maxmemory` a pipeline could fill Redis before a look is over, so it waits. */
-  private lookIfDue(pin: Pin, frame: Frame): void {
-    const hasGrown = pin.writtenBytes > BYTES_A_LOOK;
-    const isOftenWritten = ++pin.writes > WRITES_A_LOOK && pin.lookedAt !== this.renewedAt;
-    if ((hasGrown || isOftenWritten) && !pin.pending) {
-      [pin.writes, pin.lookedAt] = [0, this.renewedAt];
-      this.order(pin, 'small', false);
-    }
-    if (hasGrown) [pin.writtenBytes, pin.awaitedLook] = [0, pin.pending];
-    else if (this.backlog.isTight) pin.writtenBytes += frame.end - frame.start;
-  }
-
-  /** Notes that a command which may add data is passed on under a pin. */
-  noteGrowth(pin: Pin, frame: Frame, command: Command): void {
-    // A string's new value takes the place of the old, and a collection's many writes mostly replace entries.
-    const isString = command.unpacksTypes[0] === 'string' || command.runsScript;
-    const bytes = frame.end - frame.start + (isString ? 0 : frame.count * WORD_BYTES);
-    const added = !isString && pin.bytes < MAX_REWRITTEN_BYTES ? bytes : Math.max(bytes - pin.bytes, 0);
-    if (this.isStaying(pin)) pin.size = Math.max(pin.size, KEY_BYTES + bytes);
-    else this.charge(pin, added);
-    if (command.rewrite?.finds !== 'field' && !command.rewrite?.segmented) return;
-    pin.added += frame.count;
-    if (pin.added > MAX_ADDED_WORDS && !pin.pending) this.order(pin, 'small', false);
   }
 
   /** Asks for a pin on a key, unless it has one or one is on its way. Wait for `pending`, then see `failure`. */
@@ -309,6 +265,7 @@ export class Pins {
 
   private renewUsed(now: number): void {
     this.renewedAt = now;
+    this.growth.beginRound();
     for (const pin of this.renewals.splice(0)) {
       pin.isUsed = false;
       if (!this.isStaying(pin)) this.renew(pin, now, pin.ticket === this.earlier ? this.current : undefined);

@@ -25,9 +25,9 @@ export class Pin {
   isBig = false;
   /** It is a big list or sorted set, which has segments or is about to. */
   hasSegments = false;
-  /** The writes since the engine last looked at the key for their sake, and when that was. */
+  /** The writes since the engine last looked at the key for their sake, and in which round of renewals that was. */
   writes = 0;
-  lookedAt = 0;
+  lookedInRound = 0;
   /** Near `maxmemory`: the size of the writes since they last caused a look, and that look while it is under way. */
   writtenBytes = 0;
   awaitedLook: Promise<void> | undefined = undefined;
