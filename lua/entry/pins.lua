@@ -39,7 +39,7 @@ local MAX_WATCHED_ENTRIES, MAX_WATCHED_BYTES = 10000, 8 * 2 ^ 20
 local MAX_DECODED_BYTES, MAX_HANDED_BYTES = 64, 65536
 
 -- The request of the running call, and what the call has spent so far.
-local mode, types, words, mayFail, mayWrite, isForRead, isForWrite
+local mode, types, words, mayFail, mayWrite, isForRead, isForWrite, isRenewal
 local budget, unpackedKeys, unpackedBytes, decodedBytes, handedBytes
 
 -- Returns a record in the form that the proxy decodes, or nil if it has its items or is short enough for Lua.
@@ -105,7 +105,12 @@ local function prepare(key, namespace, hash, mayExist, decoded)
   if kind == 'stream' or kind == 'list' then store, kind, mustBeEvicted = wholeness.storeOf(key, kind) end
   if mustBeEvicted then return 'pending' end
   if store then return prepareHead(key, store) end
-  local value, expiresAt, isUnannounced = (kind == 'none' and keys.getPacked or keys.getHidden)(key, namespace, hash)
+  local value, expiresAt, isUnannounced
+  if kind == 'none' then
+    value, expiresAt, isUnannounced = keys.getPacked(key, namespace, hash)
+  elseif not isRenewal then
+    value, expiresAt, isUnannounced = keys.getHidden(key, namespace, hash)
+  end
   local isMissing, isPacked = kind == 'none' and not value, kind == 'none' and value
   if isMissing then collections.forget(key) end
   -- Redis may have evicted the key along with its shard, and told no client that tracks it. That is made up for at the
@@ -141,7 +146,7 @@ local function pinAll(request, isWriting)
   local db, named, slots, decoded = request.database, request.keys, request.slots, request.decoded or lists.NONE
   mode, types, words, mayFail, mayWrite = request.mode, request.types or lists.NONE, request.words, request.mayFail, isWriting
   budget, unpackedKeys, unpackedBytes, decodedBytes, handedBytes = mayWrite and SLICE or 0, 0, 0, 0, 0
-  context.db, isForRead, isForWrite = db, request.isForRead, request.isForWrite
+  context.db, isForRead, isForWrite, isRenewal = db, request.isForRead, request.isForWrite, request.isRenewal
   room.forget()
   -- A database that does not exist has no packed key, and Redis will reject the command that names it.
   local hasDatabase = db == 0 or not errors.isError(redis.pcall('SELECT', db))

@@ -1,14 +1,19 @@
 // Keys that keep coming back stay plain. The pins are real, and their clock is the test's.
 
+import slotOf from 'cluster-key-slot';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { Backlog } from '../../dist/links/backlog.js';
+import { callPins } from '../../dist/links/pins/calls.js';
 import { MAX_LONG_PINS } from '../../dist/links/pins/generations.js';
 import { Pins } from '../../dist/links/pins/pins.js';
 import { familyOf, Stays } from '../../dist/links/pins/stays.js';
-import { startUsing, stopUsing } from '../../dist/links/pins/ticket.js';
+import { startUsing, stopUsing, Ticket } from '../../dist/links/pins/ticket.js';
 import { Frame } from '../../dist/resp/frame.js';
 import { ownClient, ownMember, ownRedis } from '../faults/fixtures.js';
+import { startCluster } from '../support/cluster.js';
+import { pack } from '../support/maintenance.js';
 import { bigHash, numbered } from '../support/samples.js';
+import { keysOn, started } from '../support/scenarios.js';
 
 async function start() {
   const redis = await ownRedis();
@@ -195,4 +200,27 @@ test('families are told apart by the words before an id', () => {
 test('a key that was away for over three minutes starts anew', () => {
   const stays = new Stays();
   expect([1, 2, 12, 112, 293].map((second) => stays.noteWrite(7, 0, second))).toEqual([0, 0, 30, 180, 0]);
+});
+
+test('on a Cluster a renewal finds the keys that were packed while their slot was elsewhere', async () => {
+  const cluster = await started(startCluster());
+  const direct = await ownClient((await cluster.ownerOf(slotOf('a'))).port);
+  const keys = ['user:{a}small', 'user:{a}big', 'user:{a}plain'];
+  await direct.callAll([['SET', keys[0], 'text '.repeat(1000)], bigHash(keys[1], 1000)]);
+  await pack(cluster.url, ['user:*']);
+  expect(await keysOn(cluster.primaries)).not.toContain(keys[0]);
+  await direct.call('SET', keys[2], 'text');
+
+  const member = await ownMember(cluster.url);
+  await member.join(['user:*']);
+  onTestFinished(() => member.leave());
+  const engine = member.engineOf(member.topology.ownerOf(slotOf('a')));
+  const ticket = new Ticket(1, engine.view.session);
+  const request = { ticket, db: 0, mode: 'renew', namespace: member.served[0], writes: false };
+  const outcomes = [];
+  await callPins(engine, member.codings, request, keys, (index, outcome) => {
+    outcomes[index] = outcome;
+  });
+  expect(outcomes).toEqual(['plain', 'big', 'plain']);
+  expect(await direct.call('GET', keys[0])).toBe('text '.repeat(1000));
 });

@@ -22,6 +22,8 @@ export interface PinCall extends Renewal {
   mode: 'small' | 'big' | 'hold' | 'watch';
   /** A record is unpacked only if that leaves Redis room for other clients' writes. */
   isForRead?: true;
+  /** The keys have pins, and so were searched for a hidden value when they got those. */
+  isRenewal?: true;
   pattern: Bytes;
   /** For each key, the hash of its field, and on a Cluster its slot. */
   hashes: number[];

@@ -106,7 +106,8 @@ async function send(
   decoded: Decoded,
   writes: boolean,
 ): Promise<PinReply> {
-  if (mode === 'renew') {
+  // A Cluster's slot may have been elsewhere for a while, so there a renewal checks that the key is still plain.
+  if (mode === 'renew' && !engine.clustered) {
     await engine.pin('entry.pins.renew', { session, ticket, keys });
     return { outcomes: keys.map(() => 'plain'), unpackedKeys: 0, unpackedBytes: 0 };
   }
@@ -114,7 +115,8 @@ async function send(
     session,
     ticket,
     database: db,
-    mode: mode === 'read' ? 'small' : mode,
+    mode: mode === 'read' || mode === 'renew' ? 'small' : mode,
+    isRenewal: mode === 'renew' || undefined,
     isForRead: mode === 'read' || undefined,
     pattern: namespace.pattern,
     keys,

@@ -283,9 +283,7 @@ export class Pins {
     // A renewal does not look at the key, so it is only for a pin that has not lapsed.
     if (!pin.ticket || pin.pending) return;
     const generation = this.long.admit(pin, now, this.backlog.stayBytes) ?? otherwise;
-    // A Cluster's slot may have been elsewhere for a while, so there the key is looked at again.
-    if (generation)
-      this.order(pin, pin.isBig || this.engine.clustered ? 'small' : 'renew', false, generation);
+    if (generation) this.order(pin, pin.isBig ? 'small' : 'renew', false, generation);
   }
 
   /** A hold may have unpacked a big collection. Its shared pin is then asked for again, so that it counts as plain. */
