@@ -19,6 +19,7 @@ local remainders = require('storage.remainders')
 local scans = require('entry.scans')
 local stores = require('storage.stores')
 local stubs = require('storage.stubs')
+local upstream = require('upstream')
 local walk = require('storage.walk')
 
 local call = redis.call
@@ -27,6 +28,8 @@ local refine = { WAIT = { wait = true }, PINNED = { pinned = true } }
 local TIGHT_FILL, BUDGET = 0.95, 128
 -- A slot's store costs more than this many plain keys.
 local TOO_FEW_FOR_A_SLOT = 3
+-- Until this many entries have been added, a shard is unlikely to have outgrown its compact encoding.
+local LEAST_LOOSENING_CHURN = 32
 
 -- In the background, a key that a command has just needed plain stays so.
 function refine.mayPack(key, request)
@@ -146,10 +149,24 @@ refine.weedStubs = refine.step(false, function(store, request)
   end
 end)
 
+local function isTooSmallForSlot(store)
+  local state = store.state
+  return upstream.settings.clustered and state.kind == 'strings' and not state.hasRecords
+    and stores.count(store) <= TOO_FEW_FOR_A_SLOT
+end
+
+-- Whether refine.tighten is likely to find work. It goes by the state alone.
+function refine.isSlack(store)
+  for _, lane in pairs(store.state.lanes) do
+    if lanes.needsResize(store, lane, TIGHT_FILL) then return true end
+  end
+  return store.state.churn >= LEAST_LOOSENING_CHURN or isTooSmallForSlot(store)
+end
+
 -- { from }: merges shards, and then from that index on rebuilds the shards that have become hash tables.
 refine.tighten = refine.step(false, function(store, request)
   local state, index, changed, budget = store.state, request.from, 0, BUDGET
-  if request.slot and state.kind == 'strings' and not state.hasRecords and stores.count(store) <= TOO_FEW_FOR_A_SLOT then
+  if isTooSmallForSlot(store) then
     local done = drain.step(store, BUDGET, keys.asPlain(keyOf(store, '')))
     if done and garbage.deleteEmptied(store) then return { changed = 1 } end
     refine.resume(store)

@@ -5,6 +5,7 @@ local namespaces = require('namespaces')
 local pages = require('storage.pages')
 local places = require('maintenance.places')
 local records = require('storage.records')
+local refine = require('maintenance.refine')
 local segmentKeys = require('storage.segment_keys')
 local stores = require('storage.stores')
 local walk = require('storage.walk')
@@ -17,6 +18,9 @@ local ENTRIES_A_STEP, PAGES_A_STEP = 64, 8
 local function outline(store, into)
   local state = store.state
   into.kind, into.owner, into.count, into.churn = state.kind, state.owner, stores.count(store), state.churn
+  into.isSlack = state.kind == 'strings' and refine.isSlack(store) or nil
+  -- Under traffic nearly every slot's store has a little churn, and to clear it would take a write for each of thousands.
+  if into.slot and into.pattern and not into.isSlack then into.churn = 0 end
   into.tableId, into.recodeAt = state.tables[state.tableSlot or 0], state.recodeAt
   for slot, id in pairs(state.tables) do
     if slot ~= state.tableSlot then into.previousTableId = id end

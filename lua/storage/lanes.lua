@@ -206,15 +206,25 @@ local function merge(store, lane)
   }, store)
 end
 
--- Splits or merges one shard if the lane is too full, or emptier than `leastFill`. Returns whether it did.
--- It raises no error: one that fails leaves the lane as it was, and must not fail the write that it follows.
-function lanes.resize(store, lane, leastFill)
+-- The step that a lane needs if it is too full, or emptier than `leastFill`.
+local function resizingFor(store, lane, leastFill)
   local _, mean = lanes.capacity(lane)
   if mean < 1 then mean = 1 end
   local isTooFull = lane.fields > lane.shards * mean
   local isTooEmpty = lane.shards > 1 and lane.fields <= (lane.shards - 1) * mean * leastFill
-  if not isTooFull and not isTooEmpty or store.state.draining or lane.isShort then return false end
-  return errors.attempt(isTooFull and split or merge, store, lane) == true
+  if not isTooFull and not isTooEmpty or store.state.draining or lane.isShort then return nil end
+  return isTooFull and split or merge
+end
+
+function lanes.needsResize(store, lane, leastFill)
+  return resizingFor(store, lane, leastFill) ~= nil
+end
+
+-- Splits or merges one shard if the lane is too full, or emptier than `leastFill`. Returns whether it did.
+-- It raises no error: one that fails leaves the lane as it was, and must not fail the write that it follows.
+function lanes.resize(store, lane, leastFill)
+  local step = resizingFor(store, lane, leastFill)
+  return step ~= nil and errors.attempt(step, store, lane) == true
 end
 
 return lanes

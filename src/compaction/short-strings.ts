@@ -109,9 +109,10 @@ export class ShortStrings {
     this.choice = await chooseTable(pass, { loose: sample, paged: [], share }, largest);
     const advance = pass.phase(`refining ${labelOf(this.pattern)}`, stores.length);
     await this.onEachStore(async ({ location, stats }) => {
-      if (await setTable(pass, location, stats, this.tableIn(stats.slot)))
-        await finishRecoding(pass, location, await describe(pass, location));
-      await tighten(pass, location);
+      const recodes = await setTable(pass, location, stats, this.tableIn(stats.slot));
+      if (recodes) await finishRecoding(pass, location, await describe(pass, location));
+      if (recodes || stats.isSlack || stats.unfinished || !pass.options.background)
+        await tighten(pass, location);
       advance(1);
     });
     await this.adopt(plainSample);

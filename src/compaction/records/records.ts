@@ -105,8 +105,10 @@ export async function reviewRecords(
       await pass.attempt(name, async () => {
         const changedBefore = pass.changed;
         await review.run(sampleBytesOf(pass));
-        if (pass.changed === changedBefore && churn === 0) return;
-        for (const { location } of stores) await pass.skips.attempt(() => tighten(pass, location));
+        const hasRecoded = pass.changed > changedBefore;
+        for (const { location, stats } of stores)
+          if (hasRecoded || stats.churn > 0 || stats.isSlack)
+            await pass.skips.attempt(() => tighten(pass, location));
       });
     }
   }

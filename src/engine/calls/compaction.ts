@@ -35,7 +35,10 @@ export interface Sheet extends Layout {
 }
 
 export interface StoreStats extends StoreSummary {
+  /** About how many entries were added since it was tightened. A listing gives 0 for a slot's store unless it is slack. */
   churn: number;
+  /** It is a store of small keys, and tightening it is likely to give memory back. */
+  isSlack?: true;
   inShards: number;
   remainder: number;
   tableId?: Bytes;
