@@ -1,4 +1,4 @@
-import { type Bytes, NO_BYTES } from '../common/bytes.js';
+import { NO_BYTES } from '../common/bytes.js';
 import type { Effect } from '../format/names.js';
 import type { Answers } from '../lookup/answers.js';
 import { Lookups } from '../lookup/lookups.js';
@@ -34,8 +34,6 @@ export class Segment {
   standby: Segment | undefined = undefined;
   /** Plain commands that are written right after its call. */
   escorts: Segment | undefined = undefined;
-  /** The keys that they read, if the call may write. No later write to one of them may join it. */
-  escortedKeys: Set<Bytes> | undefined = undefined;
 
   constructor(readonly carrier: Carrier) {
     this.batch = carrier && carrier !== 'lookups' ? new Batch(carrier) : undefined;
@@ -73,7 +71,6 @@ export class Segment {
   /** Has Redis run a command right after this segment's call, and returns the reply, which is empty if the link is lost. */
   escort(frame: Frame, permit: Permit): Promise<Buffer> {
     this.escorts ??= new Segment(undefined);
-    if (this.carrier !== 'read') this.escortedKeys = (this.escortedKeys ?? new Set()).add(frame.word(1));
     const { escorts } = this;
     return new Promise((resolve) =>
       escorts.add(new Question(frame.bytes, 1, resolve, () => resolve(NO_BYTES)), permit),

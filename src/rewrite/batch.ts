@@ -1,4 +1,4 @@
-import { bufferOf, NO_BYTES } from '../common/bytes.js';
+import { type Bytes, bufferOf, NO_BYTES } from '../common/bytes.js';
 import type { Glob } from '../common/glob.js';
 import {
   isInteger,
@@ -139,6 +139,8 @@ export class Batch {
   standby: Batch | undefined;
   private readonly packer = spares.borrow();
   private codes: Map<ValueTable, Codes> | undefined;
+  /** The keys that an escort reads after the call. far-expiries.ts says why. */
+  private escortedKeys: Set<Bytes> | undefined;
   private entries = 0;
   private run: Run | undefined;
 
@@ -147,6 +149,14 @@ export class Batch {
   get isFull(): boolean {
     if (this.declared && this.declared.length >= MAX_DECLARED_KEYS) return true;
     return this.commands >= MAX_COMMANDS || this.packer.length + (this.run?.more?.length ?? 0) >= MAX_BYTES;
+  }
+
+  /** An escort runs after the whole call, so a write that may change its key must go in the next one. */
+  admits(frame: Frame, { effect, rewrite }: Rewritten, keys: readonly number[]): boolean {
+    const { escortedKeys } = this;
+    if (!escortedKeys || effect === 'read') return true;
+    const namesItsKeys = keys.length > 0 && !rewrite?.reachesAll;
+    return namesItsKeys && !keys.some((at) => escortedKeys.has(frame.word(at)));
   }
 
   /**
@@ -163,6 +173,7 @@ export class Batch {
   ): void {
     const { rewrite } = command;
     this.commands++;
+    if (rewrite?.hasEscort) this.escortedKeys = (this.escortedKeys ?? new Set()).add(frame.word(1));
     if (command.effect === 'read') this.standby?.add(frame, command, namespace, table, slot, isBig);
     if (command.effect === 'read' && command.keysOf)
       this.declared?.push(...command.keysOf(frame).map((at) => frame.word(at)));

@@ -90,6 +90,8 @@ test.for(['9007199254740993', '4611686018428000001', '9223372036853999999', '922
       const write = ['SET', 'ns:string', 'text', 'PXAT', time];
       const replaced = [write, reads[0], ['SET', 'ns:other', 'text'], ['SET', 'ns:string', 'text']];
       expect((await proxy.pipeline(replaced)).map(({ value }) => value)).toEqual(['OK', time, 'OK', 'OK']);
+      const [together] = (await proxy.pipeline([['MULTI'], ...replaced, ['EXEC']])).slice(-1);
+      expect(together.value.map(({ value }) => value)).toEqual(['OK', time, 'OK', 'OK']);
     }),
 );
 

@@ -22,7 +22,8 @@ export function repeat(client: Client, frame: Frame): boolean {
   const { streak } = client.pipeline;
   const { slot, command, segment, target, source, isBig } = streak;
   if (!slot || !command || !segment || segment.isFull || frame.end - frame.start > MAX_BYTES) return false;
-  if (segment.escortedKeys || !streak.adjoins(frame) || !streak.isLikeLast(frame)) return false;
+  if (!streak.adjoins(frame) || !streak.isLikeLast(frame)) return false;
+  if (segment.batch && !segment.batch.admits(frame, command, target.keys)) return false;
   const { hub, now } = client;
   if (frame.buffer[frame.startOf(1)] === RESERVED_BYTE || hub.namespaceOf(frame, 1) !== target.namespace)
     return false;

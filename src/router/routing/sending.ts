@@ -190,7 +190,6 @@ function answerInProxy(
   slot.shaper = (replies) => answerer.answerAll(slot.buffer.subarray(slot.start, slot.end), replies);
 }
 
-/** An escort runs after the whole call, so a write that may change its key goes in the next one. */
 function sharedSegment(
   pipeline: Pipeline,
   link: Link,
@@ -199,10 +198,7 @@ function sharedSegment(
   target: Target,
 ): Segment {
   const segment = pipeline.segmentOn(link, command.effect);
-  const { escortedKeys } = segment;
-  if (!escortedKeys) return segment;
-  const namesItsKeys = target.keys.length > 0 && !command.rewrite?.reachesAll;
-  if (namesItsKeys && !target.keys.some((at) => escortedKeys.has(frame.word(at)))) return segment;
+  if ((segment.batch as Batch).admits(frame, command, target.keys)) return segment;
   segment.isSealed = true;
   return sharedSegment(pipeline, link, frame, command, target);
 }

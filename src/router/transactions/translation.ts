@@ -266,29 +266,31 @@ export class Translation {
     this.hasCalled = true;
   }
 
-  private addRewritten({ db, frame, command, target, way }: Planned): void {
+  private addRewritten(planned: Planned): void {
+    const { db, frame, command, target, way } = planned;
     const isBig = way === 'big';
     const { hub, session } = this.client;
     if (way === 'values') {
       const read = valuesRead(this.client, db, frame, command, this.node);
-      read.addTo(this.batchFor('read', db, read.answer), target.slot);
+      read.addTo(this.batchFor(planned, 'read', read.answer), target.slot);
       return;
     }
     const answerer = new Answerer(command, session.protocol, db, this.node.engine, hub.member.codings, isBig);
-    const batch = this.batchFor(command.effect, db, (reply) => answerer.answerAll(frame.bytes, reply));
+    const batch = this.batchFor(planned, command.effect, (reply) => answerer.answerAll(frame.bytes, reply));
     hub.layouts.addToBatch(batch, db, frame, command, target, isBig);
     if (command.rewrite?.hasEscort) this.open?.escorts.set(this.open.shapers.length - 1, frame.bytes);
   }
 
-  private addCarried({ db, frame, command, target }: Planned): void {
+  private addCarried(planned: Planned): void {
+    const { frame, command, target } = planned;
     const [rewritten, shaper] = carried(frame, command);
     stats.passedCommands++;
-    this.batchFor(command.effect, db, shaper).add(frame, rewritten, undefined, undefined, target.slot);
+    this.batchFor(planned, command.effect, shaper).add(frame, rewritten, undefined, undefined, target.slot);
   }
 
   /** The batch to which the next command is to be added. */
-  private batchFor(effect: Effect, db: number, shaper: Shaper): Batch {
-    if (!this.open || !this.mayJoin(this.open, effect)) {
+  private batchFor({ db, frame, command, target }: Planned, effect: Effect, shaper: Shaper): Batch {
+    if (!this.open?.batch.admits(frame, command, target.keys) || !this.mayJoin(this.open.batch, effect)) {
       this.closeBatch();
       this.open = { batch: new Batch(effect), db, shapers: [], escorts: new Map() };
       if (this.client.session.isTracking) this.open.batch.declared = [];
@@ -303,8 +305,8 @@ export class Translation {
    * Calls are costly, so commands of different effects share one. But a full Redis queues a `write` and refuses a `grow`,
    * so the transaction needs one call of each to learn both answers.
    */
-  private mayJoin({ batch, escorts }: OpenBatch, effect: Effect): boolean {
-    if (batch.isFull || (escorts.size > 0 && effect !== 'read')) return false;
+  private mayJoin(batch: Batch, effect: Effect): boolean {
+    if (batch.isFull) return false;
     if (batch.effect === 'grow' && effect === 'write') return this.partWith.write !== undefined;
     return batch.effect !== 'write' || effect !== 'grow';
   }
