@@ -29,4 +29,8 @@ function replies.ofPlain(reply)
   return type(reply) == 'string' and byte(reply) == 255 and not context.answersScript and reply .. 'v' or reply
 end
 
+function replies.isPacked(reply)
+  return type(reply) == 'string' and byte(reply) == 255 and string.sub(reply, -1) ~= 'v'
+end
+
 return replies

@@ -30,6 +30,7 @@ local upstream = require('upstream')
 
 local call = redis.call
 -- `onRecord(key, namespace)` is told of each record that is read, so that its idle time starts again.
+-- `admitRecord` is as entry.partial_reads has it. A client's script sets neither.
 local values = { onRecord = nil }
 
 -- A smaller set is sent whole, which is quicker than finding out which of its members matter.
@@ -145,10 +146,17 @@ local function stringOf(operand, request)
   return { 'bitmap', store.state.length, pieces }
 end
 
+local function recordOf(operand, request)
+  local reply = replies.ofPacked(operand.found)
+  if values.admitRecord and request.wants ~= 'dump' then reply = values.admitRecord(reply) end
+  if errors.isError(reply) then error(reply) end
+  return reply
+end
+
 local function valueOf(operand, request, findBase)
   if operand.form == 'none' then return false end
   if not request.types[operand.type] then return { operand.type, 0, {} } end
-  if operand.form == 'packed' then return replies.ofPacked(operand.found) end
+  if operand.form == 'packed' then return recordOf(operand, request) end
   if operand.type == 'string' then return stringOf(operand, request) end
   local size = sizeOf(operand)
   local base = size > MAX_WHOLE_SIZE and findBase()

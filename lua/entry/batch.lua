@@ -17,13 +17,14 @@ local keys = require('storage.keys')
 local lists = require('common.lists')
 local names = require('storage.names')
 local namespaces = require('namespaces')
+local partialReads = require('entry.partial_reads')
 local runs = require('entry.runs')
 local stores = require('storage.stores')
 local usage = require('entry.usage')
 local values = require('commands.values')
 
 local attempt, handlers = errors.attempt, commands.handlers
-handlers.VALUES, values.onRecord = values.VALUES, keys.onPacked
+handlers.VALUES, values.onRecord, values.admitRecord = values.VALUES, keys.onPacked, partialReads.admit
 
 -- The engine runs as a user who could run everything when the proxy last looked, which is under a second ago. Redis's
 -- error for a command that it has lost since would speak of a script that the client never sent.

@@ -13,6 +13,7 @@ local hints = require('entry.hints')
 local listeners = require('listeners')
 local lists = require('common.lists')
 local members = require('commands.members')
+local partialReads = require('entry.partial_reads')
 local records = require('storage.records')
 local roster = require('entry.roster')
 local scans = require('entry.scans')
@@ -52,17 +53,19 @@ end
 -- Runs clients' commands. This is the hot path, so its arguments have no names: the member, MessagePack of a batch, and
 -- then one of these.
 --   [tag]            The client's tag for events.writing, if it has one.
---   'later', [tag]   It is not the first call of a transaction. The time stands still, so that no key expires in between.
+--   'first', [tag]   It is the first call of a transaction.
+--   'later', [tag]   It is another call of one. The time stands still, so that no key expires in between.
 --   'pair', serial   It is a batch that may write, or the read-only standby that follows it with the same number.
 function library.batch(args, mayWrite)
   heap.noteWork()
   local isLater, serial = args[3] == 'later', args[3] == 'pair' and args[4]
-  local caller, tag = enter(args[1], isLater), not serial and args[isLater and 4 or 3] or nil
+  local caller, tag = enter(args[1], isLater), not serial and args[(isLater or args[3] == 'first') and 4 or 3] or nil
   if not caller then return UNKNOWN_MEMBER end
   -- A standby has the batch's reads, and runs them only if Redis has refused the batch.
   if serial and not mayWrite and caller.lastSerial == serial then return 0 end
   -- A user who has just been confined to some keys could still write the plain ones, and would fail half way.
   if mayWrite and not stores.maySave() then return LOST_KEYS end
+  partialReads.begin(args[3])
   local isAnnounced = mayWrite and listeners.plainWrites
   local results = isAnnounced and events.writing(tag, batch, args[2], true) or batch(args[2], mayWrite)
   if serial then caller.lastSerial = not results.err and serial end

@@ -10,10 +10,14 @@ local keys = require('storage.keys')
 local lists = require('common.lists')
 local names = require('storage.names')
 local pages = require('storage.pages')
+local partialReads = require('entry.partial_reads')
 local replies = require('commands.replies')
 local stores = require('storage.stores')
 
 local call, byte, sub, handlers = redis.call, string.byte, string.sub, commands.handlers
+
+-- Redis's own reply to these, as to GET, is no shorter than the record.
+local WHOLE = { HGETALL = true, SMEMBERS = true }
 
 -- Of the run in hand.
 local packedWords, wordLists
@@ -73,6 +77,10 @@ return function(run, namespace, hashes, results, words)
   for at = 1, #(left or hashes) do
     local number = left and left[at] or at
     results[before + number] = errors.attempt(read, number, run[number + 1], namespace, hashes[number]) or false
+  end
+  for number = 1, partialReads.areLimited() and #hashes or 0 do
+    local argv, reply = wordsOf(number), results[before + number]
+    if argv and not WHOLE[argv[1]] and replies.isPacked(reply) then results[before + number] = partialReads.admit(reply) end
   end
   packedWords, wordLists = nil, nil
 end

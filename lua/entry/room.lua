@@ -14,7 +14,7 @@ local left
 
 -- The writers' part is more than the proxies keep free in a cache, or they would evict keys to get that back. From
 -- Redis 7.4 on, Lua's heap counts as used memory too, and it doubles before it is collected.
-local function measure()
+function room.measure()
   local used, most = introspection.memory()
   if most == 0 then return math.huge end
   local forWriters = math.min(math.max(most / 16, 2 * MIB), 128 * MIB)
@@ -27,7 +27,7 @@ function room.forget()
 end
 
 function room.isLimited()
-  left = left or measure()
+  left = left or room.measure()
   return left < math.huge
 end
 

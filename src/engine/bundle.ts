@@ -108,7 +108,7 @@ export function standaloneFor(effect: Effect): string {
       : "require('storage.events').writing(nil, require('entry.batch'), ARGV[2], true)";
   return (
     `#!lua flags=${[...FLAGS[effect], 'allow-cross-slot-keys']}\n${link(['entry.told', 'entry.batch'], LAZY)} ` +
-    `require('entry.told')(table.remove(ARGV)) return ${run}`
+    `require('entry.told')(table.remove(ARGV)) require('entry.partial_reads').begin(ARGV[3]) return ${run}`
   );
 }
 

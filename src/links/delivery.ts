@@ -28,7 +28,12 @@ export class Delivery {
   read(chunk: Buffer): void {
     const { input } = this.reader;
     input.append(chunk);
-    while (input.start < input.end && this.deliver());
+    for (let goesOn = true; goesOn && input.start < input.end; ) {
+      const segment: Segment | undefined = this.sent[0];
+      const { start } = input;
+      goesOn = this.deliver();
+      if (segment?.partialReadCount) this.measure(segment, input.start - start);
+    }
     input.trim();
   }
 
@@ -73,6 +78,12 @@ export class Delivery {
     } while (--request.expected > 0 && !takePush && buffer[from] !== Marker.push && reader.skip());
     request.receive(buffer.subarray(start, reader.input.start));
     return request.expected > 0 || ++segment.answered < segment.requests.length || this.conclude(segment);
+  }
+
+  private measure(segment: Segment, bytes: number): void {
+    segment.receivedBytes += bytes;
+    if (segment !== this.sent[0])
+      segment.partialReads?.conclude(segment.partialReadCount, segment.receivedBytes);
   }
 
   private conclude(segment: Segment): true {

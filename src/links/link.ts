@@ -9,6 +9,7 @@ import { Delivery } from './delivery.js';
 import type { Keyless } from './keyless.js';
 import { NODE_GONE, outageReply } from './outage.js';
 import { flushOutputs } from './output.js';
+import { PartialReads } from './partial-reads.js';
 import type { Gate } from './pins/gate.js';
 import { NO_KEYS, type Permit } from './pins/permit.js';
 import { Question } from './question.js';
@@ -71,6 +72,7 @@ export class Link {
   progress = 0;
   /** The engine is told which database the connection is in, and returns there after visiting another. */
   db: number;
+  readonly partialReads = new PartialReads();
 
   private socket: net.Socket;
   /** The link that reads this one's socket: itself, until another takes the connection over. */
@@ -122,7 +124,7 @@ export class Link {
       position.segments === gathered ? position.index : hasEarlier ? Math.max(gathered.length - 1, 0) : 0;
     while (index < gathered.length && (gathered[index].carrier !== carrier || gathered[index].isFull))
       index++;
-    if (index === gathered.length) gathered.push(new Segment(carrier));
+    if (index === gathered.length) gathered.push(new Segment(carrier, this.partialReads));
     position.segments = gathered;
     position.index = index;
     return gathered[index];

@@ -5,6 +5,7 @@ import { Lookups } from '../lookup/lookups.js';
 import type { Frame } from '../resp/frame.js';
 import type { Writer } from '../resp/writer.js';
 import { Batch } from '../rewrite/batch.js';
+import type { PartialReads } from './partial-reads.js';
 import type { Permit } from './pins/permit.js';
 import { Question } from './question.js';
 import type { Request } from './request.js';
@@ -35,7 +36,15 @@ export class Segment {
   /** Plain commands that are written right after its call. */
   escorts: Segment | undefined = undefined;
 
-  constructor(readonly carrier: Carrier) {
+  /** How many of its commands are partial reads, and if any is, the bytes of its replies so far. */
+  partialReadCount = 0;
+  receivedBytes = 0;
+
+  constructor(
+    readonly carrier: Carrier,
+    /** Those of its link, if clients' reads may join it. */
+    readonly partialReads?: PartialReads,
+  ) {
     this.batch = carrier && carrier !== 'lookups' ? new Batch(carrier) : undefined;
     this.lookups = carrier === 'lookups' ? new Lookups() : undefined;
   }
@@ -52,6 +61,11 @@ export class Segment {
   add(request: Request, permit: Permit): void {
     request.borrow(permit);
     this.list.push(request);
+  }
+
+  notePartialRead(): void {
+    this.partialReadCount++;
+    this.partialReads?.add();
   }
 
   /** Call when all are answered. An idle client still points at the segment, and must not keep others' input alive. */

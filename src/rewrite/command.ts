@@ -58,6 +58,8 @@ export class Command<Special = unknown> {
   readonly isBlocking: boolean;
   /** It only reads the keys that it names, and so counts among Redis's hits or misses. */
   readonly readsKeys: boolean;
+  /** It is a read whose reply can be far shorter than its key's value. */
+  readonly readsPart: boolean;
   readonly runsScript: boolean;
   /** Its ACL categories, such as `@read`. */
   readonly categories: readonly string[];
@@ -99,6 +101,7 @@ export class Command<Special = unknown> {
     this.effect = flags.includes('denyoom') ? 'grow' : flags.includes('write') ? 'write' : 'read';
     this.isBlocking = flags.includes('blocking');
     this.readsKeys = flags.includes('readonly') && firstKey > 0;
+    this.readsPart = this.effect === 'read' && !/^(get|mget|hgetall|smembers|dump)$/.test(this.name);
     this.runsScript = /^(eval|fcall)/.test(this.name);
     this.categories = categories;
     this.isDangerous = categories.includes('@dangerous');

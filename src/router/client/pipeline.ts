@@ -1,6 +1,8 @@
 import { evidenceOf } from '../../links/hits.js';
 import type { Link, Position } from '../../links/link.js';
+import type { Node } from '../../links/node.js';
 import { flushOutputs } from '../../links/output.js';
+import type { PartialReads } from '../../links/partial-reads.js';
 import type { Permit } from '../../links/pins/permit.js';
 import { ReplyQueue, type ReplySlot, type SlotShaper } from '../../links/reply-queue.js';
 import type { Carrier, Segment } from '../../links/segment.js';
@@ -59,6 +61,11 @@ export class Pipeline {
     return this.clustered
       ? this.order.admitsInCluster(this.isInFlight, link, hashSlot, kind)
       : this.order.admits(this.isInFlight, link, kind);
+  }
+
+  /** Whether a partial read may go now. One that has nothing of its client's before it always may. */
+  admitsPartialRead(ofLink: PartialReads, { engine }: Node): boolean {
+    return !this.isInFlight || ofLink.hasRoom(engine.view);
   }
 
   /** The segment of a link's next write that this client's next command joins. */

@@ -4,7 +4,7 @@ import type { Segment } from '../../links/segment.js';
 import type { Frame } from '../../resp/frame.js';
 import type { Command } from '../../rewrite/command.js';
 import type { Client } from '../client/client.js';
-import { attemptOf, permitFor, sourceOf, type Way, wayOf } from './ways.js';
+import { attemptOf, isPartialRead, permitFor, sourceOf, type Way, wayOf } from './ways.js';
 
 /** A longer command is routed in full, since it may need a link of its own or an early write. */
 const MAX_BYTES = 16 * 1024;
@@ -39,6 +39,10 @@ export function repeat(client: Client, frame: Frame): boolean {
   if (source && source.kind !== 'strings' && !frame.hasWord(1, source.owner)) return false;
   if (source?.kind === 'strings' && sourceOf(client, frame, command, target, way, node) !== source)
     return false;
+  if (segment.partialReads && (!source || source.kind === 'strings') && isPartialRead(command, target, way)) {
+    if (!client.pipeline.admitsPartialRead(segment.partialReads, node)) return false;
+    segment.notePartialRead();
+  }
 
   slot.extend(frame.end, permit);
   if (command.reader) client.pipeline.order.noteRepeatedRead();

@@ -1,5 +1,5 @@
 // Puts a command whose way is decided on a link. Each function returns false, and has sent nothing, if the command
-// would overtake one that its client has in flight.
+// has to wait for those that its client has in flight: it would overtake one, or is one partial read too many.
 
 import { stats } from '../../common/stats.js';
 import type { Link } from '../../links/link.js';
@@ -25,7 +25,7 @@ import { DEMOTED, LOST_FCALL, LOST_RIGHTS, REDIRECTED } from '../retrying/redire
 import { leadFor, noteLead } from './followers.js';
 import { repeatable } from './repeat.js';
 import type { Target } from './target.js';
-import { attemptOf, type Way } from './ways.js';
+import { attemptOf, isPartialRead, type Way } from './ways.js';
 
 const NOT_RUN_BY_ENGINE = /^(SHARDLET-SYNC|ERR Function not found|TRYAGAIN Shardlet)/;
 const anyOf = (...patterns: RegExp[]): RegExp => new RegExp(patterns.map(({ source }) => source).join('|'));
@@ -99,6 +99,8 @@ export function sendToEngine(
   // Redis would track every key that the engine looks at for a command such as SCAN.
   const namesNoKey = session.isTracking && effect === 'read' && target.keys.length === 0;
   const link = namesNoKey ? session.untrackedLink(node) : session.engineLink(node, effect !== 'read');
+  const isPartial = isPartialRead(command, target, way);
+  if (isPartial && !pipeline.admitsPartialRead(link.partialReads, node)) return false;
   if (rewrite?.unpacks) session.noLoop?.prepare(true);
   // On a primary that lacks a coding, one command comes back while the others of its slot run.
   const kindInCluster = hub.member.codings.mayBeLacking && !isBig ? undefined : ENGINE;
@@ -114,6 +116,7 @@ export function sendToEngine(
         ? segmentAlone(pipeline, link, effect)
         : sharedSegment(pipeline, link, frame, command, target)));
   if (!lead) noteLead(client, frame, command, segment);
+  if (isPartial) segment.notePartialRead();
   if (way === 'values') {
     const slot = pipeline.add(segment, permit, frame, command, false);
     slot.hasJoinedWrites = segment === joined;
@@ -222,8 +225,11 @@ export function sendAsLookup(
 ): boolean {
   const { hub, session, pipeline } = client;
   const link = session.engineLink(node);
+  const isPartial = source.kind === 'strings' && isPartialRead(command, target, way);
+  if (isPartial && !pipeline.admitsPartialRead(link.partialReads, node)) return false;
   if (!pipeline.admits(link, target.slot, LOOKUPS)) return false;
   const segment = pipeline.segmentOn(link, 'lookups');
+  if (isPartial) segment.notePartialRead();
   const lookups = segment.lookups as Lookups;
   lookups.protocol = session.protocol;
   lookups.decoder ??= new RecordDecoder(session.db, node.engine, hub.member.codings);

@@ -149,6 +149,11 @@ export function readsPacked(client: Client, frame: Frame, command: Command, mayU
   return !tracksOnOtherLink(client) && wayOfRead(client, frame, command, mayUnpack) !== undefined;
 }
 
+/** Whether Redis may send a whole record for a command of this way, whose own reply is far shorter. */
+export function isPartialRead({ readsPart }: Command, { inNamespace }: Keys, way: Way): boolean {
+  return readsPart && inNamespace && (way === 'packed' || way === 'values');
+}
+
 export function isEngineWay(way: Way): boolean {
   return way === 'packed' || way === 'big' || way === 'values';
 }

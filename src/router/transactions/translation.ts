@@ -315,7 +315,7 @@ export class Translation {
     if (!this.open) return;
     const { batch, db, shapers, escorts } = this.open;
     this.open = undefined;
-    batch.lastWords = [...(this.hasCalled ? ['later'] : []), ...(this.client.session.broadcasts?.tags ?? [])];
+    batch.lastWords = [this.hasCalled ? 'later' : 'first', ...(this.client.session.broadcasts?.tags ?? [])];
     this.hasCalled = true;
     this.partWith[batch.effect] ??= this.parts.length;
     const { client, node, standalone } = this;
