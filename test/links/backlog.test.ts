@@ -2,6 +2,7 @@ import { expect, onTestFinished, test, vi } from 'vitest';
 import { Backlog } from '../../dist/links/backlog.js';
 import { ownClient, ownProxy, ownRedis } from '../faults/fixtures.js';
 import { isErrorText, times } from '../faults/helpers.js';
+import { Random } from '../support/differential/random.js';
 import { account, document } from '../support/documents.js';
 import { SEQUENCES } from '../support/sequences.js';
 import { REDIS_SERVER, versionOf } from '../support/servers.js';
@@ -131,4 +132,48 @@ test('writers go on after a second if packing gets nowhere', async () => {
   expect(await secondsOfWaiting()).toBe(1);
   write(0.5);
   expect(backlog.isFull).toBe(false);
+});
+
+const ANY_KEY = "return redis.call('HSET', KEYS[1], ARGV[1], 'text') + redis.call('EXISTS', ARGV[1])";
+
+test.for<[string, Command[]]>([
+  ['a script that may reach other keys', [['EVAL', ANY_KEY, 1, 'user:page', 'title']]],
+  ['a move to a big list', [['LMOVE', 'user:pages', 'user:queue', 'RIGHT', 'RIGHT']]],
+  [
+    'a transaction that adds to a big list',
+    [
+      ['MULTI'],
+      ['HSET', 'user:page', 'title', 'text'],
+      ...times(3, (id) => ['RPUSH', 'user:queue', id]),
+      ['EXEC'],
+    ],
+  ],
+])('%s does not wait for the packing of a key that it has just had unpacked', async ([, commands]) => {
+  const [redis, oracle] = await Promise.all([ownRedis(), ownRedis()]);
+  const proxy = await ownProxy(redis.url, { backgroundCompaction: true });
+  const [client, direct, reference] = await Promise.all(
+    [proxy, redis, oracle].map(({ port }) => ownClient(port)),
+  );
+  const random = new Random(1);
+  const page = times(88_000, () => random.below(1e4)).join(' ');
+  const data: Command[] = [
+    ['HSET', 'user:page', 'body', page],
+    ['RPUSH', 'user:pages', page, 'last'],
+    ['RPUSH', 'user:queue', ...times(6000, (id) => `job ${id}`)],
+  ];
+  const toTrainOn = times(100, (id) => [
+    ['HSET', `user:page${id}`, 'body', page.slice(0, 1000 + id)],
+    ['RPUSH', `user:pages${id}`, page.slice(0, 1000 + id), 'last'],
+  ]).flat();
+  await Promise.all([client.callAll([...toTrainOn, ...data]), reference.callAll(data)]);
+  await expect
+    .poll(async () => {
+      await client.call('SHARDLET', 'PACK');
+      return direct.callAll(data.map(([, key]) => ['TYPE', key]));
+    })
+    .toEqual(['none', 'none', 'stream']);
+  // The proxy takes each long key for over a megabyte once it is unpacked, which is more than may then wait to be packed.
+  const used = Number(/used_memory:(\d+)/.exec(await direct.call<string>('INFO', 'memory'))?.[1]);
+  await client.call('CONFIG', 'SET', 'maxmemory', used + 4 * 2 ** 20);
+  expect(await client.callAll(commands)).toEqual(await reference.callAll(commands));
 });

@@ -99,7 +99,8 @@ export class Gate implements Conditions {
   /**
    * The permit for a command, by the pins that its keys have now. Undefined means that the lease must be renewed first.
    * With `warms`, a key that has no pin counts as used, and gets one once it is hot. With `writes`, the
-   * keys count as written, which decides how long they stay plain. This allocates nothing.
+   * keys count as written, which decides how long they stay plain. A write to a big list or sorted set is treated as
+   * having no pin while too much waits to be packed, unless it `hasWaited` for room. This allocates nothing.
    */
   admit(
     db: number,
@@ -108,6 +109,7 @@ export class Gate implements Conditions {
     now: number,
     warms = false,
     writes = false,
+    hasWaited = false,
   ): Permit | undefined {
     const { pins } = this;
     const { served } = this.member;
@@ -122,7 +124,7 @@ export class Gate implements Conditions {
     for (let at = 0; at < keys.length; at++) {
       const namespace = at === 0 ? target.namespace : namespaceAt(served, frame, keys[at]);
       if (!namespace) continue;
-      const pin = pins.find(db, frame, keys[at], warms ? namespace : undefined, 1, writes);
+      const pin = pins.find(db, frame, keys[at], warms ? namespace : undefined, 1, writes, hasWaited);
       if (at === 0) this.firstPin = pin;
       if (!pin) permit = none;
       else if (pin.isBig && permit === plain) permit = big;

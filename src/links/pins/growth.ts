@@ -40,11 +40,11 @@ export class Growth {
   /**
    * A list or a sorted set can grow without end under one pin, by commands, transactions and scripts alike. So the engine
    * looks again at a key that is often written, and what goes into segments counts as waiting to be packed. While too
-   * much does, the writer is treated as if it had no pin, and so waits for room.
+   * much does, the writer is treated as if it had no pin, and so waits for room, unless it `hasWaited`.
    */
-  admitsWrite(pin: Pin, frame: Frame): boolean {
+  admitsWrite(pin: Pin, frame: Frame, hasWaited: boolean): boolean {
     if (pin.hasSegments) {
-      if (this.backlog.isFull) return false;
+      if (this.backlog.isFull && !hasWaited) return false;
       this.backlog.noteGrowth(pin.db, pin.key, frame.end - frame.start);
     } else if (!pin.isBig) {
       this.lookIfDue(pin, frame);

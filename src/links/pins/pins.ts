@@ -81,7 +81,15 @@ export class Pins {
    * The pin on a word of a frame, if it has one. With a `namespace`, a miss counts as `uses`, and a key gets a pin soon
    * if it is hot, or if the command `writes` and the key has come back.
    */
-  find(db: number, frame: Frame, index: number, namespace?: Glob, uses = 1, writes = false): Pin | undefined {
+  find(
+    db: number,
+    frame: Frame,
+    index: number,
+    namespace?: Glob,
+    uses = 1,
+    writes = false,
+    hasWaited = false,
+  ): Pin | undefined {
     const { buffer, bounds } = frame;
     const start = bounds[2 * index];
     const end = bounds[2 * index + 1];
@@ -93,7 +101,7 @@ export class Pins {
       if (this.table.warm(hash, uses) && !this.backlog.isUrgent)
         this.take(db, [buffer.toString('latin1', start, end), namespace], 'read', false);
     }
-    if (!pin?.ticket || (writes && !this.growth.admitsWrite(pin, frame))) return undefined;
+    if (!pin?.ticket || (writes && !this.growth.admitsWrite(pin, frame, hasWaited))) return undefined;
     const hasStay = writes && this.returns.noteWrite(pin, buffer, start, end);
     if ((pin.ticket === this.earlier || (hasStay && pin.ticket === this.current)) && !pin.isUsed) {
       pin.isUsed = true;

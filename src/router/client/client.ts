@@ -64,6 +64,11 @@ export class Client extends Connection {
   now = 0;
   /** It is in WAIT or WAITAOF. */
   awaitsReplicas = false;
+  /**
+   * The command in hand has asked for pins to write, and waited for room before that. It must not wait again: room
+   * would be made by packing the very keys that it has had unpacked, and it would never get further.
+   */
+  hasWaitedForRoom = false;
 
   private sinceIdle = 0;
 
@@ -173,6 +178,7 @@ export class Client extends Connection {
       reader.authenticated = this.session.authenticated;
       if (!reader.next()) break;
       this.sinceIdle++;
+      this.hasWaitedForRoom = false;
       if (handlers.repeat(this, reader.frame)) continue;
       if (pipeline.silenced > 0) pipeline.silenced--;
       const wait = handlers.dispatch(this, reader.frame);

@@ -70,6 +70,7 @@ export async function pin(client: Client, node: Node, wanted: Wanted[]): Promise
     ahead = Array.from(ahead, kept);
     await unpackOwnWrites(client, node, [...wanted, ...ahead]);
   }
+  client.hasWaitedForRoom ||= !isForReads;
   const pins = wanted.flatMap((one) => take(client, node, one, isForReads));
   for (const one of ahead) take(client, hub.nodes.at(one.target.slot), one, !mayWrite(one.command));
   for (const one of pins) {

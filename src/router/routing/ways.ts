@@ -39,7 +39,7 @@ export type Way = 'pass' | 'packed' | 'big' | 'values' | 'pin' | 'hold';
 
 /** Asks the gate about a command's keys. A key that the engine keeps having to read gets a pin once it is hot. */
 export function permitFor(
-  { session, pipeline, now }: Client,
+  { session, pipeline, now, hasWaitedForRoom }: Client,
   db: number,
   frame: Frame,
   command: Command,
@@ -50,7 +50,7 @@ export function permitFor(
   // Unpacking would invalidate what a tracking client has just read. A command that is sent again has been counted.
   const warms = gainsFromPin && !session.isTracking && !pipeline.isRetrying;
   const keepsKey = mayWrite(command) && command.name !== 'del' && command.name !== 'unlink';
-  return node.gate.admit(db, frame, target, now, warms, keepsKey);
+  return node.gate.admit(db, frame, target, now, warms, keepsKey, hasWaitedForRoom);
 }
 
 /** The way of a command whose keys have this cover. `mayUnpack` is false once an attempt to unpack them has failed. */

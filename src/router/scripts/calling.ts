@@ -93,7 +93,15 @@ function prepare(client: Client, frame: Frame, command: Command, call: Call): Wa
   // To pin a key is to write, so a call that only reads asks for pins only once its keys are hot.
   const staysPacked = onlyReads(command, program) && !isRestricted && !program.traits.keepsState;
   const warms = staysPacked && !session.isTracking;
-  const permit = node.gate.admit(session.db, frame, target, client.now, warms, !staysPacked);
+  const permit = node.gate.admit(
+    session.db,
+    frame,
+    target,
+    client.now,
+    warms,
+    !staysPacked,
+    client.hasWaitedForRoom,
+  );
   if (!permit) return after(node.gate.renewLease(), client, frame, command, call);
   const wantsPins = !staysPacked && !call.goesUnpinned && !(program instanceof UnknownScript);
   const way = wayOfScript(client, permit.cover, program.traits.keepsToKeys === true, wantsPins);
@@ -129,7 +137,7 @@ function prepare(client: Client, frame: Frame, command: Command, call: Call): Wa
  */
 function roomFor(client: Client, frame: Frame, { backlog }: Node): Promise<unknown> | undefined {
   if (!backlog.isTight) return undefined;
-  if (backlog.isFull) return backlog.waitForRoom();
+  if (backlog.isFull && !client.hasWaitedForRoom) return backlog.waitForRoom();
   const inFlight = client.pipeline.isInFlight ? (unnamedBytes.get(client) ?? 0) : 0;
   if (inFlight > MAX_UNNAMED_BYTES) return client.settle();
   unnamedBytes.set(client, inFlight + frame.end - frame.start);

@@ -128,7 +128,15 @@ function admitAll(
   let pinned: Permit | undefined;
   for (const one of planned) {
     const warms = spared.has(one) && !client.session.isTracking;
-    const admitted = gate.admit(one.db, one.frame, one.target, client.now, warms, mayWrite(one.command));
+    const admitted = gate.admit(
+      one.db,
+      one.frame,
+      one.target,
+      client.now,
+      warms,
+      mayWrite(one.command),
+      client.hasWaitedForRoom,
+    );
     if (!admitted) throw new Unstable();
     if (admitted.cover === 'none' && !spared.has(one)) return false;
     // Within one turn, the permits of all pinned keys stand for the same pins.
