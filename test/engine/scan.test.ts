@@ -253,7 +253,8 @@ test('SCAN gives each wanted key once from pages, stubs and lanes of very differ
     await expectPacked(own.direct, [paged[7], 'ns:hash-1.', 'ns:list-2.', expiring[3], ...expired]);
     expect((await physicalKeys(own.direct)).filter((key) => /p\d:\d+$/.test(key))).not.toEqual([]);
     await twin.check(...expired.map((key) => ['PEXPIRE', key, 1]));
-    await expect.poll(() => twin.subject.call('EXISTS', ...expired)).toBe(0);
+    for (const side of [twin.subject, own.reference])
+      await expect.poll(() => side.call('EXISTS', ...expired)).toBe(0);
     const filters = [[], ['MATCH', '*-1*.'], ['MATCH', 'ns:%d:5?'], ['MATCH', 'ns:s*', 'TYPE', 'set']];
     for (const filter of [...filters, ...RECORDS.map(({ type }) => ['TYPE', type])]) {
       const [, expected] = await own.reference.call<[string, string[]]>('SCAN', 0, 'COUNT', 1e5, ...filter);
