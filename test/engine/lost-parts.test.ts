@@ -3,8 +3,6 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
 import { discard } from '../../dist/maintenance/discard.js';
 import { eject } from '../../dist/maintenance/eject.js';
-import { unpaced } from '../../dist/maintenance/pace.js';
-import { sweep } from '../../dist/maintenance/sweep.js';
 import { lines, ownClient, ownProxy } from '../faults/fixtures.js';
 import {
   asMember,
@@ -13,13 +11,13 @@ import {
   NAMESPACES,
   packedRedis,
   partsOf,
+  sweepOnce,
   verdictOf,
 } from '../support/maintenance.js';
 import { bigHash, numbered } from '../support/samples.js';
 import { useStack } from '../support/stack.js';
 
 const LOST = '-ERR Shardlet: a part of this key is missing; run shardlet verify';
-const sweepOnce = (url: string) => asMember(url, [], (member) => sweep(member, unpaced));
 
 test('a lost part gives an error until it is back or given up, and the rest can be read', async () => {
   const { redis, direct } = await packedRedis();

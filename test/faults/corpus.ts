@@ -3,7 +3,8 @@ import type { Random } from '../support/differential/random.js';
 import type { Command, Value } from '../support/wire.js';
 import { ask, eventually, times } from './helpers.js';
 
-const KEYS_A_TYPE = 40;
+/** Each type has twice the bytes that training takes, since the background may pack some of its keys apart from the rest. */
+const KEYS_A_TYPE = 100;
 
 /** Small keys of every type, in words of their own, so that the codings of earlier ones suit them badly. */
 export class Corpus {

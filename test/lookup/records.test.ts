@@ -7,6 +7,7 @@ import { times } from '../faults/helpers.js';
 import { ALL_BYTES, compactNow } from '../support/compaction.js';
 import { Random } from '../support/differential/random.js';
 import { callsOf, figureOf } from '../support/figures.js';
+import { sweepOnce } from '../support/maintenance.js';
 import { untilPacked, useStack } from '../support/stack.js';
 import type { Command } from '../support/wire.js';
 import { startReader } from './reader.js';
@@ -183,6 +184,8 @@ test('no change by another proxy or a direct client is missed, and keys that mov
     // A longer pipeline could need more whole shards at once than lookups may fetch.
     for (let at = 0; at < READS.length; at += 50) await reader.twin.exchange(READS.slice(at, at + 50));
     expect((await reader.counts()).repeated - before.repeated, name).toBe(0);
+    // A search of a shard finds an expired entry until it is swept, and the proxy's sweeper may rest for two minutes.
+    await sweepOnce(stack.redis.url);
     await reader.learn(READS);
   }
   // A new store may have a new coding, whose first record the engine decodes.

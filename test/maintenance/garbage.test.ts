@@ -3,10 +3,8 @@ import { decode } from '@msgpack/msgpack';
 import { describe, expect, test } from 'vitest';
 import { discard } from '../../dist/maintenance/discard.js';
 import { eject } from '../../dist/maintenance/eject.js';
-import { unpaced } from '../../dist/maintenance/pace.js';
 import { readStatus } from '../../dist/maintenance/status.js';
 import { describeStatus } from '../../dist/maintenance/status-text.js';
-import { sweep } from '../../dist/maintenance/sweep.js';
 import { lines } from '../faults/fixtures.js';
 import {
   asMember,
@@ -15,6 +13,7 @@ import {
   manifestOf,
   packedRedis,
   partsOf,
+  sweepOnce,
   verdictOf,
 } from '../support/maintenance.js';
 import { physicalKeys } from '../support/physical.js';
@@ -25,7 +24,6 @@ import type { Command, WireClient } from '../support/wire.js';
 
 const ASIDE = '\xffsl:aside';
 
-const sweepOnce = (url: string) => asMember(url, [], (member) => sweep(member, unpaced));
 const codesOf = async (url: string) => (await verdictOf(url)).problems.map(({ code }) => code);
 
 async function keysOfStore(direct: WireClient, manifest: string): Promise<string[]> {

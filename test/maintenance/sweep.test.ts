@@ -3,9 +3,7 @@ import slotOf from 'cluster-key-slot';
 import { expect, onTestFinished, test } from 'vitest';
 import { Background } from '../../dist/app/background/background.js';
 import { Member } from '../../dist/engine/member.js';
-import { unpaced } from '../../dist/maintenance/pace.js';
 import { readStatus } from '../../dist/maintenance/status.js';
-import { sweep } from '../../dist/maintenance/sweep.js';
 import { Topology } from '../../dist/upstream/topology.js';
 import { EVERY_CLIENT, ownClient, ownRedis, quiet } from '../faults/fixtures.js';
 import { startCluster } from '../support/cluster.js';
@@ -19,6 +17,7 @@ import {
   pack,
   packedRedis,
   partsOf,
+  sweepOnce,
   verdictOf,
 } from '../support/maintenance.js';
 import { packedAmong, physicalKeys } from '../support/physical.js';
@@ -37,10 +36,6 @@ async function setUp(data: Command[], ...args: string[]) {
   await direct.pipeline(data);
   await pack(redis.url);
   return { redis, direct };
-}
-
-function sweepOnce(url: string, wanted: string[] = []) {
-  return asMember(url, wanted, (member) => sweep(member, unpaced));
 }
 
 /** Brings the expiry of every string in `ns:*` forward. */

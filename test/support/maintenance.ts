@@ -8,6 +8,7 @@ import { compact } from '../../dist/compaction/compact.js';
 import type { Member } from '../../dist/engine/member.js';
 import { unpaced } from '../../dist/maintenance/pace.js';
 import { withMember } from '../../dist/maintenance/places.js';
+import { sweep } from '../../dist/maintenance/sweep.js';
 import { verify } from '../../dist/maintenance/verify.js';
 import { EVERY_CLIENT, ownClient, quiet } from '../faults/fixtures.js';
 import { physicalKeys } from './physical.js';
@@ -55,6 +56,10 @@ export function mixedData(): Command[] {
 
 export function asMember<T>(url: string, wanted: string[], job: (member: Member) => Promise<T>): Promise<T> {
   return withMember({ upstream: url, knownClients: EVERY_CLIENT }, quiet, { wanted }, job);
+}
+
+export function sweepOnce(url: string, wanted: string[] = []) {
+  return asMember(url, wanted, (member) => sweep(member, unpaced));
 }
 
 export function pack(url: string, namespaces = NAMESPACES) {
