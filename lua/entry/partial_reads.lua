@@ -14,12 +14,12 @@ local LEAST_BYTES, LEAST_SHARE = 4 * 2 ^ 20, 1 / 32
 
 -- The bytes of the records that the running transaction has been given, or nil outside one.
 local given
--- How large that may grow. It is nil until the running call needs it.
+-- How large that may grow. It is nil until the transaction needs it.
 local most
 
 -- Call at the start of each batch, with the argument that says whether it is a transaction's `first` or a `later` one.
 function partialReads.begin(turn)
-  given, most = turn == 'first' and 0 or turn == 'later' and (given or 0) or nil, nil
+  if turn ~= 'later' or not given then given, most = (turn == 'first' or turn == 'later') and 0 or nil, nil end
 end
 
 function partialReads.areLimited()
@@ -30,8 +30,8 @@ end
 function partialReads.admit(reply)
   if not given or #reply <= SHORT_BYTES then return reply end
   if given + #reply > LEAST_BYTES then
-    -- What earlier calls were given is in the used memory by now.
-    most = most or math.max(given + room.measure(), select(2, introspection.memory()) * LEAST_SHARE)
+    -- What was given so far is in the used memory by now. Half of the rest is left for the garbage that records make in Lua.
+    most = most or math.max(given + room.measure() / 2, select(2, introspection.memory()) * LEAST_SHARE)
     if given + #reply > most then return NO_ROOM end
   end
   given = given + #reply
