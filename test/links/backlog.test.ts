@@ -4,6 +4,7 @@ import { ownClient, ownProxy, ownRedis } from '../faults/fixtures.js';
 import { isErrorText, times } from '../faults/helpers.js';
 import { Random } from '../support/differential/random.js';
 import { account, document } from '../support/documents.js';
+import { figureOf } from '../support/figures.js';
 import { SEQUENCES } from '../support/sequences.js';
 import { REDIS_SERVER, versionOf } from '../support/servers.js';
 import type { Command } from '../support/wire.js';
@@ -173,7 +174,7 @@ test.for<[string, Command[]]>([
     })
     .toEqual(['none', 'none', 'stream']);
   // The proxy takes each long key for over a megabyte once it is unpacked, which is more than may then wait to be packed.
-  const used = Number(/used_memory:(\d+)/.exec(await direct.call<string>('INFO', 'memory'))?.[1]);
+  const used = await figureOf(direct, 'used_memory');
   await client.call('CONFIG', 'SET', 'maxmemory', used + 4 * 2 ** 20);
   expect(await client.callAll(commands)).toEqual(await reference.callAll(commands));
 });

@@ -1,6 +1,7 @@
 // Redis sends a whole record for a read of a part of it, and counts unsent replies towards maxmemory.
 import { afterEach, beforeEach, describe, expect, test } from 'vitest';
 import { Random } from '../support/differential/random.js';
+import { figureOf } from '../support/figures.js';
 import { untilPacked, useStack } from '../support/stack.js';
 import type { Command } from '../support/wire.js';
 
@@ -24,12 +25,8 @@ function readsBy(name: string, count = READS) {
   return { commands: pairs.map(([command]) => command), replies: pairs.map(([, reply]) => reply) };
 }
 
-async function infoOf(field: string): Promise<number> {
-  return Number(new RegExp(`^${field}:(\\d+)`, 'm').exec(await stack.direct.call<string>('INFO'))?.[1]);
-}
-
 async function limit(policy: string, room: number): Promise<void> {
-  const most = (await infoOf('used_memory')) + room;
+  const most = (await figureOf(stack.direct, 'used_memory')) + room;
   await stack.direct.call('CONFIG', 'RESETSTAT');
   await (await stack.client()).call('CONFIG', 'SET', 'maxmemory-policy', policy, 'maxmemory', most);
 }
@@ -57,7 +54,7 @@ describe.each(Object.keys(READERS))('%s of long records, in a cache with little 
     expect(await client.callAll(commands)).toEqual(replies);
     const mixed = commands.flatMap((read, at) => (at % 4 === 0 ? [['SET', 'ns:last', at], read] : [read]));
     expect((await client.callAll(mixed)).filter((reply) => reply !== 'OK')).toEqual(replies);
-    expect(await infoOf('evicted_keys')).toBe(0);
+    expect(await figureOf(stack.direct, 'evicted_keys')).toBe(0);
   });
 
   test('evicts nothing when many clients send such pipelines', async () => {
@@ -66,7 +63,7 @@ describe.each(Object.keys(READERS))('%s of long records, in a cache with little 
     const { commands, replies } = readsBy(name, READS / clients.length);
     for (const answered of await Promise.all(clients.map((client) => client.callAll(commands))))
       expect(answered).toEqual(replies);
-    expect(await infoOf('evicted_keys')).toBe(0);
+    expect(await figureOf(stack.direct, 'evicted_keys')).toBe(0);
   });
 
   test('is refused in a transaction once the room is used up, and the rest of that runs', async () => {
@@ -80,7 +77,7 @@ describe.each(Object.keys(READERS))('%s of long records, in a cache with little 
     for (const [at, reply] of replies.entries())
       if (!NO_ROOM.test(results[at])) expect(results[at]).toBe(reply);
     expect(results.slice(READS)).toEqual([1, await client.call('GET', 'ns:text:0')]);
-    expect(await infoOf('evicted_keys')).toBe(0);
+    expect(await figureOf(stack.direct, 'evicted_keys')).toBe(0);
   });
 });
 
